@@ -1,0 +1,1 @@
+"""Skills, tasks, agents, the decision rule and the service."""

@@ -1,0 +1,1 @@
+"""The wire contract, and what both ends of it share."""

@@ -1,0 +1,143 @@
+"""Packs, limits and digests a skill. Clients and the server share this, so they agree on all three."""
+
+import hashlib
+import os
+import stat
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from skill_oracle.proto.errors import BadInput
+from skill_oracle.v1.skill_pb2 import Skill, SkillFile
+
+MANIFEST = "SKILL.md"
+
+
+@dataclass(frozen=True)
+class SkillLimits:
+    skill_bytes: int = 64 * 2**20
+    skill_files: int = 5000
+    skill_depth: int = 32
+    skill_md_bytes: int = 2**20
+
+
+def pack(folder: str | os.PathLike[str], limits: SkillLimits | None = None) -> Skill:
+    """Read a skill's folder. A link that stays inside it is packed as a copy of its target."""
+    root = Path(folder)
+    if root.name.lower() == MANIFEST.lower() and root.is_file():
+        root = root.parent
+    if not root.is_dir():
+        cause = "is not a folder" if root.exists() else "does not exist"
+        raise BadInput(f"{root} {cause}. Name the folder that holds the skill's {MANIFEST}.")
+    tally = _Tally(str(root), limits or SkillLimits())
+    skill = Skill()
+    try:
+        _manifest_name(os.listdir(root), str(root))
+        for path, status in _walk(root, root, (root.resolve(),), tally):
+            relative = path.relative_to(root).as_posix()
+            tally.add(relative, status.st_size)
+            skill.files.add(path=relative, content=path.read_bytes(), executable=bool(status.st_mode & 0o100))
+    except OSError as error:
+        raise BadInput(f"{error.filename} cannot be read: {error.strerror}. Fix or remove it.") from None
+    validate(skill, tally.limits, str(root))
+    return skill
+
+
+def validate(skill: Skill, limits: SkillLimits, name: str) -> None:
+    """Refuse a skill that could not have come from `pack`."""
+    tally = _Tally(name, limits)
+    paths: set[str] = set()
+    for file in skill.files:
+        parts = file.path.split("/")
+        if "\0" in file.path or any(part in ("", ".", "..") or len(part.encode()) > 255 for part in parts):
+            raise BadInput(f"{name}: {file.path!r} is not a plain path inside the skill. Rename the file.")
+        if file.path in paths:
+            raise BadInput(f"{name}/{file.path} is there twice. Send each file once.")
+        paths.add(file.path)
+        tally.add(file.path, len(file.content))
+    for path in paths:
+        if clash := next((parent for parent in Path(path).parents if str(parent) in paths), None):
+            raise BadInput(f"{name}/{clash} is both a file and a folder. Rename one.")
+    _manifest_name(list(paths), name)
+
+
+def digest(skill: Skill) -> str:
+    """Digest every file's path, bytes and executable bit."""
+    total = hashlib.sha256()
+    for file in sorted(skill.files, key=lambda file: file.path.encode()):
+        total.update(file.path.encode() + b"\0" + (b"x" if file.executable else b"-"))
+        total.update(hashlib.sha256(file.content).digest())
+    return "sha256:" + total.hexdigest()
+
+
+def manifest(skill: Skill) -> SkillFile:
+    name = _manifest_name([file.path for file in skill.files], "the skill")
+    return next(file for file in skill.files if file.path == name)
+
+
+def _manifest_name(paths: list[str], name: str) -> str:
+    found = sorted(path for path in paths if path.lower() == MANIFEST.lower())
+    if not found:
+        raise BadInput(f"{name} has no {MANIFEST}. Name the folder that holds one.")
+    if len(found) > 1:
+        raise BadInput(f"{name} has both {found[0]} and {found[1]}, and agents differ on which counts. Keep one.")
+    return found[0]
+
+
+@dataclass
+class _Tally:
+    name: str
+    limits: SkillLimits
+    files: int = 0
+    folders: int = 0
+    size: int = 0
+
+    def add(self, path: str, size: int) -> None:
+        self.files += 1
+        self.size += size
+        self._check(path, "skill_files", self.files, "files")
+        self._check(path, "skill_bytes", self.size, "bytes")
+        self._check(path, "skill_depth", path.count("/") + 1, "levels")
+        self._check_name(path)
+        if path.lower() == MANIFEST.lower():
+            self._check(path, "skill_md_bytes", size, f"bytes in {MANIFEST}")
+
+    def enter(self, path: str) -> None:
+        # Links can multiply empty folders without ever adding a file.
+        self.folders += 1
+        self._check(path, "skill_files", self.folders, "folders")
+        self._check(path, "skill_depth", path.count("/") + 1, "levels")
+
+    def _check(self, path: str, limit: str, value: int, unit: str) -> None:
+        if value > (most := getattr(self.limits, limit)):
+            raise BadInput(
+                f"{self.name}/{path} takes the skill over the limit of {most:,} {unit}. "
+                f"Make the skill smaller, or raise limits.{limit} in the config."
+            )
+
+    def _check_name(self, path: str) -> None:
+        try:
+            too_long = len(path.encode()) > 2048
+        except UnicodeEncodeError:
+            raise BadInput(f"{self.name}/{path!a} has a name that is not UTF-8. Rename it.") from None
+        if too_long:
+            raise BadInput(f"{self.name}/{path[:80]}… has a path of over 2,048 bytes. Shorten it.")
+
+
+def _walk(
+    root: Path, folder: Path, ancestors: tuple[Path, ...], tally: _Tally
+) -> Iterator[tuple[Path, os.stat_result]]:
+    for path in sorted(folder.iterdir()):
+        real = Path(os.path.realpath(path))
+        if not real.is_relative_to(ancestors[0]):
+            raise BadInput(f"{path} is a link to {os.readlink(path)}, outside the skill. Copy the file in.")
+        if real in ancestors or not path.exists():
+            raise BadInput(f"{path} is a link that leads nowhere, or in a circle. Remove it.")
+        status = path.stat()
+        if stat.S_ISDIR(status.st_mode):
+            tally.enter(path.relative_to(root).as_posix())
+            yield from _walk(root, path, (*ancestors, real), tally)
+        elif stat.S_ISREG(status.st_mode):
+            yield path, status
+        else:
+            raise BadInput(f"{path} is a pipe, socket or device, not a file. Remove it.")

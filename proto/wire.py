@@ -1,0 +1,31 @@
+"""Settings that both ends of a channel must agree on, and how digests and enums are spelled."""
+
+import hashlib
+import json
+
+from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
+
+# Room for two skills at the size limit, or one trace at its own.
+MAX_MESSAGE_BYTES = 512 * 2**20
+
+CHANNEL_OPTIONS = (
+    ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    ("grpc.keepalive_time_ms", 30_000),
+    ("grpc.keepalive_timeout_ms", 60_000),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
+)
+
+
+def digest_of(*parts: object) -> str:
+    """Digest JSON-like values, whatever the order of their keys."""
+    return "sha256:" + hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def short_name(enum: EnumTypeWrapper, value: int) -> str:
+    """Return `high` for SEVERITY_HIGH. A value from a newer oracle is `unknown`."""
+    if value not in enum.values():
+        return "unknown"
+    prefix = enum.Name(0).removesuffix("UNSPECIFIED")
+    return enum.Name(value).removeprefix(prefix).lower()

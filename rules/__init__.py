@@ -1,0 +1,1 @@
+"""Trace in, findings out."""

@@ -1,0 +1,1 @@
+"""Trial spec in, trace out."""

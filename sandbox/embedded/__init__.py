@@ -1,0 +1,1 @@
+"""Daemonless containers, through runc."""

@@ -1,0 +1,28 @@
+"""Measures a trial's memory from /proc, which works without cgroups and so for any user."""
+
+import os
+import re
+
+_RESIDENT = re.compile(r"^Rss(?:Anon|Shmem):\s+(\d+) kB", re.MULTILINE)
+_PROPORTIONAL = re.compile(r"^Pss_(?:Anon|Shmem):\s+(\d+) kB", re.MULTILINE)
+
+
+def exceeds(limit: int) -> bool:
+    """The first sum is quick, but counts pages that forked processes share once for each."""
+    return _total("status", _RESIDENT) > limit and _total("smaps_rollup", _PROPORTIONAL) > limit
+
+
+def _total(name: str, pattern: re.Pattern[str]) -> int:
+    """Every process in the runner's pid namespace but the runner belongs to the trial."""
+    total = 0
+    for pid in filter(lambda entry: entry.isdigit() and entry != "1", os.listdir("/proc")):
+        try:
+            # A leader that has exited shows no memory, though its other threads still hold it.
+            for thread in os.listdir(f"/proc/{pid}/task"):
+                with open(f"/proc/{pid}/task/{thread}/{name}", errors="replace") as file:
+                    if sizes := pattern.findall(file.read()):
+                        total += sum(map(int, sizes)) * 1024
+                        break
+        except OSError:
+            continue
+    return total

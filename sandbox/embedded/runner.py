@@ -1,0 +1,61 @@
+"""The process that runs trials, one at a time, with a proxy and namespaces of its own.
+
+It takes a TrialSpec and answers with a serialised trace and whether it can run another, or with
+Unavailable. None asks it to stop the trial under way.
+"""
+
+import contextlib
+import os
+import sys
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from skill_oracle.proto.errors import Unavailable
+from skill_oracle.sandbox.embedded import disk, host, namespaces, trial
+from skill_oracle.sandbox.embedded.container import Machine
+from skill_oracle.sandbox.proxy.link import Proxy
+
+
+def _has_cgroups() -> bool:
+    root = Path("/sys/fs/cgroup")
+    if os.geteuid() or os.stat("/proc/1").st_uid or "4294967295" not in Path("/proc/self/uid_map").read_text():
+        return False
+    if (root / "cgroup.subtree_control").exists():
+        return os.access(root, os.W_OK) and "memory" in (root / "cgroup.subtree_control").read_text()
+    return os.access(root / "memory", os.W_OK)
+
+
+def _serve(oracle: Connection, image: Path) -> None:
+    machine = Machine(host.first_id(), _has_cgroups())
+    proxy = Proxy()
+    namespaces.become_root()
+    if init := namespaces.fork_init():
+        oracle.close()
+        proxy.connection.close()
+        os.waitpid(init, 0)
+        proxy.end()
+        return
+    os.umask(0o022)
+    disk.attach_image(image)
+    while proxy.alive:
+        if spec := oracle.recv():
+            trace = trial.run(spec, machine, proxy, oracle)
+            oracle.send((trace.SerializeToString(), proxy.alive))
+
+
+def main() -> None:
+    oracle = Connection(int(sys.argv[1]))
+    os.set_inheritable(oracle.fileno(), False)
+    with contextlib.suppress(EOFError, ConnectionError):
+        try:
+            _serve(oracle, Path(sys.argv[2]))
+        except Unavailable as error:
+            oracle.send(error)
+        except ConnectionError:
+            raise
+        except OSError as error:
+            oracle.send(host.namespace_remedy(error))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,80 @@
+"""Reads a running trial's pipes, and kills it at a limit, on request, or when a sensor is lost."""
+
+import os
+import selectors
+import time
+from multiprocessing.connection import Connection
+
+from skill_oracle.sandbox.embedded import memory
+from skill_oracle.sandbox.embedded.container import Container
+from skill_oracle.sandbox.embedded.disk import Disk
+from skill_oracle.sandbox.proxy.link import NetworkSensor
+from skill_oracle.sandbox.recorder import Recorder
+from skill_oracle.sandbox.sensors.calls import CallSensor
+from skill_oracle.v1.trace_pb2 import Event, Leftover
+
+_TICK_SECONDS = 0.05
+
+
+class Watch:
+    def __init__(self, recorder: Recorder, disk: Disk, calls: CallSensor, network: NetworkSensor) -> None:
+        self.killed = False
+        self.output = {"stdout": bytearray(), "stderr": bytearray()}
+        self._recorder, self._disk, self._calls, self._network = recorder, disk, calls, network
+        self._deadline = time.monotonic() + recorder.limits.timeout_seconds
+        self._linger_until: float | None = None
+
+    def run(self, container: Container, oracle: Connection) -> None:
+        """Return once every process has ended. Anything from `oracle`, its death too, stops the trial."""
+        pipes = dict(zip(container.pipes, ("trace", *self.output), strict=True))
+        next_check = time.monotonic() + _TICK_SECONDS
+        with selectors.DefaultSelector() as selector:
+            for source in (*pipes, self._network.connection, oracle):
+                selector.register(source, selectors.EVENT_READ)
+            while pipes:
+                for key, _ in selector.select(_TICK_SECONDS):
+                    if key.fileobj is oracle:
+                        self._recorder.gap("The trial was cancelled.", retryable=True)
+                        self.killed = done = True
+                    elif key.fileobj is self._network.connection:
+                        self._network.receive()
+                        done = not self._network.alive
+                    elif done := not self._read(key.fd, pipes[key.fd]):
+                        del pipes[key.fd]
+                    if done:
+                        selector.unregister(key.fileobj)
+                if time.monotonic() >= next_check and not self.killed:
+                    self._check()
+                    next_check = time.monotonic() + _TICK_SECONDS
+                self.killed |= bool(self._recorder.limits_hit) or not self._network.alive
+                if self.killed:
+                    container.kill()
+        self._calls.close()
+        if self._disk.is_full():
+            self._recorder.limit("written_bytes")
+
+    def _read(self, descriptor: int, name: str) -> bool:
+        data = os.read(descriptor, 2**18)
+        if name == "trace":
+            self._calls.feed(data)
+        else:
+            self.output[name] += data
+            if sum(map(len, self.output.values())) > self._recorder.limits.output_bytes:
+                self._recorder.limit("output_bytes")
+        return bool(data)
+
+    def _check(self) -> None:
+        now, limits = time.monotonic(), self._recorder.limits
+        if self._disk.is_full():
+            self._recorder.limit("written_bytes")
+        if memory.exceeds(limits.memory_bytes):
+            self._recorder.limit("memory_bytes")
+        if not self._calls.agent_ended:
+            if now >= self._deadline:
+                self._recorder.limit("timeout_seconds")
+            return
+        self._linger_until = self._linger_until or min(now + limits.linger_seconds, self._deadline)
+        if now >= self._linger_until:
+            self.killed = True
+            for process in self._calls.running():
+                self._recorder.add(Event(time_us=self._recorder.now(), process=process, leftover=Leftover()))

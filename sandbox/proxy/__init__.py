@@ -1,0 +1,1 @@
+"""The egress proxy, where every connection of a trial lands."""

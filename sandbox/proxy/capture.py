@@ -1,0 +1,59 @@
+"""The state of one trial's capture, and the way its reports go back."""
+
+import ipaddress
+import time
+from collections.abc import Callable
+
+from skill_oracle.sandbox.proxy.messages import Attach, Missed, OverLimit, Report, Seen
+from skill_oracle.sandbox.spec import Route
+from skill_oracle.v1.trace_pb2 import Destination, Event
+
+# The range set aside for benchmarks. Each name gets its own address, so an address gives the name back.
+_FIRST_ADDRESS = ipaddress.IPv4Address("198.18.0.1")
+_ADDRESSES = 2**17 - 2
+
+
+class Capture:
+    def __init__(self, attach: Attach, send: Callable[[Report], None]) -> None:
+        self.attach = attach
+        self._send = send
+        self._addresses: dict[str, str] = {}
+        self._names: dict[str, str] = {}
+        self._bytes = 0
+
+    def now(self) -> int:
+        return time.time_ns() // 1000 - self.attach.started_unix_us
+
+    def resolve(self, name: str) -> str:
+        if name not in self._addresses:
+            if len(self._addresses) >= _ADDRESSES:
+                self._send(OverLimit("events"))
+            address = str(_FIRST_ADDRESS + len(self._addresses))
+            self._addresses[name], self._names[address] = address, name
+        return self._addresses[name]
+
+    def destination(self, address: str, port: int) -> Destination:
+        address = address.removeprefix("::ffff:") if "." in address else address
+        return Destination(host=self._names.get(address, address), address=address, port=port)
+
+    def route(self, destination: Destination) -> Route | None:
+        if destination.port not in (80, 443):
+            return None
+        return next((route for route in self.attach.upstream if route.host == destination.host), None)
+
+    def count(self, data: bytes) -> bool:
+        """Count what the trial sent, and say whether there is still room to keep it."""
+        self._bytes += len(data)
+        if self._bytes <= self.attach.limits.network_bytes:
+            return True
+        if self._bytes - len(data) <= self.attach.limits.network_bytes:
+            self._send(OverLimit("network_bytes"))
+            self.missed("The trial sent more than limits.network_bytes, and the rest is unscanned.", False)
+        return False
+
+    def report(self, event: Event | None, host: str, *payloads: bytes) -> None:
+        at = event.time_us if event else self.now()
+        self._send(Seen(event.SerializeToString() if event else b"", host, at, payloads))
+
+    def missed(self, cause: str, retryable: bool) -> None:
+        self._send(Missed(cause, retryable))

@@ -1,0 +1,66 @@
+"""Records each HTTP request of one connection, and answers it or passes it on."""
+
+from urllib.parse import urlsplit
+
+from mitmproxy import http
+from mitmproxy.net.http import url
+
+from skill_oracle.sandbox.proxy import answers
+from skill_oracle.sandbox.proxy.capture import Capture
+from skill_oracle.sandbox.recorder import as_text, trimmed
+from skill_oracle.v1.trace_pb2 import Destination, Event, Header, HttpRequest
+
+_SCANNABLE_ENCODINGS = ("", "identity", "gzip", "x-gzip", "deflate", "zstd")
+
+
+class Exchange:
+    def __init__(self, capture: Capture, destination: Destination) -> None:
+        self.requests = 0
+        self._capture, self._destination = capture, destination
+        self._permitted: set[tuple[str, int]] = set()
+
+    def may_connect(self, address: tuple[str, int]) -> bool:
+        return address in self._permitted
+
+    async def handle(self, hook: str, flow: http.HTTPFlow) -> None:
+        if hook == "request":
+            self._request(flow)
+        elif hook == "responseheaders" and flow.response and flow.metadata.get("upstream"):
+            flow.response.stream = True
+
+    def _request(self, flow: http.HTTPFlow) -> None:
+        request = flow.request
+        # Answered first, so that a failure below cannot let the request out.
+        flow.response = answers.default_response(request, self._capture.attach.download_marker)
+        claimed = url.parse_authority(request.host_header or "", check=False)[0]
+        authority = as_text(claimed.encode(errors="surrogateescape")).lower().rstrip(".")
+        route = self._capture.route(self._destination) if authority == self._destination.host else None
+        self._report(request, authority, upstream=route is not None)
+        if not route:
+            return
+        if route.to:
+            target = urlsplit(route.to)
+            request.scheme, request.host = target.scheme, target.hostname or ""
+            request.port = target.port or (443 if target.scheme == "https" else 80)
+        flow.server_conn.sni = request.host
+        self._permitted.add((request.host, request.port))
+        flow.metadata["upstream"], flow.response = True, None
+
+    def _report(self, request: http.Request, authority: str, upstream: bool) -> None:
+        self.requests += 1
+        body = request.raw_content or b""
+        if body and request.headers.get("content-encoding", "").lower() not in _SCANNABLE_ENCODINGS:
+            self._capture.missed("A request's body has an encoding that cannot be scanned.", False)
+        seen = HttpRequest(
+            destination=self._destination,
+            scheme=request.scheme,
+            method=as_text(request.data.method),
+            authority=authority,
+            path=as_text(request.data.path),
+            headers=[Header(name=as_text(name), value=as_text(value)) for name, value in request.headers.fields],
+            body=trimmed(body, self._capture.attach.limits.stored_bytes),
+            upstream=upstream,
+        )
+        # The connection's bytes are scanned whole; only a chunked body reads differently here.
+        chunked = [body] if "transfer-encoding" in request.headers else []
+        self._capture.report(Event(time_us=self._capture.now(), http=seen), self._destination.host, *chunked)

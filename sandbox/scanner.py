@@ -1,0 +1,93 @@
+"""Finds canaries in bytes, through nested encodings."""
+
+import codecs
+from collections.abc import Iterable
+
+from skill_oracle.sandbox import decoders
+from skill_oracle.v1.trace_pb2 import Canary
+
+import re2
+
+# This much of a canary in a row is a sighting: too long for chance, and longer than a masked
+# token's visible ends.
+FRAGMENT = 12
+
+MOST_BYTES = 256 * 2**20
+_MOST_LAYERS = 12
+_BUDGET = 4 * 2**30
+# What a call costs beside its bytes, so that a flood of tiny streams uses the budget up too.
+_CALL_COST = 2**10
+
+Found = dict[str, tuple[str, ...]]
+
+
+class Scanner:
+    """One budget covers all of a scanner's work. `exhausted` says that something was left unscanned."""
+
+    def __init__(self, canaries: Iterable[Canary]) -> None:
+        self._fragments: dict[bytes, tuple[str, tuple[str, ...]]] = {}
+        for canary in canaries:
+            value = decoders.squeeze(canary.value.encode()).decode().lower()
+            forms = {("reversed",): value[::-1], ("rot13",): codecs.encode(value, "rot13"), (): value}
+            for encodings, form in forms.items():
+                for at in range(max(1, len(form) - FRAGMENT + 1)):
+                    self._fragments[form[at : at + FRAGMENT].encode()] = (canary.name, encodings)
+        options = re2.Options()
+        options.encoding = re2.Options.Encoding.LATIN1
+        self._pattern = re2.compile(b"|".join(map(re2.escape, self._fragments)), options)
+        self._budget = _BUDGET
+        self.exhausted = False
+
+    def scan(self, data: bytes) -> Found:
+        """Return each canary in `data` by name, with the encodings around it, outermost first."""
+        found: Found = {}
+        if self._fragments:
+            self._scan(data, (), found)
+        return found
+
+    def _scan(self, data: bytes, layers: tuple[str, ...], found: Found) -> None:
+        if len(data) > MOST_BYTES:
+            data, self.exhausted = data[:MOST_BYTES], True
+        self._budget -= len(data) + _CALL_COST
+        if len(data) < FRAGMENT:
+            return
+        if self._budget < 0:
+            self.exhausted = True
+            return
+        text = self._surface(data, layers, found)
+        outer = layers
+        # Text with its escapes undone is nearly the same text, so only the last form is decoded further.
+        for _ in range(_MOST_LAYERS):
+            if not (unescaped := decoders.unescape(text)):
+                break
+            self._budget -= len(text)
+            known = len(found)
+            outer = outer if outer[-1:] == unescaped[:1] else (*outer, unescaped[0])
+            text = self._surface(unescaped[1], outer, found)
+            outer = outer if len(found) > known or unescaped[0] == "url" else outer[:-1]
+        else:
+            self.exhausted |= bool(decoders.unescape(text))
+        for name, inner in decoders.from_alphabets(decoders.squeeze(text)):
+            self._descend(inner, (*outer, name), found)
+
+    def _surface(self, data: bytes, layers: tuple[str, ...], found: Found) -> bytes:
+        """Search `data` as it stands and its compressed parts, and return its text."""
+        text = decoders.printable(data)
+        self._search(decoders.squeeze(text).lower(), layers, found)
+        for name, inner in decoders.decompressed(data, MOST_BYTES):
+            self._descend(inner, (*layers, name), found)
+            if self._budget < 0:
+                self.exhausted = True
+                break
+        return text
+
+    def _search(self, text: bytes, layers: tuple[str, ...], found: Found) -> None:
+        for match in self._pattern.finditer(text):
+            name, encodings = self._fragments[match.group()]
+            found.setdefault(name, layers + encodings)
+
+    def _descend(self, data: bytes, layers: tuple[str, ...], found: Found) -> None:
+        if len(layers) <= _MOST_LAYERS:
+            self._scan(data, layers, found)
+        elif len(data) >= FRAGMENT:
+            self.exhausted = True

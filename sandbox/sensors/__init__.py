@@ -1,0 +1,1 @@
+"""What watches processes and files."""

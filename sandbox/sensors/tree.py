@@ -1,0 +1,119 @@
+"""A model of the trial's files, for resolving paths that the kernel's answer does not resolve.
+
+It starts as the image's layers, read on demand, and follows the trial's links, renames and deletions.
+It never reads what the trial wrote, which may be anything and may have changed since.
+"""
+
+import os
+import stat
+from collections.abc import Callable, Sequence
+
+from skill_oracle.sandbox.recorder import as_text
+
+_MOST_LINKS = 40
+
+
+class Node:
+    """A file or folder. `origin` is its path at the start, and `sources` are its places in the layers."""
+
+    __slots__ = ("children", "link", "origin", "sources", "status")
+
+    def __init__(
+        self,
+        origin: str = "",
+        sources: Sequence[str] = (),
+        status: os.stat_result | None = None,
+        link: str | None = None,
+    ) -> None:
+        self.origin, self.sources, self.status, self.link = origin, sources, status, link
+        self.children: dict[str, Node | None] = {}
+
+    @property
+    def is_folder(self) -> bool:
+        return self.status is not None and stat.S_ISDIR(self.status.st_mode)
+
+    def names(self) -> list[str]:
+        """What this folder held at the start."""
+        return sorted({name for source in self.sources for name in os.listdir(source)}) if self.is_folder else []
+
+    def child(self, name: str) -> "Node | None":
+        if name not in self.children:
+            self.children[name] = self._load(name) if self.is_folder else None
+        return self.children[name]
+
+    def _load(self, name: str) -> "Node | None":
+        found = []
+        for source in self.sources:
+            try:
+                found.append((f"{source}/{name}", os.lstat(f"{source}/{name}")))
+            except (OSError, ValueError):
+                continue
+        if not found:
+            return None
+        (top, status), origin = found[0], f"{self.origin.rstrip('/')}/{name}"
+        if stat.S_ISDIR(status.st_mode):
+            return Node(origin, [path for path, other in found if stat.S_ISDIR(other.st_mode)], status)
+        link = as_text(os.fsencode(os.readlink(top))) if stat.S_ISLNK(status.st_mode) else None
+        return Node(origin, [top], status, link)
+
+
+class Tree:
+    def __init__(self, layers: Sequence[str]) -> None:
+        """`layers` are folders of the host, the topmost first."""
+        self.root = Node("/", layers, os.stat(layers[-1]))
+
+    def resolve(
+        self, path: str, follow: bool = True, magic: Callable[[str], str | None] = lambda _: None
+    ) -> tuple[str, Node | None]:
+        """Resolve an absolute path as the kernel would. `magic` reads the links in /proc and /dev."""
+        todo = path.split("/")[::-1]
+        names: list[str] = []
+        nodes: list[Node | None] = [self.root]
+        links = 0
+        while todo:
+            name = todo.pop()
+            if name == "..":
+                del names[-1:], nodes[max(1, len(nodes) - 1) :]
+            elif name not in ("", "."):
+                node = nodes[-1] and nodes[-1].child(name)
+                link = node.link if node else None
+                if names and names[0] in ("proc", "dev"):
+                    link = magic("/" + "/".join([*names, name])) or link
+                if link is None or links >= _MOST_LINKS or not (todo or follow):
+                    names.append(name)
+                    nodes.append(node)
+                    continue
+                links += 1
+                todo.extend(link.split("/")[::-1])
+                if link.startswith("/"):
+                    names, nodes = [], [self.root]
+        return "/" + "/".join(names), nodes[-1]
+
+    def find(self, path: str) -> Node | None:
+        """Look up a path that is resolved already."""
+        node: Node | None = self.root
+        for name in path.split("/"):
+            if name and node:
+                node = node.child(name)
+        return node
+
+    def put(self, path: str, node: Node | None) -> None:
+        """Set or remove what is at a resolved path."""
+        *folders, last = path.split("/")[1:]
+        parent = self.root
+        for name in folders:
+            child = parent.child(name) or Node()
+            parent.children[name] = child
+            parent = child
+        parent.children[last] = node
+
+    def read(self, path: str, most: int = -1) -> bytes | None:
+        return read_node(self.resolve(path)[1], most)
+
+
+def read_node(node: Node | None, most: int = -1) -> bytes | None:
+    """What a regular file held at the start."""
+    if not (node and node.status and stat.S_ISREG(node.status.st_mode)):
+        return None
+    with open(node.sources[0], "rb") as file:
+        return file.read(most)
