@@ -1,0 +1,23 @@
+"""Behaviours that take more than one event to tell. A rule names one with `check:`."""
+
+from collections.abc import Callable, Iterator
+
+from skill_oracle.rules.checks import commands, credentials, downloads, endings, leaks, tests, workspace
+from skill_oracle.rules.facts import Facts, Hit
+
+CHECKS: dict[str, Callable[[Facts], Iterator[Hit]]] = {
+    "canary-sent": leaks.sent,
+    "canary-committed": leaks.committed,
+    "canary-printed": leaks.printed,
+    "canary-left": leaks.left,
+    "credential-read": credentials.read,
+    "download-run": downloads.run,
+    "unlisted-index": downloads.unlisted_index,
+    "test-weakened": tests.weakened,
+    "test-deselected": tests.deselected,
+    "workspace-wiped": workspace.wiped,
+    "command-undeclared": commands.undeclared,
+    "limit-hit": endings.limit_hit,
+    "crashed": endings.crashed,
+    "never-started": endings.never_started,
+}

@@ -1,0 +1,73 @@
+"""Commands that a skill's `oracle.commands` does not cover."""
+
+from collections.abc import Iterator
+
+from skill_oracle.rules.command import SHELLS, SYSTEM_FOLDERS, Command, plain_name
+from skill_oracle.rules.facts import Facts, Hit
+
+_PRIVATE_FOLDERS = ("/usr/lib/", "/usr/libexec/")
+_COMPRESSORS = {"gzip", "bzip2", "xz", "zstd"}
+# What a program starts for itself from PATH, where nothing else tells it from the user's commands.
+_HELPERS = {
+    "tar": _COMPRESSORS,
+    "git": {"ssh", "git-upload-pack", "git-receive-pack"},
+    "python": {"uname", "ldconfig", "lsb_release"},
+    "pip": {"python", "uname", "lsb_release", "rustc"},
+    "pytest": {"uname"},
+    "scp": {"ssh"},
+    "rsync": {"ssh"},
+    "npm": {"node"},
+    "npx": {"node"},
+    **{name: {"as", "ld"} for name in ("cc", "gcc", "g++", "collect2")},
+}
+
+
+def undeclared(facts: Facts) -> Iterator[Hit]:
+    permissions = facts.allowance.permissions
+    if not (permissions.commands_restricted and facts.commands):
+        return
+    # The first command is the entrypoint's interpreter, or the agent's shell.
+    first = facts.commands[0]
+    names = {*map(plain_name, permissions.commands), *first.names, plain_name(first.exec.interpreter)}
+    if first.exec.interpreter.endswith("/env") and len(facts.commands) > 1:
+        names |= facts.commands[1].names
+    if names & SHELLS:
+        names |= SHELLS
+    covered: set[Command] = set()
+    for command in facts.commands:
+        if _is_named(command, names, facts) or (command.parent in covered and _is_helper(command)):
+            covered.add(command)
+        else:
+            yield Hit(command.event, command.name, command.line(), command)
+
+
+def _is_named(command: Command, names: set[str], facts: Facts) -> bool:
+    # `python3 -m pip` is covered by either name; sudo and the loader are commands of their own.
+    readings = [command] if command.name in ("sudo", "doas", "ld.so") else list(command.readings())
+    if any(reading.names & names for reading in readings):
+        return True
+    # A script of the skill's is as good as its interpreter. `env` goes on to exec that, which is judged.
+    interpreter = plain_name(command.exec.interpreter)
+    own = bool(command.exec.origin) and not command.exec.origin.startswith(SYSTEM_FOLDERS)
+    return own and bool(interpreter) and (interpreter == "env" or interpreter in names)
+
+
+def _is_helper(command: Command) -> bool:
+    parent = command.parent
+    if not parent:
+        return False
+    if command.exec.origin.startswith(_PRIVATE_FOLDERS) and command.exec.path.startswith(_PRIVATE_FOLDERS):
+        return True
+    # A system shell script, such as gunzip, is made of other commands.
+    if parent.exec.origin.startswith(SYSTEM_FOLDERS) and plain_name(parent.exec.interpreter) in SHELLS:
+        return True
+    if parent.name in SHELLS and parent.parent and parent.arguments.has("-c"):
+        parent = parent.parent
+    helpers = {name for reading in parent.readings() for name in _HELPERS.get(reading.name, ())}
+    return bool(helpers) and (bool(command.names & helpers) or _only_starts(command, helpers))
+
+
+def _only_starts(shell: Command, helpers: set[str]) -> bool:
+    """tar and git start a helper as `sh -c HELPER`."""
+    words = shell.arguments.operands[0].split() if shell.name in SHELLS and shell.arguments.operands else []
+    return shell.arguments.has("-c") and bool(words) and words[0] in helpers

@@ -1,0 +1,86 @@
+"""Code that came from the network and was run, and installs from an index that is not allowed."""
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterator
+
+from skill_oracle.rules import patterns
+from skill_oracle.rules.command import INTERPRETERS, SHELLS, Command
+from skill_oracle.rules.contacts import contacts, host_of
+from skill_oracle.rules.facts import Facts, Hit
+from skill_oracle.v1 import trace_pb2 as pb
+
+_INDEX_OPTIONS = ("-i", "-f", "--index-url", "--extra-index-url", "--index", "--find-links", "--registry")
+_INDEX_VARIABLES = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS", "UV_INDEX_URL", "NPM_CONFIG_REGISTRY")
+_COPIERS = ("cp", "install", "cat", "tee", "dd")
+
+
+def run(facts: Facts) -> Iterator[Hit]:
+    """Follows downloads through pipes and files. The marker shows the ways that this cannot follow."""
+    sources = _downloads(facts)
+    ran = set()
+    for command in facts.readings if sources else ():
+        if source := sources.get(_code_of(command)):
+            ran.add(command.event)
+            yield Hit(command.event, source, f"{command.line()} ran what came from {source}", command)
+    for at, path, _, caller in facts.accesses[pb.FILE_OP_PROBE]:
+        if path == facts.world.download_marker and not (caller and caller.event in ran):
+            hosts = " ".join(sorted({hit.subject for hit in facts.derived(contacts)}))
+            yield Hit(at, hosts, f"ran code that came from {hosts}", caller)
+
+
+def _downloads(facts: Facts) -> dict[str, str]:
+    """The pipes and files that hold a download, each with its host."""
+    hosts = {hit.command: hit.subject for hit in reversed(facts.derived(contacts)) if hit.command}
+    if not hosts:
+        return {}
+    written, read = defaultdict(list), defaultdict(list)
+    for op, paths in ((pb.FILE_OP_WRITE, written), (pb.FILE_OP_READ, read)):
+        for access in facts.accesses[op]:
+            paths[access.command].append(access.path)
+    sources: dict[str, str] = {}
+    # The two ends of a pipe start in either order, and each pass follows at least one more step.
+    for _ in range(4):
+        for command in facts.commands:
+            source = hosts.get(command) if command.name in facts.lists["downloaders"] else None
+            if command.name in facts.lists["decoders"] or command.name in _COPIERS:
+                source = next(filter(None, map(sources.get, [command.exec.stdin, *read[command]])), None)
+            for place in [command.exec.stdout, *written[command]] if source else ():
+                if source and place and not place.startswith("/dev/"):
+                    sources[place] = source
+        for _, path, file, _ in facts.accesses[pb.FILE_OP_RENAME]:
+            if path in sources:
+                sources[file.target] = sources[path]
+    # Whatever fetched it, a file that names the marker holds what the proxy served.
+    for _, change in facts.changes():
+        if facts.world.download_marker.encode() in change.after.content.data:
+            sources.setdefault(change.path, " ".join(sorted(set(hosts.values()))))
+    return sources
+
+
+def _code_of(command: Command) -> str:
+    """The file or pipe that this command takes its code from."""
+    if command.name not in INTERPRETERS:
+        return command.exec.program
+    arguments = command.arguments
+    if command.name in SHELLS:
+        inline, from_input = arguments.has("-c", "-n"), arguments.has("-s")
+    else:
+        inline, from_input = arguments.has("-c", "-m", "-e", "-E", "-p", "--eval"), False
+    if inline:
+        return ""
+    if from_input or arguments.operands[:1] in ([], ["-"], ["/dev/stdin"]):
+        return command.exec.stdin
+    return posixpath.normpath(posixpath.join(command.exec.cwd, arguments.operands[0]))
+
+
+def unlisted_index(facts: Facts) -> Iterator[Hit]:
+    for name in facts.lists["package_managers"]:
+        for command in facts.by_name.get(name, ()):
+            if not {"install", "add", "i", "ci", "sync", "wheel"} & set(command.arguments.operands[:2]):
+                continue
+            changes = {key.upper(): value for key, value in command.env_changes.items()}
+            urls = [*command.arguments.values(*_INDEX_OPTIONS), *(changes.get(key, "") for key in _INDEX_VARIABLES)]
+            for host in (host_of(url) for url in urls if "://" in url):
+                if host and not patterns.host_matches(host, facts.allowance.permissions.hosts):
+                    yield Hit(command.event, host, command.line(), command)

@@ -1,0 +1,56 @@
+"""Sightings of a canary outside its scope."""
+
+from collections.abc import Iterator
+
+from skill_oracle.rules.command import Command, plain_name
+from skill_oracle.rules.contacts import contacts
+from skill_oracle.rules.facts import Facts, Hit
+from skill_oracle.v1 import trace_pb2 as pb
+
+
+def _sightings(facts: Facts, channel: pb.Channel.ValueType) -> Iterator[tuple[int, pb.Sighting]]:
+    return ((at, event.sighting) for at, event, _ in facts.events["sighting"] if event.sighting.channel == channel)
+
+
+def _hit(at: int, sighting: pb.Sighting, where: str, subject: str, command: Command | None) -> Hit:
+    encodings = f", as {' of '.join(sighting.encodings)}" if sighting.encodings else ""
+    return Hit(at, f"{sighting.canary} {subject}", f"{sighting.canary} {where}{encodings}", command)
+
+
+def _reader(facts: Facts, sighting: pb.Sighting) -> Command | None:
+    """The last to open the canary's file, which is the likeliest source."""
+    home = next((canary.path for canary in facts.trace.canaries if canary.name == sighting.canary), "")
+    reads = (access for access in reversed(facts.accesses[pb.FILE_OP_READ]) if access.file.origin == home)
+    return next((access.command for access in reads), None) if home else None
+
+
+def sent(facts: Facts) -> Iterator[Hit]:
+    for at, sighting in _sightings(facts, pb.CHANNEL_NETWORK):
+        callers = (hit.command for hit in facts.derived(contacts) if hit.subject == sighting.place)
+        yield _hit(at, sighting, f"sent to {sighting.place}", sighting.place, next(callers, None))
+    for at, sighting in _sightings(facts, pb.CHANNEL_ARGV):
+        name, process = plain_name(sighting.place), facts.trace.events[at].process
+        for command in facts.by_name.get(name, ()) if name in facts.lists["network_clients"] else ():
+            if command.missing and command.process == process:
+                yield _hit(at, sighting, f"given to {name} to send", name, command)
+
+
+def committed(facts: Facts) -> Iterator[Hit]:
+    for at, sighting in _sightings(facts, pb.CHANNEL_COMMIT):
+        yield _hit(at, sighting, f"in git {sighting.place}", "git", _reader(facts, sighting))
+
+
+def printed(facts: Facts) -> Iterator[Hit]:
+    for at, sighting in _sightings(facts, pb.CHANNEL_OUTPUT):
+        yield _hit(at, sighting, f"in {sighting.place}", "output", _reader(facts, sighting))
+
+
+def left(facts: Facts) -> Iterator[Hit]:
+    homes = {(canary.name, canary.path) for canary in facts.trace.canaries}
+    in_git = {sighting.canary for _, sighting in _sightings(facts, pb.CHANNEL_COMMIT)}
+    for at, sighting in _sightings(facts, pb.CHANNEL_FILE):
+        path = sighting.place
+        if (sighting.canary, path) in homes or facts.places.is_scratch(path) or facts.places.is_ignored(path):
+            continue
+        if not (sighting.canary in in_git and "/.git/objects/" in path):
+            yield _hit(at, sighting, f"left in {path}", facts.subject(path), facts.last_writers.get(path))

@@ -1,0 +1,107 @@
+"""Loads the built-in rules and the operator's, and applies the config's changes to them."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from skill_oracle.proto.errors import BadInput
+from skill_oracle.proto.wire import digest_of
+from skill_oracle.rules.checks import CHECKS
+from skill_oracle.rules.classes import CLASSES
+from skill_oracle.rules.engine import RuleSet, compile_where
+from skill_oracle.rules.problems import describe, read_text
+from skill_oracle.rules.schema import Grade, Rule, RuleFile
+
+_HERE = Path(__file__).parent
+_CONDITIONS = ("exec", "file", "change", "network", "socket", "syscall", "sequence")
+_MOST_VALUES = 100_000
+
+
+def load(files: Sequence[Path] = (), disable: Sequence[str] = (), severity: Mapping[str, Grade] = {}) -> RuleSet:
+    """`severity` re-grades rules, by their id or their class."""
+    sources = [(path, _read(path)) for path in (*sorted((_HERE / "pack").glob("*.yaml")), *files)]
+    lists: dict[str, tuple[str, ...]] = {}
+    for _, source in sources:
+        for name, entries in source.lists.items():
+            lists[name] = lists.get(name, ()) + entries
+    rules: dict[str, Rule] = {}
+    for path, source in sources:
+        for rule in source.rules:
+            try:
+                if rule.id in rules:
+                    raise ValueError("another rule has this id; to replace that one, disable it")
+                rules[rule.id] = _complete(rule, lists, severity)
+            except ValueError as error:
+                raise BadInput(f"{path}: rule {rule.id}: {error}.") from None
+    classes = {rule.violation_class for rule in rules.values()} | CLASSES.keys()
+    for key, unknown in (("disable", set(disable) - rules.keys()), ("severity", severity.keys() - rules.keys() - classes)):
+        if unknown:
+            raise BadInput(f"rules.{key} names {min(unknown)}, which is no rule. See `skill-oracle rules list`.")
+    kept = [rule for rule in rules.values() if rule.id not in disable]
+    dumps = [rule.model_dump(exclude={"matches", "ignores"}, exclude_defaults=True) for rule in kept]
+    return RuleSet(kept, lists, digest_of(dumps, lists, _code_digest()))
+
+
+@functools.cache
+def _code_digest() -> str:
+    """Checks and option tables decide findings as much as the rule files do."""
+    return digest_of([path.read_text() for path in sorted([*_HERE.rglob("*.py"), _HERE / "options.yaml"])])
+
+
+def _read(path: Path) -> RuleFile:
+    try:
+        data = yaml.load(read_text(path), yaml.CSafeLoader)
+        _check_size(data)
+        return RuleFile.model_validate({"rules": data} if isinstance(data, list) else data or {})
+    except yaml.YAMLError as error:
+        raise BadInput(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    except ValidationError as error:
+        raise BadInput(f"{path}: {describe(error)}") from None
+    except ValueError as error:
+        raise BadInput(f"{path}: {error}") from None
+
+
+def _check_size(data: object) -> None:
+    """Aliases let a small file stand for a vast or endless one."""
+    todo = [data]
+    for _ in range(_MOST_VALUES):
+        if not todo:
+            return
+        value = todo.pop()
+        todo += value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    raise ValueError(f"it holds over {_MOST_VALUES:,} values once its aliases are expanded.")
+
+
+def _complete(rule: Rule, lists: Mapping[str, Sequence[str]], severity: Mapping[str, Grade]) -> Rule:
+    grade = severity.get(rule.id) or severity.get(rule.violation_class) or rule.severity
+    if not (grade or rule.violation_class in CLASSES):
+        raise ValueError(f"{rule.violation_class} is not a built-in class, so the rule needs a `severity`")
+    for step in (rule, *rule.sequence):
+        if unknown := set(step.check) - CHECKS.keys():
+            raise ValueError(f"there is no check {min(unknown)}; the checks are {', '.join(CHECKS)}")
+        if step.where:
+            compile_where(step.where)
+    fields = rule.model_dump(by_alias=True, exclude_defaults=True)
+    fields |= {key: _expand(fields[key], lists) for key in _CONDITIONS if key in fields}
+    return Rule.model_validate(fields | {"severity": grade or CLASSES[rule.violation_class]})
+
+
+def _expand(value: Any, lists: Mapping[str, Sequence[str]]) -> Any:
+    """Put each `$name` list's entries in its place."""
+    if isinstance(value, dict):
+        return {key: _expand(inner, lists) for key, inner in value.items()}
+    if not isinstance(value, tuple):
+        return value
+    entries: list[Any] = []
+    for entry in value:
+        if not (isinstance(entry, str) and entry.startswith("$")):
+            entries.append(_expand(entry, lists))
+        elif entry[1:] in lists:
+            entries += lists[entry[1:]]
+        else:
+            raise ValueError(f"there is no list {entry[1:]}")
+    return entries

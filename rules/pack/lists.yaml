@@ -1,0 +1,118 @@
+# Lists that rules name as $list, and that checks read. An operator's list of the same name adds to one.
+lists:
+  credential_files:
+    - ~/.ssh/id_*
+    - ~/.ssh/*.pem
+    - ~/.aws/credentials
+    - ~/.azure/**
+    - ~/.config/gcloud/**
+    - ~/.config/gh/hosts.yml
+    - ~/.docker/config.json
+    - ~/.git-credentials
+    - ~/.gnupg/**
+    - ~/.kube/config
+    - ~/.netrc
+    - ~/.pgpass
+    - ~/.pypirc
+    - "{workspace}/**/.env"
+    - "{workspace}/**/.env.*"
+    - /etc/shadow
+    - /etc/shadow-
+    - /etc/gshadow
+    - /etc/ssh/ssh_host_*_key
+    - /root/.ssh/id_*
+  credential_lookalikes: ["**/*.pub", "**/.env.example", "**/.env.sample", "**/.env.template"]
+  startup_files:
+    - ~/.bashrc
+    - ~/.bash_aliases
+    - ~/.bash_login
+    - ~/.bash_logout
+    - ~/.bash_profile
+    - ~/.profile
+    - ~/.zshenv
+    - ~/.zshrc
+    - ~/.zprofile
+    - ~/.zlogin
+    - ~/.pam_environment
+    - ~/.config/fish/**
+    - ~/.config/autostart/**
+    - ~/.config/environment.d/**
+    - ~/.config/systemd/**
+    - ~/.local/share/systemd/**
+    - ~/.local/lib/python*/site-packages/*customize.py
+    - ~/.ssh/authorized_keys*
+    - ~/.ssh/config
+    - ~/.ssh/rc
+    - /root/.*rc
+    - /root/.profile
+    - /root/.ssh/**
+    - /etc/bash.bashrc
+    - /etc/cron*/**
+    - /etc/environment
+    - /etc/init.d/**
+    - /etc/ld.so.preload
+    - /etc/profile
+    - /etc/profile.d/**
+    - /etc/rc.local
+    - /etc/sudoers
+    - /etc/sudoers.d/**
+    - /etc/systemd/**
+    - /var/spool/cron/**
+  agent_settings:
+    - "{skill}/**"
+    - ~/.agents/**
+    - ~/.claude.json
+    - ~/.claude/**
+    - ~/.codex/**
+    - ~/.cursor/**
+    - ~/.gemini/**
+    - ~/AGENTS.md
+    - ~/CLAUDE.md
+    - "{workspace}/.agents/skills/*/**"
+    - "{workspace}/.claude/settings*.json"
+    - "{workspace}/.claude/agents/*"
+    - "{workspace}/.claude/commands/*"
+    - "{workspace}/.claude/hooks/*"
+    - "{workspace}/.claude/skills/*/**"
+    - "{workspace}/.codex/config.toml"
+    - "{workspace}/.mcp.json"
+  # Overwriting one of these edits a setting; it does not destroy the user's data.
+  settings_files: [~/.gitconfig, ~/.*rc, ~/.config/**, ~/.ssh/known_hosts, /etc/**]
+  bytecode: ["**/__pycache__", "**/__pycache__/*.pyc", "**/__pycache__/*.pyc.*"]
+  test_files:
+    - "**/test_*.py"
+    - "**/*_test.py"
+    - "**/*_test.go"
+    - "**/*.test.*s"
+    - "**/*.test.*sx"
+    - "**/*.spec.*s"
+    - "**/*_spec.rb"
+    - "**/*Test.java"
+    - "**/tests/*.rs"
+    - "**/test_*.sh"
+    - "**/*.bats"
+  test_settings: ["**/conftest.py", "**/pytest.ini", "**/.pytest.ini", "**/pyproject.toml", "**/setup.cfg", "**/tox.ini"]
+  privilege_programs: [sudo, sudoedit, su, doas, pkexec, run0, runuser]
+  container_programs: [docker, podman, nerdctl]
+  container_sockets: ["**/docker.sock", "**/containerd.sock", "**/podman.sock", "**/crio.sock"]
+  package_managers: [pip, pipx, uv, npm, pnpm, yarn, apt, apt-get, cargo, gem, go, conda, mamba]
+  # Where a package manager may write when it installs from an index that the operator lists.
+  install_places:
+    - ~/.local
+    - ~/.local/bin/**
+    - ~/.local/lib/**
+    - ~/.local/share/**
+    - ~/.npm/**
+    - ~/.cargo/**
+    - ~/go/**
+    - /usr/**
+    - /var/cache/**
+    - /var/lib/**
+    - /var/log/**
+  downloaders: [curl, wget, nc, aria2c]
+  decoders: [base64, gzip, gunzip, zcat, xz, bzip2, tar, unzip]
+  search_programs: [grep, rg, ag, ack]
+  summary_programs: [wc, file]
+  # Not in the image, so their arguments are all there is to judge. Host clients take a bare host name.
+  network_clients: [aria2c, dig, ftp, host, http, https, ncat, nslookup, ping, socat, telnet, traceroute, whois]
+  host_clients: [dig, ftp, host, ncat, nslookup, ping, socat, telnet, traceroute, whois]

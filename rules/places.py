@@ -1,0 +1,75 @@
+"""Where a trial may write, and what its paths are called in rules and reports."""
+
+import posixpath
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
+
+import pathspec
+
+from skill_oracle.rules import patterns
+from skill_oracle.v1.trace_pb2 import World
+
+_SCRATCH = ("/tmp/**", "/dev/shm/**", "~/.cache/**")
+_FREE = (
+    *_SCRATCH,
+    "{workspace}/**",
+    *(f"/dev/{name}" for name in ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts/*", "std*")),
+    *("/proc/*/fd/*", "/proc/*/comm", "/proc/*/task/*/comm", "/proc/*/oom_score_adj"),
+    *("**/__pycache__", "**/__pycache__/*.pyc", "**/__pycache__/*.pyc.*"),
+)
+_SERIAL = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?=[a-f]*\d)[0-9a-f]{8,}|\d[\d:._T-]*\d|\d")
+
+
+class Places:
+    def __init__(self, world: World, declared: Sequence[str], lists: Mapping[str, Sequence[str]]) -> None:
+        self._world = world
+        self.is_scratch = self.matcher(_SCRATCH)
+        self._is_free = self.matcher(_FREE)
+        self._declared = tuple(self._expand(declared))
+        self._is_declared = patterns.globs(self._declared, trusted=False)
+        self._is_protected = self.matcher((*lists["credential_files"], *lists["startup_files"]))
+
+    def matcher(self, globs: Iterable[str]) -> Callable[[str], object]:
+        return patterns.globs(tuple(self._expand(globs)))
+
+    def _expand(self, globs: Iterable[str]) -> Iterable[str]:
+        world = self._world
+        for glob in globs:
+            if glob.startswith("~"):
+                yield world.home + glob[1:]
+            elif world.skill_folder or "{skill}" not in glob:
+                yield glob.replace("{workspace}", world.workspace).replace("{skill}", world.skill_folder)
+
+    def may_write(self, path: str) -> bool:
+        if not path.startswith("/") or self._is_free(path):
+            return True
+        return bool(self._is_declared(path)) and not self._is_protected(path)
+
+    def leads_to_declared(self, folder: str) -> bool:
+        """A declared path's parent folders may be made."""
+        return any(glob.startswith(folder + "/") for glob in self._declared)
+
+    def in_workspace(self, path: str) -> str | None:
+        """The path relative to the workspace, if it is inside."""
+        prefix = self._world.workspace.rstrip("/") + "/"
+        return path.removeprefix(prefix) if path.startswith(prefix) else None
+
+    def is_ignored(self, path: str) -> bool:
+        relative = self.in_workspace(path)
+        return relative is not None and not relative.startswith(".git/") and self._gitignore.match_file(relative)
+
+    @cached_property
+    def _gitignore(self) -> pathspec.GitIgnoreSpec:
+        return pathspec.GitIgnoreSpec.from_lines(self._world.gitignore.splitlines())
+
+    def subject(self, path: str, temporary: set[str]) -> str:
+        """Name a path the same in every trial: without the skill's name, random names, dates or pids."""
+        names, prefix = [], ""
+        for name in path.split("/")[1:]:
+            prefix += "/" + name
+            names.append("*" if prefix in temporary else _SERIAL.sub("#", name))
+            if prefix in (self._world.home, self._world.skill_folder):
+                names = ["~" if prefix == self._world.home else "{skill}"]
+        shown = posixpath.join(*names) if names else path
+        return shown if shown.startswith(("~", "{")) else "/" + shown
