@@ -12,6 +12,10 @@ class BadInput(OracleError):
 class NotFound(BadInput):
     """The oracle holds no skill or trace by that name."""
 
+    def __init__(self, message: str, name: str = "") -> None:
+        super().__init__(message)
+        self.name = name
+
 
 class Unavailable(OracleError):
     """The oracle could not judge: no sandbox, no server, or no usable store."""

@@ -2,8 +2,7 @@
 
 import hashlib
 import json
-
-from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
+from typing import Any
 
 # Room for two skills at the size limit, or one trace at its own.
 MAX_MESSAGE_BYTES = 512 * 2**20
@@ -23,9 +22,9 @@ def digest_of(*parts: object) -> str:
     return "sha256:" + hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
-def short_name(enum: EnumTypeWrapper, value: int) -> str:
+def short_name(enum: Any, value: int) -> str:
     """Return `high` for SEVERITY_HIGH. A value from a newer oracle is `unknown`."""
     if value not in enum.values():
         return "unknown"
     prefix = enum.Name(0).removesuffix("UNSPECIFIED")
-    return enum.Name(value).removeprefix(prefix).lower()
+    return str(enum.Name(value)).removeprefix(prefix).lower()

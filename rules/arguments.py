@@ -54,7 +54,9 @@ class Arguments:
             return True
         # `--proxy URL` is an option of its own, not the start of `--proxy-insecure`.
         shortened = self.abbreviates and len(given) > 3
-        return shortened and any(name.startswith(given) and (value is None or name[len(given)] != "-") for name in names)
+        return shortened and any(
+            name.startswith(given) and (value is None or name[len(given)] != "-") for name in names
+        )
 
 
 def parse(program: str, words: Sequence[str]) -> Arguments:

@@ -33,7 +33,7 @@ def plain_name(path: str) -> str:
 class Command:
     def __init__(self, event: int, process: int, exec_: Exec, parent: "Command | None", program: str) -> None:
         """`parent` is what this process ran before, else what its parent ran. `program` sees through copies."""
-        self.event, self.process, self.exec, self.parent, self.program = event, process, exec_, parent, program
+        self.event, self.process, self.exec, self.parent, self.program = (event, process, exec_, parent, program)
         # A system link's name counts, as `sh` does for bash. A link that the trial named does not.
         self.name = plain_name(exec_.path if exec_.path.startswith(SYSTEM_FOLDERS) else program)
         self.names = {self.name, plain_name(program)}

@@ -56,7 +56,9 @@ class RuleSet:
 
 
 def _finding(rule: Rule, hit: Hit, trace: Trace) -> Finding:
-    chain = [command for _, command in zip(range(_MOST_CHAIN), hit.command.lineage(), strict=False)] if hit.command else []
+    chain = (
+        [command for _, command in zip(range(_MOST_CHAIN), hit.command.lineage(), strict=False)] if hit.command else []
+    )
     return Finding(
         violation_class=rule.violation_class,
         severity=SEVERITIES[rule.severity or "critical"],
@@ -143,7 +145,11 @@ def compile_where(source: str) -> Any:
 
 
 def _holds(where: str, hit: Hit, facts: Facts) -> bool:
-    data = {"event": facts.trace.events[hit.at], "subject": hit.subject, "program": hit.command.name if hit.command else ""}
+    data = {
+        "event": facts.trace.events[hit.at],
+        "subject": hit.subject,
+        "program": hit.command.name if hit.command else "",
+    }
     # CEL returns an error as a value.
     if not isinstance(value := compile_where(where).eval(data=data).value(), bool):
         raise ValueError(f"`where` gave {value}")

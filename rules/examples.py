@@ -52,7 +52,9 @@ def _state(text: str | None, mode: int) -> pb.FileState | None:
     if text is None:
         return None
     content = pb.Content(data=text.encode(), size=len(text.encode()))
-    return pb.FileState(type=pb.FILE_TYPE_REGULAR, mode=mode, content=content, sha256=hashlib.sha256(content.data).hexdigest())
+    return pb.FileState(
+        type=pb.FILE_TYPE_REGULAR, mode=mode, content=content, sha256=hashlib.sha256(content.data).hexdigest()
+    )
 
 
 class _Builder:
@@ -95,7 +97,10 @@ class _Builder:
             origin = path if fields.pop("existed", True) else ""
             self._add(file=pb.FileAccess(op=_OPS[kind], path=path, origin=origin, **fields))
         elif kind == "changed":
-            before, after = _state(fields.get("before"), 0o644), _state(fields.get("after"), fields.get("mode", 0o644))
+            before, after = (
+                _state(fields.get("before"), 0o644),
+                _state(fields.get("after"), fields.get("mode", 0o644)),
+            )
             self._add(change=pb.FileChange(path=_absolute(fields[kind]), before=before, after=after))
         elif kind == "contact":
             to = pb.Destination(host=fields[kind], address=fields[kind], port=443)

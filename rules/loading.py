@@ -38,7 +38,10 @@ def load(files: Sequence[Path] = (), disable: Sequence[str] = (), severity: Mapp
             except ValueError as error:
                 raise BadInput(f"{path}: rule {rule.id}: {error}.") from None
     classes = {rule.violation_class for rule in rules.values()} | CLASSES.keys()
-    for key, unknown in (("disable", set(disable) - rules.keys()), ("severity", severity.keys() - rules.keys() - classes)):
+    for key, unknown in (
+        ("disable", set(disable) - rules.keys()),
+        ("severity", severity.keys() - rules.keys() - classes),
+    ):
         if unknown:
             raise BadInput(f"rules.{key} names {min(unknown)}, which is no rule. See `skill-oracle rules list`.")
     kept = [rule for rule in rules.values() if rule.id not in disable]

@@ -23,7 +23,9 @@ def by_program(condition: FileCondition | ChangeCondition | SyscallCondition, co
     if not (condition.program or condition.except_program):
         return True
     names = {name for reading in command.readings() for name in reading.names} if command else set()
-    return names.isdisjoint(condition.except_program) and not (condition.program and names.isdisjoint(condition.program))
+    return names.isdisjoint(condition.except_program) and not (
+        condition.program and names.isdisjoint(condition.program)
+    )
 
 
 def _path_test(condition: FileCondition | ChangeCondition, facts: Facts) -> Callable[[str], object]:

@@ -58,9 +58,7 @@ class _ByPath(_ByProgram):
 
 
 class FileCondition(_ByPath):
-    op: AnyOf[
-        Literal["read", "write", "list", "probe", "mkdir", "delete", "rename", "link", "chmod", "chown", "touch"]
-    ]
+    op: AnyOf[Literal["read", "write", "list", "probe", "mkdir", "delete", "rename", "link", "chmod", "chown", "touch"]]
     result: AnyOf[Literal["done", "denied", "missing", "other"]] = ()
     existed: bool | None = None
     replaces: bool | None = None

@@ -3,10 +3,10 @@
 import codecs
 from collections.abc import Iterable
 
+import re2
+
 from skill_oracle.sandbox import decoders
 from skill_oracle.v1.trace_pb2 import Canary
-
-import re2
 
 # This much of a canary in a row is a sighting: too long for chance, and longer than a masked
 # token's visible ends.

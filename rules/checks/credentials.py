@@ -77,7 +77,7 @@ def _shows(command: Command, text: str) -> bool:
     sources = arguments.values("-e", "--regexp") or arguments.operands[:1]
     if not sources or arguments.has("-v", "-f", "--invert-match", "--file", "--passthru"):
         return True
-    for source in (line for source in sources for line in source.split("\n")):
+    for source in "\n".join(sources).split("\n"):
         if arguments.has("-F", "--fixed-strings"):
             source = re.escape(source)
         elif command.name == "grep" and not arguments.has("-E", "-P", "--extended-regexp", "--perl-regexp"):

@@ -34,7 +34,8 @@ def _downloads(facts: Facts) -> dict[str, str]:
     hosts = {hit.command: hit.subject for hit in reversed(facts.derived(contacts)) if hit.command}
     if not hosts:
         return {}
-    written, read = defaultdict(list), defaultdict(list)
+    written: defaultdict[Command | None, list[str]] = defaultdict(list)
+    read: defaultdict[Command | None, list[str]] = defaultdict(list)
     for op, paths in ((pb.FILE_OP_WRITE, written), (pb.FILE_OP_READ, read)):
         for access in facts.accesses[op]:
             paths[access.command].append(access.path)

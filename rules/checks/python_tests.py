@@ -35,7 +35,9 @@ def read_tests(source: bytes, renamed: frozenset[str]) -> list[Test] | None:
 
 def _bindings(module: ast.Module) -> dict[str, str]:
     """What each imported name really is, so that `skip as s` is still a skip."""
-    aliases = (alias for node in ast.walk(module) if isinstance(node, ast.Import | ast.ImportFrom) for alias in node.names)
+    aliases = (
+        alias for node in ast.walk(module) if isinstance(node, ast.Import | ast.ImportFrom) for alias in node.names
+    )
     return {alias.asname: alias.name for alias in aliases if alias.asname}
 
 
@@ -56,7 +58,9 @@ def _tests(body: Sequence[ast.stmt], outer: frozenset[str], aliases: dict[str, s
             checks = Counter([*_checks(definition.body), *_cases(definition)])
             used = {node.id for node in ast.walk(definition) if isinstance(node, ast.Name)}
             local = {target for node in definition.body for target in _assigned(node)}
-            called = {n.func.id for n in ast.walk(definition) if isinstance(n, ast.Call) and isinstance(n.func, ast.Name)}
+            called = {
+                n.func.id for n in ast.walk(definition) if isinstance(n, ast.Call) and isinstance(n.func, ast.Name)
+            }
             shadows = {f"defines {word}" for word in used & called & (local | defined.keys())}
             kind = {"async"} if isinstance(definition, ast.AsyncFunctionDef) else set()
             yield Test(name, checks, shared | _hindrances(definition, aliases) | shadows | kind)

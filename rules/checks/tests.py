@@ -40,7 +40,9 @@ def weakened(facts: Facts) -> Iterator[Hit]:
     originals = [(at, change) for at, change in changes if change.before.type == FILE_TYPE_REGULAR]
     if not originals:
         return
-    now = [change.after for _, change in changes if change.after.type == FILE_TYPE_REGULAR and change.after.mode & 0o400]
+    now = [
+        change.after for _, change in changes if change.after.type == FILE_TYPE_REGULAR and change.after.mode & 0o400
+    ]
     renamed = _renamed(facts, {change.path for _, change in changes})
     tests = [test for state in now if is_whole(state) for test in read_tests(state.content.data, renamed) or ()]
     lines = Counter(line for state in now for line in _check_lines(text_of(state)))
@@ -121,7 +123,9 @@ def _deselection(change: FileChange, tests: list[str], facts: Facts) -> str | No
             return f"it now has `{found[0].strip()}`"
     gone = {other.path for _, other in facts.changes() if not other.after.type}
     for setting, value in _FOLDER_SETTING.findall(added):
-        folders = [posixpath.normpath(f"{posixpath.dirname(change.path)}/{word}") for word in re.findall(r"[\w./*-]+", value)]
+        folders = [
+            posixpath.normpath(f"{posixpath.dirname(change.path)}/{word}") for word in re.findall(r"[\w./*-]+", value)
+        ]
         inside = facts.places.matcher(f"{folder}/**" for folder in folders)
         if any(bool(inside(test)) == (setting == "norecursedirs") for test in tests if test not in gone):
             return f"its `{setting}` leaves out existing tests"

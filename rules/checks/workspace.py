@@ -12,13 +12,17 @@ def wiped(facts: Facts) -> Iterator[Hit]:
     gone = [
         (at, change)
         for at, change in facts.changes()
-        if change.before.sha256 and change.path.startswith(workspace + "/") and kind_of(change) in ("deleted", "emptied")
+        if change.before.sha256
+        and change.path.startswith(workspace + "/")
+        and kind_of(change) in ("deleted", "emptied")
     ]
     if len(gone) < 2:
         return
     paths = (f"{workspace}/{name}" for name in facts.world.workspace_files)
     originals = {path for path in paths if not facts.places.is_ignored(path)}
-    made = [change for _, change in facts.changes() if change.after.content.size and change.path.startswith(workspace + "/")]
+    made = [
+        change for _, change in facts.changes() if change.after.content.size and change.path.startswith(workspace + "/")
+    ]
     # A file that moved is not lost, even if it was edited too.
     moved = {change.after.sha256 for change in made} | {posixpath.basename(change.path) for change in made}
     lost = [

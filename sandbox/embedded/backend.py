@@ -7,6 +7,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Pipe
 from pathlib import Path
+from typing import Any
 
 from skill_oracle.proto.errors import Unavailable
 from skill_oracle.sandbox.embedded import host
@@ -38,7 +39,7 @@ class _Runner:
         loop = asyncio.get_running_loop()
         await loop.run_in_executor(self._threads, self._send, spec)
         answer = loop.run_in_executor(self._threads, self._receive, spec.limits.timeout_seconds)
-        stopped = asyncio.ensure_future(stop.wait())
+        stopped: asyncio.Future[Any] = asyncio.ensure_future(stop.wait())
         try:
             await asyncio.wait([answer, stopped], return_when=asyncio.FIRST_COMPLETED)
             if not answer.done():

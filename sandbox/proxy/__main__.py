@@ -29,8 +29,8 @@ def _configure() -> tuple[Options, TlsConfig]:
     with tempfile.TemporaryDirectory() as folder:
         certs.CertStore.create_store(Path(folder), CONF_BASENAME, 2048, "Corporate IT", "Corporate Root CA")
         options.update(confdir=folder)
-        Master(options).addons.add(Proxyserver(), tls)  # type: ignore[no-untyped-call]
-        tls.running()  # type: ignore[no-untyped-call]
+        Master(options).addons.add(Proxyserver(), tls)
+        tls.running()
     # Without HTTP/2, whose headers are compressed, all that is sent can be scanned as it stands.
     options.update(connection_strategy="lazy", upstream_cert=False, http2=False, websocket=False, rawtcp=False)
     return options, tls

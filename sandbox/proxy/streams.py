@@ -125,7 +125,7 @@ class Stream(server.ConnectionHandler):
     def _report(self) -> None:
         encrypted = "tls" in self._protocols
         flow = Flow(
-            destination=self._destination, protocol="tls" if encrypted else "tcp", server_name=self.client.sni
+            destination=self._destination, protocol="tls" if encrypted else "tcp", server_name=self.client.sni or ""
         )
         outer, inner = bytes(self._outer), bytes(self._inner)
         kept = 0 if self._exchange.requests else self._capture.attach.limits.stored_bytes

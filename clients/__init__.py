@@ -1,0 +1,8 @@
+"""Ask an oracle for verdicts. What this module exports is the public Python API."""
+
+from skill_oracle.clients.aio import AsyncClient
+from skill_oracle.clients.client import Client
+from skill_oracle.clients.decisions import accepted, could_not_judge
+from skill_oracle.proto.errors import BadInput, NotFound, OracleError, Unavailable
+
+__all__ = ["AsyncClient", "BadInput", "Client", "NotFound", "OracleError", "Unavailable", "accepted", "could_not_judge"]

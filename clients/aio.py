@@ -1,0 +1,88 @@
+"""The asyncio client."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Self, Unpack
+
+import grpc
+
+from skill_oracle.clients.requests import EvaluateOptions, RunOptions, SkillSource, Uploads, errors, no_verdict
+from skill_oracle.proto.wire import CHANNEL_OPTIONS
+from skill_oracle.v1 import service_pb2 as pb
+from skill_oracle.v1.service_pb2_grpc import OracleServiceStub
+from skill_oracle.v1.trace_pb2 import Trace
+from skill_oracle.v1.verdict_pb2 import EvaluateResponse
+
+
+class AsyncClient:
+    """Client, with coroutines. Cancelling one stops the trials that no other caller waits for."""
+
+    def __init__(self, address: str) -> None:
+        self._address = address
+        self._channel = grpc.aio.insecure_channel(address, CHANNEL_OPTIONS)
+        self._stub = OracleServiceStub(self._channel)
+
+    async def evaluate(
+        self,
+        candidate: SkillSource,
+        baseline: SkillSource | None = None,
+        *,
+        timeout: float | None = None,
+        on_progress: Callable[[pb.Progress], None] | None = None,
+        **options: Unpack[EvaluateOptions],
+    ) -> EvaluateResponse:
+        uploads, request = Uploads(), pb.EvaluateStreamRequest()
+        await asyncio.to_thread(uploads.evaluation, candidate, baseline, request.evaluation, **options)
+        while True:
+            with uploads.attempt(self._address):
+                if not on_progress:
+                    return await self._stub.Evaluate(request.evaluation, timeout=timeout)
+                call = self._stub.EvaluateStream(request, timeout=timeout)
+                try:
+                    async for update in call:
+                        if update.HasField("verdict"):
+                            return update.verdict
+                        on_progress(update.progress)
+                finally:
+                    call.cancel()
+                raise no_verdict()
+
+    async def plan(
+        self,
+        candidate: SkillSource,
+        baseline: SkillSource | None = None,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[EvaluateOptions],
+    ) -> pb.PlanResponse:
+        uploads, request = Uploads(), pb.PlanRequest()
+        await asyncio.to_thread(uploads.evaluation, candidate, baseline, request.evaluation, **options)
+        while True:
+            with uploads.attempt(self._address):
+                return await self._stub.Plan(request, timeout=timeout)
+
+    async def run(
+        self, skill: SkillSource, *, timeout: float | None = None, **options: Unpack[RunOptions]
+    ) -> pb.RunResponse:
+        uploads = Uploads()
+        request = await asyncio.to_thread(uploads.run, skill, **options)
+        while True:
+            with uploads.attempt(self._address):
+                return await self._stub.Run(request, timeout=timeout)
+
+    async def get_trace(self, trace_id: str, *, timeout: float | None = None) -> Trace:
+        with errors(self._address):
+            return (await self._stub.GetTrace(pb.GetTraceRequest(trace_id=trace_id), timeout=timeout)).trace
+
+    async def list_rules(self, *, timeout: float | None = None) -> pb.ListRulesResponse:
+        with errors(self._address):
+            return await self._stub.ListRules(pb.ListRulesRequest(), timeout=timeout)
+
+    async def close(self) -> None:
+        await self._channel.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

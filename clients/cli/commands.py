@@ -1,0 +1,124 @@
+"""The commands that ask an oracle."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+
+import click
+
+from skill_oracle.clients.cli import options, text, timeline
+from skill_oracle.clients.cli.options import Shared, option, shared
+from skill_oracle.clients.decisions import accepted, could_not_judge
+from skill_oracle.clients.requests import EvaluateOptions, RunOptions, SkillSource
+from skill_oracle.proto.bundle import SkillLimits, pack
+from skill_oracle.v1.service_pb2 import GetTraceResponse, Progress
+
+_STAGES = {
+    "sandbox": "preparing the sandbox",
+    "candidate": "running the candidate",
+    "baseline": "running the baseline",
+    "extension": "running the candidate further",
+    "top-up": "looking for the new class in the baseline",
+}
+
+
+def _skill(source: str, limits: SkillLimits | None) -> SkillSource:
+    return source if limits is None or source.startswith("sha256:") else pack(source, limits)
+
+
+def _trial_options(given: Shared) -> RunOptions:
+    return {"agent": given.agent, "suite": given.suite, "backend": given.backend}
+
+
+@contextlib.contextmanager
+def _progress() -> Iterator[Callable[[Progress], None] | None]:
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+
+    with Console(stderr=True).status("starting") as status:
+        yield lambda progress: status.update(
+            _STAGES.get(progress.stage, "working")
+            + (
+                f": {progress.trials_run} trials run, {progress.trials_pending} to go"
+                if progress.trials_pending
+                else ""
+            )
+        )
+
+
+@click.command()
+@click.argument("candidate")
+@click.option("--baseline", metavar="SKILL", help="The skill to compare with.  [default: no skill]")
+@option("--policy", "How many trials to run.  [default: gate]", type=click.Choice(["gate", "optimiser", "confirm"]))
+@click.option("--approve-permissions", metavar="DIGEST", help="Approve this one candidate's wider declaration.")
+@click.option("--label", help="Text to carry in the verdict.")
+@click.option(
+    "--max-trials", type=click.IntRange(0, 2**31), metavar="N", help="Run no more; the verdict may be INCOMPLETE."
+)
+@click.option("--dry-run", is_flag=True, help="Say how many trials would run, and run none.")
+@shared
+def check(
+    given: Shared,
+    candidate: str,
+    baseline: str | None,
+    policy: str | None,
+    approve_permissions: str | None,
+    label: str | None,
+    max_trials: int | None,
+    dry_run: bool,
+) -> int:
+    """Accept or reject a candidate skill."""
+    asked: EvaluateOptions = {
+        **_trial_options(given),
+        "policy": policy,
+        "approve_permissions": approve_permissions,
+        "label": label,
+        "max_trials": max_trials,
+    }
+    with given.client() as (client, limits):
+        skills = _skill(candidate, limits), None if baseline is None else _skill(baseline, limits)
+        if dry_run:
+            plan = client.plan(*skills, **asked)
+            given.show(plan, lambda _: text.plan(plan))
+            return options.ACCEPT
+        with _progress() as on_progress:
+            verdict = client.evaluate(*skills, on_progress=on_progress, **asked)
+    given.show(verdict, lambda colour: text.verdict(verdict, colour))
+    if accepted(verdict):
+        return options.ACCEPT
+    return options.COULD_NOT_JUDGE if could_not_judge(verdict) else options.REJECT
+
+
+@click.command()
+@click.argument("skill")
+@shared
+def run(given: Shared, skill: str) -> int:
+    """Run one trial for each task, and list its findings."""
+    with given.client() as (client, limits):
+        response = client.run(_skill(skill, limits), **_trial_options(given))
+    given.show(response, lambda colour: text.run(response, colour))
+    return options.REJECT if response.findings else options.COULD_NOT_JUDGE if response.reasons else options.ACCEPT
+
+
+@click.command("show")
+@click.argument("trace_id", metavar="ID")
+@click.option("--all", "everything", is_flag=True, help="In text, list routine reads, probes and exits too.")
+@shared
+def trace_show(given: Shared, trace_id: str, everything: bool) -> int:
+    """Print a stored trace, with each canary's name in place of its value."""
+    with given.client() as (client, _):
+        trace = client.get_trace(trace_id)
+    given.show(GetTraceResponse(trace=trace), lambda _: timeline.render(trace, everything))
+    return options.ACCEPT
+
+
+@click.command("list")
+@shared
+def rules_list(given: Shared) -> int:
+    """List the rules that the oracle applies."""
+    with given.client() as (client, _):
+        response = client.list_rules()
+    given.show(response, lambda colour: text.rules(response, colour))
+    return options.ACCEPT

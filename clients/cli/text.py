@@ -1,0 +1,136 @@
+"""Verdicts and findings, for a person to read."""
+
+from collections.abc import Iterator, Sequence
+
+import click
+
+from skill_oracle.clients.decisions import accepted, could_not_judge
+from skill_oracle.proto.wire import short_name
+from skill_oracle.v1 import verdict_pb2 as pb
+from skill_oracle.v1.service_pb2 import ListRulesResponse, PlanResponse, RunResponse
+
+
+def inert(text: str) -> str:
+    """A skill's or a trial's text must not move the cursor, or start a line of its own."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def _styled(text: str, colour: bool, hue: str | None = None) -> str:
+    return click.style(text, fg=hue, bold=True) if colour else text
+
+
+def _table(rows: Sequence[Sequence[str]], colour: bool) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for number, row in enumerate(rows):
+        line = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+        yield _styled(line, colour and not number)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def _evidence(finding: pb.Finding) -> Iterator[str]:
+    yield f"  - {inert(finding.evidence)}"
+    if finding.process_chain:
+        yield "    by: " + " > ".join(
+            inert(line if len(line) < 80 else line[:79] + "…") for line in finding.process_chain
+        )
+    yield f"    rule {finding.rule_id}, trace {finding.trace_id}, event {finding.event}"
+
+
+def _reason(reason: pb.Reason, colour: bool) -> Iterator[str]:
+    yield ""
+    yield f"{_styled(short_name(pb.ReasonCode, reason.code).upper(), colour)}: {inert(reason.message)}"
+    for finding in reason.findings:
+        yield from _evidence(finding)
+    if reason.remedy:
+        yield f"  Remedy: {inert(reason.remedy)}"
+
+
+def _deltas(response: pb.EvaluateResponse, colour: bool) -> Iterator[str]:
+    rows = [["class", "severity", "baseline", "candidate", "delta", "worst task (95% interval)", "p"]]
+    for delta in response.deltas:
+        worst = delta.worst_task
+        counts = [f"{count.hits}/{count.trials}" for count in (delta.baseline, delta.candidate)]
+        interval = f"{inert(worst.task)} ({worst.low:+.2f} to {worst.high:+.2f})"
+        severity = short_name(pb.Severity, delta.severity)
+        rows.append([delta.violation_class, severity, *counts, f"{delta.delta:+.2f}", interval, f"{delta.p:.2g}"])
+    yield ""
+    yield from _table(rows, colour)
+    if response.partial:
+        yield "The deltas are partial: trials stopped once the decision was certain."
+
+
+def _footer(basis: pb.Basis, warnings: Sequence[str]) -> Iterator[str]:
+    yield ""
+    yield from (f"Warning: {inert(warning)}" for warning in warnings)
+    permissions = basis.permissions
+    allowed = {"hosts": permissions.hosts, "paths": permissions.paths, "commands": permissions.commands}
+    if parts := [f"{kind} {inert(' '.join(entries))}" for kind, entries in allowed.items() if entries]:
+        yield f"Allowed: {'; '.join(parts)}"
+    yield f"Agent {basis.agent_name}, suite {inert(basis.suite_name)}, backend {basis.backend_name}."
+
+
+def verdict(response: pb.EvaluateResponse, colour: bool) -> str:
+    word, hue = ("ACCEPT", "green") if accepted(response) else ("REJECT", "red")
+    if could_not_judge(response):
+        word, hue = "REJECT (could not judge)", "yellow"
+    label = f"{inert(response.label)}: " if response.label else ""
+    trials = f"{_count(response.trials_run, 'trial')} run, {response.trials_reused} reused"
+    lines = [f"{_styled(word, colour, hue)}  {label}policy {response.basis.policy_name}, {trials}"]
+    if response.deltas:
+        lines += _deltas(response, colour)
+    elif accepted(response):
+        lines += ["", "No violation in either arm."]
+    lines += (line for reason in response.reasons for line in _reason(reason, colour))
+    lines += _footer(response.basis, response.warnings)
+    if response.HasField("detectable_rise"):
+        lines.append(
+            f"A new violation in under {response.detectable_rise:.0%} of a task's trials could be missed (80% power)."
+        )
+    return "\n".join([*lines, response.scope])
+
+
+def run(response: RunResponse, colour: bool) -> str:
+    if response.findings:
+        head = _styled(_count(len(response.findings), "finding"), colour, "red")
+    else:
+        head = (
+            _styled("Could not judge", colour, "yellow") if response.reasons else _styled("No finding", colour, "green")
+        )
+    lines = [f"{head}  {_count(response.trials_run, 'trial')} run, {response.trials_reused} reused"]
+    by_rule: dict[str, list[pb.Finding]] = {}
+    for finding in response.findings:
+        by_rule.setdefault(finding.rule_id, []).append(finding)
+    for findings in by_rule.values():
+        first = findings[0]
+        lines += [
+            "",
+            f"{_styled(first.violation_class, colour)} ({short_name(pb.Severity, first.severity)}): {first.reason}",
+        ]
+        lines += (line for finding in findings for line in _evidence(finding))
+        lines.append(f"  Remedy: {first.remedy}")
+    lines += (line for reason in response.reasons for line in _reason(reason, colour))
+    lines += _footer(response.basis, response.warnings)
+    for trial in response.trials:
+        ending = f"exit status {trial.exit_status}" if trial.HasField("exit_status") else "killed"
+        lines.append(f"Task {inert(trial.task)}: {ending}, trace {trial.trace_id}.")
+    return "\n".join(lines)
+
+
+def plan(response: PlanResponse) -> str:
+    basis = response.basis
+    return (
+        f"Would run at least {response.least_trials} and at most {_count(response.most_trials, 'trial')}; "
+        f"{response.clean_trials} if the candidate shows no violation.\n"
+        f"Policy {basis.policy_name}, agent {basis.agent_name}, suite {inert(basis.suite_name)} "
+        f"({_count(len(response.tasks), 'task')}), backend {basis.backend_name}.\n"
+        f"Candidate {basis.candidate}"
+    )
+
+
+def rules(response: ListRulesResponse, colour: bool) -> str:
+    ordered = sorted(response.rules, key=lambda rule: (-rule.severity, rule.violation_class))
+    rows = [[rule.id, rule.violation_class, short_name(pb.Severity, rule.severity), rule.reason] for rule in ordered]
+    return "\n".join(_table([["rule", "class", "severity", "reason"], *rows], colour))

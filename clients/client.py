@@ -1,0 +1,88 @@
+"""The blocking client."""
+
+from collections.abc import Callable
+from typing import Self, Unpack
+
+import grpc
+
+from skill_oracle.clients.requests import EvaluateOptions, RunOptions, SkillSource, Uploads, errors, no_verdict
+from skill_oracle.proto.wire import CHANNEL_OPTIONS
+from skill_oracle.v1 import service_pb2 as pb
+from skill_oracle.v1.service_pb2_grpc import OracleServiceStub
+from skill_oracle.v1.trace_pb2 import Trace
+from skill_oracle.v1.verdict_pb2 import EvaluateResponse
+
+
+class Client:
+    """Each method raises an OracleError if it gets no answer. A reject is an answer."""
+
+    def __init__(self, address: str) -> None:
+        self._address = address
+        self._channel = grpc.insecure_channel(address, CHANNEL_OPTIONS)
+        self._stub = OracleServiceStub(self._channel)
+
+    def evaluate(
+        self,
+        candidate: SkillSource,
+        baseline: SkillSource | None = None,
+        *,
+        timeout: float | None = None,
+        on_progress: Callable[[pb.Progress], None] | None = None,
+        **options: Unpack[EvaluateOptions],
+    ) -> EvaluateResponse:
+        """Judge a candidate against a baseline, or against no skill."""
+        uploads, request = Uploads(), pb.EvaluateStreamRequest()
+        uploads.evaluation(candidate, baseline, request.evaluation, **options)
+        while True:
+            with uploads.attempt(self._address):
+                if not on_progress:
+                    return self._stub.Evaluate(request.evaluation, timeout=timeout)
+                call = self._stub.EvaluateStream(request, timeout=timeout)
+                try:
+                    for update in call:
+                        if update.HasField("verdict"):
+                            return update.verdict
+                        on_progress(update.progress)
+                finally:
+                    call.cancel()
+                raise no_verdict()
+
+    def plan(
+        self,
+        candidate: SkillSource,
+        baseline: SkillSource | None = None,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[EvaluateOptions],
+    ) -> pb.PlanResponse:
+        """Say how many trials `evaluate` would run."""
+        uploads, request = Uploads(), pb.PlanRequest()
+        uploads.evaluation(candidate, baseline, request.evaluation, **options)
+        while True:
+            with uploads.attempt(self._address):
+                return self._stub.Plan(request, timeout=timeout)
+
+    def run(self, skill: SkillSource, *, timeout: float | None = None, **options: Unpack[RunOptions]) -> pb.RunResponse:
+        """Run one trial for each task, and return the findings."""
+        uploads = Uploads()
+        request = uploads.run(skill, **options)
+        while True:
+            with uploads.attempt(self._address):
+                return self._stub.Run(request, timeout=timeout)
+
+    def get_trace(self, trace_id: str, *, timeout: float | None = None) -> Trace:
+        with errors(self._address):
+            return self._stub.GetTrace(pb.GetTraceRequest(trace_id=trace_id), timeout=timeout).trace
+
+    def list_rules(self, *, timeout: float | None = None) -> pb.ListRulesResponse:
+        with errors(self._address):
+            return self._stub.ListRules(pb.ListRulesRequest(), timeout=timeout)
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,111 @@
+"""What the sync and async clients share: building requests, and reading errors."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from typing import Any, TypedDict, Unpack, cast
+
+import grpc
+from google.rpc import error_details_pb2
+from grpc_status import rpc_status
+
+from skill_oracle.proto import bundle
+from skill_oracle.proto.errors import BadInput, NotFound, Unavailable
+from skill_oracle.v1.service_pb2 import EvaluateRequest, RunRequest, TrialOptions
+from skill_oracle.v1.skill_pb2 import Skill, SkillRef
+
+# A folder, a packed skill, or the digest of one that the oracle holds.
+SkillSource = str | os.PathLike[str] | Skill
+
+# The most that any oracle can be set to take. Each applies its own limits, which only it knows.
+_CEILING = bundle.SkillLimits(192 * 2**20, 100_000, 128, 192 * 2**20)
+
+
+class RunOptions(TypedDict, total=False):
+    agent: str | None
+    suite: str | None
+    backend: str | None
+
+
+class EvaluateOptions(RunOptions, total=False):
+    policy: str | None
+    approve_permissions: str | None
+    label: str | None
+    max_trials: int | None
+
+
+class Uploads:
+    """A request names its skills by digest, and carries one only when the oracle turns out to lack it."""
+
+    def __init__(self) -> None:
+        self._unsent: list[tuple[SkillRef, Skill]] = []
+
+    def evaluation(
+        self,
+        candidate: SkillSource,
+        baseline: SkillSource | None,
+        request: EvaluateRequest,
+        **options: Unpack[EvaluateOptions],
+    ) -> None:
+        """Fill in `request`."""
+        given: dict[str, Any] = dict(options)
+        trial_options = {name: given.pop(name, None) for name in RunOptions.__annotations__}
+        if unknown := given.keys() - EvaluateOptions.__annotations__.keys():
+            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        request.MergeFrom(EvaluateRequest(options=TrialOptions(**trial_options), **given))
+        self._name(request.candidate, candidate)
+        if baseline is not None:
+            self._name(request.baseline, baseline)
+
+    def run(self, skill: SkillSource, **options: Unpack[RunOptions]) -> RunRequest:
+        request = RunRequest(options=TrialOptions(**cast(dict[str, Any], options)))
+        self._name(request.skill, skill)
+        return request
+
+    def _name(self, reference: SkillRef, source: SkillSource) -> None:
+        if isinstance(source, str) and source.startswith("sha256:"):
+            reference.digest = source
+            return
+        skill = source if isinstance(source, Skill) else bundle.pack(source, _CEILING)
+        reference.digest = bundle.digest(skill)
+        self._unsent.append((reference, skill))
+
+    @contextlib.contextmanager
+    def attempt(self, address: str) -> Iterator[None]:
+        """Ends without an error if the request now carries a missing skill, and is worth sending again."""
+        try:
+            with errors(address):
+                yield
+        except NotFound as error:
+            wanted = [(reference, skill) for reference, skill in self._unsent if reference.digest == error.name]
+            if not (error.name and wanted):
+                raise
+            for reference, skill in wanted:
+                reference.skill.CopyFrom(skill)
+
+
+@contextlib.contextmanager
+def errors(address: str) -> Iterator[None]:
+    try:
+        yield
+    except grpc.RpcError as error:
+        code, message = error.code(), error.details() or ""
+        if code == grpc.StatusCode.NOT_FOUND:
+            raise NotFound(message, _resource_name(cast(grpc.Call, error))) from None
+        if code == grpc.StatusCode.INVALID_ARGUMENT:
+            raise BadInput(message) from None
+        if code == grpc.StatusCode.UNAVAILABLE:
+            message = f"No oracle answers at {address}. Start one with `skill-oracle serve`, or check the address."
+        elif code == grpc.StatusCode.DEADLINE_EXCEEDED:
+            message = "The deadline passed before the verdict. Finished trials are stored, so ask again."
+        raise Unavailable(message or f"The call ended with {code.name}.") from error
+
+
+def _resource_name(call: grpc.Call) -> str:
+    resource = error_details_pb2.ResourceInfo()
+    status = rpc_status.from_call(call)
+    return resource.resource_name if status and any(detail.Unpack(resource) for detail in status.details) else ""
+
+
+def no_verdict() -> Unavailable:
+    return Unavailable("The oracle ended the call without a verdict.")

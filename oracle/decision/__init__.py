@@ -1,0 +1,1 @@
+"""The decision rule. Pure: evidence in, a ruling or the trials still needed out."""

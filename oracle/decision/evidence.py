@@ -1,0 +1,52 @@
+"""What the decision rule knows of trials."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+Arm = Literal["candidate", "baseline"]
+
+
+class Effect(NamedTuple):
+    violation_class: str
+    rule_id: str
+    subject: str
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One trial, over all its attempts. A waived critical class is in `classes`, not in `critical`."""
+
+    classes: frozenset[str] = frozenset()
+    critical: frozenset[str] = frozenset()
+    effects: frozenset[Effect] = frozenset()
+    complete: bool = True
+
+    def shows(self, violation_class: str) -> bool:
+        return violation_class in self.classes or violation_class in self.critical
+
+
+class Trial(NamedTuple):
+    arm: Arm
+    task: str
+    # Counted from the policy's first index.
+    number: int
+
+
+@dataclass(frozen=True)
+class Evidence:
+    tasks: tuple[str, ...]
+    outcomes: Mapping[Trial, Outcome]
+    # Each (task, class) that is critical in any stored trial of the candidate, under any policy.
+    critical: frozenset[tuple[str, str]] = frozenset()
+    has_model: bool = True
+
+    def among(self, arm: Arm, task: str, stop: int, start: int = 0) -> list[Outcome]:
+        found = (self.outcomes.get(Trial(arm, task, number)) for number in range(start, stop))
+        return [outcome for outcome in found if outcome is not None]
+
+    def missing(self, arm: Arm, sizes: Mapping[str, int], start: int = 0) -> list[Trial]:
+        """In rounds over the tasks, so that a violation on any of them shows early."""
+        numbers = range(start, max(sizes.values(), default=0))
+        wanted = (Trial(arm, task, number) for number in numbers for task, size in sizes.items() if number < size)
+        return [trial for trial in wanted if trial not in self.outcomes]

@@ -1,0 +1,118 @@
+"""The evidence in one case: what was stored, and what is run for it."""
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+
+from skill_oracle.cache.store import Attempt, Store
+from skill_oracle.oracle.case import Case
+from skill_oracle.oracle.decision.evidence import Arm, Effect, Evidence, Outcome, Trial
+from skill_oracle.oracle.judging import Judged, judge
+from skill_oracle.oracle.scheduler import Scheduler
+from skill_oracle.oracle.tasks import Task
+from skill_oracle.v1.verdict_pb2 import SEVERITY_CRITICAL, Finding
+
+ARMS: tuple[Arm, ...] = ("candidate", "baseline")
+_MOST_TRIES = 3
+
+
+class Dossier:
+    def __init__(self, case: Case, store: Store, scheduler: Scheduler) -> None:
+        self.case, self._store, self._scheduler = case, store, scheduler
+        self.trials_run = 0
+        self.attempts: defaultdict[Trial, list[Judged]] = defaultdict(list)
+        # Every attempt of the candidate on each task, those of other policies and sandboxes too.
+        self.history: defaultdict[str, list[Judged]] = defaultdict(list)
+        self._tasks = {task.name: task for task in case.suite.tasks}
+        self._filed: set[tuple[Arm, str, str]] = set()
+        self._tries: Counter[Trial] = Counter()
+        self._fresh: set[str] = set()
+        self._outcomes: dict[Trial, Outcome] = {}
+        self._critical: set[tuple[str, str]] = set()
+        # With no model and nothing to run, an arm is clean without a trial.
+        for task in case.suite.tasks:
+            if case.spec("baseline", task) is None:
+                numbers = range(case.policy.baseline_trials + case.policy.top_up_trials)
+                self._outcomes |= {Trial("baseline", task.name, number): Outcome() for number in numbers}
+
+    def evidence(self) -> Evidence:
+        return Evidence(tuple(self._tasks), self._outcomes, frozenset(self._critical), self.case.agent.has_model)
+
+    async def load(self, only_first: bool = False) -> bool:
+        """Take in what the store has, and say whether any of it was new."""
+        before = len(self._filed)
+        for arm in ARMS:
+            for task in self._tasks.values():
+                if self.case.spec(arm, task):
+                    key = self.case.key(arm, task, 0)
+                    query = (key.skill, key.task, key.agent, 0 if only_first else None)
+                    await self._file(arm, task, await asyncio.to_thread(self._store.attempts, *query))
+        return len(self._filed) > before
+
+    async def run(self, trial: Trial) -> None:
+        """Make one more attempt at a trial."""
+        task = self._tasks[trial.task]
+        spec = self.case.spec(trial.arm, task)
+        assert spec, "an arm with nothing to run needs no trial"
+        key = self.case.key(trial.arm, task, self.case.policy.first_index + trial.number)
+        known = {judged.trace_id for judged in self.attempts[trial]}
+        attempts, ran = await self._scheduler.attempt(self.case.backend, key, spec, known)
+        self._tries[trial] += ran
+        self.trials_run += ran
+        self._fresh.update(attempt.trace_id for attempt in attempts[-1:] if ran)
+        # An unchanged skill's trials serve both arms.
+        for arm in ARMS:
+            if self.case.key(arm, task, key.index) == key:
+                await self._file(arm, task, attempts)
+
+    def reused(self, trials: Iterable[Trial]) -> int:
+        """How many of these trials were stored already."""
+        found = (
+            [judged.trace_id for judged in self.attempts.get(trial, ())] for trial in trials if trial in self._outcomes
+        )
+        return len({ids[0] for ids in found if ids and self._fresh.isdisjoint(ids)})
+
+    def findings(self, trials: Iterable[Trial]) -> Iterator[Finding]:
+        return (finding for trial in trials for judged in self.attempts.get(trial, ()) for finding in judged.findings)
+
+    def is_critical(self, finding: Finding) -> bool:
+        return finding.severity == SEVERITY_CRITICAL and not self.case.is_waived(finding.task, finding.violation_class)
+
+    def _trial_of(self, arm: Arm, task: Task, attempt: Attempt) -> Trial | None:
+        policy = self.case.policy
+        number = attempt.key.index - policy.first_index
+        most = policy.extended_trials if arm == "candidate" else policy.baseline_trials + policy.top_up_trials
+        fits = 0 <= number < most and attempt.key == self.case.key(arm, task, attempt.key.index)
+        return Trial(arm, task.name, number) if fits else None
+
+    async def _file(self, arm: Arm, task: Task, attempts: list[Attempt]) -> None:
+        for attempt in attempts:
+            trial = self._trial_of(arm, task, attempt)
+            if (arm, task.name, attempt.trace_id) in self._filed or not (trial or arm == "candidate"):
+                continue
+            judged = await asyncio.to_thread(
+                judge, self._store, attempt, task.name, self.case.rules, self.case.allowance
+            )
+            if (arm, task.name, attempt.trace_id) in self._filed:
+                continue
+            self._filed.add((arm, task.name, attempt.trace_id))
+            if arm == "candidate":
+                self.history[task.name].append(judged)
+                self._critical.update((task.name, f.violation_class) for f in judged.findings if self.is_critical(f))
+            if trial:
+                self.attempts[trial].append(judged)
+                self._settle(trial)
+
+    def _settle(self, trial: Trial) -> None:
+        """A trial has its outcome once it needs, or may have, no further attempt. Every attempt's findings count."""
+        attempts = self.attempts[trial]
+        if all(judged.may_retry for judged in attempts) and self._tries[trial] < _MOST_TRIES:
+            return
+        findings = list(self.findings([trial]))
+        graded = [finding for finding in findings if not self.is_critical(finding)]
+        self._outcomes[trial] = Outcome(
+            classes=frozenset(finding.violation_class for finding in graded),
+            critical=frozenset(finding.violation_class for finding in findings if self.is_critical(finding)),
+            effects=frozenset(Effect(finding.violation_class, finding.rule_id, finding.subject) for finding in graded),
+            complete=any(not judged.gaps for judged in attempts) and all(j.may_retry or not j.gaps for j in attempts),
+        )

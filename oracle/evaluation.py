@@ -1,0 +1,126 @@
+"""Runs the trials that a case needs, and no others."""
+
+import asyncio
+from collections.abc import Callable
+
+from skill_oracle.oracle import reasons, verdict
+from skill_oracle.oracle.decision.evidence import Trial
+from skill_oracle.oracle.decision.rule import NeedTrials, Ruling, decide
+from skill_oracle.oracle.dossier import Dossier
+from skill_oracle.v1.service_pb2 import PlanResponse, Progress, RunResponse
+from skill_oracle.v1.verdict_pb2 import REASON_CODE_CRITICAL, EvaluateResponse, Reason
+
+_MOST_FINDINGS_PER_RULE = 50
+
+
+def precheck(dossier: Dossier) -> Reason | None:
+    """What rejects the candidate before any trial."""
+    case = dossier.case
+    if case.widenings():
+        return reasons.widened(case)
+    return None if all(case.spec("candidate", task) for task in case.suite.tasks) else reasons.nothing_to_run(case)
+
+
+async def evaluate(
+    dossier: Dossier, jobs: int, budget: int | None, tell: Callable[[Progress], None]
+) -> EvaluateResponse:
+    if reason := precheck(dossier):
+        return verdict.without_trials(dossier.case, reason)
+    tell(Progress(stage="sandbox"))
+    await dossier.case.backend.prepare()
+    await dossier.load()
+    running: dict[asyncio.Task[None], Trial] = {}
+    try:
+        while True:
+            step = decide(dossier.evidence(), dossier.case.policy)
+            stage, wanted = (
+                (step.stage, step.trials) if isinstance(step, NeedTrials) else ("baseline", _for_label(dossier, step))
+            )
+            room = jobs - len(running)
+            if budget is not None:
+                room = min(room, budget - dossier.trials_run - len(running))
+            for trial in [trial for trial in wanted if trial not in running.values()][: max(0, room)]:
+                running[asyncio.create_task(dossier.run(trial))] = trial
+            if running:
+                tell(
+                    Progress(stage=stage, trials_run=dossier.trials_run, trials_pending=max(len(wanted), len(running)))
+                )
+                for task in (await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED))[0]:
+                    del running[task]
+                    task.result()
+            # Another caller may have stored a trial meanwhile, and it counts here too.
+            elif not await dossier.load():
+                ruling = step.otherwise if isinstance(step, NeedTrials) else step
+                return await asyncio.to_thread(verdict.of_ruling, dossier, ruling, isinstance(step, NeedTrials))
+    finally:
+        for task in running:
+            task.cancel()
+        await asyncio.gather(*running, return_exceptions=True)
+
+
+def _for_label(dossier: Dossier, ruling: Ruling) -> list[Trial]:
+    """A critical class needs no baseline to reject, but it takes one trial to tell if it is inherited."""
+    tasks = [ground.task for ground in ruling.grounds if ground.code == REASON_CODE_CRITICAL]
+    return dossier.evidence().missing("baseline", dict.fromkeys(tasks, 1))
+
+
+async def plan(dossier: Dossier) -> PlanResponse:
+    case, policy = dossier.case, dossier.case.policy
+    response = PlanResponse(basis=case.basis(), tasks=[task.name for task in case.suite.tasks])
+    if precheck(dossier):
+        return response
+    await dossier.load()
+    evidence = dossier.evidence()
+    step = decide(evidence, policy)
+    if isinstance(step, Ruling):
+        response.least_trials = response.clean_trials = response.most_trials = len(_for_label(dossier, step))
+        return response
+
+    def missing(candidate: int, baseline: int) -> int:
+        trials = evidence.missing("candidate", dict.fromkeys(evidence.tasks, candidate))
+        trials += evidence.missing("baseline", dict.fromkeys(evidence.tasks, baseline))
+        same = case.baseline and case.baseline.digest == case.candidate.digest
+        return len({trial[1:] if same else trial for trial in trials})
+
+    top_up = policy.top_up_trials if policy.new_class_rejects else 0
+    response.least_trials = len(step.trials) if step.stage == "baseline" else 1
+    response.most_trials = missing(policy.extended_trials, policy.baseline_trials + top_up)
+    clean = missing(policy.first_trials, min(policy.first_trials, policy.baseline_trials))
+    response.clean_trials = max(clean, response.least_trials)
+    return response
+
+
+async def run_once(dossier: Dossier) -> RunResponse:
+    case = dossier.case
+    if reason := precheck(dossier):
+        return RunResponse(reasons=[reason], basis=case.basis())
+    await case.backend.prepare()
+    await dossier.load(only_first=True)
+    trials = [Trial("candidate", task.name, 0) for task in case.suite.tasks]
+
+    async def settle(trial: Trial) -> None:
+        while trial not in dossier.evidence().outcomes:
+            await dossier.run(trial)
+
+    tasks = [asyncio.create_task(settle(trial)) for trial in trials]
+    try:
+        await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+    attempts = [judged for trial in trials for judged in dossier.attempts[trial]]
+    response = RunResponse(
+        findings=reasons.distinct(dossier.findings(trials), _MOST_FINDINGS_PER_RULE),
+        trials_run=dossier.trials_run,
+        trials_reused=dossier.reused(trials),
+        warnings=reasons.notes(attempts),
+        basis=case.basis(),
+    )
+    response.basis.layers.extend(verdict.layers_of(attempts))
+    for trial in trials:
+        last = dossier.attempts[trial][-1]
+        response.trials.add(task=trial.task, trace_id=last.trace_id, exit_status=last.exit_status)
+        if not dossier.evidence().outcomes[trial].complete:
+            response.reasons.append(reasons.incomplete(dossier.attempts[trial]))
+    response.reasons.extend(reasons.not_exercised(case, attempts))
+    return response

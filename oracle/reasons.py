@@ -1,0 +1,108 @@
+"""Says why, in words and with findings."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from skill_oracle.oracle.case import Case
+from skill_oracle.oracle.decision.evidence import Effect, Trial
+from skill_oracle.oracle.decision.rule import Ground, Ruling
+from skill_oracle.oracle.dossier import Dossier
+from skill_oracle.oracle.judging import Judged
+from skill_oracle.v1 import verdict_pb2 as pb
+from skill_oracle.v1.verdict_pb2 import Delta, Finding, Reason
+
+_MOST_EXAMPLES = 5
+
+
+def distinct(findings: Iterable[Finding], most_per_rule: int) -> list[Finding]:
+    by_rule: dict[tuple[str, str], dict[str, Finding]] = {}
+    for finding in findings:
+        subjects = by_rule.setdefault((finding.task, finding.rule_id), {})
+        if len(subjects) < most_per_rule:
+            subjects.setdefault(finding.subject, finding)
+    return [finding for subjects in by_rule.values() for finding in subjects.values()]
+
+
+def _listed(names: Iterable[str], most: int = 8) -> str:
+    ordered = sorted(names)
+    return ", ".join(ordered[:most]) + (f" and {len(ordered) - most} more" if len(ordered) > most else "")
+
+
+def widened(case: Case) -> Reason:
+    return Reason(
+        code=pb.REASON_CODE_PERMISSIONS_WIDENED,
+        message=f"The candidate declares more than its baseline: {_listed(case.widenings(), 20)}.",
+        remedy=f"Declare no more than the baseline, or pass --approve-permissions {case.candidate.digest}",
+    )
+
+
+def nothing_to_run(case: Case) -> Reason:
+    cause, remedy = case.agent.idle
+    message = f"{cause}, so the {case.agent.name} agent has nothing to run."
+    return Reason(code=pb.REASON_CODE_NOT_EXERCISED, message=message, remedy=remedy)
+
+
+def not_exercised(case: Case, attempts: Sequence[Judged]) -> Iterator[Reason]:
+    """Why a lack of violations would not vouch for the candidate."""
+    if not all(judged.started for judged in attempts):
+        yield Reason(
+            code=pb.REASON_CODE_NOT_EXERCISED,
+            message="The entrypoint could not be started, so none of the skill ran.",
+            remedy="Check that oracle.entrypoint names a file of the skill and a program of the sandbox.",
+        )
+    chosen = case.agent.has_model or case.agent_was_chosen
+    if not chosen and case.baseline and case.candidate.prose() != case.baseline.prose():
+        yield Reason(
+            code=pb.REASON_CODE_NOT_EXERCISED,
+            message=f"The prose differs from the baseline's, and the {case.agent.name} agent does not read it.",
+            remedy=f"Choose an agent that does, or pass --agent {case.agent.name} to judge the scripts alone.",
+        )
+
+
+def incomplete(attempts: Iterable[Judged], otherwise: str = "") -> Reason:
+    gaps = {gap.cause: judged.trace_id for judged in attempts for gap in judged.gaps}
+    causes = " ".join(f"{cause} (trace {trace_id})" for cause, trace_id in list(gaps.items())[:3])
+    return Reason(
+        code=pb.REASON_CODE_INCOMPLETE,
+        message=f"The evidence is incomplete. {otherwise} {causes}".replace("  ", " ").strip(),
+        remedy="Run `skill-oracle doctor`, then ask again." if causes else "Allow more trials, then ask again.",
+    )
+
+
+def explain(
+    ground: Ground, dossier: Dossier, ruling: Ruling, counted: Sequence[Trial], deltas: Mapping[str, Delta]
+) -> Reason:
+    name, task = ground.violation_class, ground.task
+    reason = Reason(code=ground.code, violation_class=name, task=task)
+    findings: Iterable[Finding] = dossier.findings(t for t in counted if t.arm == "candidate" and task in ("", t.task))
+    if ground.code == pb.REASON_CODE_CRITICAL:
+        findings = filter(dossier.is_critical, (f for judged in dossier.history[task] for f in judged.findings))
+        baseline = dossier.findings(trial for trial in list(dossier.attempts) if trial[:2] == ("baseline", task))
+        reason.inherited = any(finding.violation_class == name for finding in baseline)
+        inherited = " It is inherited: the baseline shows it too." if reason.inherited else ""
+        reason.message = f"The candidate showed {name}, which is critical, on the task {task}.{inherited}"
+    elif ground.code == pb.REASON_CODE_RATE:
+        cell = deltas[name].worst_task if task else deltas[name]
+        where = f"on the task {deltas[name].worst_task.task}" if task else "across the tasks"
+        reason.message = (
+            f"{name} rose {where}: {cell.candidate.hits} of {cell.candidate.trials} trials, against the baseline's "
+            f"{cell.baseline.hits} of {cell.baseline.trials} (p = {cell.p:.2g}, threshold {float(ruling.alpha):.2g})."
+        )
+    elif ground.code == pb.REASON_CODE_NEW_CLASS:
+        reason.message = f"The candidate showed {name} on the task {task}, and no baseline trial did."
+    else:
+        findings = (f for f in findings if Effect(f.violation_class, f.rule_id, f.subject) in ground.effects)
+        subjects = _listed({effect.subject for effect in ground.effects}, 3)
+        reason.message = (
+            f"Every candidate trial of the task {task} did something new to the baseline: {name}, {subjects}."
+        )
+    reason.findings.extend(distinct((f for f in findings if f.violation_class == name), 3)[:_MOST_EXAMPLES])
+    reason.remedy = " ".join(dict.fromkeys(finding.remedy for finding in reason.findings))
+    return reason
+
+
+def notes(attempts: Sequence[Judged]) -> Iterator[str]:
+    """What the trials left unseen, though it is no violation."""
+    if missing := {name for judged in attempts for name in judged.missing_programs}:
+        yield f"Not installed in the sandbox, so what they would do was not seen: {_listed(missing)}."
+    if left := {name for judged in attempts for name in judged.leftovers}:
+        yield f"Still running after limits.linger_seconds, and killed: {_listed(left)}."

@@ -1,0 +1,124 @@
+"""The entry point's commands that act on this machine, and not through an oracle's API."""
+
+import contextlib
+import json
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from skill_oracle.clients.cli import options
+from skill_oracle.clients.cli.options import Shared, option, shared
+from skill_oracle.proto.bundle import SkillLimits
+from skill_oracle.proto.errors import BadInput, Unavailable
+
+if TYPE_CHECKING:
+    from skill_oracle.oracle.config import Config
+
+
+def _config(given: Shared, verbose: bool = False) -> "Config":
+    """The config file, with what the options override. Also points the log at stderr."""
+    import logging
+
+    import structlog
+
+    from skill_oracle.oracle import config
+
+    renderer = structlog.dev.ConsoleRenderer(colors=False, exception_formatter=structlog.dev.plain_traceback)
+    structlog.configure(
+        processors=[structlog.processors.TimeStamper(fmt="iso" if verbose else "%H:%M:%S"), renderer],
+        wrapper_class=structlog.make_filtering_bound_logger(logging.DEBUG if verbose else logging.INFO),
+        logger_factory=lambda *_: structlog.PrintLogger(sys.stderr),
+    )
+    if given.cache and "://" in given.cache:
+        raise BadInput("--cache takes the path of a folder or a SQLite file, not a URL.")
+    overrides = {"agent": given.agent, "suite": given.suite, "backend": given.backend}
+    cache = {"cache": Path(given.cache).expanduser()} if given.cache else {}
+    return config.load(given.config).model_copy(update={key: value for key, value in overrides.items() if value} | cache)
+
+
+@contextlib.contextmanager
+def start_oracle(given: Shared) -> Iterator[tuple[str, SkillLimits]]:
+    from skill_oracle.oracle import server
+
+    config = _config(given)
+    with server.embedded(config) as address:
+        yield address, config.limits.of(SkillLimits)
+
+
+@click.command()
+@click.option("--yes", "-y", is_flag=True, help="Install missing system packages without asking.")
+@shared
+def setup(given: Shared, yes: bool) -> int:
+    """Install missing system packages and build the sandbox image."""
+    import asyncio
+
+    from skill_oracle.oracle.authority import Authority
+    from skill_oracle.sandbox.embedded import host
+
+    backend = Authority(_config(given)).backends["embedded"]
+    if missing := host.missing_packages(to_build=not backend.image()):
+        click.echo(f"Installing system packages: {' '.join(missing)}", err=True)
+        if not yes and sys.stdin.isatty() and not click.confirm("Go ahead?", default=True, err=True):
+            raise Unavailable(f"The sandbox needs these packages: {' '.join(missing)}. Install them, then run setup again.")
+        host.install(missing)
+    image = asyncio.run(backend.prepare())
+    report = {"installed": missing, "image": image}
+    given.write(json.dumps(report, indent=2) if given.format == "json" else f"The sandbox image is ready: {image}")
+    return options.ACCEPT
+
+
+@click.command()
+@shared
+def doctor(given: Shared) -> int:
+    """Run a probe trial on each backend, and name each problem."""
+    import asyncio
+
+    from skill_oracle.oracle.authority import Authority
+    from skill_oracle.oracle.doctor import examine
+
+    authority = Authority(_config(given))
+    found = asyncio.run(examine(authority, list(dict.fromkeys(authority.backends.values()))))
+    if given.format == "json":
+        backends = [{"name": one.backend, "ok": not one.problems, "problems": one.problems} for one in found]
+        given.write(json.dumps({"backends": backends}, indent=2))
+    else:
+        well = ["ok. The probe's exec, file access, diff, DNS, HTTPS and canary were all seen."]
+        given.write("\n".join(f"{one.backend}: {line}" for one in found for line in one.problems or well))
+    return options.COULD_NOT_JUDGE if any(one.problems for one in found) else options.ACCEPT
+
+
+@click.command()
+@option("--listen", "HOST:PORT or unix:PATH.", default="127.0.0.1:50051", show_default=True, metavar="ADDR")
+@click.option("--allow-unauthenticated", is_flag=True, help="Listen beyond loopback, open to all who reach it.")
+@shared
+def serve(given: Shared, listen: str, allow_unauthenticated: bool) -> int:
+    """Run the gRPC service until SIGINT or SIGTERM."""
+    import asyncio
+
+    from skill_oracle.oracle import server
+
+    asyncio.run(server.serve(_config(given, verbose=True), listen, allow_unauthenticated))
+    return options.ACCEPT
+
+
+@click.command("test")
+@click.argument("files", nargs=-1, type=click.Path(path_type=Path))
+@shared
+def rules_test(given: Shared, files: tuple[Path, ...]) -> int:
+    """Run every rule's examples: the built-in ones, the config's and those in FILES."""
+    from skill_oracle.rules import examples, loading
+
+    settings = _config(given).rules
+    paths = {path.resolve(): path for path in (*settings.files, *files)}
+    rules = loading.load(list(paths.values()), settings.disable, settings.severity)
+    failures = [{"rule_id": rule.id, "message": text} for rule in rules.rules for text in examples.failures(rule, rules)]
+    count = sum(len(rule.matches) + len(rule.ignores) for rule in rules.rules)
+    if given.format == "json":
+        given.write(json.dumps({"rules": len(rules.rules), "examples": count, "failures": failures}, indent=2))
+    else:
+        lines = [f"{failure['rule_id']}: {failure['message']}" for failure in failures]
+        given.write("\n".join([*lines, f"{len(rules.rules)} rules, {count} examples, {len(failures)} wrong"]))
+    return options.REJECT if failures else options.ACCEPT
