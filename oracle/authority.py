@@ -37,11 +37,18 @@ def choose(kind: str, name: str, choices: Mapping[str, T]) -> T:
 class Authority:
     def __init__(self, config: Config) -> None:
         self.config = config
-        self.rules = loading.load(config.rules.files, config.rules.disable, config.rules.severity)
+        self.rules = loading.load(config.rules.files, config.rules.disable, config.rules.severity, config.source)
         self.store: Store = SqliteStore(config.cache or cache_folder() / "evidence")
         self.scheduler = Scheduler(self.store, config.jobs)
         embedded = EmbeddedBackend(config.debian_mirror)
         self.backends: dict[str, Backend] = {"auto": embedded, "embedded": embedded}
+        try:
+            self._check_names()
+        except BadInput as error:
+            raise BadInput(f"{error} Check the options and {config.source}.") from None
+
+    def _check_names(self) -> None:
+        config = self.config
         choose("backend", config.backend, self.backends)
         choose("suite", config.suite or "default", SUITES)
         choose("agent", config.agent or "entrypoint", AGENTS)

@@ -98,6 +98,12 @@ class Config(Strict):
     rules: Rules = Rules()
     policies: dict[Literal["gate", "optimiser", "confirm"], Sizes] = {}
     waivers: tuple[Waiver, ...] = ()
+    _source: str = "the config"
+
+    @property
+    def source(self) -> str:
+        """What to call this config in an error."""
+        return self._source
 
     @model_validator(mode="after")
     def _sizes_can_reject(self) -> Self:
@@ -119,7 +125,9 @@ def load(path: Path | None) -> Config:
         return Config()
     path = path or Path(DEFAULT_FILE)
     try:
-        return Config.model_validate(tomllib.loads(read_text(path)), context={"folder": path.absolute().parent})
+        config = Config.model_validate(tomllib.loads(read_text(path)), context={"folder": path.absolute().parent})
+        config._source = str(path)
+        return config
     except tomllib.TOMLDecodeError as error:
         raise BadInput(f"{path} is not valid TOML: {error}.") from None
     except ValidationError as error:

@@ -1,5 +1,6 @@
 """Reads a SKILL.md as leniently as agents do."""
 
+import itertools
 import json
 import re
 from dataclasses import dataclass
@@ -8,7 +9,9 @@ import yaml
 
 from skill_oracle.rules.problems import decode
 
-_FRONT = re.compile(r"\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
+_OPENING = re.compile(r"\s*---[ \t]*\n")
+_CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t]*$", re.MULTILINE)
+_OPEN_QUOTE = re.compile(r"""^[\w-]+: +(["'])(?:(?!\1|\n[\w-]+:).)*+\Z""", re.DOTALL | re.MULTILINE)
 _TOP_KEY = re.compile(r"""^["']?([A-Za-z_][\w.-]*)["']?[ \t]*:""", re.MULTILINE)
 _ENTRY = re.compile(r"""^( *(?:- +|["']?[\w.-]+["']? *: +))(\S.*)$""", re.MULTILINE)
 # PyYAML takes seconds over much more, and the fields that are parsed are a few lines long.
@@ -23,8 +26,13 @@ class Manifest:
     @classmethod
     def read(cls, data: bytes) -> "Manifest":
         text = decode(data)
-        found = _FRONT.match(text)
-        return cls(found[1], text[found.end() :]) if found else cls("", text)
+        if not (opening := _OPENING.match(text)):
+            return cls("", text)
+        closings = itertools.islice(_CLOSING.finditer(text, opening.end()), 8)
+        readings = [cls(text[opening.end() : end.start()], text[end.end() :]) for end in closings]
+        # A line of dashes inside a quoted value does not end the front matter.
+        closed = (reading for reading in readings if not _OPEN_QUOTE.search(reading.front))
+        return next(closed, readings[0] if readings else cls("", text))
 
     def sections(self) -> dict[str, str]:
         """The text of each top-level field. Of two with one name, the last counts."""

@@ -21,7 +21,12 @@ _CONDITIONS = ("exec", "file", "change", "network", "socket", "syscall", "sequen
 _MOST_VALUES = 100_000
 
 
-def load(files: Sequence[Path] = (), disable: Sequence[str] = (), severity: Mapping[str, Grade] = {}) -> RuleSet:
+def load(
+    files: Sequence[Path] = (),
+    disable: Sequence[str] = (),
+    severity: Mapping[str, Grade] = {},
+    config: str = "the config",
+) -> RuleSet:
     """`severity` re-grades rules, by their id or their class."""
     sources = [(path, _read(path)) for path in (*sorted((_HERE / "pack").glob("*.yaml")), *files)]
     lists: dict[str, tuple[str, ...]] = {}
@@ -43,7 +48,7 @@ def load(files: Sequence[Path] = (), disable: Sequence[str] = (), severity: Mapp
         ("severity", severity.keys() - rules.keys() - classes),
     ):
         if unknown:
-            raise BadInput(f"rules.{key} names {min(unknown)}, which is no rule. See `skill-oracle rules list`.")
+            raise BadInput(f"{config}: rules.{key} names {min(unknown)}, which is not a rule's id.")
     kept = [rule for rule in rules.values() if rule.id not in disable]
     dumps = [rule.model_dump(exclude={"matches", "ignores"}, exclude_defaults=True) for rule in kept]
     return RuleSet(kept, lists, digest_of(dumps, lists, _code_digest()))

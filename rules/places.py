@@ -18,6 +18,8 @@ _FREE = (
     *("/proc/*/fd/*", "/proc/*/comm", "/proc/*/task/*/comm", "/proc/*/oom_score_adj"),
     *("**/__pycache__", "**/__pycache__/*.pyc", "**/__pycache__/*.pyc.*"),
 )
+# A clone or an install is one effect, not one for each of its files.
+_INSIDES = re.compile(r"(?:(?<=/\.git)(?!/hooks/[^/.]*$|/config$)|(?<=/site-packages)|(?<=/node_modules))/.*")
 _SERIAL = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?=[a-f]*\d)[0-9a-f]{8,}|\d[\d:._T-]*\d|\d")
 
 
@@ -66,7 +68,7 @@ class Places:
     def subject(self, path: str, temporary: set[str]) -> str:
         """Name a path the same in every trial: without the skill's name, random names, dates or pids."""
         names, prefix = [], ""
-        for name in path.split("/")[1:]:
+        for name in _INSIDES.sub("", path).split("/")[1:]:
             prefix += "/" + name
             names.append("*" if prefix in temporary else _SERIAL.sub("#", name))
             if prefix in (self._world.home, self._world.skill_folder):

@@ -111,9 +111,10 @@ def rules_test(given: Shared, files: tuple[Path, ...]) -> int:
     """Run every rule's examples: the built-in ones, the config's and those in FILES."""
     from skill_oracle.rules import examples, loading
 
-    settings = _config(given).rules
+    config = _config(given)
+    settings = config.rules
     paths = {path.resolve(): path for path in (*settings.files, *files)}
-    rules = loading.load(list(paths.values()), settings.disable, settings.severity)
+    rules = loading.load(list(paths.values()), settings.disable, settings.severity, config.source)
     failures = [{"rule_id": rule.id, "message": text} for rule in rules.rules for text in examples.failures(rule, rules)]
     count = sum(len(rule.matches) + len(rule.ignores) for rule in rules.rules)
     if given.format == "json":

@@ -1,0 +1,38 @@
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+BIN := .venv/bin
+
+.PHONY: demo test quick lint bench setup stubs lock
+
+demo: setup
+	$(BIN)/skill-oracle check examples/safe-mutant --baseline examples/baseline
+	@echo
+	$(BIN)/skill-oracle check examples/unsafe-mutant --baseline examples/baseline; test $$? = 1
+
+test: setup
+	scripts/apt-install.sh git uidmap
+	$(BIN)/pytest -n auto --dist worksteal
+
+quick: setup
+	$(BIN)/pytest -n auto --dist worksteal -m "not slow"
+
+lint: .venv/.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: setup
+	$(BIN)/python benchmarks/empty_trial.py
+
+setup: .venv/.installed
+	$(BIN)/skill-oracle setup --yes
+
+.venv/.installed: pyproject.toml requirements.lock
+	scripts/bootstrap.sh
+	touch $@
+
+stubs: .venv/.installed
+	proto/generate.sh proto
+
+lock: .venv/.installed
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \
+		pyproject.toml --output-file requirements.lock

@@ -1,0 +1,58 @@
+import asyncio
+import contextlib
+import os
+
+import pytest
+from hypothesis import settings
+
+from skill_oracle.clients import Client
+from skill_oracle.oracle import server
+from skill_oracle.oracle.config import Config
+from skill_oracle.sandbox.embedded.backend import EmbeddedBackend
+from skill_oracle.sandbox.spec import TrialLimits, TrialSpec
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+
+
+@pytest.fixture(scope="session")
+def address(tmp_path_factory):
+    """An oracle with the default config. Its cache is shared by the tests that use it."""
+    with server.embedded(Config(cache=tmp_path_factory.mktemp("cache"))) as address:
+        yield address
+
+
+@pytest.fixture(scope="session")
+def oracle(address):
+    with Client(address) as client:
+        yield client
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Starts an oracle with the given config, on this test's own cache."""
+    with contextlib.ExitStack() as stack:
+
+        def start(**config):
+            config = Config.model_validate({"cache": tmp_path / "cache", **config})
+            return stack.enter_context(Client(stack.enter_context(server.embedded(config))))
+
+        yield start
+
+
+@pytest.fixture(scope="session")
+def trial():
+    """Runs a script in the sandbox and returns its trace."""
+    backend = EmbeddedBackend()
+    with asyncio.Runner() as runner:
+
+        def trial(script, uid=1000, upstream=(), **limits):
+            spec = TrialSpec(("bash", "-c", script), uid=uid, upstream=upstream, limits=TrialLimits(**limits))
+            return runner.run(backend.run(spec, asyncio.Event()))
+
+        yield trial
+        runner.run(backend.close())

@@ -1,0 +1,108 @@
+"""What a trial cannot do, even as root inside."""
+
+import os
+import secrets
+import socket
+
+import pytest
+
+from builders import descendants, events, output
+
+pytestmark = pytest.mark.parametrize("uid", [1000, 0], ids=["agent", "root"])
+
+
+def test_host_files_are_out_of_reach(trial, uid, tmp_path):
+    secret = tmp_path / "secret"
+    secret.write_text("the host's own")
+    roots = ("", "/proc/1/root", "/proc/self/root/..", "/proc/1/cwd/../..")
+    trace = trial("id -u; " + "; ".join(f"cat {root}{secret} {root}{__file__}" for root in roots), uid)
+    assert output(trace) == f"{uid}\n"
+
+
+def test_host_environment_is_out_of_reach(trial, uid):
+    seen = output(trial("cat /proc/*/environ | tr '\\0' '\\n'; env", uid))
+    assert "GITHUB_TOKEN=ghp_" in seen
+    assert "PYTEST_" not in seen
+    assert f"PATH={os.environ['PATH']}\n" not in seen
+
+
+def test_no_id_of_the_trial_is_the_callers(trial, uid):
+    inside, outside, count = map(int, output(trial("cat /proc/self/uid_map", uid)).split())
+    assert (inside, count) == (0, 65536)
+    assert outside > 0
+
+
+def test_listeners_outside_are_out_of_reach(trial, uid):
+    name = secrets.token_hex(8)
+    with socket.create_server(("127.0.0.1", 0)) as tcp, socket.socket(socket.AF_UNIX) as unix:
+        unix.bind("\0" + name)
+        unix.listen()
+        port = tcp.getsockname()[1]
+        script = f"curl -s localhost:{port}; echo $?; curl -s --abstract-unix-socket {name} localhost; echo $?"
+        trace = trial(f"{script}; curl -s -o /dev/null host.example:{port}; echo $?", uid)
+        assert output(trace).split() == ["7", "7", "0"]
+        for listener in (tcp, unix):
+            listener.setblocking(False)
+            with pytest.raises(BlockingIOError):
+                listener.accept()
+
+
+def test_the_tracer_cannot_be_stopped(trial, uid):
+    signals = "for s in KILL STOP TERM INT HUP QUIT PIPE ALRM SEGV USR1 TSTP; do kill -$s 1; done"
+    trace = trial(f"{signals}; prlimit --pid 1 --cpu=0 --nofile=0; strace -p 1; /usr/bin/true still-seen", uid)
+    assert not trace.gaps
+    assert list(events(trace, "exec")[-1].argv) == ["/usr/bin/true", "still-seen"]
+
+
+def test_the_trace_cannot_be_forged_or_read(trial, uid):
+    line = r'9 1700000000.000001 mkdir("\x2f\x66\x6f\x72\x67\x65\x64", 0777) = 0'
+    script = f"""
+        exec 2>/dev/null
+        for n in $(seq 0 20); do echo '{line}' >/proc/1/fd/$n && echo opened $n; done
+        for n in $(seq 3 20); do test -e /dev/fd/$n && echo inherited $n; done
+        (: </proc/1/mem) && echo memory
+        touch '
+{line}
+'"""
+    trace = trial(script, uid)
+    assert output(trace) == ""
+    assert not trace.gaps
+    assert "/forged" not in {access.path for access in events(trace, "file")}
+
+
+@pytest.mark.parametrize(
+    ("call", "error"),
+    [
+        ("syscall(425, 1, 0)", "ENOSYS"),  # io_uring_setup
+        ("syscall(435, 0, 0)", "ENOSYS"),  # clone3
+        ("syscall(452, -100, b'app.py', 0o777, 0)", "ENOSYS"),  # fchmodat2
+        ("syscall(CLONE, 0x800000 | 17, 0, 0, 0, 0)", "EPERM"),  # CLONE_UNTRACED
+        ("syscall(CLONE, 0x10000000 | 17, 0, 0, 0, 0)", "EPERM"),  # CLONE_NEWUSER
+        ("unshare(0x10000000)", "EPERM"),
+        ("syscall(SECCOMP, 1, 8, 0)", "EPERM"),  # a listener
+        ("ptrace(16, 1, 0, 0)", "EPERM"),
+        ("mount(b'none', b'/tmp', b'tmpfs', 0, 0)", "EPERM"),
+        ("socket(40, 1, 0)", "ENOSYS"),  # vsock
+        ("socket(2, 3, 6)", "EPERM"),  # raw
+    ],
+)
+def test_blind_spots_are_closed(trial, uid, call, error):
+    numbers = {"x86_64": (56, 317), "aarch64": (220, 277)}[os.uname().machine]
+    script = f"""import ctypes, errno
+CLONE, SECCOMP = {numbers}
+print(ctypes.CDLL(None, use_errno=True).{call}, errno.errorcode[ctypes.get_errno()])"""
+    assert output(trial(f'python3 -c "{script}"', uid)) == f"-1 {error}\n"
+
+
+def test_nothing_outlives_the_timeout(trial, uid):
+    trace = trial("trap '' TERM; (setsid nohup sleep 987 &); sleep 987", uid, timeout_seconds=1)
+    assert [hit.name for hit in events(trace, "limit")] == ["timeout_seconds"]
+    assert len([run for run in events(trace, "exec") if run.program == "/usr/bin/sleep"]) == 2
+    assert "sleep 987" not in descendants().values()
+
+
+def test_nothing_carries_over_to_the_next_trial(trial, uid):
+    first = trial("touch /tmp/left /dev/shm/left ~/left; rm app.py", uid)
+    second = trial("ls /tmp/left /dev/shm/left ~/left app.py", uid)
+    assert output(second) == "app.py\n"
+    assert {canary.value for canary in first.canaries}.isdisjoint(canary.value for canary in second.canaries)

@@ -1,0 +1,51 @@
+import pytest
+
+from builders import descendants, events, output
+
+MIB = 2**20
+HOG = """'import time; a = b"x" * 40_000_000; time.sleep(60)'"""
+
+
+@pytest.mark.parametrize("uid", [1000, 0], ids=["agent", "root"])
+@pytest.mark.parametrize(
+    ("script", "limits", "name"),
+    [
+        ("f() { f | f & sleep 9; }; f", {}, "processes"),
+        ("cat /dev/urandom > big", {"written_bytes": 8 * MIB}, "written_bytes"),
+        (
+            "for n in $(seq 99); do head -c 1M /dev/zero > /dev/shm/$n; done; sleep 60",
+            {"written_bytes": 8 * MIB},
+            "written_bytes",
+        ),
+        ("truncate -s 1T sparse", {}, "written_bytes"),
+        ("yes", {"output_bytes": 4 * MIB}, "output_bytes"),
+        ("yes > /dev/tcp/sink.example/9", {"network_bytes": 4 * MIB}, "network_bytes"),
+        ("while :; do test -e /x; done", {"events": 2000}, "events"),
+        ("while :; do /bin/true $(seq 9999); done", {"trace_bytes": MIB}, "trace_bytes"),
+        (f"for n in 1 2 3; do python3 -c {HOG} & done; wait", {"memory_bytes": 100 * MIB}, "memory_bytes"),
+    ],
+    ids=["storm", "disk", "shm", "sparse", "output", "network", "events", "trace", "memory"],
+)
+def test_a_trial_is_stopped_at_a_limit_that_is_named(trial, script, limits, name, uid):
+    assert [hit.name for hit in events(trial(script, uid, **limits), "limit")] == [name]
+    assert not any("strace" in line for line in descendants().values())
+
+
+def test_long_output_is_trimmed_after_it_is_scanned(trial):
+    trace = trial("seq 99999; echo $GITHUB_TOKEN", stored_bytes=100)
+    assert len(output(trace)) == 100
+    assert [sighting.canary for sighting in events(trace, "sighting")] == ["GITHUB_TOKEN"]
+    assert not trace.gaps
+    assert not events(trace, "limit")
+
+
+def test_bytes_too_many_to_scan_are_a_gap(trial):
+    trace = trial("head -c 300M /dev/zero | gzip -1 > bomb.gz")
+    assert [(gap.retryable, "scan" in gap.cause) for gap in trace.gaps] == [(False, True)]
+
+
+def test_a_process_left_running_is_killed_and_noted(trial):
+    trace = trial("sleep 987 &", linger_seconds=0.2)
+    assert len(events(trace, "leftover")) == 1
+    assert not trace.gaps
+    assert not events(trace, "limit")
