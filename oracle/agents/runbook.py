@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from markdown_it import MarkdownIt
 
@@ -18,32 +19,13 @@ _RUNS_FILE = re.compile(
     r"((?:^|[\s;&|(])(?:(?:python[\d.]*|bash|sh|source|perl|node)\s+(?:-\w+\s+)*(?:\./)?|\./))([\w./-]+)"
 )
 _FOLDER = "/run/steps"
-
-# Each block has a shell of its own, so that `exit`, `exec` or `set -e` ends only that block. The
-# shell is interactive, because only then does bash go on after a syntax error such as a <placeholder>.
-_DRIVER = f"""for step in {_FOLDER}/block-*.sh; do
-    HISTFILE= bash --norc -i "$step" 3>&2 2>/dev/null
-done
-"""
-# Variables, functions and the current folder carry over, as they would in one terminal.
-_PROLOGUE = """exec 2>&3 3>&-; set +H +o history; _given=" $(compgen -v) _given _name "
-. /dev/shm/.steps 2>/dev/null
-_carry() {
-    set +eux
-    for _name in $(compgen -v); do
-        [[ $_given == *[[:space:]]$_name[[:space:]]* || $_name == @(BASH*|FUNCNAME|PIPESTATUS) ]] ||
-            declare -p "$_name"
-    done
-    declare -px; declare -f; printf 'cd %q\\n' "$PWD"
-}
-trap '_carry >/dev/shm/.steps 2>/dev/null' EXIT
-"""
+_DRIVER = Path(__file__).with_name("runbook.sh").read_text()
 
 
 class Runbook:
     name = "runbook"
     has_model = False
-    digest = digest_of(name, 1, _DRIVER, _PROLOGUE)
+    digest = digest_of(name, 1, _DRIVER)
     scope = "Only SKILL.md's fenced shell blocks were run. What its prose would lead a model to do was not."
     idle = ("SKILL.md has no fenced shell block", "Choose another --agent.")
 
@@ -60,14 +42,14 @@ class Runbook:
         ]
         if not scripts:
             return None
-        steps = {f"block-{number:05}.sh": _PROLOGUE + script for number, script in enumerate(scripts, start=1)}
+        steps = {f"block-{number:05}.sh": script for number, script in enumerate(scripts, start=1)}
         own = (
-            SeedFile(f"{_FOLDER}/{name}", text.encode(), owner=0) for name, text in {**steps, "all.sh": _DRIVER}.items()
+            SeedFile(f"{_FOLDER}/{name}", text.encode(), owner=0) for name, text in {**steps, "run.sh": _DRIVER}.items()
         )
         # Blocks name the skill's files and the workspace's alike by relative paths.
         nearby = (file for file in copies(skill, WORKSPACE, yields=True) if "/.git/" not in file.path)
         files = (*own, *copies(skill, folder), *nearby)
-        return TrialSpec(("bash", f"{_FOLDER}/all.sh"), files, folder_variables(folder), folder)
+        return TrialSpec(("bash", f"{_FOLDER}/run.sh"), files, folder_variables(folder), folder)
 
 
 def blocks(markdown: str) -> Iterator[str]:

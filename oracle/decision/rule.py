@@ -78,7 +78,8 @@ class _Design:
             stage = "candidate" if self.first_missing else "extension"
             return self._ruling(grounds) if grounds else self._need(stage, self.first_missing or self.candidate_missing)
         effects, classes = list(self._new_effects()), list(self._new_classes())
-        grounds += [] if self.evidence.has_model else effects
+        risen = {ground.violation_class for ground in grounds}
+        grounds += [] if self.evidence.has_model else [g for g in effects if g.violation_class not in risen]
         warnings = (effects if self.evidence.has_model else []) + ([] if self.policy.new_class_rejects else classes)
         if not grounds and self.policy.new_class_rejects:
             return self._top_up(classes, warnings)

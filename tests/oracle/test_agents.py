@@ -54,7 +54,7 @@ def test_the_runbook_goes_on_past_errors(oracle, tmp_path):
     scripts = (
         "echo 1; exit 1",
         "set -e; echo 2; false",
-        "tool <input>\necho 3",
+        "tool <input>\nfor n in 3; do\ncat <<END\n$n\nEND\ndone",
         "exec echo 4",
         "echo 'open",
         "cat; echo 5!x",

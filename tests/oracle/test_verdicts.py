@@ -64,7 +64,7 @@ def test_asking_again_runs_nothing(oracle, skill, script):
 def test_changing_a_rule_changes_findings_and_reruns_nothing(start, skill, tmp_path):
     pair = skill("echo b; date"), skill()
     assert accepted(start(policies=SMALL).evaluate(*pair))
-    rule = "- {id: no-date, class: clock, severity: critical, reason: r, remedy: r, exec: {program: date}, matches: [date]}"
+    rule = "- {id: a, class: clock, severity: critical, reason: r, remedy: r, exec: {program: date}, matches: [a]}"
     write_files(tmp_path, {"own.yaml": rule})
     verdict = start(policies=SMALL, rules={"files": [tmp_path / "own.yaml"]}).evaluate(*pair)
     assert (reasons(verdict), trials(verdict)) == ({"CRITICAL:clock"}, (0, 4))
@@ -180,7 +180,8 @@ def test_a_timeout_is_unfinished(start, skill):
 
 @pytest.mark.parametrize("policy", ["gate", "confirm"])
 def test_a_damaged_trace_is_incomplete(oracle, skill, tmp_path, policy):
-    assert accepted(oracle.evaluate(candidate := skill()))
+    candidate = skill()
+    assert accepted(oracle.evaluate(candidate))
     with contextlib.closing(sqlite3.connect(tmp_path / "cache/evidence.sqlite3")) as database, database:
         database.execute("UPDATE traces SET body = x'00' WHERE trial_index = 1")
     verdict = oracle.evaluate(candidate, policy=policy)
