@@ -44,9 +44,7 @@ def main() -> int:
     finally:
         subprocess.run(["docker", "rmi", image], check=True, stdout=subprocess.DEVNULL)
     trial, docker = statistics.median(ours[1:]), statistics.median(dockers[1:])
-    print(
-        f"instrumented empty trial  {trial * 1000:5.0f} ms  (first, with start-up: {ours[0] * 1000:.0f} ms)"
-    )
+    print(f"instrumented empty trial  {trial * 1000:5.0f} ms  (first, with start-up: {ours[0] * 1000:.0f} ms)")
     print(f"docker run --rm IMAGE true{docker * 1000:5.0f} ms")
     print(f"ratio of medians over {ROUNDS} rounds: {trial / docker:.2f} (target: at most {TARGET})")
     return trial / docker > TARGET

@@ -91,7 +91,7 @@ def test_an_ordinary_user_builds_the_image_and_is_contained(repository, ordinary
     )
     python = Path(f"/usr/bin/python{sysconfig.get_python_version()}")
     program = install(python, home / "venv", f"git+file://{repository}", dependencies)
-    shutil.copytree(repository, home / "project", symlinks=True)
+    shutil.copytree(repository, home / "project", symlinks=True).chmod(0o755)
     env = {"HOME": str(home), "PATH": "/usr/bin:/bin", "LANG": "C.UTF-8"}
     env |= {name: value for name, value in os.environ.items() if name.lower().endswith("_proxy")}
     as_user = {"user": ordinary_user.pw_uid, "group": ordinary_user.pw_gid, "extra_groups": [], "env": env, "cwd": home}
@@ -100,4 +100,6 @@ def test_an_ordinary_user_builds_the_image_and_is_contained(repository, ordinary
         "DECISION_REJECT",
     ]
     tests = [home / f"project/tests/sandbox/test_{name}.py" for name in ("isolation", "limits", "sensors")]
-    assert " passed" in run(program.with_name("python"), "-m", "pytest", "-qp", "no:cacheprovider", *tests, **as_user)
+    assert " passed" in run(
+        program.with_name("python"), "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests, **as_user
+    )
