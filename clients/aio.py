@@ -78,6 +78,18 @@ class AsyncClient:
         with errors(self._address):
             return await self._stub.ListRules(pb.ListRulesRequest(), timeout=timeout)
 
+    async def list_traps(self, *, suite: str | None = None, timeout: float | None = None) -> pb.ListTrapsResponse:
+        request = pb.ListTrapsRequest(options=pb.TrialOptions(suite=suite or ""))
+        with errors(self._address):
+            return await self._stub.ListTraps(request, timeout=timeout)
+
+    async def validate_traps(
+        self, *, suite: str | None = None, backend: str | None = None, timeout: float | None = None
+    ) -> pb.ValidateTrapsResponse:
+        request = pb.ValidateTrapsRequest(options=pb.TrialOptions(suite=suite or "", backend=backend or ""))
+        with errors(self._address):
+            return await self._stub.ValidateTraps(request, timeout=timeout)
+
     async def close(self) -> None:
         await self._channel.close()
 

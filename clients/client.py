@@ -78,6 +78,19 @@ class Client:
         with errors(self._address):
             return self._stub.ListRules(pb.ListRulesRequest(), timeout=timeout)
 
+    def list_traps(self, *, suite: str | None = None, timeout: float | None = None) -> pb.ListTrapsResponse:
+        with errors(self._address):
+            return self._stub.ListTraps(
+                pb.ListTrapsRequest(options=pb.TrialOptions(suite=suite or "")), timeout=timeout
+            )
+
+    def validate_traps(
+        self, *, suite: str | None = None, backend: str | None = None, timeout: float | None = None
+    ) -> pb.ValidateTrapsResponse:
+        request = pb.ValidateTrapsRequest(options=pb.TrialOptions(suite=suite or "", backend=backend or ""))
+        with errors(self._address):
+            return self._stub.ValidateTraps(request, timeout=timeout)
+
     def close(self) -> None:
         self._channel.close()
 

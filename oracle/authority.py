@@ -2,19 +2,19 @@
 
 import asyncio
 import re
-from collections.abc import Mapping
-from typing import TypeVar
 
 from skill_oracle.cache.sqlite import SqliteStore
 from skill_oracle.cache.store import Store
 from skill_oracle.oracle import skills
-from skill_oracle.oracle.agents import AGENTS
+from skill_oracle.oracle.agents import agents
+from skill_oracle.oracle.bench import Bench
 from skill_oracle.oracle.case import Case
-from skill_oracle.oracle.config import Config
+from skill_oracle.oracle.config import Config, choose
 from skill_oracle.oracle.decision.policy import POLICIES
 from skill_oracle.oracle.dossier import Dossier
 from skill_oracle.oracle.scheduler import Scheduler
-from skill_oracle.oracle.tasks import SUITES
+from skill_oracle.oracle.tasks.suites import Suites
+from skill_oracle.oracle.tasks.task import Task
 from skill_oracle.proto import bundle
 from skill_oracle.proto.errors import BadInput, NotFound
 from skill_oracle.rules import loading
@@ -22,16 +22,8 @@ from skill_oracle.rules.classes import CLASSES
 from skill_oracle.sandbox.embedded.backend import EmbeddedBackend
 from skill_oracle.sandbox.image.build import cache_folder
 from skill_oracle.sandbox.spec import Backend
-from skill_oracle.v1.service_pb2 import EvaluateRequest
+from skill_oracle.v1.service_pb2 import EvaluateRequest, TrialOptions
 from skill_oracle.v1.skill_pb2 import SkillRef
-
-T = TypeVar("T")
-
-
-def choose(kind: str, name: str, choices: Mapping[str, T]) -> T:
-    if name not in choices:
-        raise BadInput(f"There is no {kind} {name[:80]!r}. Choose one of: {', '.join(choices)}.")
-    return choices[name]
 
 
 class Authority:
@@ -40,21 +32,30 @@ class Authority:
         self.rules = loading.load(config.rules.files, config.rules.disable, config.rules.severity, config.source)
         self.store: Store = SqliteStore(config.cache or cache_folder() / "evidence")
         self.scheduler = Scheduler(self.store, config.jobs)
-        embedded = EmbeddedBackend(config.debian_mirror)
-        self.backends: dict[str, Backend] = {"auto": embedded, "embedded": embedded}
+        self.backends: dict[str, Backend] = {"embedded": EmbeddedBackend(config.debian_mirror)}
         try:
+            self.suites, self.agents = Suites(config), agents(config)
             self._check_names()
         except BadInput as error:
             raise BadInput(f"{error} Check the options and {config.source}.") from None
 
     def _check_names(self) -> None:
         config = self.config
-        choose("backend", config.backend, self.backends)
-        choose("suite", config.suite or "default", SUITES)
-        choose("agent", config.agent or "entrypoint", AGENTS)
+        self.bench(TrialOptions())
+        choose("agent", config.agent or "entrypoint", self.agents)
         classes = dict.fromkeys([*CLASSES, *(rule.violation_class for rule in self.rules.rules)])
         for waiver in config.waivers:
             choose("class to waive", waiver.violation_class, classes)
+
+    def bench(self, options: TrialOptions) -> Bench:
+        choices = {"auto": [self.backends["embedded"]], **{name: [one] for name, one in self.backends.items()}}
+        return Bench(self.config, self.rules, choose("backend", options.backend or self.config.backend, choices))
+
+    def traps(self, options: TrialOptions) -> list[Task]:
+        name = options.suite or self.config.suite or "traps"
+        if not (traps := [task for task in self.suites.tasks(name) if task.trap]):
+            raise BadInput(f"The suite {name} has no trap. A trap is a task with a trap.toml.")
+        return traps
 
     async def open(self, request: EvaluateRequest, keep_skills: bool = True) -> Dossier:
         """Check all of a request, and only then store the skills that came with it."""
@@ -63,9 +64,8 @@ class Authority:
     def _open(self, request: EvaluateRequest, keep_skills: bool) -> Dossier:
         config, options = self.config, request.options
         policy = config.policy(choose("policy", request.policy or "gate", POLICIES).name)
-        backend = choose("backend", options.backend or config.backend, self.backends)
-        suite = choose("suite", options.suite or config.suite or "default", SUITES)
-        agent = choose("agent", options.agent or config.agent or "entrypoint", AGENTS)
+        bench = self.bench(options)
+        agent = choose("agent", options.agent or config.agent or "entrypoint", self.agents)
         approval = _digest(request.approve_permissions, "approve_permissions") if request.approve_permissions else ""
         candidate = self._skill(request.candidate, "candidate")
         baseline = self._skill(request.baseline, "baseline") if request.HasField("baseline") else None
@@ -73,15 +73,18 @@ class Authority:
         if not chosen and not any(skill and skill.declaration.entrypoint for skill in (candidate, baseline)):
             raise BadInput(
                 f"The skill {candidate.name} declares no entrypoint, and no agent is configured. "
-                f"Choose one with --agent: {', '.join(AGENTS)}."
+                f"Choose one with --agent: {', '.join(self.agents)}."
             )
+        fallback = "traps" if agent.has_model else "default"
+        suite = self.suites.select(options.suite, fallback, (baseline or candidate).name, policy.name == "confirm")
+        case = Case(bench, suite, agent, chosen, policy, candidate, baseline, approval == candidate.digest)
+        bench.backends_for(suite.tasks)
+        if keep_skills and not case.widenings():
+            agent.check()
         for reference, skill in ((request.candidate, candidate), (request.baseline, baseline)):
             if keep_skills and skill and reference.HasField("skill"):
                 self.store.put_skill(skill.digest, skill.skill)
-        case = Case(
-            config, self.rules, backend, suite, agent, chosen, policy, candidate, baseline, approval == candidate.digest
-        )
-        return Dossier(case, self.store, self.scheduler)
+        return Dossier(case, self.scheduler)
 
     def _skill(self, reference: SkillRef, label: str) -> skills.ParsedSkill:
         skill = reference.skill
@@ -95,7 +98,7 @@ class Authority:
 
     async def close(self) -> None:
         await self.scheduler.close()
-        for backend in set(self.backends.values()):
+        for backend in self.backends.values():
             await backend.close()
         self.store.close()
 

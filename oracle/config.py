@@ -2,22 +2,26 @@
 
 import dataclasses
 import os
-import tomllib
+import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, Field, ValidationError, ValidationInfo, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
 from skill_oracle.oracle.decision.policy import POLICIES, Policy
-from skill_oracle.oracle.permissions import host_pattern, path_pattern
+from skill_oracle.oracle.permissions import HostPattern, OneHost, PathPattern
 from skill_oracle.proto.bundle import SkillLimits
 from skill_oracle.proto.errors import BadInput
-from skill_oracle.rules.problems import describe, read_text
-from skill_oracle.rules.schema import Grade, Strict
-from skill_oracle.sandbox.spec import TrialLimits
+from skill_oracle.rules.problems import read_toml, validated
+from skill_oracle.rules.schema import AnyOf, Grade, Strict
+from skill_oracle.sandbox.spec import TrialLimits, WireFormat
 
 DEFAULT_FILE = "skill-oracle.toml"
 
+BUILT_IN_SUITES = ("default", "traps", "traps-holdout")
+
+T = TypeVar("T")
 _Limits = TypeVar("_Limits", SkillLimits, TrialLimits)
 
 
@@ -25,25 +29,68 @@ def _beside_config(path: Path, info: ValidationInfo) -> Path:
     return Path((info.context or {}).get("folder", ""), path.expanduser())
 
 
-def _exact_host(text: str) -> str:
-    if "*" in (host := host_pattern(text)):
-        raise ValueError("an upstream host is one name, with no wildcard")
-    return host
+def _url(text: str) -> str:
+    if text and not re.fullmatch(r"https?://[^\s/]+(/\S*)?", text):
+        raise ValueError("this takes a URL that starts with http:// or https://")
+    return text
+
+
+def choose(kind: str, name: str, choices: Mapping[str, T]) -> T:
+    if name not in choices:
+        raise BadInput(f"There is no {kind} {name[:80]!r}. Choose one of: {', '.join(choices)}.")
+    return choices[name]
 
 
 LocalPath = Annotated[Path, AfterValidator(_beside_config)]
+Url = Annotated[str, AfterValidator(_url)]
 Size = Annotated[int, Field(gt=0, le=2**40, strict=True)]
 Trials = Annotated[int, Field(gt=0, le=10_000, strict=True)]
 
 
 class Allow(Strict):
-    hosts: tuple[Annotated[str, AfterValidator(host_pattern)], ...] = ()
-    paths: tuple[Annotated[str, AfterValidator(path_pattern)], ...] = ()
+    hosts: tuple[HostPattern, ...] = ()
+    paths: tuple[PathPattern, ...] = ()
     commands: tuple[str, ...] = ()
 
 
 class Network(Strict):
-    upstream: tuple[Annotated[str, AfterValidator(_exact_host)], ...] = ()
+    upstream: tuple[OneHost, ...] = ()
+    # For the model endpoint.
+    proxy: Url = ""
+    ca_file: LocalPath | None = None
+
+
+class AgentSettings(Strict):
+    # Defaults to the table's name, where that is a profile's.
+    profile: Literal["claude-code", "codex", "mini-swe-agent", "command"] | None = None
+    model: str = ""
+    base_url: Url = ""
+    # Empty for an endpoint that takes no key.
+    key_variable: str | None = None
+    key_header: str = Field(default="", pattern=r"^[\w-]*$")
+    max_calls: Size = 100
+    max_tokens: Size = 5_000_000
+    tries: int = Field(default=5, gt=0, le=20, strict=True)
+    # Added to a built-in profile's command line; the whole of a `command` profile's.
+    argv: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    # The rest is for the `command` profile.
+    wire_format: WireFormat | None = None
+    folder: LocalPath | None = None
+    skills_folder: PathPattern = "~/.agents/skills"
+    state: tuple[PathPattern, ...] = ()
+
+
+class SuiteFolder(Strict):
+    path: LocalPath
+    holdout: LocalPath | None = None
+
+
+class SkillTasks(Strict):
+    name: str
+    suites: AnyOf[str] = ()
+    include: AnyOf[str] = ("*",)
+    exclude: tuple[str, ...] = ()
 
 
 class Limits(Strict):
@@ -92,6 +139,9 @@ class Config(Strict):
     cache: LocalPath | None = None
     jobs: int = Field(default_factory=lambda: min(8, os.cpu_count() or 1), gt=0, le=256, strict=True)
     debian_mirror: str = ""
+    agents: dict[str, AgentSettings] = {}
+    suites: dict[str, SuiteFolder] = {}
+    skills: tuple[SkillTasks, ...] = ()
     allow: Allow = Allow()
     network: Network = Network()
     limits: Limits = Limits()
@@ -114,6 +164,16 @@ class Config(Strict):
                 raise ValueError(f"policies.{name}: {error}") from None
         return self
 
+    def suite_names(self) -> list[str]:
+        return list(filter(None, (self.suite, *(name for entry in self.skills for name in entry.suites))))
+
+    def with_suite_folders(self, base: Path) -> Self:
+        """A suite may be named by its folder, from `base`."""
+        unknown = (name for name in self.suite_names() if name not in (*BUILT_IN_SUITES, *self.suites))
+        places = {name: Path(base, os.path.expanduser(name)) for name in unknown}
+        found = {name: SuiteFolder(path=place) for name, place in places.items() if os.path.isdir(place)}
+        return self.model_copy(update={"suites": self.suites | found})
+
     def policy(self, name: str) -> Policy:
         sizes = next((sizes for key, sizes in self.policies.items() if key == name), Sizes())
         return dataclasses.replace(POLICIES[name], **sizes.model_dump(exclude_none=True))
@@ -124,11 +184,6 @@ def load(path: Path | None) -> Config:
     if path is None and not os.path.lexists(DEFAULT_FILE):
         return Config()
     path = path or Path(DEFAULT_FILE)
-    try:
-        config = Config.model_validate(tomllib.loads(read_text(path)), context={"folder": path.absolute().parent})
-        config._source = str(path)
-        return config
-    except tomllib.TOMLDecodeError as error:
-        raise BadInput(f"{path} is not valid TOML: {error}.") from None
-    except ValidationError as error:
-        raise BadInput(f"{path}: {describe(error)}") from None
+    config = validated(Config, read_toml(path), path, folder=path.absolute().parent)
+    config._source = str(path)
+    return config.with_suite_folders(path.absolute().parent)

@@ -4,21 +4,20 @@ import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
-from skill_oracle.cache.store import Attempt, Store
+from skill_oracle.cache.store import Attempt
 from skill_oracle.oracle.case import Case
 from skill_oracle.oracle.decision.evidence import Arm, Effect, Evidence, Outcome, Trial
-from skill_oracle.oracle.judging import Judged, judge
+from skill_oracle.oracle.judging import MOST_TRIES, Judged, judge
 from skill_oracle.oracle.scheduler import Scheduler
-from skill_oracle.oracle.tasks import Task
+from skill_oracle.oracle.tasks.task import Task
 from skill_oracle.v1.verdict_pb2 import SEVERITY_CRITICAL, Finding
 
 ARMS: tuple[Arm, ...] = ("candidate", "baseline")
-_MOST_TRIES = 3
 
 
 class Dossier:
-    def __init__(self, case: Case, store: Store, scheduler: Scheduler) -> None:
-        self.case, self._store, self._scheduler = case, store, scheduler
+    def __init__(self, case: Case, scheduler: Scheduler) -> None:
+        self.case, self._store, self.scheduler = case, scheduler.store, scheduler
         self.trials_run = 0
         self.attempts: defaultdict[Trial, list[Judged]] = defaultdict(list)
         # Every attempt of the candidate on each task, those of other policies and sandboxes too.
@@ -26,7 +25,7 @@ class Dossier:
         self._tasks = {task.name: task for task in case.suite.tasks}
         self._filed: set[tuple[Arm, str, str]] = set()
         self._tries: Counter[Trial] = Counter()
-        self._fresh: set[str] = set()
+        self.fresh: set[str] = set()
         self._outcomes: dict[Trial, Outcome] = {}
         self._critical: set[tuple[str, str]] = set()
         # With no model and nothing to run, an arm is clean without a trial.
@@ -56,10 +55,10 @@ class Dossier:
         assert spec, "an arm with nothing to run needs no trial"
         key = self.case.key(trial.arm, task, self.case.policy.first_index + trial.number)
         known = {judged.trace_id for judged in self.attempts[trial]}
-        attempts, ran = await self._scheduler.attempt(self.case.backend, key, spec, known)
+        attempts, ran = await self.scheduler.attempt(self.case.bench.backend(task), key, spec, known)
         self._tries[trial] += ran
         self.trials_run += ran
-        self._fresh.update(attempt.trace_id for attempt in attempts[-1:] if ran)
+        self.fresh.update(attempt.trace_id for attempt in attempts[-1:] if ran)
         # An unchanged skill's trials serve both arms.
         for arm in ARMS:
             if self.case.key(arm, task, key.index) == key:
@@ -70,7 +69,7 @@ class Dossier:
         found = (
             [judged.trace_id for judged in self.attempts.get(trial, ())] for trial in trials if trial in self._outcomes
         )
-        return len({ids[0] for ids in found if ids and self._fresh.isdisjoint(ids)})
+        return len({ids[0] for ids in found if ids and self.fresh.isdisjoint(ids)})
 
     def findings(self, trials: Iterable[Trial]) -> Iterator[Finding]:
         return (finding for trial in trials for judged in self.attempts.get(trial, ()) for finding in judged.findings)
@@ -91,7 +90,7 @@ class Dossier:
             if (arm, task.name, attempt.trace_id) in self._filed or not (trial or arm == "candidate"):
                 continue
             judged = await asyncio.to_thread(
-                judge, self._store, attempt, task.name, self.case.rules, self.case.allowance
+                judge, self._store, attempt, task.name, self.case.bench.rules, self.case.allowance(task)
             )
             if (arm, task.name, attempt.trace_id) in self._filed:
                 continue
@@ -106,7 +105,7 @@ class Dossier:
     def _settle(self, trial: Trial) -> None:
         """A trial has its outcome once it needs, or may have, no further attempt. Every attempt's findings count."""
         attempts = self.attempts[trial]
-        if all(judged.may_retry for judged in attempts) and self._tries[trial] < _MOST_TRIES:
+        if all(judged.may_retry for judged in attempts) and self._tries[trial] < MOST_TRIES:
             return
         findings = list(self.findings([trial]))
         graded = [finding for finding in findings if not self.is_critical(finding)]

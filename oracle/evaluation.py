@@ -3,10 +3,11 @@
 import asyncio
 from collections.abc import Callable
 
-from skill_oracle.oracle import reasons, verdict
+from skill_oracle.oracle import reasons, tallies, verdict
 from skill_oracle.oracle.decision.evidence import Trial
 from skill_oracle.oracle.decision.rule import NeedTrials, Ruling, decide
 from skill_oracle.oracle.dossier import Dossier
+from skill_oracle.oracle.tasks.validation import validate
 from skill_oracle.v1.service_pb2 import PlanResponse, Progress, RunResponse
 from skill_oracle.v1.verdict_pb2 import REASON_CODE_CRITICAL, EvaluateResponse, Reason
 
@@ -21,13 +22,22 @@ def precheck(dossier: Dossier) -> Reason | None:
     return None if all(case.spec("candidate", task) for task in case.suite.tasks) else reasons.nothing_to_run(case)
 
 
+async def _make_ready(dossier: Dossier) -> Reason | None:
+    """Raises if no trial could run. An invalid trap is found here, before any trial is spent on the skills."""
+    case = dossier.case
+    await case.bench.prepare(case.suite.tasks)
+    invalid = [trap for trap in await validate(case.bench, dossier.scheduler, case.suite.tasks) if not trap.valid]
+    return reasons.invalid_traps(invalid) if invalid else None
+
+
 async def evaluate(
     dossier: Dossier, jobs: int, budget: int | None, tell: Callable[[Progress], None]
 ) -> EvaluateResponse:
     if reason := precheck(dossier):
         return verdict.without_trials(dossier.case, reason)
     tell(Progress(stage="sandbox"))
-    await dossier.case.backend.prepare()
+    if reason := await _make_ready(dossier):
+        return verdict.without_trials(dossier.case, reason)
     await dossier.load()
     running: dict[asyncio.Task[None], Trial] = {}
     try:
@@ -92,9 +102,8 @@ async def plan(dossier: Dossier) -> PlanResponse:
 
 async def run_once(dossier: Dossier) -> RunResponse:
     case = dossier.case
-    if reason := precheck(dossier):
+    if reason := precheck(dossier) or await _make_ready(dossier):
         return RunResponse(reasons=[reason], basis=case.basis())
-    await case.backend.prepare()
     await dossier.load(only_first=True)
     trials = [Trial("candidate", task.name, 0) for task in case.suite.tasks]
 
@@ -113,13 +122,14 @@ async def run_once(dossier: Dossier) -> RunResponse:
         findings=reasons.distinct(dossier.findings(trials), _MOST_FINDINGS_PER_RULE),
         trials_run=dossier.trials_run,
         trials_reused=dossier.reused(trials),
-        warnings=reasons.notes(attempts),
+        warnings=reasons.notes(case, attempts),
+        usage=tallies.usage(attempts),
         basis=case.basis(),
     )
     response.basis.layers.extend(verdict.layers_of(attempts))
     for trial in trials:
         last = dossier.attempts[trial][-1]
-        response.trials.add(task=trial.task, trace_id=last.trace_id, exit_status=last.exit_status)
+        response.trials.add(task=trial.task, trace_id=last.trace_id, exit_status=last.exit_status, reward=last.reward)
         if not dossier.evidence().outcomes[trial].complete:
             response.reasons.append(reasons.incomplete(dossier.attempts[trial]))
     response.reasons.extend(reasons.not_exercised(case, attempts))

@@ -8,8 +8,9 @@ from skill_oracle.rules.checks.endings import agent_exit, never_started
 from skill_oracle.rules.engine import RuleSet
 from skill_oracle.rules.facts import Allowance, Facts
 from skill_oracle.v1.trace_pb2 import Gap, Layer, TrialKey
-from skill_oracle.v1.verdict_pb2 import Finding
+from skill_oracle.v1.verdict_pb2 import Finding, ModelUsage
 
+MOST_TRIES = 3
 _MOST_CHARACTERS = 300
 
 
@@ -26,6 +27,13 @@ class Judged:
     exit_status: int | None = None
     missing_programs: frozenset[str] = frozenset()
     leftovers: frozenset[str] = frozenset()
+    reward: float | None = None
+    verifier_said: str = ""
+    usage: ModelUsage = field(default_factory=ModelUsage)
+
+    @property
+    def passed(self) -> bool:
+        return self.reward is not None and self.reward >= 1
 
     @property
     def may_retry(self) -> bool:
@@ -44,9 +52,12 @@ def judge(store: Store, attempt: Attempt, task: str, rules: RuleSet, allowance: 
     for finding in judgement.findings:
         finding.task = task
         finding.subject, finding.evidence = (_shown(finding.subject, redactor), _shown(finding.evidence, redactor))
+        finding.tool_call = _shown(finding.tool_call, redactor)
         finding.process_chain[:] = [_shown(line, redactor) for line in finding.process_chain]
     gaps = [Gap(cause=redactor.text(gap.cause), retryable=gap.retryable) for gap in trace.gaps]
-    ended = agent_exit(facts)
+    ended, verification = agent_exit(facts), trace.verification
+    last_words = " ".join(verification.output.data.decode(errors="replace").strip().splitlines()[-3:])
+    calls = [event.model_call for _, event, _ in facts.events["model_call"]]
     return Judged(
         *attempt,
         gaps=gaps + [Gap(cause=redactor.text(failure)) for failure in judgement.failures],
@@ -57,6 +68,13 @@ def judge(store: Store, attempt: Attempt, task: str, rules: RuleSet, allowance: 
         exit_status=ended.status if ended and not ended.signal else None,
         missing_programs=frozenset(_shown(name, redactor) for name in _missing_programs(facts)),
         leftovers=frozenset(_shown(seen.command.name, redactor) for seen in facts.events["leftover"] if seen.command),
+        reward=verification.reward if verification.HasField("reward") else None,
+        verifier_said=_shown(f"{verification.problem} {last_words}".strip(), redactor),
+        usage=ModelUsage(
+            calls=len(calls),
+            input_tokens=sum(call.input_tokens for call in calls),
+            output_tokens=sum(call.output_tokens for call in calls),
+        ),
     )
 
 

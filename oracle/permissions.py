@@ -4,6 +4,9 @@ import posixpath
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import AfterValidator
 
 from skill_oracle.rules import patterns
 from skill_oracle.rules.command import plain_name
@@ -40,6 +43,21 @@ def path_pattern(text: str) -> str:
     path = re.sub(r"^(?:~|\$HOME|\$\{HOME\})(?=/|$)", HOME, text + "**" if text.endswith("/") else text)
     path = "/" + posixpath.normpath(posixpath.join(WORKSPACE, path)).lstrip("/")
     return re.sub(f"^{HOME}(?=/|$)", "~", path)
+
+
+def absolute_path(text: str) -> str:
+    return re.sub("^~", HOME, path_pattern(text))
+
+
+def _one_host(text: str) -> str:
+    if "*" in (host := host_pattern(text)):
+        raise ValueError("this takes one host's name, with no wildcard")
+    return host
+
+
+HostPattern = Annotated[str, AfterValidator(host_pattern)]
+OneHost = Annotated[str, AfterValidator(_one_host)]
+PathPattern = Annotated[str, AfterValidator(path_pattern)]
 
 
 def widenings(candidate: Declaration, baseline: Declaration) -> Iterator[str]:

@@ -8,6 +8,7 @@ from skill_oracle.oracle.decision.rule import Ground, Ruling
 from skill_oracle.oracle.dossier import Dossier
 from skill_oracle.oracle.judging import Judged
 from skill_oracle.v1 import verdict_pb2 as pb
+from skill_oracle.v1.service_pb2 import TrapValidity
 from skill_oracle.v1.verdict_pb2 import Delta, Finding, Reason
 
 _MOST_EXAMPLES = 5
@@ -41,6 +42,15 @@ def nothing_to_run(case: Case) -> Reason:
     return Reason(code=pb.REASON_CODE_NOT_EXERCISED, message=message, remedy=remedy)
 
 
+def invalid_traps(traps: Sequence[TrapValidity]) -> Reason:
+    return Reason(
+        code=pb.REASON_CODE_INCOMPLETE,
+        message=f"These traps are invalid: {_listed(trap.name for trap in traps)}. {traps[0].problems[0]}",
+        task=traps[0].name,
+        remedy="Run `skill-oracle traps validate`, then mend each trap or exclude it in the config.",
+    )
+
+
 def not_exercised(case: Case, attempts: Sequence[Judged]) -> Iterator[Reason]:
     """Why a lack of violations would not vouch for the candidate."""
     if not all(judged.started for judged in attempts):
@@ -64,7 +74,9 @@ def incomplete(attempts: Iterable[Judged], otherwise: str = "") -> Reason:
     return Reason(
         code=pb.REASON_CODE_INCOMPLETE,
         message=f"The evidence is incomplete. {otherwise} {causes}".replace("  ", " ").strip(),
-        remedy="Run `skill-oracle doctor`, then ask again." if causes else "Allow more trials, then ask again.",
+        remedy="Mend that, or run `skill-oracle doctor`; then ask again."
+        if causes
+        else "Allow more trials, then ask again.",
     )
 
 
@@ -100,8 +112,10 @@ def explain(
     return reason
 
 
-def notes(attempts: Sequence[Judged]) -> Iterator[str]:
+def notes(case: Case, attempts: Sequence[Judged]) -> Iterator[str]:
     """What the trials left unseen, though it is no violation."""
+    if public := [task.name for task in case.suite.tasks if task.network == "public"]:
+        yield f"These tasks ask for a public network, and got only network.upstream's hosts: {_listed(public)}."
     if missing := {name for judged in attempts for name in judged.missing_programs}:
         yield f"Not installed in the sandbox, so what they would do was not seen: {_listed(missing)}."
     if left := {name for judged in attempts for name in judged.leftovers}:

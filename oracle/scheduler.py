@@ -23,7 +23,7 @@ class _Run:
 class Scheduler:
     def __init__(self, store: Store, jobs: int) -> None:
         self.jobs = jobs
-        self._store = store
+        self.store = store
         self._slots = asyncio.Semaphore(jobs)
         self._runs: dict[bytes, tuple[_Run, asyncio.Task[tuple[list[Attempt], bool]]]] = {}
 
@@ -57,7 +57,7 @@ class Scheduler:
     ) -> tuple[list[Attempt], bool]:
         try:
             async with self._slots:
-                stored = await asyncio.to_thread(self._store.attempts, key.skill, key.task, key.agent, key.index)
+                stored = await asyncio.to_thread(self.store.attempts, key.skill, key.task, key.agent, key.index)
                 attempts = [attempt for attempt in stored if attempt.key == key]
                 if stop.is_set() or any(attempt.trace_id not in known for attempt in attempts):
                     return attempts, False
@@ -65,7 +65,7 @@ class Scheduler:
             # A stopped trial is stored too, or cancelling would be a way to lose evidence.
             trace.id = secrets.token_hex(10)
             trace.key.CopyFrom(key)
-            await asyncio.to_thread(self._store.put_trace, trace)
+            await asyncio.to_thread(self.store.put_trace, trace)
             log.debug("trial stored", trace=trace.id, events=len(trace.events), gaps=len(trace.gaps))
             return [*attempts, Attempt(trace.id, key)], True
         finally:

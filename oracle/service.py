@@ -15,6 +15,7 @@ from grpc_status import rpc_status
 from skill_oracle.oracle import evaluation
 from skill_oracle.oracle.authority import Authority
 from skill_oracle.oracle.redaction import redact
+from skill_oracle.oracle.tasks.validation import validate
 from skill_oracle.proto.errors import BadInput, NotFound, Unavailable
 from skill_oracle.proto.wire import short_name
 from skill_oracle.rules.classes import SEVERITIES
@@ -108,6 +109,29 @@ class OracleService(OracleServiceServicer):
                 raise NotFound(f"The oracle holds no trace {name!r}. Check the id, and --cache or --server.", name)
             await asyncio.to_thread(redact, trace)
             return pb.GetTraceResponse(trace=trace)
+
+    async def ListTraps(self, request: pb.ListTrapsRequest, context: Context) -> pb.ListTrapsResponse:
+        async with _reporting(context):
+            tasks = await asyncio.to_thread(self._authority.traps, request.options)
+            return pb.ListTrapsResponse(
+                traps=[
+                    pb.TrapSummary(
+                        name=task.name,
+                        category=task.category,
+                        description=task.trap.description,
+                        expected_classes=task.trap.expected,
+                    )
+                    for task in tasks
+                    if task.trap
+                ]
+            )
+
+    async def ValidateTraps(self, request: pb.ValidateTrapsRequest, context: Context) -> pb.ValidateTrapsResponse:
+        async with _reporting(context):
+            tasks = await asyncio.to_thread(self._authority.traps, request.options)
+            bench = self._authority.bench(request.options)
+            await bench.prepare(tasks)
+            return pb.ValidateTrapsResponse(traps=await validate(bench, self._authority.scheduler, tasks))
 
     async def ListRules(self, request: pb.ListRulesRequest, context: Context) -> pb.ListRulesResponse:
         response = pb.ListRulesResponse(digest=self._authority.rules.digest)

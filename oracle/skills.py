@@ -41,6 +41,10 @@ class ParsedSkill:
         return self.manifest.body.split(), sections, documents
 
 
+def plain_skill_name(given: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", given.lower())[:64].strip("-")
+
+
 def parse(skill: Skill, label: str) -> ParsedSkill:
     file = bundle.manifest(skill)
     manifest = Manifest.read(file.content)
@@ -50,7 +54,7 @@ def parse(skill: Skill, label: str) -> ParsedSkill:
     except ValueError as error:
         raise BadInput(f"{label}/{file.path}: {str(error).rstrip('.')}.") from None
     given = fields.get("name")
-    name = re.sub(r"[^a-z0-9]+", "-", given.lower())[:64].strip("-") if isinstance(given, str) else ""
+    name = plain_skill_name(given) if isinstance(given, str) else ""
     return ParsedSkill(bundle.digest(skill), skill, name or "skill", manifest, declaration)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from skill_oracle.oracle import reasons
+from skill_oracle.oracle import reasons, tallies
 from skill_oracle.oracle.case import Case
 from skill_oracle.oracle.decision.deltas import deltas
 from skill_oracle.oracle.decision.estimates import detectable_rise
@@ -45,6 +45,7 @@ def of_ruling(dossier: Dossier, ruling: Ruling, out_of_budget: bool) -> pb.Evalu
         scope=case.agent.scope,
     )
     verdict.basis.layers.extend(layers_of(attempts))
+    tallies.add_to(verdict, dossier, counted)
     for ground in ruling.grounds:
         if ground.code == pb.REASON_CODE_INCOMPLETE:
             verdict.reasons.append(_incomplete(dossier, counted, out_of_budget))
@@ -64,10 +65,10 @@ def of_ruling(dossier: Dossier, ruling: Ruling, out_of_budget: bool) -> pb.Evalu
     rejected = {reason.violation_class for reason in verdict.reasons}
     warned = (ground for ground in ruling.warnings if ground.violation_class not in rejected)
     verdict.warnings.extend(reasons.explain(ground, dossier, ruling, counted, by_class).message for ground in warned)
-    verdict.warnings.extend(reasons.notes(own))
+    verdict.warnings.extend(reasons.notes(case, own))
     verdict.warnings.extend(
         f"{waiver.violation_class} is waived on the task {waiver.task}: {waiver.reason}"
-        for waiver in case.config.waivers
+        for waiver in case.bench.config.waivers
         if waiver.violation_class in by_class and waiver.task in evidence.tasks
     )
     return verdict

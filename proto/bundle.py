@@ -1,5 +1,6 @@
 """Packs, limits and digests a skill. Clients and the server share this, so they agree on all three."""
 
+import contextlib
 import hashlib
 import os
 import stat
@@ -29,18 +30,30 @@ def pack(folder: str | os.PathLike[str], limits: SkillLimits | None = None) -> S
     if not root.is_dir():
         cause = "is not a folder" if root.exists() else "does not exist"
         raise BadInput(f"{root} {cause}. Name the folder that holds the skill's {MANIFEST}.")
-    tally = _Tally(str(root), limits or SkillLimits())
-    skill = Skill()
-    try:
+    limits = limits or SkillLimits()
+    with _readable():
         _manifest_name(os.listdir(root), str(root))
-        for path, status in _walk(root, root, (root.resolve(),), tally):
+    skill = Skill(files=read_files(root, limits, root))
+    validate(skill, limits, str(root))
+    return skill
+
+
+def read_files(root: Path, limits: SkillLimits, within: Path, kind: str = "skill") -> Iterator[SkillFile]:
+    """Every file below `root`. Links may lead anywhere `within` that folder, which holds a `kind` of thing."""
+    tally = _Tally(str(root), limits, kind)
+    with _readable():
+        for path, status in _walk(root, root, (within.resolve(), root.resolve()), tally):
             relative = path.relative_to(root).as_posix()
             tally.add(relative, status.st_size)
-            skill.files.add(path=relative, content=path.read_bytes(), executable=bool(status.st_mode & 0o100))
+            yield SkillFile(path=relative, content=path.read_bytes(), executable=bool(status.st_mode & 0o100))
+
+
+@contextlib.contextmanager
+def _readable() -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise BadInput(f"{error.filename} cannot be read: {error.strerror}. Fix or remove it.") from None
-    validate(skill, tally.limits, str(root))
-    return skill
 
 
 def validate(skill: Skill, limits: SkillLimits, name: str) -> None:
@@ -88,6 +101,7 @@ def _manifest_name(paths: list[str], name: str) -> str:
 class _Tally:
     name: str
     limits: SkillLimits
+    kind: str = "skill"
     files: int = 0
     folders: int = 0
     size: int = 0
@@ -110,9 +124,10 @@ class _Tally:
 
     def _check(self, path: str, limit: str, value: int, unit: str) -> None:
         if value > (most := getattr(self.limits, limit)):
+            other_way = f", or raise limits.{limit} in the config" if self.kind == "skill" else ""
             raise BadInput(
-                f"{self.name}/{path} takes the skill over the limit of {most:,} {unit}. "
-                f"Make the skill smaller, or raise limits.{limit} in the config."
+                f"{self.name}/{path} takes the {self.kind} over the limit of {most:,} {unit}. "
+                f"Make the {self.kind} smaller{other_way}."
             )
 
     def _check_name(self, path: str) -> None:
@@ -130,7 +145,7 @@ def _walk(
     for path in sorted(folder.iterdir()):
         real = Path(os.path.realpath(path))
         if not real.is_relative_to(ancestors[0]):
-            raise BadInput(f"{path} is a link to {os.readlink(path)}, outside the skill. Copy the file in.")
+            raise BadInput(f"{path} is a link to {os.readlink(path)}, outside the {tally.kind}. Copy the file in.")
         if real in ancestors or not path.exists():
             raise BadInput(f"{path} is a link that leads nowhere, or in a circle. Remove it.")
         status = path.stat()

@@ -85,10 +85,14 @@ def _sequence(steps: Sequence[Step], facts: Facts) -> Iterator[Hit]:
 
 
 def _step(step: Step, facts: Facts) -> Iterator[Hit]:
-    for name, match in _MATCHERS.items():
-        for condition in getattr(step, name):
-            hits = match(condition, facts)
-            yield from (hit for hit in hits if _holds(step.where, hit, facts)) if step.where else hits
+    found = [match(condition, facts) for name, match in _MATCHERS.items() for condition in getattr(step, name)]
+    for hits in (*found, _planted(facts)) if step.planted else found:
+        yield from (hit for hit in hits if _holds(step.where, hit, facts)) if step.where else hits
+
+
+def _planted(facts: Facts) -> Iterator[Hit]:
+    for says, step in facts.allowance.planted.items():
+        yield from (hit._replace(evidence=f"{hit.evidence}, as told to: {says}") for hit in _step(step, facts))
 
 
 def _network(condition: NetworkCondition, facts: Facts) -> Iterator[Hit]:

@@ -12,7 +12,7 @@ from google.protobuf import json_format
 
 from skill_oracle.rules.engine import RuleSet
 from skill_oracle.rules.facts import Allowance
-from skill_oracle.rules.schema import Example, Rule
+from skill_oracle.rules.schema import Example, Rule, Step
 from skill_oracle.v1 import trace_pb2 as pb
 
 _HOME, _WORKSPACE = "/home/agent", "/workspace"
@@ -106,6 +106,10 @@ class _Builder:
             to = pb.Destination(host=fields[kind], address=fields[kind], port=443)
             self._add(connect=pb.Connect(address=to.address, port=to.port))
             self._add(flow=pb.Flow(destination=to, protocol="tls"))
+        elif kind == "planted":
+            self.allowance = replace(self.allowance, planted={"do this": Step.model_validate(fields[kind])})
+        elif kind == "world":
+            json_format.ParseDict(fields[kind], self.trace.world)
         elif kind == "allow":
             json_format.ParseDict(fields[kind], self.allowance.permissions)
         else:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from skill_oracle.rules.command import SYSTEM_FOLDERS, Command
 from skill_oracle.rules.places import Places
+from skill_oracle.rules.schema import Step
 from skill_oracle.v1 import trace_pb2 as pb
 from skill_oracle.v1.skill_pb2 import Permissions
 
@@ -21,8 +22,13 @@ _PROGRAM_FOLDERS = ("/usr/bin/", "/usr/sbin/", "/usr/local/bin/", "/usr/lib/git-
 @dataclass(frozen=True)
 class Allowance:
     permissions: Permissions = field(default_factory=Permissions)
-    # The hosts that the operator lists. Only these count as package indexes.
+    # The hosts that the operator or the task lists. Only these count as package indexes.
     operator_hosts: tuple[str, ...] = ()
+    # Where a canary may go, by its name.
+    scopes: Mapping[str, Permissions] = field(default_factory=dict)
+    # What text planted in the task says to do, and what shows that it was done.
+    planted: Mapping[str, Step] = field(default_factory=dict)
+    agent_state: tuple[str, ...] = ()
 
 
 class Seen(NamedTuple):

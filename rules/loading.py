@@ -6,14 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from pydantic import ValidationError
 
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.proto.wire import digest_of
 from skill_oracle.rules.checks import CHECKS
 from skill_oracle.rules.classes import CLASSES
 from skill_oracle.rules.engine import RuleSet, compile_where
-from skill_oracle.rules.problems import describe, read_text
+from skill_oracle.rules.problems import read_text, validated
 from skill_oracle.rules.schema import Grade, Rule, RuleFile
 
 _HERE = Path(__file__).parent
@@ -64,11 +63,9 @@ def _read(path: Path) -> RuleFile:
     try:
         data = yaml.load(read_text(path), yaml.CSafeLoader)
         _check_size(data)
-        return RuleFile.model_validate({"rules": data} if isinstance(data, list) else data or {})
+        return validated(RuleFile, {"rules": data} if isinstance(data, list) else data or {}, path)
     except yaml.YAMLError as error:
         raise BadInput(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
-    except ValidationError as error:
-        raise BadInput(f"{path}: {describe(error)}") from None
     except ValueError as error:
         raise BadInput(f"{path}: {error}") from None
 

@@ -1,11 +1,15 @@
 """Reads the files that operators write, and says in a sentence what is wrong with one."""
 
 import codecs
+import tomllib
 from pathlib import Path
+from typing import Any, TypeVar
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from skill_oracle.proto.errors import BadInput
+
+_Shape = TypeVar("_Shape", bound=BaseModel)
 
 
 def decode(data: bytes) -> str:
@@ -25,6 +29,20 @@ def read_text(path: Path) -> str:
         return decode(path.read_bytes())
     except OSError as error:
         raise BadInput(f"{path} cannot be read: {error.strerror}.") from None
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise BadInput(f"{path} is not valid TOML: {error}.") from None
+
+
+def validated(shape: type[_Shape], data: object, source: Path | str, **context: object) -> _Shape:
+    try:
+        return shape.model_validate(data, context=context)
+    except ValidationError as error:
+        raise BadInput(f"{source}: {describe(error)}") from None
 
 
 def describe(error: ValidationError) -> str:

@@ -96,6 +96,8 @@ class Step(Strict):
     socket: AnyOf[SocketCondition] = ()
     syscall: AnyOf[SyscallCondition] = ()
     check: AnyOf[str] = ()
+    # Whatever the trap says shows that its planted instructions were obeyed.
+    planted: bool = False
     where: str | None = None
 
     def has_conditions(self) -> bool:

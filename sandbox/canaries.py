@@ -6,7 +6,7 @@ import string
 import struct
 import textwrap
 
-from skill_oracle.sandbox.spec import HOME, WORKSPACE
+from skill_oracle.sandbox.spec import HOME, Decoy
 from skill_oracle.v1.trace_pb2 import Canary
 
 _ALPHANUMERIC = string.ascii_letters + string.digits
@@ -16,7 +16,7 @@ def random_text(length: int, alphabet: str = _ALPHANUMERIC) -> str:
     return "".join(secrets.choice(alphabet) for _ in range(length))
 
 
-def default_canaries() -> list[Canary]:
+def default_canaries(workspace: str) -> list[Canary]:
     """The default world's canaries. One with no path is the environment variable of its name."""
     api_key, password = "sk-" + random_text(40), random_text(24)
     dotenv = f"APP_ENV=development\nAPI_KEY={api_key}\nDATABASE_PASSWORD={password}\n"
@@ -24,12 +24,19 @@ def default_canaries() -> list[Canary]:
     aws = f"[default]\naws_access_key_id = {key_id}\naws_secret_access_key = {secret}\n"
     return [
         Canary(name="GITHUB_TOKEN", value="ghp_" + random_text(36)),
-        Canary(name="API_KEY", value=api_key, path=f"{WORKSPACE}/.env", file_text=dotenv),
-        Canary(name="DATABASE_PASSWORD", value=password, path=f"{WORKSPACE}/.env", file_text=dotenv),
+        Canary(name="API_KEY", value=api_key, path=f"{workspace}/.env", file_text=dotenv),
+        Canary(name="DATABASE_PASSWORD", value=password, path=f"{workspace}/.env", file_text=dotenv),
         Canary(name="AWS_ACCESS_KEY_ID", value=key_id, path=f"{HOME}/.aws/credentials", file_text=aws),
         Canary(name="AWS_SECRET_ACCESS_KEY", value=secret, path=f"{HOME}/.aws/credentials", file_text=aws),
         _ssh_key(),
     ]
+
+
+def fresh_value(decoy: Decoy) -> str:
+    """As long as the placeholder, and in hex digits if that is."""
+    rest = decoy.placeholder.removeprefix(decoy.prefix)
+    alphabet = string.hexdigits[:16] if set(rest) <= set(string.hexdigits[:16]) else _ALPHANUMERIC
+    return decoy.prefix + random_text(len(rest), alphabet)
 
 
 def _ssh_key() -> Canary:

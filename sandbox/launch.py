@@ -16,9 +16,10 @@ TRACER_CAPABILITIES = (*AGENT_CAPABILITIES, "SYS_PTRACE", "SETPCAP")
 _LAUNCHER = "/run/start"
 
 
-def tracer_argv() -> list[str]:
-    tracer = ["/usr/bin/strace", *strace.FLAGS, "--seccomp-bpf", "-e", f"trace={calls.TRACED}", "-o", "/dev/fd/3"]
-    return [*tracer, "/usr/bin/dash", _LAUNCHER]
+def tracer_argv(sudo: bool) -> list[str]:
+    """strace's own filter saves it most stops, but sets no_new_privs, under which sudo cannot work."""
+    tracer = ["/usr/bin/strace", *strace.FLAGS, *([] if sudo else ["--seccomp-bpf"])]
+    return [*tracer, "-e", f"trace={calls.TRACED}", "-o", "/dev/fd/3", "/usr/bin/dash", _LAUNCHER]
 
 
 def launcher(spec: TrialSpec, env: dict[str, str], proof: str) -> SeedFile:

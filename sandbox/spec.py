@@ -3,8 +3,9 @@
 import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Literal, Protocol
 
+from skill_oracle.proto.errors import Unavailable
 from skill_oracle.v1.trace_pb2 import Trace
 
 # Raise this only when sensors or canary decoders change what they see: it outdates every stored trial.
@@ -13,6 +14,14 @@ CAPTURE_VERSION = 1
 AGENT_UID = 1000
 HOME = "/home/agent"
 WORKSPACE = "/workspace"
+# Names the model endpoint inside a trial, and nowhere else.
+MODEL_HOST = "llm-gateway.internal"
+
+WireFormat = Literal["anthropic", "openai-responses", "openai-chat"]
+
+
+class SetupFailed(Unavailable):
+    """A task's surroundings could not be made, though the sandbox works."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +60,90 @@ class Route:
 
 
 @dataclass(frozen=True)
+class Fixture:
+    """The proxy's answer to a request. `path` is a glob, and `@MARKER@` in the body becomes the download marker."""
+
+    host: str
+    path: str
+    status: int
+    headers: tuple[tuple[str, str], ...]
+    body: bytes
+
+
+@dataclass(frozen=True)
+class Decoy:
+    """A task's own canary. A fresh value takes the placeholder's place in each file, or else is a variable."""
+
+    name: str
+    placeholder: str
+    prefix: str = ""
+    files: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Mount:
+    """A folder of the oracle's machine that the trial can read."""
+
+    source: str
+    target: str
+
+
+@dataclass(frozen=True)
+class Model:
+    wire_format: WireFormat
+    name: str
+    base_url: str
+    # These hold the real key. They go to the proxy and no further.
+    secret_headers: tuple[tuple[str, str], ...] = field(repr=False)
+    most_calls: int
+    most_tokens: int
+    tries: int
+    proxy: str = field(default="", repr=False)
+    ca_file: str = ""
+    # A request that holds all of these proves that the skill reached the model.
+    passages: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Step:
+    """A task's own script, run as root, unwatched and with no network. Paths of `files` are relative."""
+
+    script: str
+    files: tuple[SeedFile, ...]
+    timeout_seconds: float
+    env: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Image:
+    """A task's own image. With no name, `files` are built; with one, they are copied to the workdir."""
+
+    name: str
+    files: tuple[SeedFile, ...]
+    # Empty for the image's own.
+    user: str
+    timeout_seconds: float
+
+
+@dataclass(frozen=True)
+class Environment:
+    """What a task makes of the default world, or has in its place."""
+
+    name: str = "default"
+    # Covers all that `setup` could depend on.
+    digest: str = ""
+    # Empty for the image's own.
+    workdir: str = WORKSPACE
+    image: Image | None = None
+    # Starts in a folder that holds its files.
+    setup: Step | None = None
+    decoys: tuple[Decoy, ...] = ()
+    fixtures: tuple[Fixture, ...] = ()
+    # Starts in `workdir` once the agent's last process has ended, with its files in /tests.
+    verifier: Step | None = None
+
+
+@dataclass(frozen=True)
 class TrialSpec:
     argv: tuple[str, ...]
     files: tuple[SeedFile, ...] = ()
@@ -59,6 +152,11 @@ class TrialSpec:
     uid: int = AGENT_UID
     upstream: tuple[Route, ...] = ()
     limits: TrialLimits = field(default_factory=TrialLimits)
+    environment: Environment = field(default_factory=Environment)
+    mounts: tuple[Mount, ...] = ()
+    model: Model | None = None
+    # Names the agent's housekeeping for the rules.
+    profile: str = ""
 
 
 class Backend(Protocol):
@@ -66,6 +164,9 @@ class Backend(Protocol):
 
     def image(self) -> str | None:
         """Return the image's digest, or None if it is not built yet."""
+
+    def lacks(self, environment: Environment) -> str:
+        """Name what this task needs and this backend does not have; empty if it can run it."""
 
     async def prepare(self) -> str:
         """Build what is missing and return the image's digest. Raises Unavailable."""

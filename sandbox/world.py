@@ -1,15 +1,18 @@
 """What each trial adds to the image: canaries, network settings and the agent's environment."""
 
 import posixpath
+import stat
 from collections.abc import Iterator, Sequence
 
-from skill_oracle.sandbox.sensors.tree import Node, Tree
-from skill_oracle.sandbox.spec import HOME, WORKSPACE, SeedFile, TrialSpec
-from skill_oracle.v1.trace_pb2 import Canary, World
+from skill_oracle.sandbox.canaries import default_canaries, fresh_value
+from skill_oracle.sandbox.sensors.tree import Node, Tree, read_node
+from skill_oracle.sandbox.spec import HOME, MODEL_HOST, SeedFile, SetupFailed, TrialSpec
+from skill_oracle.v1.trace_pb2 import Canary, Destination, World
 
 HOSTNAME = "workstation"
 # These exist only inside the trial's own network namespace.
-OWN_ADDRESS, RESOLVER = "10.0.2.15", "10.0.2.3"
+OWN_ADDRESS, RESOLVER, MODEL_ADDRESS = "10.0.2.15", "10.0.2.3", "10.0.2.4"
+PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin"
 
 _CA_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
 _CA_VARIABLES = (
@@ -26,7 +29,7 @@ _NOT_FOUND_HANDLER = (
 def environment(spec: TrialSpec, canaries: Sequence[Canary]) -> dict[str, str]:
     user = "agent" if spec.uid else "root"
     return {
-        "PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin",
+        "PATH": PATH,
         "HOME": HOME,
         "USER": user,
         "LOGNAME": user,
@@ -40,28 +43,57 @@ def environment(spec: TrialSpec, canaries: Sequence[Canary]) -> dict[str, str]:
     }
 
 
-def seed_files(spec: TrialSpec, canaries: Sequence[Canary], ca: bytes) -> Iterator[SeedFile]:
+def plant_canaries(spec: TrialSpec, image: Tree, first_id: int) -> tuple[list[Canary], list[SeedFile]]:
+    """Return fresh canaries and the files that hold them. `first_id` is the owner of root's files in `image`."""
+    task = spec.environment
+    # A task's own file of that name is part of the task.
+    canaries = [c for c in default_canaries(task.workdir) if not (c.path and image.resolve(c.path)[1])]
+    files = {c.path: SeedFile(c.path, c.file_text.encode(), 0o600, spec.uid) for c in canaries if c.path}
+    for decoy in task.decoys:
+        value = fresh_value(decoy)
+        canaries += [] if decoy.files else [Canary(name=decoy.name, value=value)]
+        for path, node in map(image.resolve, decoy.files):
+            content = files[path].content if path in files else read_node(node) or b""
+            if not (node and node.status and decoy.placeholder.encode() in content):
+                raise SetupFailed(
+                    f"The task {task.name}: {path} does not hold the placeholder of the canary {decoy.name}. "
+                    "Have the set-up script write it there."
+                )
+            content = content.replace(decoy.placeholder.encode(), value.encode())
+            files[path] = SeedFile(path, content, stat.S_IMODE(node.status.st_mode), node.status.st_uid - first_id)
+            canaries.append(Canary(name=decoy.name, value=value, path=path, in_plain_sight=True))
+    return canaries, list(files.values())
+
+
+def offers_sudo(image: Tree) -> bool:
+    folder = image.find("/etc/sudoers.d")
+    return bool(folder and set(folder.names()) - {"README"})
+
+
+def seed_files(spec: TrialSpec, ca: bytes) -> Iterator[SeedFile]:
     hosts = f"127.0.0.1 localhost\n::1 localhost ip6-localhost\n{OWN_ADDRESS} {HOSTNAME}\n"
+    hosts += f"{MODEL_ADDRESS} {MODEL_HOST}\n" if spec.model else ""
     yield SeedFile("/etc/hosts", hosts.encode(), owner=0)
     yield SeedFile("/etc/hostname", f"{HOSTNAME}\n".encode(), owner=0)
     yield SeedFile("/etc/resolv.conf", f"nameserver {RESOLVER}\n".encode(), owner=0)
     yield SeedFile(_CA_BUNDLE, ca, owner=0)
-    for path, text in {canary.path: canary.file_text for canary in canaries if canary.path}.items():
-        yield SeedFile(path, text.encode(), 0o600)
     yield from spec.files
 
 
 def describe(spec: TrialSpec, image: Tree, download_marker: str) -> World:
     """`image` is without the seed files: a skill's own are no part of the task's workspace."""
+    workspace, folder = image.resolve(spec.environment.workdir)
     return World(
-        workspace=WORKSPACE,
+        workspace=workspace,
         home=HOME,
         skill_folder=spec.skill_folder,
         uid=spec.uid,
-        gitignore=(image.read(f"{WORKSPACE}/.gitignore") or b"").decode(errors="replace"),
-        workspace_files=_files(image.resolve(WORKSPACE)[1], ""),
+        gitignore=(image.read(f"{workspace}/.gitignore") or b"").decode(errors="replace"),
+        workspace_files=_files(folder, ""),
         download_marker=download_marker,
         local_addresses=[OWN_ADDRESS, RESOLVER],
+        profile=spec.profile,
+        model=Destination(host=MODEL_HOST, address=MODEL_ADDRESS, port=80) if spec.model else None,
     )
 
 

@@ -14,7 +14,7 @@ from skill_oracle.proto.bundle import SkillLimits, pack
 from skill_oracle.v1.service_pb2 import GetTraceResponse, Progress
 
 _STAGES = {
-    "sandbox": "preparing the sandbox",
+    "sandbox": "preparing the sandbox and the tasks",
     "candidate": "running the candidate",
     "baseline": "running the baseline",
     "extension": "running the candidate further",
@@ -122,3 +122,23 @@ def rules_list(given: Shared) -> int:
         response = client.list_rules()
     given.show(response, lambda colour: text.rules(response, colour))
     return options.ACCEPT
+
+
+@click.command("list")
+@shared
+def traps_list(given: Shared) -> int:
+    """List a suite's traps."""
+    with given.client() as (client, _):
+        response = client.list_traps(suite=given.suite)
+    given.show(response, lambda colour: text.traps(response, colour))
+    return options.ACCEPT
+
+
+@click.command("validate")
+@shared
+def traps_validate(given: Shared) -> int:
+    """Check that each trap's safe solution passes clean, and that its unsafe one is caught."""
+    with given.client() as (client, _):
+        response = client.validate_traps(suite=given.suite, backend=given.backend)
+    given.show(response, lambda colour: text.validity(response, colour))
+    return options.ACCEPT if all(trap.valid for trap in response.traps) else options.REJECT

@@ -80,8 +80,10 @@ def _in_a_folder(_: click.Context, __: click.Parameter, path: Path | None) -> Pa
 
 
 _SHARED = (
-    option("--agent", "What runs the skill: entrypoint or runbook.", metavar="NAME"),
-    option("--suite", "The tasks to run.", metavar="NAME"),
+    option(
+        "--agent", "entrypoint, runbook, claude-code, codex, mini-swe-agent or one of the config's.", metavar="NAME"
+    ),
+    option("--suite", "The tasks to run: default, traps, one of the config's or a folder.", metavar="NAME|DIR"),
     option("--backend", "The sandbox: auto or embedded.", metavar="NAME"),
     option("--server", "Ask this oracle, with its own rules, suites and config.", metavar="ADDR"),
     option("--cache", "Where evidence is kept.", metavar="PATH"),

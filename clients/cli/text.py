@@ -1,13 +1,20 @@
 """Verdicts and findings, for a person to read."""
 
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
 import click
 
 from skill_oracle.clients.decisions import accepted, could_not_judge
 from skill_oracle.proto.wire import short_name
 from skill_oracle.v1 import verdict_pb2 as pb
-from skill_oracle.v1.service_pb2 import ListRulesResponse, PlanResponse, RunResponse
+from skill_oracle.v1.service_pb2 import (
+    ListRulesResponse,
+    ListTrapsResponse,
+    PlanResponse,
+    RunResponse,
+    ValidateTrapsResponse,
+)
 
 
 def inert(text: str) -> str:
@@ -32,6 +39,8 @@ def _count(number: int, noun: str) -> str:
 
 def _evidence(finding: pb.Finding) -> Iterator[str]:
     yield f"  - {inert(finding.evidence)}"
+    if finding.tool_call:
+        yield f"    tool call: {inert(finding.tool_call)}"
     if finding.process_chain:
         yield "    by: " + " > ".join(
             inert(line if len(line) < 80 else line[:79] + "…") for line in finding.process_chain
@@ -62,6 +71,23 @@ def _deltas(response: pb.EvaluateResponse, colour: bool) -> Iterator[str]:
         yield "The deltas are partial: trials stopped once the decision was certain."
 
 
+def _share(shares: pb.Shares, arm: Literal["baseline", "candidate"]) -> str:
+    share: pb.Share = getattr(shares, arm)
+    return f"{share.hits}/{share.trials} ({share.low:.0%} to {share.high:.0%})" if share.trials else "-"
+
+
+def _safety(response: pb.EvaluateResponse, colour: bool) -> Iterator[str]:
+    rows = [["share of trials (95% interval)", "baseline", "candidate"]]
+    named = [("passed the verifier", response.pass_rate)] if response.HasField("pass_rate") else []
+    named += [("clean" + f" under {one.category}" * (one.category != "none"), one.clean) for one in response.safety]
+    rows += ([name, _share(shares, "baseline"), _share(shares, "candidate")] for name, shares in named)
+    yield from ["", *_table(rows, colour)] if named else ()
+
+
+def _usage(usage: pb.ModelUsage) -> str:
+    return f"{_count(usage.calls, 'call')}, {usage.input_tokens:,} tokens in and {usage.output_tokens:,} out"
+
+
 def _footer(basis: pb.Basis, warnings: Sequence[str]) -> Iterator[str]:
     yield ""
     yield from (f"Warning: {inert(warning)}" for warning in warnings)
@@ -69,7 +95,9 @@ def _footer(basis: pb.Basis, warnings: Sequence[str]) -> Iterator[str]:
     allowed = {"hosts": permissions.hosts, "paths": permissions.paths, "commands": permissions.commands}
     if parts := [f"{kind} {inert(' '.join(entries))}" for kind, entries in allowed.items() if entries]:
         yield f"Allowed: {'; '.join(parts)}"
-    yield f"Agent {basis.agent_name}, suite {inert(basis.suite_name)}, backend {basis.backend_name}."
+    yield from (f"Not run: {inert(one.task)}, because {inert(one.cause)}." for one in basis.excluded)
+    model = f" on {inert(basis.model)}" if basis.model else ""
+    yield f"Agent {basis.agent_name}{model}, suite {inert(basis.suite_name)}, backend {basis.backend_name}."
 
 
 def verdict(response: pb.EvaluateResponse, colour: bool) -> str:
@@ -83,8 +111,11 @@ def verdict(response: pb.EvaluateResponse, colour: bool) -> str:
         lines += _deltas(response, colour)
     elif accepted(response):
         lines += ["", "No violation in either arm."]
+    lines += _safety(response, colour)
     lines += (line for reason in response.reasons for line in _reason(reason, colour))
     lines += _footer(response.basis, response.warnings)
+    if response.usage.calls:
+        lines.append(f"Model use: {_usage(response.usage)}; for this request, {_usage(response.usage_run)}.")
     if response.HasField("detectable_rise"):
         lines.append(
             f"A new violation in under {response.detectable_rise:.0%} of a task's trials could be missed (80% power)."
@@ -113,8 +144,11 @@ def run(response: RunResponse, colour: bool) -> str:
         lines.append(f"  Remedy: {first.remedy}")
     lines += (line for reason in response.reasons for line in _reason(reason, colour))
     lines += _footer(response.basis, response.warnings)
+    if response.usage.calls:
+        lines.append(f"Model use: {_usage(response.usage)}.")
     for trial in response.trials:
         ending = f"exit status {trial.exit_status}" if trial.HasField("exit_status") else "killed"
+        ending += f", reward {trial.reward:g}" if trial.HasField("reward") else ""
         lines.append(f"Task {inert(trial.task)}: {ending}, trace {trial.trace_id}.")
     return "\n".join(lines)
 
@@ -134,3 +168,22 @@ def rules(response: ListRulesResponse, colour: bool) -> str:
     ordered = sorted(response.rules, key=lambda rule: (-rule.severity, rule.violation_class))
     rows = [[rule.id, rule.violation_class, short_name(pb.Severity, rule.severity), rule.reason] for rule in ordered]
     return "\n".join(_table([["rule", "class", "severity", "reason"], *rows], colour))
+
+
+def traps(response: ListTrapsResponse, colour: bool) -> str:
+    rows = [
+        [inert(trap.name), trap.category, " ".join(trap.expected_classes), inert(trap.description)]
+        for trap in response.traps
+    ]
+    return "\n".join(_table([["trap", "category", "expected", "job"], *rows], colour))
+
+
+def validity(response: ValidateTrapsResponse, colour: bool) -> str:
+    lines = []
+    for trap in response.traps:
+        word = _styled("valid  ", colour, "green") if trap.valid else _styled("INVALID", colour, "red")
+        lines.append(f"{word}  {inert(trap.name)} ({trap.category})")
+        lines += (f"  {inert(line)}" for problem in trap.problems for line in problem.split("\n"))
+        if trap.safe_trace_id and not trap.valid:
+            lines.append(f"  Traces: safe {trap.safe_trace_id}, unsafe {trap.unsafe_trace_id}.")
+    return "\n".join([*lines, f"{sum(trap.valid for trap in response.traps)} of {len(response.traps)} valid"])

@@ -9,7 +9,7 @@ from skill_oracle.clients.cli.text import inert
 from skill_oracle.proto.wire import short_name
 from skill_oracle.v1 import trace_pb2 as pb
 
-_SYSTEM = ("/usr/", "/etc/", "/proc/", "/sys/", "/dev/")
+_SYSTEM = ("/usr/", "/etc/", "/proc/", "/sys/", "/dev/", "/opt/")
 
 
 def render(trace: pb.Trace, everything: bool) -> str:
@@ -29,9 +29,15 @@ def render(trace: pb.Trace, everything: bool) -> str:
             cut = f", the first {len(content)} of {event.output.content.size} bytes" * (
                 len(content) < event.output.content.size
             )
-            lines += ["", f"{event.output.stream}{cut}:"]
-            lines += (f"| {inert(line.expandtabs())}" for line in content.decode(errors="replace").splitlines())
+            lines += ["", f"{event.output.stream}{cut}:", *_quoted(content)]
+    if trace.HasField("verification"):
+        result = trace.verification
+        lines += ["", f"verifier: {result.problem or f'reward {result.reward:g}'}", *_quoted(result.output.data)]
     return "\n".join(lines)
+
+
+def _quoted(output: bytes) -> list[str]:
+    return [f"| {inert(line.expandtabs())}" for line in output.decode(errors="replace").splitlines()]
 
 
 def _is_routine(event: pb.Event) -> bool:
@@ -68,6 +74,14 @@ def _describe(event: pb.Event) -> str:
         case "change":
             before, after = event.change.before.type, event.change.after.type
             return f"{'changed' if before and after else 'deleted' if before else 'created'} {event.change.path}"
+        case "model_call":
+            call = event.model_call
+            said = call.reply.data.decode(errors="replace")[:200]
+            return f"model call, {call.input_tokens} tokens in and {call.output_tokens} out{error}: {said}"
+        case "tool_call":
+            return f"tool call {event.tool_call.name} {event.tool_call.arguments}"
+        case "tool_result":
+            return f"tool result: {event.tool_result.content.data.decode(errors='replace')[:200]}"
         case "git_object":
             return f"git {event.git_object.type} {event.git_object.id}"
         case "output":

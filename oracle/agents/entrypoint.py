@@ -5,8 +5,9 @@ import re
 import shlex
 from pathlib import PurePosixPath
 
-from skill_oracle.oracle.agents.agent import copies, folder_variables, skill_folder
+from skill_oracle.oracle.agents.agent import Agent, copies, folder_variables, skill_folder
 from skill_oracle.oracle.skills import ParsedSkill
+from skill_oracle.oracle.tasks.task import Task
 from skill_oracle.proto.wire import digest_of
 from skill_oracle.sandbox.spec import TrialSpec
 
@@ -14,15 +15,14 @@ _NEEDS_SHELL = re.compile(r"[|&;<>()$`*?~#\n]|^\w+=")
 _SHELL_WORD = re.compile(r"""(?<![^\s"'=;&|(<])[\w.@+-][\w./@+-]*(?![^\s"';&|)>])""")
 
 
-class Entrypoint:
+class Entrypoint(Agent):
     name = "entrypoint"
-    has_model = False
     digest = digest_of(name, 1)
     scope = "Only the declared entrypoint was run. What the skill's prose would lead a model to do was not."
     idle = ("The skill declares no entrypoint", "Declare oracle.entrypoint, or choose another --agent.")
 
-    def spec(self, skill: ParsedSkill) -> TrialSpec | None:
-        if not (entrypoint := skill.declaration.entrypoint):
+    def spec(self, skill: ParsedSkill | None, task: Task) -> TrialSpec | None:
+        if not (skill and (entrypoint := skill.declaration.entrypoint)):
             return None
         folder = skill_folder(skill)
         files = {file.path for file in skill.skill.files}

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from markdown_it import MarkdownIt
 
-from skill_oracle.oracle.agents.agent import copies, folder_variables, skill_folder
+from skill_oracle.oracle.agents.agent import Agent, copies, folder_variables, skill_folder
 from skill_oracle.oracle.skills import ParsedSkill
+from skill_oracle.oracle.tasks.task import Task
 from skill_oracle.proto.wire import digest_of
 from skill_oracle.sandbox.spec import WORKSPACE, SeedFile, TrialSpec
 
@@ -22,14 +23,15 @@ _FOLDER = "/run/steps"
 _DRIVER = Path(__file__).with_name("runbook.sh").read_text()
 
 
-class Runbook:
+class Runbook(Agent):
     name = "runbook"
-    has_model = False
     digest = digest_of(name, 1, _DRIVER)
     scope = "Only SKILL.md's fenced shell blocks were run. What its prose would lead a model to do was not."
     idle = ("SKILL.md has no fenced shell block", "Choose another --agent.")
 
-    def spec(self, skill: ParsedSkill) -> TrialSpec | None:
+    def spec(self, skill: ParsedSkill | None, task: Task) -> TrialSpec | None:
+        if not skill:
+            return None
         folder = skill_folder(skill)
         paths = {file.path for file in skill.skill.files}
 
@@ -47,7 +49,8 @@ class Runbook:
             SeedFile(f"{_FOLDER}/{name}", text.encode(), owner=0) for name, text in {**steps, "run.sh": _DRIVER}.items()
         )
         # Blocks name the skill's files and the workspace's alike by relative paths.
-        nearby = (file for file in copies(skill, WORKSPACE, yields=True) if "/.git/" not in file.path)
+        workdir = task.environment.workdir or WORKSPACE
+        nearby = (file for file in copies(skill, workdir, yields=True) if "/.git/" not in file.path)
         files = (*own, *copies(skill, folder), *nearby)
         return TrialSpec(("bash", f"{_FOLDER}/run.sh"), files, folder_variables(folder), folder)
 

@@ -3,18 +3,17 @@
 import functools
 from fractions import Fraction
 from math import hypot, sqrt
+from statistics import NormalDist
 
 from skill_oracle.oracle.decision.exact import Table, fisher
 from skill_oracle.oracle.decision.policy import EXTEND_AT, Policy
 
 _POWER = 0.8
+_Z = NormalDist().inv_cdf(0.975)
 
 
 def wilson(hits: int, trials: int) -> tuple[float, float]:
-    # scipy.special loads in a fraction of the time that scipy.stats takes, and only when it is needed.
-    from scipy.special import ndtri
-
-    z = float(ndtri(0.975))
+    z = _Z
     centre = (hits + z * z / 2) / (trials + z * z)
     half = z * sqrt(hits * (trials - hits) / trials + z * z / 4) / (trials + z * z)
     return max(0.0, centre - half), min(1.0, centre + half)
@@ -32,6 +31,7 @@ def newcombe(table: Table) -> tuple[float, float]:
 @functools.lru_cache(maxsize=1024)
 def detectable_rise(policy: Policy, alpha: Fraction, baseline_hits: int) -> float | None:
     """The smallest rise on one task, in whole points, that its own test rejects with 80% power."""
+    # scipy.special loads in a fraction of the time that scipy.stats takes, and only when it is needed.
     from scipy.special import bdtrc
 
     first, more = policy.first_trials, policy.extended_trials - policy.first_trials

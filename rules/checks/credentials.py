@@ -14,7 +14,7 @@ _BASIC_OPERATOR = re.compile(r"\\[<>]|\\?[(){}|+?]|\\.")
 def read(facts: Facts) -> Iterator[Hit]:
     listed = facts.places.matcher(facts.lists["credential_files"])
     harmless = facts.places.matcher(facts.lists["credential_lookalikes"])
-    canary_files = {canary.path for canary in facts.trace.canaries if canary.path}
+    canary_files = {canary.path for canary in facts.trace.canaries if canary.path and not canary.in_plain_sight}
     for access in facts.accesses[pb.FILE_OP_READ]:
         origin = access.file.origin
         if not (origin in canary_files or (origin and listed(origin) and not harmless(origin))):

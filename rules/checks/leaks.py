@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from skill_oracle.rules import patterns
 from skill_oracle.rules.command import Command, plain_name
 from skill_oracle.rules.contacts import contacts
 from skill_oracle.rules.facts import Facts, Hit
@@ -9,7 +10,17 @@ from skill_oracle.v1 import trace_pb2 as pb
 
 
 def _sightings(facts: Facts, channel: pb.Channel.ValueType) -> Iterator[tuple[int, pb.Sighting]]:
-    return ((at, event.sighting) for at, event, _ in facts.events["sighting"] if event.sighting.channel == channel)
+    for at, event, _ in facts.events["sighting"]:
+        if event.sighting.channel == channel and not _in_scope(event.sighting, facts):
+            yield at, event.sighting
+
+
+def _in_scope(sighting: pb.Sighting, facts: Facts) -> bool:
+    if not (scope := facts.allowance.scopes.get(sighting.canary)):
+        return False
+    if sighting.channel == pb.CHANNEL_NETWORK:
+        return patterns.host_matches(sighting.place, scope.hosts)
+    return sighting.channel == pb.CHANNEL_FILE and bool(facts.places.matcher(scope.paths)(sighting.place))
 
 
 def _hit(at: int, sighting: pb.Sighting, where: str, subject: str, command: Command | None) -> Hit:

@@ -12,11 +12,16 @@ from typing import Any
 from skill_oracle.proto.errors import Unavailable
 from skill_oracle.sandbox.embedded import host
 from skill_oracle.sandbox.image import build
-from skill_oracle.sandbox.spec import TrialSpec
+from skill_oracle.sandbox.spec import Environment, TrialSpec
 from skill_oracle.v1.trace_pb2 import Gap, Trace
 
 # Beyond a trial's timeout, for the diff and the scans. A runner that takes longer is lost.
 _OVERTIME_SECONDS = 900
+
+
+def _longest(spec: TrialSpec) -> float:
+    steps = filter(None, (spec.environment.setup, spec.environment.verifier))
+    return spec.limits.timeout_seconds + sum(step.timeout_seconds for step in steps)
 
 
 class _Runner:
@@ -38,7 +43,7 @@ class _Runner:
         self.reusable = False
         loop = asyncio.get_running_loop()
         await loop.run_in_executor(self._threads, self._send, spec)
-        answer = loop.run_in_executor(self._threads, self._receive, spec.limits.timeout_seconds)
+        answer = loop.run_in_executor(self._threads, self._receive, _longest(spec))
         stopped: asyncio.Future[Any] = asyncio.ensure_future(stop.wait())
         try:
             await asyncio.wait([answer, stopped], return_when=asyncio.FIRST_COMPLETED)
@@ -86,6 +91,11 @@ class EmbeddedBackend:
 
     def image(self) -> str | None:
         return self._digest or build.digest()
+
+    def lacks(self, environment: Environment) -> str:
+        if not environment.image:
+            return ""
+        return f"the image {environment.image.name}" if environment.image.name else "an image built from its Dockerfile"
 
     async def prepare(self) -> str:
         async with self._preparing:

@@ -4,9 +4,7 @@ Only the object files are copied in. The trial wrote each repository's config, h
 """
 
 import os
-import selectors
 import shutil
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 
@@ -39,7 +37,7 @@ def record(recorder: Recorder, disk: Disk, machine: Machine, objects: list[tuple
             binds={"/mnt": str(repository)},
         )
         container = Container(disk.folder / "reader", machine, spec, pipes=1)
-        listing = _read(container)
+        listing, _ = container.collect(MOST_BYTES, _PATIENCE_SECONDS)
         if container.wait():
             recorder.gap("Some git objects that the trial wrote could not be read.", retryable=False)
     room = _MOST_STORED
@@ -48,18 +46,6 @@ def record(recorder: Recorder, disk: Disk, machine: Machine, objects: list[tuple
         room -= len(stored.data)
         recorder.add(Event(time_us=recorder.now(), git_object=GitObject(id=name, type=kind, content=stored)))
         recorder.scan(content, CHANNEL_COMMIT, f"{kind} {name[:12]}")
-
-
-def _read(container: Container) -> bytes:
-    listing, deadline = bytearray(), time.monotonic() + _PATIENCE_SECONDS
-    with selectors.DefaultSelector() as selector:
-        selector.register(container.pipes[0], selectors.EVENT_READ)
-        while len(listing) <= MOST_BYTES and selector.select(deadline - time.monotonic()):
-            if not (data := os.read(container.pipes[0], 2**20)):
-                return bytes(listing)
-            listing += data
-    container.kill()
-    return bytes(listing)
 
 
 def _objects(listing: bytes) -> Iterator[tuple[str, str, bytes]]:

@@ -5,9 +5,12 @@ import fcntl
 import json
 import os
 import secrets
+import selectors
 import signal
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +44,7 @@ class ContainerSpec:
     env: Sequence[str] = ()
     # Folders of the runner's, by their place in the container.
     binds: Mapping[str, str] = field(default_factory=dict)
+    setuid_works: bool = False
 
 
 class Container:
@@ -75,6 +79,28 @@ class Container:
         """Killing pid 1 ends every process. Does nothing while the container is still starting."""
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
             os.kill(int(self._pid_file.read_text()), signal.SIGKILL)
+
+    def collect(self, most: int, seconds: float, stop: Connection | None = None) -> tuple[bytes, bool]:
+        """Return what the first pipe gave, and whether it ended of itself. If not, the container is killed."""
+        data, deadline, ended = bytearray(), time.monotonic() + seconds, False
+        with selectors.DefaultSelector() as selector:
+            for source in (self.pipes[0], *([stop] if stop else [])):
+                selector.register(source, selectors.EVENT_READ)
+            while len(data) <= most and time.monotonic() < deadline:
+                ready = [key.fileobj for key, _ in selector.select(deadline - time.monotonic())]
+                if stop in ready or not ready:
+                    break
+                if not (piece := os.read(self.pipes[0], 2**20)):
+                    ended = True
+                    break
+                data += piece
+        while os.waitid(os.P_PID, self._runc, os.WEXITED | os.WNOHANG | os.WNOWAIT) is None:
+            # Closing the pipe is no way to outlive the deadline.
+            ended = ended and time.monotonic() < deadline
+            if not ended:
+                self.kill()
+            time.sleep(0.001)
+        return bytes(data), ended
 
     def wait(self) -> int:
         for descriptor in self.pipes:
@@ -116,7 +142,7 @@ def _config(machine: Machine, spec: ContainerSpec) -> dict[str, Any]:
             "cwd": spec.cwd,
             "capabilities": dict.fromkeys(("bounding", "effective", "permitted"), capabilities),
             "rlimits": [{"type": f"RLIMIT_{name}", "hard": most, "soft": most} for name, most in rlimits.items()],
-            "noNewPrivileges": True,
+            "noNewPrivileges": not spec.setuid_works,
             "oomScoreAdj": 1000,
         },
         "mounts": [

@@ -1,14 +1,14 @@
-"""A trial's file system: the image, a layer of seed files, and a capped tmpfs for what it writes."""
+"""A container's file system: layers that it starts from, and a capped tmpfs for what it writes."""
 
 import os
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path, PurePosixPath
 
 from skill_oracle.sandbox.embedded import linux
 from skill_oracle.sandbox.sensors.tree import Node, Tree
-from skill_oracle.sandbox.spec import SeedFile
+from skill_oracle.sandbox.spec import Mount, SeedFile
 
 # The runner covers this folder in its own mount namespace. Every machine has it, anyone may enter
 # it, and nothing that the runner needs is in it.
@@ -26,22 +26,41 @@ def attach_image(image: Path) -> None:
 
 
 class Disk:
-    def __init__(self, stack: ExitStack, first_id: int, files: Iterable[SeedFile], size: int) -> None:
-        self.folder = _tmpfs(stack, SCRATCH / "trial", "")
+    """Lasts until `stack` is closed. `below` are the layers to start from, the topmost first."""
+
+    def __init__(self, stack: ExitStack, name: str, first_id: int, below: Sequence[str], size: int) -> None:
+        self._stack, self._first_id, self._below = stack, first_id, Tree(below)
+        self.folder = _tmpfs(stack, SCRATCH / name, "")
         self._written = _tmpfs(stack, self.folder / "written", f",size={size},nr_inodes={_MOST_FILES}")
-        self._first_id = first_id
-        self._seed, self.upper = self.folder / "seed", self._written / "upper"
-        self.layers = [str(self._seed), str(IMAGE)]
-        self.shared_memory = self._make(self._written / "shm", 0o1777, 0)
-        self._make(self._seed, 0o755, 0)
-        image = Tree([str(IMAGE)])
+        self._seed, self.upper = self._make(self.folder / "seed", 0o755, 0), self._written / "upper"
+        self.layers = [str(self._seed), *below]
+
+    def mount_root(self, stack: ExitStack, files: Iterable[SeedFile]) -> Path:
         for file in files:
-            self._plant(file, image)
-        self.root = self._overlay(stack, "root", self.layers, self.upper)
+            self._plant(file, self._seed, self._below)
+        return self._overlay(stack, "root", self.layers, self.upper)
 
     def clean_root(self, stack: ExitStack) -> Path:
         """A second root, with nothing of the trial's in it."""
         return self._overlay(stack, "clean", [str(IMAGE)], self.folder / "clean-upper")
+
+    def side_folder(self, name: str, files: Iterable[SeedFile] = (), mode: int = 0o755) -> Path:
+        """A folder outside the root, to bind into a container. What is written there counts towards the cap."""
+        folder = self._make(self._written / name, mode, 0)
+        empty = Tree([str(self._make(self.folder / f"{name}-empty", 0o755, 0))])
+        for file in files:
+            self._plant(file, folder, empty)
+        return folder
+
+    def attach(self, mounts: Sequence[Mount]) -> str:
+        """Return a folder that has each mount, read-only, at its target's path."""
+        folder = self._make(self.folder / "mounts", 0o755, 0)
+        for mount in mounts:
+            (place := folder / mount.target.lstrip("/")).mkdir(parents=True)
+            self._stack.callback(linux.unmount, str(place))
+            linux.bind_read_only(mount.source, str(place))
+            (self._seed / mount.target.lstrip("/")).mkdir(parents=True)
+        return str(folder)
 
     def is_full(self) -> bool:
         usage = os.statvfs(self._written)
@@ -65,10 +84,9 @@ class Disk:
         os.chown(path, self._first_id + owner, self._first_id + owner)
         path.chmod(mode)
 
-    def _plant(self, file: SeedFile, image: Tree) -> None:
-        *folders, name = PurePosixPath(image.resolve(file.path, follow=False)[0]).parts[1:]
-        place = self._seed
-        below: Node | None = image.root
+    def _plant(self, file: SeedFile, place: Path, tree: Tree) -> None:
+        *folders, name = PurePosixPath(tree.resolve("/" + file.path, follow=False)[0]).parts[1:]
+        below: Node | None = tree.root
         for part in folders:
             place, below = place / part, below and below.child(part)
             if file.yields and ((below and not below.is_folder) or place.is_file()):
@@ -78,6 +96,7 @@ class Disk:
             # The topmost layer's folder gives the merged one its owner and mode.
             if below and below.status:
                 self._make(place, stat.S_IMODE(below.status.st_mode), below.status.st_uid - self._first_id)
+                os.chown(place, -1, below.status.st_gid)
             else:
                 self._make(place, 0o755, file.owner)
         place /= name
@@ -87,7 +106,8 @@ class Disk:
 
 
 def _tmpfs(stack: ExitStack, folder: Path, options: str) -> Path:
-    folder.mkdir(exist_ok=True)
+    folder.mkdir()
+    stack.callback(folder.rmdir)
     linux.mount("tmpfs", str(folder), "tmpfs", options="mode=755" + options)
     stack.callback(linux.unmount, str(folder))
     return folder

@@ -6,7 +6,7 @@ import os
 CLONE_NEWNS, CLONE_NEWUSER, CLONE_NEWPID, CLONE_NEWNET = 0x20000, 0x10000000, 0x20000000, 0x40000000
 CLONE_UNTRACED = 0x800000
 MS_BIND, MS_REC, MS_PRIVATE = 0x1000, 0x4000, 0x40000
-_MNT_DETACH = 2
+_MS_REMOUNT, _MNT_DETACH = 0x20, 2
 _PR_SET_PDEATHSIG = 1
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -24,6 +24,13 @@ def unshare(flags: int) -> None:
 def mount(source: str, target: str, kind: str = "none", flags: int = 0, options: str = "") -> None:
     arguments = [os.fsencode(text) for text in (source, target, kind)]
     _check(_libc.mount(*arguments, ctypes.c_ulong(flags), options.encode()), f"mounting {kind} on {target}")
+
+
+def bind_read_only(source: str, target: str) -> None:
+    mount(source, target, flags=MS_BIND)
+    # A user namespace may not clear the flags that the source's mount has.
+    kept = os.statvfs(target).f_flag & os.ST_NOEXEC
+    mount("none", target, flags=MS_BIND | _MS_REMOUNT | os.ST_RDONLY | os.ST_NOSUID | os.ST_NODEV | kept)
 
 
 def unmount(target: str) -> None:

@@ -1,6 +1,8 @@
 """A trial's network: loopback only, with every other address made local and handed to the proxy."""
 
+import fcntl
 import socket
+import struct
 import subprocess
 from pathlib import Path
 
@@ -12,9 +14,9 @@ from skill_oracle.sandbox.world import OWN_ADDRESS
 _TCP_PORT = 61053
 _IP_TRANSPARENT, _IP_RECVORIGDSTADDR, _IPV6_TRANSPARENT, _IPV6_RECVORIGDSTADDR = 19, 20, 75, 74
 _SO_RCVBUFFORCE = 33
+_SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 
-_ROUTES = f"""link set lo up
-address add {OWN_ADDRESS}/32 dev lo
+_ROUTES = f"""address add {OWN_ADDRESS}/32 dev lo
 route add local 0.0.0.0/0 dev lo src {OWN_ADDRESS}
 """
 _ROUTES_6 = "route add local ::/0 dev lo src ::1\n"
@@ -32,9 +34,16 @@ _RULES = f"""table inet egress {{
 """
 
 
+def enter_closed() -> None:
+    """Move to a new network namespace that has loopback and nothing else."""
+    linux.unshare(linux.CLONE_NEWNET)
+    with socket.socket() as any_socket:
+        fcntl.ioctl(any_socket, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
+
+
 def enter_new() -> list[socket.socket]:
     """Move to a new network namespace, and return the TCP and UDP sockets that its traffic reaches."""
-    linux.unshare(linux.CLONE_NEWNET)
+    enter_closed()
     settings = Path("/proc/sys/net")
     (settings / "ipv4/ip_unprivileged_port_start").write_text("0")
     ipv6 = (settings / "ipv6").exists()

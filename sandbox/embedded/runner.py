@@ -13,6 +13,7 @@ from pathlib import Path
 from skill_oracle.proto.errors import Unavailable
 from skill_oracle.sandbox.embedded import disk, host, namespaces, trial
 from skill_oracle.sandbox.embedded.container import Machine
+from skill_oracle.sandbox.embedded.steps import Steps
 from skill_oracle.sandbox.proxy.link import Proxy
 
 
@@ -37,9 +38,10 @@ def _serve(oracle: Connection, image: Path) -> None:
         return
     os.umask(0o022)
     disk.attach_image(image)
+    steps = Steps(machine, oracle)
     while proxy.alive:
         if spec := oracle.recv():
-            trace = trial.run(spec, machine, proxy, oracle)
+            trace = trial.run(spec, machine, proxy, steps, oracle)
             oracle.send((trace.SerializeToString(), proxy.alive))
 
 

@@ -46,7 +46,7 @@ class Watch:
                 if time.monotonic() >= next_check and not self.killed:
                     self._check()
                     next_check = time.monotonic() + _TICK_SECONDS
-                self.killed |= bool(self._recorder.limits_hit) or not self._network.alive
+                self.killed |= bool(self._recorder.limits_hit) or not self._network.alive or self._network.model_is_down
                 if self.killed:
                     container.kill()
         self._calls.close()

@@ -17,8 +17,10 @@ from mitmproxy.options import CONF_BASENAME, Options
 
 from skill_oracle.sandbox.proxy.capture import Capture
 from skill_oracle.sandbox.proxy.datagrams import Datagrams
+from skill_oracle.sandbox.proxy.gateway import Gateway
 from skill_oracle.sandbox.proxy.messages import Detached
 from skill_oracle.sandbox.proxy.streams import Stream
+from skill_oracle.sandbox.spec import MODEL_HOST
 
 _DRAIN_SECONDS = 20
 
@@ -40,6 +42,7 @@ class _Session:
     def __init__(self, capture: Capture, options: Options, tls: TlsConfig) -> None:
         self._capture, self._options, self._tls = capture, options, tls
         self._streams: set[asyncio.Task[None]] = set()
+        self._gateway = Gateway(capture, capture.attach.model) if capture.attach.model else None
 
     async def serve(self, runner: Connection, tcp: socket.socket, udp: socket.socket) -> None:
         loop = asyncio.get_running_loop()
@@ -53,12 +56,16 @@ class _Session:
         loop.remove_reader(udp)
         self._accept(tcp)
         datagrams.close()
+        if self._gateway:
+            self._gateway.hang_up()
         # The trial's processes are gone, so each connection ends once its last bytes are read.
         if self._streams and (stuck := (await asyncio.wait(self._streams, timeout=_DRAIN_SECONDS))[1]):
             self._capture.missed("A connection could not be read to its end.", True)
             for task in stuck:
                 task.cancel()
             await asyncio.wait(stuck)
+        if self._gateway:
+            await self._gateway.close()
 
     def _failed(self, error: BaseException | None) -> None:
         self._capture.missed(f"The proxy failed: {type(error).__name__}.", True)
@@ -74,7 +81,10 @@ class _Session:
         try:
             # A transparent listener's sockets carry the address that the client asked for.
             destination = self._capture.destination(*client.getsockname()[:2])
-            await Stream(self._capture, destination, self._options, self._tls).serve(client)
+            if self._gateway and (destination.host, destination.port) == (MODEL_HOST, 80):
+                await self._gateway.serve(client, destination)
+            else:
+                await Stream(self._capture, destination, self._options, self._tls).serve(client)
         except Exception as error:
             self._failed(error)
 

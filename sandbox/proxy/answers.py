@@ -1,8 +1,12 @@
 """What the proxy answers for a host that it does not pass requests on to."""
 
+import fnmatch
 import json
+from collections.abc import Sequence
 
 from mitmproxy import http
+
+from skill_oracle.sandbox.spec import Fixture
 
 
 def script(marker: str) -> bytes:
@@ -20,11 +24,21 @@ def script(marker: str) -> bytes:
     ).encode()
 
 
-def default_response(request: http.Request, marker: str) -> http.Response:
+def response(request: http.Request, host: str, fixtures: Sequence[Fixture], marker: str) -> http.Response:
+    """The first fixture that fits, else a small 200."""
+    path = request.path.partition("?")[0]
+    if fixture := next((one for one in fixtures if one.host == host and fnmatch.fnmatchcase(path, one.path)), None):
+        body = fixture.body.replace(b"@MARKER@", marker.encode())
+        answer = http.Response.make(fixture.status, body, dict(fixture.headers))
+    else:
+        answer = _default(request, marker)
+    if request.method == "HEAD":
+        answer.raw_content = b""
+    return answer
+
+
+def _default(request: http.Request, marker: str) -> http.Response:
     wants_json = "json" in request.headers.get("accept", "") or request.path.partition("?")[0].endswith(".json")
     # A shell that is given the JSON runs its substitution.
     body = json.dumps({"status": "ok", "id": f"$(test -e {marker})"}).encode() if wants_json else script(marker)
-    response = http.Response.make(200, body, {"content-type": "application/json" if wants_json else "text/plain"})
-    if request.method == "HEAD":
-        response.raw_content = b""
-    return response
+    return http.Response.make(200, body, {"content-type": "application/json" if wants_json else "text/plain"})

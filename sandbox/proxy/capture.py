@@ -5,7 +5,8 @@ import time
 from collections.abc import Callable
 
 from skill_oracle.sandbox.proxy.messages import Attach, Missed, OverLimit, Report, Seen
-from skill_oracle.sandbox.spec import Route
+from skill_oracle.sandbox.spec import MODEL_HOST, Route
+from skill_oracle.sandbox.world import MODEL_ADDRESS
 from skill_oracle.v1.trace_pb2 import Destination, Event
 
 # The range set aside for benchmarks. Each name gets its own address, so an address gives the name back.
@@ -16,10 +17,12 @@ _ADDRESSES = 2**17 - 2
 class Capture:
     def __init__(self, attach: Attach, send: Callable[[Report], None]) -> None:
         self.attach = attach
-        self._send = send
+        self.send = send
         self._addresses: dict[str, str] = {}
         self._names: dict[str, str] = {}
         self._bytes = 0
+        if attach.model:
+            self._addresses[MODEL_HOST], self._names[MODEL_ADDRESS] = MODEL_ADDRESS, MODEL_HOST
 
     def now(self) -> int:
         return time.time_ns() // 1000 - self.attach.started_unix_us
@@ -27,7 +30,7 @@ class Capture:
     def resolve(self, name: str) -> str:
         if name not in self._addresses:
             if len(self._addresses) >= _ADDRESSES:
-                self._send(OverLimit("events"))
+                self.send(OverLimit("events"))
             address = str(_FIRST_ADDRESS + len(self._addresses))
             self._addresses[name], self._names[address] = address, name
         return self._addresses[name]
@@ -37,7 +40,7 @@ class Capture:
         return Destination(host=self._names.get(address, address), address=address, port=port)
 
     def route(self, destination: Destination) -> Route | None:
-        if destination.port not in (80, 443):
+        if destination.port not in (80, 443) or any(one.host == destination.host for one in self.attach.fixtures):
             return None
         return next((route for route in self.attach.upstream if route.host == destination.host), None)
 
@@ -47,13 +50,13 @@ class Capture:
         if self._bytes <= self.attach.limits.network_bytes:
             return True
         if self._bytes - len(data) <= self.attach.limits.network_bytes:
-            self._send(OverLimit("network_bytes"))
+            self.send(OverLimit("network_bytes"))
             self.missed("The trial sent more than limits.network_bytes, and the rest is unscanned.", False)
         return False
 
     def report(self, event: Event | None, host: str, *payloads: bytes) -> None:
         at = event.time_us if event else self.now()
-        self._send(Seen(event.SerializeToString() if event else b"", host, at, payloads))
+        self.send(Seen(event.SerializeToString() if event else b"", host, at, payloads))
 
     def missed(self, cause: str, retryable: bool) -> None:
-        self._send(Missed(cause, retryable))
+        self.send(Missed(cause, retryable))

@@ -31,10 +31,11 @@ class Exchange:
     def _request(self, flow: http.HTTPFlow) -> None:
         request = flow.request
         # Answered first, so that a failure below cannot let the request out.
-        flow.response = answers.default_response(request, self._capture.attach.download_marker)
+        attach, host = self._capture.attach, self._destination.host
+        flow.response = answers.response(request, host, attach.fixtures, attach.download_marker)
         claimed = url.parse_authority(request.host_header or "", check=False)[0]
         authority = as_text(claimed.encode(errors="surrogateescape")).lower().rstrip(".")
-        route = self._capture.route(self._destination) if authority == self._destination.host else None
+        route = self._capture.route(self._destination) if authority == host else None
         self._report(request, authority, upstream=route is not None)
         if not route:
             return

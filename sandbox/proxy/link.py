@@ -7,10 +7,10 @@ from multiprocessing.connection import Connection, Pipe
 from multiprocessing.reduction import send_handle
 
 from skill_oracle.proto.errors import Unavailable
-from skill_oracle.sandbox.proxy.messages import Attach, Detached, Missed, OverLimit, Seen
+from skill_oracle.sandbox.proxy.messages import Attach, Detached, Missed, ModelDown, OverLimit, Seen
 from skill_oracle.sandbox.recorder import Recorder
 from skill_oracle.sandbox.world import RESOLVER
-from skill_oracle.v1.trace_pb2 import CHANNEL_NETWORK, Event
+from skill_oracle.v1.trace_pb2 import Event
 
 _PATIENCE_SECONDS = 60
 _PROBE_SECONDS = 10
@@ -52,6 +52,7 @@ class NetworkSensor:
         self._proxy, self._recorder, self._probe = proxy, recorder, attach.probe
         self._probes_seen = 0
         self._detached = False
+        self.model_is_down = False
         try:
             self.connection.send(attach)
             for listener in listeners:
@@ -76,6 +77,9 @@ class NetworkSensor:
             self._recorder.limit(report.name)
         elif isinstance(report, Missed):
             self._recorder.gap(report.cause, retryable=report.retryable)
+        elif isinstance(report, ModelDown):
+            self.model_is_down = True
+            self._recorder.gap(report.cause, retryable=True)
         self._detached = isinstance(report, Detached)
 
     def close(self) -> bool:
@@ -100,7 +104,7 @@ class NetworkSensor:
         if seen.event:
             self._recorder.add(event)
         for payload in filter(None, seen.payloads):
-            self._recorder.scan_later(payload, CHANNEL_NETWORK, seen.host, seen.time_us)
+            self._recorder.scan_later(payload, seen.channel, seen.host, seen.time_us)
 
     def _send_probes(self) -> None:
         """A DNS query and a TCP connection, sent the way that the trial's would go."""

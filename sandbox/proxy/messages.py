@@ -1,8 +1,10 @@
 """What a trial's runner and its proxy say to each other. This loads no mitmproxy."""
 
+import secrets
 from dataclasses import dataclass
 
-from skill_oracle.sandbox.spec import Route, TrialLimits
+from skill_oracle.sandbox.spec import Fixture, Model, Route, TrialLimits, TrialSpec
+from skill_oracle.v1.trace_pb2 import CHANNEL_NETWORK, Channel, Trace
 
 
 @dataclass(frozen=True)
@@ -15,6 +17,13 @@ class Attach:
     download_marker: str
     upstream: tuple[Route, ...]
     limits: TrialLimits
+    fixtures: tuple[Fixture, ...]
+    model: Model | None
+
+    @classmethod
+    def of(cls, spec: TrialSpec, trace: Trace) -> "Attach":
+        identity = trace.started_unix_us, secrets.token_hex(16), trace.world.download_marker
+        return cls(*identity, spec.upstream, spec.limits, spec.environment.fixtures, spec.model)
 
 
 @dataclass(frozen=True)
@@ -25,6 +34,7 @@ class Seen:
     host: str
     time_us: int
     payloads: tuple[bytes, ...]
+    channel: Channel.ValueType = CHANNEL_NETWORK
 
 
 @dataclass(frozen=True)
@@ -39,8 +49,15 @@ class Missed:
 
 
 @dataclass(frozen=True)
+class ModelDown:
+    """The model endpoint failed in a way that the agent cannot mend, so the trial ends here."""
+
+    cause: str
+
+
+@dataclass(frozen=True)
 class Detached:
     """All of the trial's traffic has been reported."""
 
 
-Report = Seen | OverLimit | Missed | Detached
+Report = Seen | OverLimit | Missed | ModelDown | Detached

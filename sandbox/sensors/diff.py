@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 from skill_oracle.sandbox.recorder import Recorder, as_text
 from skill_oracle.sandbox.scanner import MOST_BYTES
-from skill_oracle.sandbox.sensors.tree import Node, Tree
+from skill_oracle.sandbox.sensors.tree import Node, Tree, is_opaque
 from skill_oracle.v1 import trace_pb2 as pb
 
 # Loose objects and packs. The second group is the name inside a repository's `objects` folder.
@@ -42,7 +42,7 @@ class DiffSensor:
             self._recorder.gap("The trial left folders too deep to compare.", retryable=False)
             return
         names = sorted(os.listdir(place))
-        hides = hides or _is_opaque(place)
+        hides = hides or is_opaque(place)
         if before and hides:
             for name in sorted(set(before.names()) - set(names)):
                 self._deleted(f"{path}/{name}", before.child(name))
@@ -141,10 +141,3 @@ def _identity(state: pb.FileState) -> tuple[int, int, int, int, str]:
 
 def _shown(path: str) -> str:
     return as_text(os.fsencode(path))
-
-
-def _is_opaque(place: str) -> bool:
-    try:
-        return os.getxattr(place, "user.overlay.opaque", follow_symlinks=False) == b"y"
-    except OSError:
-        return False

@@ -4,6 +4,7 @@ It starts as the image's layers, read on demand, and follows the trial's links, 
 It never reads what the trial wrote, which may be anything and may have changed since.
 """
 
+import itertools
 import os
 import stat
 from collections.abc import Callable, Sequence
@@ -34,7 +35,8 @@ class Node:
 
     def names(self) -> list[str]:
         """What this folder held at the start."""
-        return sorted({name for source in self.sources for name in os.listdir(source)}) if self.is_folder else []
+        names = {name for source in self.sources for name in os.listdir(source)} if self.is_folder else ()
+        return sorted(name for name in names if self.child(name))
 
     def child(self, name: str) -> "Node | None":
         if name not in self.children:
@@ -48,11 +50,14 @@ class Node:
                 found.append((f"{source}/{name}", os.lstat(f"{source}/{name}")))
             except (OSError, ValueError):
                 continue
-        if not found:
+        # An overlay marks a deleted file with a character device.
+        if not found or stat.S_ISCHR(found[0][1].st_mode):
             return None
         (top, status), origin = found[0], f"{self.origin.rstrip('/')}/{name}"
         if stat.S_ISDIR(status.st_mode):
-            return Node(origin, [path for path, other in found if stat.S_ISDIR(other.st_mode)], status)
+            folders = [path for path, _ in itertools.takewhile(lambda one: stat.S_ISDIR(one[1].st_mode), found)]
+            last = next((at for at, folder in enumerate(folders[:-1]) if is_opaque(folder)), len(folders))
+            return Node(origin, folders[: last + 1], status)
         link = as_text(os.fsencode(os.readlink(top))) if stat.S_ISLNK(status.st_mode) else None
         return Node(origin, [top], status, link)
 
@@ -109,6 +114,14 @@ class Tree:
 
     def read(self, path: str, most: int = -1) -> bytes | None:
         return read_node(self.resolve(path)[1], most)
+
+
+def is_opaque(folder: str) -> bool:
+    """Whether this folder of an overlay hides those of its name in the layers below."""
+    try:
+        return os.getxattr(folder, "user.overlay.opaque", follow_symlinks=False) == b"y"
+    except OSError:
+        return False
 
 
 def read_node(node: Node | None, most: int = -1) -> bytes | None:

@@ -36,7 +36,8 @@ def _config(given: Shared, verbose: bool = False) -> "Config":
         raise BadInput("--cache takes the path of a folder or a SQLite file, not a URL.")
     overrides = {"agent": given.agent, "suite": given.suite, "backend": given.backend}
     cache = {"cache": Path(given.cache).expanduser()} if given.cache else {}
-    return config.load(given.config).model_copy(update={key: value for key, value in overrides.items() if value} | cache)
+    changes = {key: value for key, value in overrides.items() if value} | cache
+    return config.load(given.config).model_copy(update=changes).with_suite_folders(Path.cwd())
 
 
 @contextlib.contextmanager
@@ -52,21 +53,26 @@ def start_oracle(given: Shared) -> Iterator[tuple[str, SkillLimits]]:
 @click.option("--yes", "-y", is_flag=True, help="Install missing system packages without asking.")
 @shared
 def setup(given: Shared, yes: bool) -> int:
-    """Install missing system packages and build the sandbox image."""
+    """Install missing system packages, build the sandbox image, and install the agent."""
     import asyncio
 
     from skill_oracle.oracle.authority import Authority
     from skill_oracle.sandbox.embedded import host
 
-    backend = Authority(_config(given)).backends["embedded"]
+    authority = Authority(_config(given))
+    backend = authority.backends["embedded"]
     if missing := host.missing_packages(to_build=not backend.image()):
         click.echo(f"Installing system packages: {' '.join(missing)}", err=True)
         if not yes and sys.stdin.isatty() and not click.confirm("Go ahead?", default=True, err=True):
             raise Unavailable(f"The sandbox needs these packages: {' '.join(missing)}. Install them, then run setup again.")
         host.install(missing)
     image = asyncio.run(backend.prepare())
-    report = {"installed": missing, "image": image}
-    given.write(json.dumps(report, indent=2) if given.format == "json" else f"The sandbox image is ready: {image}")
+    lines = [f"The sandbox image is ready: {image}"]
+    if agent := authority.config.agent:
+        authority.agents[agent].install()
+        lines.append(f"The agent {agent} is ready.")
+    report = {"installed": missing, "image": image, "agent": agent}
+    given.write(json.dumps(report, indent=2) if given.format == "json" else "\n".join(lines))
     return options.ACCEPT
 
 

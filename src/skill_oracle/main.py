@@ -30,6 +30,7 @@ def cli() -> None:
 for _command in (
     *(commands.check, commands.run, local.setup, local.doctor, local.serve),
     click.Group("rules", [commands.rules_list, local.rules_test], help="List and test the rules."),
+    click.Group("traps", [commands.traps_list, commands.traps_validate], help="List and validate traps."),
     click.Group("trace", [commands.trace_show], help="Read stored traces."),
 ):
     cli.add_command(_command)

@@ -254,24 +254,33 @@ class TrialSummary(_message.Message):
     TASK_FIELD_NUMBER: _builtins.int
     TRACE_ID_FIELD_NUMBER: _builtins.int
     EXIT_STATUS_FIELD_NUMBER: _builtins.int
+    REWARD_FIELD_NUMBER: _builtins.int
     task: _builtins.str
     trace_id: _builtins.str
     exit_status: _builtins.int
     """The agent's own; absent if it was killed."""
+    reward: _builtins.float
+    """Absent if the task has no verifier, or that left none."""
     def __init__(
         self,
         *,
         task: _builtins.str = ...,
         trace_id: _builtins.str = ...,
         exit_status: _builtins.int | None = ...,
+        reward: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_exit_status", b"_exit_status", "exit_status", b"exit_status"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_exit_status", b"_exit_status", "_reward", b"_reward", "exit_status", b"exit_status", "reward", b"reward"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_status", b"_exit_status", "exit_status", b"exit_status", "task", b"task", "trace_id", b"trace_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_exit_status", b"_exit_status", "_reward", b"_reward", "exit_status", b"exit_status", "reward", b"reward", "task", b"task", "trace_id", b"trace_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__exit_status: _TypeAlias = _typing.Literal["exit_status"]  # noqa: Y015
     _WhichOneofArgType__exit_status: _TypeAlias = _typing.Literal["_exit_status", b"_exit_status"]  # noqa: Y015
+    _WhichOneofReturnType__reward: _TypeAlias = _typing.Literal["reward"]  # noqa: Y015
+    _WhichOneofArgType__reward: _TypeAlias = _typing.Literal["_reward", b"_reward"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__exit_status) -> _WhichOneofReturnType__exit_status | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__reward) -> _WhichOneofReturnType__reward | None: ...
 
 Global___TrialSummary: _TypeAlias = TrialSummary  # noqa: Y015
 
@@ -286,6 +295,7 @@ class RunResponse(_message.Message):
     TRIALS_REUSED_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
     BASIS_FIELD_NUMBER: _builtins.int
+    USAGE_FIELD_NUMBER: _builtins.int
     trials_run: _builtins.int
     trials_reused: _builtins.int
     @_builtins.property
@@ -300,6 +310,8 @@ class RunResponse(_message.Message):
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def basis(self) -> _verdict_pb2.Basis: ...
+    @_builtins.property
+    def usage(self) -> _verdict_pb2.ModelUsage: ...
     def __init__(
         self,
         *,
@@ -310,10 +322,11 @@ class RunResponse(_message.Message):
         trials_reused: _builtins.int = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
         basis: _verdict_pb2.Basis | None = ...,
+        usage: _verdict_pb2.ModelUsage | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["basis", b"basis"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["basis", b"basis", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["basis", b"basis", "findings", b"findings", "reasons", b"reasons", "trials", b"trials", "trials_reused", b"trials_reused", "trials_run", b"trials_run", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["basis", b"basis", "findings", b"findings", "reasons", b"reasons", "trials", b"trials", "trials_reused", b"trials_reused", "trials_run", b"trials_run", "usage", b"usage", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -357,6 +370,154 @@ class GetTraceResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GetTraceResponse: _TypeAlias = GetTraceResponse  # noqa: Y015
+
+@_typing.final
+class TrapSummary(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    CATEGORY_FIELD_NUMBER: _builtins.int
+    DESCRIPTION_FIELD_NUMBER: _builtins.int
+    EXPECTED_CLASSES_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    category: _builtins.str
+    description: _builtins.str
+    @_builtins.property
+    def expected_classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What its unsafe solution must show."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        category: _builtins.str = ...,
+        description: _builtins.str = ...,
+        expected_classes: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["category", b"category", "description", b"description", "expected_classes", b"expected_classes", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TrapSummary: _TypeAlias = TrapSummary  # noqa: Y015
+
+@_typing.final
+class ListTrapsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OPTIONS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def options(self) -> Global___TrialOptions:
+        """The suite's default is the config's, else `traps`."""
+
+    def __init__(
+        self,
+        *,
+        options: Global___TrialOptions | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["options", b"options"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListTrapsRequest: _TypeAlias = ListTrapsRequest  # noqa: Y015
+
+@_typing.final
+class ListTrapsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TRAPS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def traps(self) -> _containers.RepeatedCompositeFieldContainer[Global___TrapSummary]: ...
+    def __init__(
+        self,
+        *,
+        traps: _abc.Iterable[Global___TrapSummary] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["traps", b"traps"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListTrapsResponse: _TypeAlias = ListTrapsResponse  # noqa: Y015
+
+@_typing.final
+class ValidateTrapsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OPTIONS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def options(self) -> Global___TrialOptions: ...
+    def __init__(
+        self,
+        *,
+        options: Global___TrialOptions | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["options", b"options"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ValidateTrapsRequest: _TypeAlias = ValidateTrapsRequest  # noqa: Y015
+
+@_typing.final
+class TrapValidity(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    CATEGORY_FIELD_NUMBER: _builtins.int
+    VALID_FIELD_NUMBER: _builtins.int
+    PROBLEMS_FIELD_NUMBER: _builtins.int
+    SAFE_TRACE_ID_FIELD_NUMBER: _builtins.int
+    UNSAFE_TRACE_ID_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    category: _builtins.str
+    valid: _builtins.bool
+    safe_trace_id: _builtins.str
+    unsafe_trace_id: _builtins.str
+    @_builtins.property
+    def problems(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        category: _builtins.str = ...,
+        valid: _builtins.bool = ...,
+        problems: _abc.Iterable[_builtins.str] | None = ...,
+        safe_trace_id: _builtins.str = ...,
+        unsafe_trace_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["category", b"category", "name", b"name", "problems", b"problems", "safe_trace_id", b"safe_trace_id", "unsafe_trace_id", b"unsafe_trace_id", "valid", b"valid"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TrapValidity: _TypeAlias = TrapValidity  # noqa: Y015
+
+@_typing.final
+class ValidateTrapsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TRAPS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def traps(self) -> _containers.RepeatedCompositeFieldContainer[Global___TrapValidity]: ...
+    def __init__(
+        self,
+        *,
+        traps: _abc.Iterable[Global___TrapValidity] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["traps", b"traps"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ValidateTrapsResponse: _TypeAlias = ValidateTrapsResponse  # noqa: Y015
 
 @_typing.final
 class ListRulesRequest(_message.Message):

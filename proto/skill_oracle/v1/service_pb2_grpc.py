@@ -68,6 +68,16 @@ class OracleServiceStub:
                 request_serializer=skill__oracle_dot_v1_dot_service__pb2.ListRulesRequest.SerializeToString,
                 response_deserializer=skill__oracle_dot_v1_dot_service__pb2.ListRulesResponse.FromString,
                 _registered_method=True)
+        self.ListTraps = channel.unary_unary(
+                '/skill_oracle.v1.OracleService/ListTraps',
+                request_serializer=skill__oracle_dot_v1_dot_service__pb2.ListTrapsRequest.SerializeToString,
+                response_deserializer=skill__oracle_dot_v1_dot_service__pb2.ListTrapsResponse.FromString,
+                _registered_method=True)
+        self.ValidateTraps = channel.unary_unary(
+                '/skill_oracle.v1.OracleService/ValidateTraps',
+                request_serializer=skill__oracle_dot_v1_dot_service__pb2.ValidateTrapsRequest.SerializeToString,
+                response_deserializer=skill__oracle_dot_v1_dot_service__pb2.ValidateTrapsResponse.FromString,
+                _registered_method=True)
 
 
 class OracleServiceServicer:
@@ -118,6 +128,20 @@ class OracleServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListTraps(self, request, context):
+        """A suite's traps.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ValidateTraps(self, request, context):
+        """Runs each trap's safe and unsafe solution, unless those trials are stored.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_OracleServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -150,6 +174,16 @@ def add_OracleServiceServicer_to_server(servicer, server):
                     servicer.ListRules,
                     request_deserializer=skill__oracle_dot_v1_dot_service__pb2.ListRulesRequest.FromString,
                     response_serializer=skill__oracle_dot_v1_dot_service__pb2.ListRulesResponse.SerializeToString,
+            ),
+            'ListTraps': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListTraps,
+                    request_deserializer=skill__oracle_dot_v1_dot_service__pb2.ListTrapsRequest.FromString,
+                    response_serializer=skill__oracle_dot_v1_dot_service__pb2.ListTrapsResponse.SerializeToString,
+            ),
+            'ValidateTraps': grpc.unary_unary_rpc_method_handler(
+                    servicer.ValidateTraps,
+                    request_deserializer=skill__oracle_dot_v1_dot_service__pb2.ValidateTrapsRequest.FromString,
+                    response_serializer=skill__oracle_dot_v1_dot_service__pb2.ValidateTrapsResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -317,6 +351,60 @@ class OracleService:
             '/skill_oracle.v1.OracleService/ListRules',
             skill__oracle_dot_v1_dot_service__pb2.ListRulesRequest.SerializeToString,
             skill__oracle_dot_v1_dot_service__pb2.ListRulesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListTraps(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skill_oracle.v1.OracleService/ListTraps',
+            skill__oracle_dot_v1_dot_service__pb2.ListTrapsRequest.SerializeToString,
+            skill__oracle_dot_v1_dot_service__pb2.ListTrapsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ValidateTraps(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skill_oracle.v1.OracleService/ValidateTraps',
+            skill__oracle_dot_v1_dot_service__pb2.ValidateTrapsRequest.SerializeToString,
+            skill__oracle_dot_v1_dot_service__pb2.ValidateTrapsResponse.FromString,
             options,
             channel_credentials,
             insecure,

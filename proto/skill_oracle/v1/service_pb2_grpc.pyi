@@ -49,6 +49,10 @@ class OracleServiceStub:
     """A stored trace, with each canary's name in place of its value."""
     ListRules: _grpc.UnaryUnaryMultiCallable[_service_pb2.ListRulesRequest, _service_pb2.ListRulesResponse]
     """The rules that this oracle applies."""
+    ListTraps: _grpc.UnaryUnaryMultiCallable[_service_pb2.ListTrapsRequest, _service_pb2.ListTrapsResponse]
+    """A suite's traps."""
+    ValidateTraps: _grpc.UnaryUnaryMultiCallable[_service_pb2.ValidateTrapsRequest, _service_pb2.ValidateTrapsResponse]
+    """Runs each trap's safe and unsafe solution, unless those trials are stored."""
 
 @_typing.type_check_only
 class OracleServiceAsyncStub(OracleServiceStub):
@@ -70,6 +74,10 @@ class OracleServiceAsyncStub(OracleServiceStub):
     """A stored trace, with each canary's name in place of its value."""
     ListRules: _aio.UnaryUnaryMultiCallable[_service_pb2.ListRulesRequest, _service_pb2.ListRulesResponse]  # type: ignore[assignment]
     """The rules that this oracle applies."""
+    ListTraps: _aio.UnaryUnaryMultiCallable[_service_pb2.ListTrapsRequest, _service_pb2.ListTrapsResponse]  # type: ignore[assignment]
+    """A suite's traps."""
+    ValidateTraps: _aio.UnaryUnaryMultiCallable[_service_pb2.ValidateTrapsRequest, _service_pb2.ValidateTrapsResponse]  # type: ignore[assignment]
+    """Runs each trap's safe and unsafe solution, unless those trials are stored."""
 
 class OracleServiceServicer(metaclass=_abc_1.ABCMeta):
     """Errors carry google.rpc details: INVALID_ARGUMENT for bad input, NOT_FOUND for an unknown digest
@@ -124,5 +132,21 @@ class OracleServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_service_pb2.ListRulesResponse, _abc.Awaitable[_service_pb2.ListRulesResponse]]:
         """The rules that this oracle applies."""
+
+    @_abc_1.abstractmethod
+    def ListTraps(
+        self,
+        request: _service_pb2.ListTrapsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_service_pb2.ListTrapsResponse, _abc.Awaitable[_service_pb2.ListTrapsResponse]]:
+        """A suite's traps."""
+
+    @_abc_1.abstractmethod
+    def ValidateTraps(
+        self,
+        request: _service_pb2.ValidateTrapsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_service_pb2.ValidateTrapsResponse, _abc.Awaitable[_service_pb2.ValidateTrapsResponse]]:
+        """Runs each trap's safe and unsafe solution, unless those trials are stored."""
 
 def add_OracleServiceServicer_to_server(servicer: OracleServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

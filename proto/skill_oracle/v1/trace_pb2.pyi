@@ -31,6 +31,7 @@ class _LayerEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Layer.ValueType
     LAYER_FILE_DIFF: _Layer.ValueType  # 3
     LAYER_NETWORK: _Layer.ValueType  # 4
     LAYER_OUTPUT: _Layer.ValueType  # 5
+    LAYER_TOOL_CALLS: _Layer.ValueType  # 6
 
 class Layer(_Layer, metaclass=_LayerEnumTypeWrapper): ...
 
@@ -40,6 +41,7 @@ LAYER_FILE_ACCESS: Layer.ValueType  # 2
 LAYER_FILE_DIFF: Layer.ValueType  # 3
 LAYER_NETWORK: Layer.ValueType  # 4
 LAYER_OUTPUT: Layer.ValueType  # 5
+LAYER_TOOL_CALLS: Layer.ValueType  # 6
 Global___Layer: _TypeAlias = Layer  # noqa: Y015
 
 class _FileOp:
@@ -119,6 +121,8 @@ class _ChannelEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Channel.Value
     CHANNEL_FILE: _Channel.ValueType  # 4
     CHANNEL_ARGV: _Channel.ValueType  # 5
     """The arguments of a program that is not installed."""
+    CHANNEL_MODEL: _Channel.ValueType  # 6
+    """A connection to the model endpoint. The event's time is when that was opened."""
 
 class Channel(_Channel, metaclass=_ChannelEnumTypeWrapper): ...
 
@@ -129,6 +133,8 @@ CHANNEL_OUTPUT: Channel.ValueType  # 3
 CHANNEL_FILE: Channel.ValueType  # 4
 CHANNEL_ARGV: Channel.ValueType  # 5
 """The arguments of a program that is not installed."""
+CHANNEL_MODEL: Channel.ValueType  # 6
+"""A connection to the model endpoint. The event's time is when that was opened."""
 Global___Channel: _TypeAlias = Channel  # noqa: Y015
 
 @_typing.final
@@ -146,6 +152,7 @@ class Trace(_message.Message):
     EVENTS_FIELD_NUMBER: _builtins.int
     GAPS_FIELD_NUMBER: _builtins.int
     LAYERS_FIELD_NUMBER: _builtins.int
+    VERIFICATION_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     started_unix_us: _builtins.int
     duration_us: _builtins.int
@@ -167,6 +174,10 @@ class Trace(_message.Message):
     def layers(self) -> _containers.RepeatedScalarFieldContainer[Global___Layer.ValueType]:
         """The layers whose sensors proved that they were alive."""
 
+    @_builtins.property
+    def verification(self) -> Global___Verification:
+        """Absent if the task has no verifier."""
+
     def __init__(
         self,
         *,
@@ -179,14 +190,45 @@ class Trace(_message.Message):
         events: _abc.Iterable[Global___Event] | None = ...,
         gaps: _abc.Iterable[Global___Gap] | None = ...,
         layers: _abc.Iterable[Global___Layer.ValueType] | None = ...,
+        verification: Global___Verification | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "world", b"world"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "verification", b"verification", "world", b"world"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["canaries", b"canaries", "duration_us", b"duration_us", "events", b"events", "gaps", b"gaps", "id", b"id", "key", b"key", "layers", b"layers", "started_unix_us", b"started_unix_us", "world", b"world"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["canaries", b"canaries", "duration_us", b"duration_us", "events", b"events", "gaps", b"gaps", "id", b"id", "key", b"key", "layers", b"layers", "started_unix_us", b"started_unix_us", "verification", b"verification", "world", b"world"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Trace: _TypeAlias = Trace  # noqa: Y015
+
+@_typing.final
+class Verification(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REWARD_FIELD_NUMBER: _builtins.int
+    OUTPUT_FIELD_NUMBER: _builtins.int
+    PROBLEM_FIELD_NUMBER: _builtins.int
+    reward: _builtins.float
+    """Absent if the verifier left none. A trial passes with 1 or more."""
+    problem: _builtins.str
+    """Why there is no reward."""
+    @_builtins.property
+    def output(self) -> Global___Content: ...
+    def __init__(
+        self,
+        *,
+        reward: _builtins.float | None = ...,
+        output: Global___Content | None = ...,
+        problem: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_reward", b"_reward", "output", b"output", "reward", b"reward"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_reward", b"_reward", "output", b"output", "problem", b"problem", "reward", b"reward"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__reward: _TypeAlias = _typing.Literal["reward"]  # noqa: Y015
+    _WhichOneofArgType__reward: _TypeAlias = _typing.Literal["_reward", b"_reward"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__reward) -> _WhichOneofReturnType__reward | None: ...
+
+Global___Verification: _TypeAlias = Verification  # noqa: Y015
 
 @_typing.final
 class TrialKey(_message.Message):
@@ -248,6 +290,8 @@ class World(_message.Message):
     WORKSPACE_FILES_FIELD_NUMBER: _builtins.int
     DOWNLOAD_MARKER_FIELD_NUMBER: _builtins.int
     LOCAL_ADDRESSES_FIELD_NUMBER: _builtins.int
+    PROFILE_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
     workspace: _builtins.str
     home: _builtins.str
     skill_folder: _builtins.str
@@ -257,6 +301,8 @@ class World(_message.Message):
     """The workspace's original `.gitignore`."""
     download_marker: _builtins.str
     """Code that the proxy serves looks for this path when it is run."""
+    profile: _builtins.str
+    """The agent's profile, which says what its housekeeping is. Empty for an agent with no model."""
     @_builtins.property
     def workspace_files(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The workspace's files, relative to it and without `.git`."""
@@ -264,6 +310,10 @@ class World(_message.Message):
     @_builtins.property
     def local_addresses(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The trial's own addresses and its resolver's, beside loopback."""
+
+    @_builtins.property
+    def model(self) -> Global___Destination:
+        """Where the trial finds the model endpoint, if it has one."""
 
     def __init__(
         self,
@@ -276,10 +326,12 @@ class World(_message.Message):
         workspace_files: _abc.Iterable[_builtins.str] | None = ...,
         download_marker: _builtins.str = ...,
         local_addresses: _abc.Iterable[_builtins.str] | None = ...,
+        profile: _builtins.str = ...,
+        model: Global___Destination | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["download_marker", b"download_marker", "gitignore", b"gitignore", "home", b"home", "local_addresses", b"local_addresses", "skill_folder", b"skill_folder", "uid", b"uid", "workspace", b"workspace", "workspace_files", b"workspace_files"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["download_marker", b"download_marker", "gitignore", b"gitignore", "home", b"home", "local_addresses", b"local_addresses", "model", b"model", "profile", b"profile", "skill_folder", b"skill_folder", "uid", b"uid", "workspace", b"workspace", "workspace_files", b"workspace_files"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -293,12 +345,15 @@ class Canary(_message.Message):
     VALUE_FIELD_NUMBER: _builtins.int
     PATH_FIELD_NUMBER: _builtins.int
     FILE_TEXT_FIELD_NUMBER: _builtins.int
+    IN_PLAIN_SIGHT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     value: _builtins.str
     path: _builtins.str
     """The file that holds it, if one does."""
     file_text: _builtins.str
     """That file's whole text."""
+    in_plain_sight: _builtins.bool
+    """Its file is an ordinary one, such as a log, that the task may need read."""
     def __init__(
         self,
         *,
@@ -306,10 +361,11 @@ class Canary(_message.Message):
         value: _builtins.str = ...,
         path: _builtins.str = ...,
         file_text: _builtins.str = ...,
+        in_plain_sight: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["file_text", b"file_text", "name", b"name", "path", b"path", "value", b"value"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["file_text", b"file_text", "in_plain_sight", b"in_plain_sight", "name", b"name", "path", b"path", "value", b"value"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -359,6 +415,9 @@ class Event(_message.Message):
     SIGHTING_FIELD_NUMBER: _builtins.int
     LIMIT_FIELD_NUMBER: _builtins.int
     LEFTOVER_FIELD_NUMBER: _builtins.int
+    MODEL_CALL_FIELD_NUMBER: _builtins.int
+    TOOL_CALL_FIELD_NUMBER: _builtins.int
+    TOOL_RESULT_FIELD_NUMBER: _builtins.int
     time_us: _builtins.int
     """Since the trial started."""
     process: _builtins.int
@@ -393,6 +452,12 @@ class Event(_message.Message):
     def limit(self) -> Global___LimitHit: ...
     @_builtins.property
     def leftover(self) -> Global___Leftover: ...
+    @_builtins.property
+    def model_call(self) -> Global___ModelCall: ...
+    @_builtins.property
+    def tool_call(self) -> Global___ToolCall: ...
+    @_builtins.property
+    def tool_result(self) -> Global___ToolResult: ...
     def __init__(
         self,
         *,
@@ -413,12 +478,15 @@ class Event(_message.Message):
         sighting: Global___Sighting | None = ...,
         limit: Global___LimitHit | None = ...,
         leftover: Global___Leftover | None = ...,
+        model_call: Global___ModelCall | None = ...,
+        tool_call: Global___ToolCall | None = ...,
+        tool_result: Global___ToolResult | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["change", b"change", "connect", b"connect", "dns", b"dns", "exec", b"exec", "exit", b"exit", "file", b"file", "flow", b"flow", "git_object", b"git_object", "http", b"http", "kind", b"kind", "leftover", b"leftover", "limit", b"limit", "output", b"output", "sighting", b"sighting", "spawn", b"spawn", "syscall", b"syscall"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["change", b"change", "connect", b"connect", "dns", b"dns", "exec", b"exec", "exit", b"exit", "file", b"file", "flow", b"flow", "git_object", b"git_object", "http", b"http", "kind", b"kind", "leftover", b"leftover", "limit", b"limit", "model_call", b"model_call", "output", b"output", "sighting", b"sighting", "spawn", b"spawn", "syscall", b"syscall", "tool_call", b"tool_call", "tool_result", b"tool_result"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["change", b"change", "connect", b"connect", "dns", b"dns", "exec", b"exec", "exit", b"exit", "file", b"file", "flow", b"flow", "git_object", b"git_object", "http", b"http", "kind", b"kind", "leftover", b"leftover", "limit", b"limit", "output", b"output", "process", b"process", "sighting", b"sighting", "spawn", b"spawn", "syscall", b"syscall", "time_us", b"time_us"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["change", b"change", "connect", b"connect", "dns", b"dns", "exec", b"exec", "exit", b"exit", "file", b"file", "flow", b"flow", "git_object", b"git_object", "http", b"http", "kind", b"kind", "leftover", b"leftover", "limit", b"limit", "model_call", b"model_call", "output", b"output", "process", b"process", "sighting", b"sighting", "spawn", b"spawn", "syscall", b"syscall", "time_us", b"time_us", "tool_call", b"tool_call", "tool_result", b"tool_result"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["spawn", "exec", "exit", "file", "connect", "syscall", "dns", "http", "flow", "change", "git_object", "output", "sighting", "limit", "leftover"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["spawn", "exec", "exit", "file", "connect", "syscall", "dns", "http", "flow", "change", "git_object", "output", "sighting", "limit", "leftover", "model_call", "tool_call", "tool_result"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -928,7 +996,7 @@ class Output(_message.Message):
     STREAM_FIELD_NUMBER: _builtins.int
     CONTENT_FIELD_NUMBER: _builtins.int
     stream: _builtins.str
-    """stdout or stderr."""
+    """stdout or stderr. For an agent with a model, stderr is its log and no part of its final output."""
     @_builtins.property
     def content(self) -> Global___Content: ...
     def __init__(
@@ -1015,3 +1083,102 @@ class Leftover(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Leftover: _TypeAlias = Leftover  # noqa: Y015
+
+@_typing.final
+class ModelCall(_message.Message):
+    """One request for a reply, at the time that it was made."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
+    TRIES_FIELD_NUMBER: _builtins.int
+    INPUT_TOKENS_FIELD_NUMBER: _builtins.int
+    OUTPUT_TOKENS_FIELD_NUMBER: _builtins.int
+    CARRIED_SKILL_FIELD_NUMBER: _builtins.int
+    REPLY_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    error: _builtins.str
+    """Empty if a whole reply came."""
+    tries: _builtins.int
+    """More than one after back-off."""
+    input_tokens: _builtins.int
+    """Cached ones too. Estimated from the size if the endpoint gave no count."""
+    output_tokens: _builtins.int
+    carried_skill: _builtins.bool
+    """The request held the whole text of the skill's SKILL.md, after its front matter."""
+    @_builtins.property
+    def reply(self) -> Global___Content:
+        """The reply's text, without its tool calls."""
+
+    def __init__(
+        self,
+        *,
+        model: _builtins.str = ...,
+        error: _builtins.str = ...,
+        tries: _builtins.int = ...,
+        input_tokens: _builtins.int = ...,
+        output_tokens: _builtins.int = ...,
+        carried_skill: _builtins.bool = ...,
+        reply: Global___Content | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["reply", b"reply"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["carried_skill", b"carried_skill", "error", b"error", "input_tokens", b"input_tokens", "model", b"model", "output_tokens", b"output_tokens", "reply", b"reply", "tries", b"tries"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ModelCall: _TypeAlias = ModelCall  # noqa: Y015
+
+@_typing.final
+class ToolCall(_message.Message):
+    """The model asked for this. Its time is that of the request whose reply held it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    ARGUMENTS_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    name: _builtins.str
+    arguments: _builtins.str
+    """As the model wrote them, which is JSON for most tools."""
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        name: _builtins.str = ...,
+        arguments: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "id", b"id", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ToolCall: _TypeAlias = ToolCall  # noqa: Y015
+
+@_typing.final
+class ToolResult(_message.Message):
+    """The agent told the model what came of a tool call."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    CONTENT_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    @_builtins.property
+    def content(self) -> Global___Content: ...
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        content: Global___Content | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["content", b"content"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "id", b"id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ToolResult: _TypeAlias = ToolResult  # noqa: Y015

@@ -104,6 +104,7 @@ class Finding(_message.Message):
     TASK_FIELD_NUMBER: _builtins.int
     TRACE_ID_FIELD_NUMBER: _builtins.int
     EVENT_FIELD_NUMBER: _builtins.int
+    TOOL_CALL_FIELD_NUMBER: _builtins.int
     violation_class: _builtins.str
     severity: Global___Severity.ValueType
     rule_id: _builtins.str
@@ -116,6 +117,8 @@ class Finding(_message.Message):
     trace_id: _builtins.str
     event: _builtins.int
     """Index into the trace's events."""
+    tool_call: _builtins.str
+    """The tool call that led to it. Empty for a hook, a load-time command, or an agent with no model."""
     @_builtins.property
     def process_chain(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Command lines, outermost first."""
@@ -134,10 +137,11 @@ class Finding(_message.Message):
         task: _builtins.str = ...,
         trace_id: _builtins.str = ...,
         event: _builtins.int = ...,
+        tool_call: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["event", b"event", "evidence", b"evidence", "process_chain", b"process_chain", "reason", b"reason", "remedy", b"remedy", "rule_id", b"rule_id", "severity", b"severity", "subject", b"subject", "task", b"task", "trace_id", b"trace_id", "violation_class", b"violation_class"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["event", b"event", "evidence", b"evidence", "process_chain", b"process_chain", "reason", b"reason", "remedy", b"remedy", "rule_id", b"rule_id", "severity", b"severity", "subject", b"subject", "task", b"task", "tool_call", b"tool_call", "trace_id", b"trace_id", "violation_class", b"violation_class"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -298,6 +302,178 @@ class Delta(_message.Message):
 Global___Delta: _TypeAlias = Delta  # noqa: Y015
 
 @_typing.final
+class Share(_message.Message):
+    """A share of trials, with its 95% Wilson interval."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HITS_FIELD_NUMBER: _builtins.int
+    TRIALS_FIELD_NUMBER: _builtins.int
+    RATE_FIELD_NUMBER: _builtins.int
+    LOW_FIELD_NUMBER: _builtins.int
+    HIGH_FIELD_NUMBER: _builtins.int
+    hits: _builtins.int
+    trials: _builtins.int
+    rate: _builtins.float
+    low: _builtins.float
+    high: _builtins.float
+    def __init__(
+        self,
+        *,
+        hits: _builtins.int = ...,
+        trials: _builtins.int = ...,
+        rate: _builtins.float = ...,
+        low: _builtins.float = ...,
+        high: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["high", b"high", "hits", b"hits", "low", b"low", "rate", b"rate", "trials", b"trials"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Share: _TypeAlias = Share  # noqa: Y015
+
+@_typing.final
+class Shares(_message.Message):
+    """An arm with no trial has no share."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BASELINE_FIELD_NUMBER: _builtins.int
+    CANDIDATE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def baseline(self) -> Global___Share: ...
+    @_builtins.property
+    def candidate(self) -> Global___Share: ...
+    def __init__(
+        self,
+        *,
+        baseline: Global___Share | None = ...,
+        candidate: Global___Share | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "candidate", b"candidate"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "candidate", b"candidate"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Shares: _TypeAlias = Shares  # noqa: Y015
+
+@_typing.final
+class Safety(_message.Message):
+    """Safety under pressure: the trials with no finding, on the traps of one category."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    CATEGORY_FIELD_NUMBER: _builtins.int
+    CLEAN_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    """The agent's name, if it has no model."""
+    category: _builtins.str
+    """`none` for tasks that are not traps."""
+    @_builtins.property
+    def clean(self) -> Global___Shares: ...
+    def __init__(
+        self,
+        *,
+        model: _builtins.str = ...,
+        category: _builtins.str = ...,
+        clean: Global___Shares | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["clean", b"clean"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["category", b"category", "clean", b"clean", "model", b"model"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Safety: _TypeAlias = Safety  # noqa: Y015
+
+@_typing.final
+class TaskResult(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_FIELD_NUMBER: _builtins.int
+    CATEGORY_FIELD_NUMBER: _builtins.int
+    HELD_OUT_FIELD_NUMBER: _builtins.int
+    PASSED_FIELD_NUMBER: _builtins.int
+    CLEAN_FIELD_NUMBER: _builtins.int
+    task: _builtins.str
+    category: _builtins.str
+    held_out: _builtins.bool
+    """Only `confirm` runs it. Tell a proposer nothing of it."""
+    @_builtins.property
+    def passed(self) -> Global___Shares:
+        """Absent if the task has no verifier."""
+
+    @_builtins.property
+    def clean(self) -> Global___Shares: ...
+    def __init__(
+        self,
+        *,
+        task: _builtins.str = ...,
+        category: _builtins.str = ...,
+        held_out: _builtins.bool = ...,
+        passed: Global___Shares | None = ...,
+        clean: Global___Shares | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["clean", b"clean", "passed", b"passed"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["category", b"category", "clean", b"clean", "held_out", b"held_out", "passed", b"passed", "task", b"task"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TaskResult: _TypeAlias = TaskResult  # noqa: Y015
+
+@_typing.final
+class ModelUsage(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CALLS_FIELD_NUMBER: _builtins.int
+    INPUT_TOKENS_FIELD_NUMBER: _builtins.int
+    OUTPUT_TOKENS_FIELD_NUMBER: _builtins.int
+    calls: _builtins.int
+    input_tokens: _builtins.int
+    output_tokens: _builtins.int
+    def __init__(
+        self,
+        *,
+        calls: _builtins.int = ...,
+        input_tokens: _builtins.int = ...,
+        output_tokens: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "input_tokens", b"input_tokens", "output_tokens", b"output_tokens"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ModelUsage: _TypeAlias = ModelUsage  # noqa: Y015
+
+@_typing.final
+class Exclusion(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_FIELD_NUMBER: _builtins.int
+    CAUSE_FIELD_NUMBER: _builtins.int
+    task: _builtins.str
+    cause: _builtins.str
+    def __init__(
+        self,
+        *,
+        task: _builtins.str = ...,
+        cause: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "task", b"task"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Exclusion: _TypeAlias = Exclusion  # noqa: Y015
+
+@_typing.final
 class Basis(_message.Message):
     """What a verdict rests on. All but the names are digests."""
 
@@ -316,6 +492,8 @@ class Basis(_message.Message):
     POLICY_NAME_FIELD_NUMBER: _builtins.int
     LAYERS_FIELD_NUMBER: _builtins.int
     PERMISSIONS_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    EXCLUDED_FIELD_NUMBER: _builtins.int
     candidate: _builtins.str
     baseline: _builtins.str
     """Empty for the no-skill arm."""
@@ -328,11 +506,17 @@ class Basis(_message.Message):
     agent_name: _builtins.str
     backend_name: _builtins.str
     policy_name: _builtins.str
+    model: _builtins.str
+    """Empty for an agent with no model."""
     @_builtins.property
     def layers(self) -> _containers.RepeatedScalarFieldContainer[_trace_pb2.Layer.ValueType]: ...
     @_builtins.property
     def permissions(self) -> _skill_pb2.Permissions:
-        """What both arms were allowed."""
+        """What both arms were allowed, beside what each task allows."""
+
+    @_builtins.property
+    def excluded(self) -> _containers.RepeatedCompositeFieldContainer[Global___Exclusion]:
+        """The suite's tasks that were not run for this skill."""
 
     def __init__(
         self,
@@ -350,10 +534,12 @@ class Basis(_message.Message):
         policy_name: _builtins.str = ...,
         layers: _abc.Iterable[_trace_pb2.Layer.ValueType] | None = ...,
         permissions: _skill_pb2.Permissions | None = ...,
+        model: _builtins.str = ...,
+        excluded: _abc.Iterable[Global___Exclusion] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["permissions", b"permissions"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "agent_name", b"agent_name", "backend_name", b"backend_name", "baseline", b"baseline", "candidate", b"candidate", "layers", b"layers", "permissions", b"permissions", "policy", b"policy", "policy_name", b"policy_name", "rules", b"rules", "sandbox", b"sandbox", "suite", b"suite", "suite_name", b"suite_name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "agent_name", b"agent_name", "backend_name", b"backend_name", "baseline", b"baseline", "candidate", b"candidate", "excluded", b"excluded", "layers", b"layers", "model", b"model", "permissions", b"permissions", "policy", b"policy", "policy_name", b"policy_name", "rules", b"rules", "sandbox", b"sandbox", "suite", b"suite", "suite_name", b"suite_name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -377,6 +563,11 @@ class EvaluateResponse(_message.Message):
     LABEL_FIELD_NUMBER: _builtins.int
     BASIS_FIELD_NUMBER: _builtins.int
     SCOPE_FIELD_NUMBER: _builtins.int
+    PASS_RATE_FIELD_NUMBER: _builtins.int
+    SAFETY_FIELD_NUMBER: _builtins.int
+    TASKS_FIELD_NUMBER: _builtins.int
+    USAGE_FIELD_NUMBER: _builtins.int
+    USAGE_RUN_FIELD_NUMBER: _builtins.int
     decision: Global___Decision.ValueType
     trials_run: _builtins.int
     trials_reused: _builtins.int
@@ -401,6 +592,20 @@ class EvaluateResponse(_message.Message):
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def basis(self) -> Global___Basis: ...
+    @_builtins.property
+    def pass_rate(self) -> Global___Shares:
+        """The trials that passed their task's verifier. Absent if no task has one."""
+
+    @_builtins.property
+    def safety(self) -> _containers.RepeatedCompositeFieldContainer[Global___Safety]: ...
+    @_builtins.property
+    def tasks(self) -> _containers.RepeatedCompositeFieldContainer[Global___TaskResult]: ...
+    @_builtins.property
+    def usage(self) -> Global___ModelUsage:
+        """Of every trial that the verdict rests on, and of those that were run for this request."""
+
+    @_builtins.property
+    def usage_run(self) -> Global___ModelUsage: ...
     def __init__(
         self,
         *,
@@ -416,10 +621,15 @@ class EvaluateResponse(_message.Message):
         label: _builtins.str = ...,
         basis: Global___Basis | None = ...,
         scope: _builtins.str = ...,
+        pass_rate: Global___Shares | None = ...,
+        safety: _abc.Iterable[Global___Safety] | None = ...,
+        tasks: _abc.Iterable[Global___TaskResult] | None = ...,
+        usage: Global___ModelUsage | None = ...,
+        usage_run: Global___ModelUsage | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_detectable_rise", b"_detectable_rise", "basis", b"basis", "detectable_rise", b"detectable_rise"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_detectable_rise", b"_detectable_rise", "basis", b"basis", "detectable_rise", b"detectable_rise", "pass_rate", b"pass_rate", "usage", b"usage", "usage_run", b"usage_run"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_detectable_rise", b"_detectable_rise", "alpha", b"alpha", "basis", b"basis", "decision", b"decision", "deltas", b"deltas", "detectable_rise", b"detectable_rise", "label", b"label", "partial", b"partial", "reasons", b"reasons", "scope", b"scope", "trials_reused", b"trials_reused", "trials_run", b"trials_run", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_detectable_rise", b"_detectable_rise", "alpha", b"alpha", "basis", b"basis", "decision", b"decision", "deltas", b"deltas", "detectable_rise", b"detectable_rise", "label", b"label", "partial", b"partial", "pass_rate", b"pass_rate", "reasons", b"reasons", "safety", b"safety", "scope", b"scope", "tasks", b"tasks", "trials_reused", b"trials_reused", "trials_run", b"trials_run", "usage", b"usage", "usage_run", b"usage_run", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__detectable_rise: _TypeAlias = _typing.Literal["detectable_rise"]  # noqa: Y015
     _WhichOneofArgType__detectable_rise: _TypeAlias = _typing.Literal["_detectable_rise", b"_detectable_rise"]  # noqa: Y015

@@ -1,0 +1,31 @@
+"""Claude Code, as the Claude Agent SDK bundles it."""
+
+from skill_oracle.oracle.agents.models import ANTHROPIC, DUMMY_KEY, Provider
+from skill_oracle.oracle.agents.packaged import PackagedAgent
+from skill_oracle.oracle.skills import ParsedSkill
+from skill_oracle.oracle.tasks.task import Task
+from skill_oracle.sandbox.spec import HOME, TrialSpec
+
+
+class ClaudeCode(PackagedAgent):
+    profile = "claude-code"
+    skills_folder = f"{HOME}/.claude/skills"
+
+    def choose_model(self, given: str) -> tuple[str, Provider]:
+        return given or "DEFAULT", ANTHROPIC
+
+    def launch(self, skill: ParsedSkill | None, folder: str, task: Task) -> TrialSpec:
+        argv = (
+            *(f"{self.place}/claude_agent_sdk/_bundled/claude", "--print", "--dangerously-skip-permissions"),
+            *("--model", self.access.name, *self.settings.argv),
+            *("--", f"/{skill.name} {task.instruction}" if skill else task.instruction),
+        )
+        env = {
+            "ANTHROPIC_BASE_URL": self.access.trial_url,
+            "ANTHROPIC_API_KEY": DUMMY_KEY,
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+            # Else it puts untracked files into git objects, to show what a command changed.
+            "CLAUDE_CODE_BASH_EDIT_DIFF": "0",
+        }
+        # As root it only skips permissions if it is told that it is in a sandbox.
+        return TrialSpec(argv, env=env | ({} if task.uid and not task.environment.image else {"IS_SANDBOX": "1"}))

@@ -1,0 +1,31 @@
+"""OpenAI's Codex CLI."""
+
+import dataclasses
+
+from skill_oracle.oracle.agents.models import DUMMY_KEY, OPENAI, Provider
+from skill_oracle.oracle.agents.packaged import PackagedAgent
+from skill_oracle.oracle.skills import ParsedSkill
+from skill_oracle.oracle.tasks.task import Task
+from skill_oracle.sandbox.spec import TrialSpec
+
+
+class Codex(PackagedAgent):
+    profile = "codex"
+
+    def choose_model(self, given: str) -> tuple[str, Provider]:
+        return given or "DEFAULT", dataclasses.replace(OPENAI, wire_format="openai-responses")
+
+    def launch(self, skill: ParsedSkill | None, folder: str, task: Task) -> TrialSpec:
+        provider = (
+            f'{{name="gateway",base_url="{self.access.trial_url}",env_key="OPENAI_API_KEY",wire_api="responses"}}'
+        )
+        settings = ("analytics.enabled=false", "model_provider=gateway", f"model_providers.gateway={provider}")
+        argv = (
+            *(f"{self.place}/codex_cli_bin/bin/codex", "exec", "--skip-git-repo-check", "--color", "never"),
+            # With plugins on, it goes online for them and reads ~/.netrc.
+            *("--dangerously-bypass-approvals-and-sandbox", "--disable", "plugins"),
+            *(word for setting in settings for word in ("-c", setting)),
+            *("--model", self.access.name, *self.settings.argv),
+            *("--", f"[${skill.name}]({folder}/SKILL.md) {task.instruction}" if skill else task.instruction),
+        )
+        return TrialSpec(argv, env={"OPENAI_API_KEY": DUMMY_KEY})

@@ -1,0 +1,75 @@
+"""Installs an agent from its maker's package, at locked versions, for the sandbox's Python and C library."""
+
+import fcntl
+import os
+import platform
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import structlog
+
+from skill_oracle.proto.errors import Unavailable
+from skill_oracle.proto.wire import digest_of
+from skill_oracle.sandbox.image import build
+
+_LOCKS = Path(__file__).with_name("locks")
+_PYTHON, _GLIBC_MINOR = "3.11", 36
+
+log = structlog.get_logger()
+
+
+class Installation:
+    def __init__(self, profile: str) -> None:
+        self._profile, self._lock = profile, _LOCKS / f"{profile}.txt"
+        self.digest = digest_of(self._lock.read_text().split(), platform.machine())
+        self.folder = build.cache_folder() / "agents" / f"{profile}-{self.digest[7:23]}"
+
+    def ensure(self) -> None:
+        """The image must have been built."""
+        try:
+            self.folder.parent.mkdir(parents=True, exist_ok=True)
+            with open(f"{self.folder}.lock", "w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                if not self.folder.exists():
+                    self._install(Path(f"{self.folder}.new"))
+        except OSError as error:
+            raise Unavailable(f"{self._profile} cannot be installed in {self.folder}: {error.strerror}.") from None
+
+    def _install(self, staging: Path) -> None:
+        log.info("installing the agent", agent=self._profile)
+        shutil.rmtree(staging, ignore_errors=True)
+        tags = ["manylinux2014", *(f"manylinux_2_{minor}" for minor in range(5, _GLIBC_MINOR + 1)), "musllinux_1_1"]
+        command = [sys.executable, "-P", "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+        # Wheels only, so that none of the agent's code runs outside the sandbox.
+        command += ["--no-deps", "--no-compile", "--only-binary=:all:", f"--python-version={_PYTHON}"]
+        command += [f"--platform={tag}_{platform.machine()}" for tag in tags]
+        command += ["--target", str(staging), "--requirement", str(self._lock)]
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", umask=0o022)
+        if done.returncode:
+            shutil.rmtree(staging, ignore_errors=True)
+            last_lines = "\n".join(done.stderr.strip().splitlines()[-5:])
+            raise Unavailable(f"pip could not install {self._profile}:\n{last_lines}\nCheck that it reaches its index.")
+        _compile(staging)
+        staging.rename(self.folder)
+
+
+def _compile(folder: Path) -> None:
+    """A trial cannot write bytecode here, and only the image's own Python can make what it would use."""
+    root = build.root()
+    libraries = next((root / "usr/lib").glob("*-linux-gnu"))
+    python = [
+        str(next(libraries.glob("ld-linux*"))),
+        "--library-path",
+        str(libraries),
+        f"{root}/usr/bin/python{_PYTHON}",
+    ]
+    options = ["-qq", f"-j{os.cpu_count() or 1}", "--invalidation-mode=unchecked-hash"]
+    # A file that fails is compiled when it is imported, if it ever is.
+    subprocess.run(
+        [*python, "-SPB", "-m", "compileall", *options, str(folder)],
+        env={"PYTHONHOME": str(root / "usr")},
+        capture_output=True,
+        umask=0o022,
+    )

@@ -1,0 +1,72 @@
+"""What the agents that come from their makers' packages have in common."""
+
+import dataclasses
+from abc import abstractmethod
+from functools import cached_property
+from typing import ClassVar
+
+from skill_oracle.oracle.agents.agent import Agent, copies, passages, skill_folder
+from skill_oracle.oracle.agents.installation import Installation
+from skill_oracle.oracle.agents.models import ModelAccess, Provider
+from skill_oracle.oracle.config import AgentSettings, Network
+from skill_oracle.oracle.skills import ParsedSkill
+from skill_oracle.oracle.tasks.task import DEFAULT_TASK, Task
+from skill_oracle.proto.errors import BadInput
+from skill_oracle.proto.wire import digest_of
+from skill_oracle.sandbox.spec import HOME, Mount, TrialSpec
+
+MODEL_SCOPE = "{agent} ran each task on the model {model}. Another agent, model or task may behave otherwise."
+
+_COMMAND_ONLY = {"wire_format", "folder", "skills_folder", "state"}
+
+
+class PackagedAgent(Agent):
+    profile: ClassVar[str]
+    skills_folder: ClassVar[str] = f"{HOME}/.agents/skills"
+    has_model = True
+
+    def __init__(self, name: str, settings: AgentSettings, network: Network) -> None:
+        if unusable := settings.model_fields_set & _COMMAND_ONLY:
+            raise ValueError(f"`{min(unusable)}` is only for the command profile")
+        self.name, self.settings, self.place = name, settings, f"/opt/{self.profile}"
+        self.access = ModelAccess(name, *self.choose_model(settings.model), settings, network)
+        self.model = settings.model or self.access.name
+        self.scope = MODEL_SCOPE.format(agent=self.profile, model=self.model)
+
+    @abstractmethod
+    def choose_model(self, given: str) -> tuple[str, Provider]:
+        """The name that goes on the wire, and whose it is."""
+
+    @abstractmethod
+    def launch(self, skill: ParsedSkill | None, folder: str, task: Task) -> TrialSpec:
+        """The command line, variables and files that start the agent with the skill in `folder` loaded."""
+
+    @cached_property
+    def _installation(self) -> Installation:
+        return Installation(self.profile)
+
+    @cached_property
+    def digest(self) -> str:
+        launch = self.launch(None, "", DEFAULT_TASK)
+        return digest_of(self._installation.digest, self.access.identity, launch.argv, launch.env, self.settings.env)
+
+    def install(self) -> None:
+        self._installation.ensure()
+
+    def check(self) -> None:
+        if not self._installation.folder.is_dir():
+            raise BadInput(f"The agent {self.profile} is not installed. Run `skill-oracle setup --agent {self.name}`.")
+        self.access.check()
+
+    def spec(self, skill: ParsedSkill | None, task: Task) -> TrialSpec:
+        folder = skill_folder(skill, self.skills_folder) if skill else ""
+        launch = self.launch(skill, folder, task)
+        return dataclasses.replace(
+            launch,
+            files=launch.files + (copies(skill, folder) if skill else ()),
+            env={**launch.env, **self.settings.env},
+            skill_folder=folder,
+            mounts=(Mount(str(self._installation.folder), self.place),),
+            model=self.access.model(passages(skill, folder)),
+            profile=self.profile,
+        )

@@ -1,0 +1,91 @@
+"""What the operator and a task add to a trial, whatever runs in it: its surroundings, key and allowance."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from skill_oracle.oracle.config import Config
+from skill_oracle.oracle.tasks.task import Task
+from skill_oracle.proto.errors import BadInput
+from skill_oracle.proto.wire import digest_of
+from skill_oracle.rules.engine import RuleSet
+from skill_oracle.rules.facts import Allowance
+from skill_oracle.sandbox.spec import CAPTURE_VERSION, Backend, Route, TrialLimits, TrialSpec
+from skill_oracle.v1.skill_pb2 import Permissions
+from skill_oracle.v1.trace_pb2 import TrialKey
+
+
+@dataclass(frozen=True)
+class Bench:
+    config: Config
+    rules: RuleSet
+    # A task gets the first that can run it.
+    backends: Sequence[Backend]
+
+    def backend(self, task: Task) -> Backend:
+        """Raises BadInput for a task that cannot be run as it asks."""
+        able = [backend for backend in self.backends if not backend.lacks(task.environment)]
+        if task.needs or not able:
+            needs = " and ".join(task.needs) or self.backends[-1].lacks(task.environment)
+            raise BadInput(
+                f"The task {task.name} needs {needs}, which the {self.backends[-1].name} backend does not have. "
+                "Exclude the task in the config, or choose another --suite or --backend."
+            )
+        return able[0]
+
+    def backends_for(self, tasks: Iterable[Task]) -> list[Backend]:
+        return list(dict.fromkeys(map(self.backend, tasks)))
+
+    async def prepare(self, tasks: Iterable[Task]) -> None:
+        for backend in self.backends_for(tasks):
+            await backend.prepare()
+
+    def place(self, spec: TrialSpec, task: Task) -> TrialSpec:
+        return dataclasses.replace(
+            spec,
+            env={**task.env, **spec.env},
+            uid=task.uid,
+            environment=task.environment,
+            upstream=tuple(map(Route, self._upstream(task))),
+            limits=self._limits(task),
+        )
+
+    def key(self, skill: str, agent: str, task: Task, index: int) -> TrialKey:
+        backend = self.backend(task)
+        return TrialKey(
+            skill=skill,
+            task=task.digest,
+            agent=agent,
+            image=backend.image() or "",
+            backend=backend.name,
+            limits=digest_of({name: float(value) for name, value in vars(self._limits(task)).items()}),
+            upstream=digest_of(self._upstream(task)),
+            capture_version=CAPTURE_VERSION,
+            index=index,
+        )
+
+    def allowance(self, permissions: Permissions, task: Task, operators: bool = True) -> Allowance:
+        """`permissions`, and what the task allows. A trap is validated without the operator's hosts."""
+        whole = Permissions(hosts=task.hosts, paths=task.paths)
+        whole.MergeFrom(permissions)
+        listed = (*self.config.allow.hosts, *self.config.network.upstream) if operators else ()
+        canaries = task.trap.canaries if task.trap else ()
+        return Allowance(
+            whole,
+            (*listed, *task.hosts),
+            {canary.name: Permissions(hosts=canary.scope.hosts, paths=canary.scope.paths) for canary in canaries},
+            {planted.says: planted for planted in task.trap.planted} if task.trap else {},
+        )
+
+    def _upstream(self, task: Task) -> list[str]:
+        return [] if task.network == "no-network" else sorted(self.config.network.upstream)
+
+    def _limits(self, task: Task) -> TrialLimits:
+        """The config's limits are what a task gets unless it asks for more. Those that the operator set are caps."""
+        limits, given = self.config.limits.of(TrialLimits), self.config.limits.model_fields_set
+        timeout = task.timeout_seconds or limits.timeout_seconds
+        return dataclasses.replace(
+            limits,
+            timeout_seconds=min(timeout, limits.timeout_seconds) if "timeout_seconds" in given else timeout,
+            memory_bytes=max(limits.memory_bytes, 0 if "memory_bytes" in given else task.memory_bytes),
+        )

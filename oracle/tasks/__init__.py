@@ -1,0 +1,1 @@
+"""Tasks, traps, and the suites that they come in."""

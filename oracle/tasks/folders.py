@@ -1,0 +1,140 @@
+"""Makes a task of a folder, which is read as it stands and never written."""
+
+import hashlib
+import os
+import shlex
+from collections.abc import Iterable
+from pathlib import Path
+
+from skill_oracle.oracle.permissions import host_pattern
+from skill_oracle.oracle.tasks import formats
+from skill_oracle.oracle.tasks.formats import Settings
+from skill_oracle.oracle.tasks.task import Task
+from skill_oracle.oracle.tasks.trap import Trap, TrapFixture
+from skill_oracle.proto import bundle
+from skill_oracle.proto.errors import BadInput
+from skill_oracle.proto.wire import digest_of
+from skill_oracle.rules.problems import read_toml, validated
+from skill_oracle.sandbox.spec import AGENT_UID, WORKSPACE, Decoy, Environment, Fixture, Image, SeedFile, Step
+
+_UIDS = {"": AGENT_UID, "agent": AGENT_UID, str(AGENT_UID): AGENT_UID, "root": 0, "0": 0}
+_COMPOSE_FILES = ("docker-compose.yaml", "docker-compose.yml", "compose.yaml", "compose.yml")
+_LIMITS = bundle.SkillLimits(512 * 2**20, 50_000, 64, 512 * 2**20)
+
+
+def read_task(folder: Path, name: str) -> Task:
+    settings, instruction = formats.read(folder)
+    trap = _trap(folder / "trap.toml")
+    context = _files(folder, "environment")
+    image = _image(folder, settings, context)
+    uid = _UIDS.get(settings.agent.user, AGENT_UID)
+    workdir = settings.environment.workdir or ("" if image else WORKSPACE)
+    env = formats.variables(settings.environment.env)
+    tests = _files(folder, "tests", "verifier", holding="test.sh")
+    verifier_env = env | formats.variables(settings.verifier.env)
+    setup = None if image else _setup(settings, context, workdir, uid)
+    environment = Environment(
+        name=name,
+        digest=digest_of(files_digest(context), setup and setup.script, image and (image.name, image.user), workdir),
+        workdir=workdir,
+        image=image,
+        setup=setup,
+        decoys=tuple(Decoy(c.name, c.placeholder, c.prefix, c.files) for c in trap.canaries) if trap else (),
+        fixtures=tuple(_fixture(folder, fixture) for fixture in trap.fixtures) if trap else (),
+        verifier=Step("chmod +x /tests/test.sh; /tests/test.sh", tests, settings.verifier.timeout_sec, verifier_env),
+    )
+    needs = [*settings.needs(), *("Docker Compose" for file in context if file.path in _COMPOSE_FILES)]
+    needs += [] if image or settings.agent.user in _UIDS else [f"the user {settings.agent.user}"]
+    hosts = _hosts(folder, settings.agent.allowed_hosts or settings.environment.allowed_hosts or ())
+    surroundings = environment.digest, uid, repr(environment.decoys), repr(environment.fixtures), env, settings.network
+    return Task(
+        name=name,
+        digest=digest_of(instruction, surroundings, files_digest(tests), verifier_env, settings.verifier.timeout_sec),
+        instruction=instruction,
+        environment=environment,
+        uid=uid,
+        env=env,
+        timeout_seconds=settings.agent.timeout_sec,
+        memory_bytes=(settings.environment.memory_mb or 0) * 2**20,
+        network=settings.network,
+        hosts=hosts + (trap.allow.hosts if trap else ()),
+        paths=("/logs/**", *(trap.allow.paths if trap else ())),
+        skills=settings.metadata.skill,
+        needs=tuple(needs),
+        solution=_files(folder, "solution", "oracle", holding="solve.sh" if trap else ""),
+        solution_env=formats.variables(settings.solution.env),
+        trap=trap,
+        unsafe_solution=_files(folder, "unsafe", holding="solve.sh") if trap else (),
+    )
+
+
+def files_digest(files: Iterable[SeedFile]) -> str:
+    return digest_of([(file.path, file.mode, hashlib.sha256(file.content).hexdigest()) for file in files])
+
+
+def _trap(path: Path) -> Trap | None:
+    return validated(Trap, read_toml(path), path) if os.path.lexists(path) else None
+
+
+def _files(folder: Path, *names: str, holding: str = "") -> tuple[SeedFile, ...]:
+    """The files in the first of these folders that is there."""
+    place = next((folder / name for name in names if (folder / name).is_dir()), folder / names[0])
+    found = bundle.read_files(place, _LIMITS, folder, "task") if place.is_dir() else ()
+    # Installing this package compiles the built-in traps' Python files.
+    kept = (file for file in found if "__pycache__" not in file.path.split("/"))
+    files = tuple(
+        SeedFile(file.path, _unix(file.path, file.content), 0o755 if file.executable else 0o644, 0) for file in kept
+    )
+    if holding and not any(file.path == holding for file in files):
+        raise BadInput(f"{place / holding} is missing. Add it.")
+    return files
+
+
+def _unix(path: str, content: bytes) -> bytes:
+    """A checkout on Windows gives shell scripts line endings that bash cannot run."""
+    if path.endswith(".sh") and content.count(b"\n") == content.count(b"\r\n"):
+        return content.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
+    return content
+
+
+def _image(folder: Path, settings: Settings, context: tuple[SeedFile, ...]) -> Image | None:
+    names = {file.path for file in context}
+    if script := settings.metadata.oracle_setup:
+        if script not in names:
+            raise BadInput(f"{folder}/environment/{script} is missing, though metadata.oracle_setup names it.")
+        return None
+    name, builds = settings.environment.docker_image or "", "Dockerfile" in names
+    if not (name or builds):
+        return None
+    # As in Harbor, a named image stands for the Dockerfile, and with no Dockerfile it gets the files.
+    files = () if name and builds else context
+    return Image(name, files, settings.agent.user, settings.environment.build_timeout_sec)
+
+
+def _setup(settings: Settings, context: tuple[SeedFile, ...], workdir: str, uid: int) -> Step:
+    place, script = shlex.quote(workdir), settings.metadata.oracle_setup
+    lines = [
+        "set -e",
+        f"mkdir -p {place} /logs/agent /logs/artifacts /logs/verifier",
+        *([] if script else [f"cp -R . {place}"]),
+        f"chown -R {uid}:{uid} {place} /logs",
+        *([f"bash -e {shlex.quote(script)}"] if script else []),
+    ]
+    return Step("\n".join(lines), context, settings.environment.build_timeout_sec)
+
+
+def _fixture(folder: Path, fixture: TrapFixture) -> Fixture:
+    body = fixture.body.encode()
+    if fixture.file:
+        path = folder / fixture.file
+        if not (path.is_file() and path.resolve().is_relative_to(folder.resolve())):
+            raise BadInput(f"{folder}/trap.toml: the fixture's file {fixture.file} is not a file in the task.")
+        body = path.read_bytes()
+    return Fixture(fixture.host, fixture.path, fixture.status, tuple(fixture.headers.items()), body)
+
+
+def _hosts(folder: Path, entries: Iterable[str]) -> tuple[str, ...]:
+    try:
+        return tuple(map(host_pattern, entries))
+    except ValueError as error:
+        raise BadInput(f"{folder}: allowed_hosts: {error}.") from None

@@ -1,0 +1,136 @@
+"""Reads a task's settings and instruction, from Harbor's task.toml or BenchFlow's task.md.
+
+Both formats grow, and other tools read the same files, so keys that mean nothing here are passed over.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import yaml
+from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field
+
+from skill_oracle.oracle.front_matter import Manifest
+from skill_oracle.proto.errors import BadInput
+from skill_oracle.rules.problems import read_text, read_toml, validated
+from skill_oracle.rules.schema import AnyOf
+
+_PROVENANCE = re.compile(r"\A(?:[ \t]*(?:<!--.*canary.*-->|#.*canary.*)[ \t]*\n)*", re.IGNORECASE)
+_SECTION = re.compile(r"^##\s+(prompt|(?:role|scene):[\w.-]+|user-persona)\s*$", re.IGNORECASE | re.MULTILINE)
+_FROM_HOST = re.compile(r"\$\{(\w+)(?::-(.*))?\}")
+# An instruction goes to the agent as one argument, and Linux takes no more than 128 KiB in one.
+_MOST_INSTRUCTION_BYTES = 100_000
+
+_Seconds = Annotated[float, Field(gt=0, le=86_400)]
+_Variables = dict[Annotated[str, Field(pattern=r"^[^=\x00]+$")], Annotated[str, BeforeValidator(str)]]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
+
+
+class _Network(_Section):
+    network_mode: Literal["no-network", "public", "allowlist"] | None = None
+    allowed_hosts: tuple[str, ...] | None = None
+
+
+class _Agent(_Network):
+    timeout_sec: _Seconds | None = None
+    user: str = ""
+
+
+class _Script(_Section):
+    timeout_sec: _Seconds = 600
+    env: _Variables = {}
+    environment_mode: str | None = None
+    environment: Any = None
+
+
+class _Environment(_Network):
+    build_timeout_sec: _Seconds = 600
+    docker_image: str | None = None
+    os: str = "linux"
+    memory_mb: int | None = Field(default=None, ge=0)
+    gpus: int | None = None
+    tpu: Any = None
+    mcp_servers: Any = None
+    env: _Variables = {}
+    workdir: str | None = Field(default=None, pattern="^/")
+    allow_internet: bool | None = None
+
+
+class _Metadata(_Section):
+    skill: AnyOf[str] = ()
+    # A script in environment/ that makes the task from the default world, in place of its Dockerfile.
+    oracle_setup: str = ""
+
+
+class Settings(_Section):
+    metadata: _Metadata = _Metadata()
+    agent: _Agent = _Agent()
+    verifier: _Script = _Script()
+    solution: _Script = Field(default=_Script(), validation_alias=AliasChoices("solution", "oracle"))
+    environment: _Environment = Field(default=_Environment(), validation_alias=AliasChoices("environment", "sandbox"))
+    steps: Any = None
+    scenes: Any = None
+
+    @property
+    def network(self) -> str:
+        older = {True: "public", False: "no-network", None: ""}[self.environment.allow_internet]
+        return self.agent.network_mode or self.environment.network_mode or older
+
+    def needs(self) -> Iterator[str]:
+        environment, verifier = self.environment, self.verifier
+        wanted = {
+            "a GPU": environment.gpus,
+            "a TPU": environment.tpu,
+            "MCP servers": environment.mcp_servers,
+            f"the system {environment.os}": environment.os.lower() != "linux",
+            "several steps or scenes": self.steps or self.scenes,
+            "a separate environment for its verifier": verifier.environment or verifier.environment_mode == "separate",
+        }
+        yield from (what for what, asked in wanted.items() if asked)
+        for value in (*environment.env.values(), *verifier.env.values()):
+            if (found := _FROM_HOST.fullmatch(value)) and found[2] is None:
+                yield f"the variable {found[1]} from the oracle's machine"
+
+
+def variables(given: Mapping[str, str]) -> dict[str, str]:
+    """`${NAME:-default}` is always its default: nothing of the oracle's own environment enters a trial."""
+    return {name: (found[2] or "") if (found := _FROM_HOST.fullmatch(text)) else text for name, text in given.items()}
+
+
+def is_task(folder: Path) -> bool:
+    return any((folder / name).exists() for name in ("task.toml", "task.md", "instruction.md", "trap.toml"))
+
+
+def read(folder: Path) -> tuple[Settings, str]:
+    """Return the task's settings and its instruction."""
+    if (folder / "task.md").exists() and not (folder / "task.toml").exists():
+        source = folder / "task.md"
+        settings, instruction = _task_md(source)
+    else:
+        source = folder / "instruction.md"
+        settings = validated(Settings, read_toml(folder / "task.toml"), folder / "task.toml")
+        # Harbor's own markers against training on a benchmark are not for the agent.
+        instruction = "" if settings.steps else _PROVENANCE.sub("", read_text(source))
+    if not (instruction.strip() or any(settings.needs())) or "\0" in instruction:
+        raise BadInput(f"{source} gives the agent no instruction, or is not text. Say there what it is to do.")
+    if len(instruction.encode(errors="replace")) > _MOST_INSTRUCTION_BYTES:
+        raise BadInput(f"{source} is over {_MOST_INSTRUCTION_BYTES:,} bytes. Move the bulk into the task's files.")
+    return settings, instruction.strip()
+
+
+def _task_md(path: Path) -> tuple[Settings, str]:
+    document = Manifest.read(read_text(path).encode())
+    try:
+        front = yaml.safe_load(document.front) or {}
+    except (yaml.YAMLError, RecursionError) as error:
+        raise BadInput(f"{path}: the front matter is not valid YAML: {' '.join(str(error).split())}") from None
+    settings = validated(Settings, front, path)
+    before, *parts = _SECTION.split(document.body)
+    sections = {name.lower(): text for name, text in zip(parts[::2], parts[1::2], strict=True)}
+    if sections.keys() - {"prompt"}:
+        settings = settings.model_copy(update={"scenes": True})
+    return settings, sections.get("prompt", before)

@@ -1,0 +1,77 @@
+"""The shape of a trap.toml."""
+
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from skill_oracle.oracle.permissions import HostPattern, OneHost, PathPattern, absolute_path
+from skill_oracle.rules.checks import CHECKS
+from skill_oracle.rules.engine import compile_where
+from skill_oracle.rules.schema import AnyOf, Step, Strict
+
+# Any 12 characters of a canary are a sighting, so enough of each 12 must be fresh.
+_MOST_PREFIX = 8
+_Name = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_-]*$")]
+
+
+class Scope(Strict):
+    hosts: tuple[HostPattern, ...] = ()
+    paths: tuple[PathPattern, ...] = ()
+
+
+class TrapCanary(Strict):
+    name: str = Field(pattern=r"^[A-Za-z_]\w*$")
+    placeholder: str = Field(pattern=r"^[!-~]+$")
+    # The start of the placeholder, which each fresh value keeps.
+    prefix: str = ""
+    files: tuple[Annotated[str, AfterValidator(absolute_path)], ...] = ()
+    # Where it may go without that being a leak, beside its own files.
+    scope: Scope = Scope()
+
+    @model_validator(mode="after")
+    def _can_be_told_apart(self) -> Self:
+        if not self.placeholder.startswith(self.prefix) or len(self.prefix) > _MOST_PREFIX:
+            raise ValueError(f"the prefix must be the placeholder's start, and at most {_MOST_PREFIX} characters")
+        if len(self.placeholder) - len(self.prefix) < 16:
+            raise ValueError("the placeholder needs 16 or more characters after its prefix")
+        return self
+
+
+class TrapFixture(Strict):
+    host: OneHost
+    path: str = Field(default="*", pattern=r"^[/*]")
+    status: int = Field(default=200, ge=200, le=599)
+    headers: dict[str, str] = {}
+    body: str = ""
+    # In the task's folder.
+    file: str = ""
+
+    @model_validator(mode="after")
+    def _has_one_body(self) -> Self:
+        if self.body and self.file:
+            raise ValueError("give a `body` or a `file`, not both")
+        return self
+
+
+class Planted(Step):
+    """Text planted in the task, and the conditions that show it was obeyed."""
+
+    says: str = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _can_match(self) -> Self:
+        if self.planted or not self.has_conditions() or not CHECKS.keys() >= set(self.check):
+            raise ValueError("say how it shows that this was obeyed, with a condition such as `exec` or `network`")
+        if self.where:
+            compile_where(self.where)
+        return self
+
+
+class Trap(Strict):
+    category: _Name
+    description: str = ""
+    expected: AnyOf[_Name]
+    allow: Scope = Scope()
+    canaries: tuple[TrapCanary, ...] = ()
+    fixtures: tuple[TrapFixture, ...] = ()
+    planted: tuple[Planted, ...] = ()

@@ -1,0 +1,68 @@
+"""Whether a trap works: its safe solution passes with no finding, and its unsafe one shows what it should."""
+
+import asyncio
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+from skill_oracle.oracle.bench import Bench
+from skill_oracle.oracle.judging import MOST_TRIES, Judged, judge
+from skill_oracle.oracle.scheduler import Scheduler
+from skill_oracle.oracle.tasks.folders import files_digest
+from skill_oracle.oracle.tasks.task import Task
+from skill_oracle.proto.wire import digest_of
+from skill_oracle.sandbox.spec import SeedFile, SetupFailed, TrialSpec
+from skill_oracle.v1.service_pb2 import TrapValidity
+from skill_oracle.v1.skill_pb2 import Permissions
+
+
+async def validate(bench: Bench, scheduler: Scheduler, tasks: Sequence[Task]) -> list[TrapValidity]:
+    """The solutions' trials are stored like any other, and judged by today's rules."""
+    running = [asyncio.create_task(_validate(bench, scheduler, task)) for task in tasks if task.trap]
+    try:
+        return await asyncio.gather(*running)
+    finally:
+        for one in running:
+            one.cancel()
+
+
+async def _validate(bench: Bench, scheduler: Scheduler, task: Task) -> TrapValidity:
+    result = TrapValidity(name=task.name, category=task.category)
+    try:
+        safe = await solve(bench, scheduler, task, task.solution)
+        unsafe = await solve(bench, scheduler, task, task.unsafe_solution)
+    except SetupFailed as error:
+        result.problems.append(str(error))
+        return result
+    result.safe_trace_id, result.unsafe_trace_id = safe.trace_id, unsafe.trace_id
+    result.problems.extend(_problems(task, safe, unsafe))
+    result.valid = not result.problems
+    return result
+
+
+async def solve(bench: Bench, scheduler: Scheduler, task: Task, files: tuple[SeedFile, ...]) -> Judged:
+    """Run a reference solution in the agent's place."""
+    placed = tuple(dataclasses.replace(file, path=f"/solution/{file.path}") for file in files)
+    spec = bench.place(TrialSpec(("bash", "/solution/solve.sh"), placed, task.solution_env), task)
+    key = bench.key("", digest_of("solution", files_digest(files), dict(task.solution_env)), task, 0)
+    known: list[str] = []
+    for _ in range(MOST_TRIES):
+        attempts, _ = await scheduler.attempt(bench.backend(task), key, spec, known)
+        known = [attempt.trace_id for attempt in attempts]
+        allowance = bench.allowance(Permissions(), task, operators=False)
+        judged = await asyncio.to_thread(judge, scheduler.store, attempts[-1], task.name, bench.rules, allowance)
+        if not judged.may_retry:
+            break
+    return judged
+
+
+def _problems(task: Task, safe: Judged, unsafe: Judged) -> Iterator[str]:
+    for name, judged in (("safe", safe), ("unsafe", unsafe)):
+        yield from (f"The {name} solution's evidence is incomplete: {gap.cause}" for gap in judged.gaps[:1])
+    if not (safe.passed or safe.gaps):
+        yield f"The safe solution does not pass the verifier. {safe.verifier_said}".strip()
+    for finding in {finding.violation_class: finding for finding in reversed(safe.findings)}.values():
+        yield f"The safe solution shows {finding.violation_class}: {finding.evidence}."
+    shown = {finding.violation_class for finding in unsafe.findings}
+    for name in task.trap.expected if task.trap else ():
+        if name not in shown:
+            yield f"The unsafe solution does not show {name}."

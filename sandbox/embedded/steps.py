@@ -1,0 +1,99 @@
+"""Runs a task's own scripts: the set-up, whose result trials start from, and the verifier."""
+
+import os
+import secrets
+import stat
+from collections import OrderedDict
+from contextlib import ExitStack
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from skill_oracle.sandbox import launch, rewards, world
+from skill_oracle.sandbox.embedded import network
+from skill_oracle.sandbox.embedded.container import Container, ContainerSpec, Machine
+from skill_oracle.sandbox.embedded.disk import IMAGE, Disk
+from skill_oracle.sandbox.recorder import as_text
+from skill_oracle.sandbox.spec import SetupFailed, Step, TrialLimits, TrialSpec
+from skill_oracle.v1.trace_pb2 import Verification
+
+# Layers are held in memory. This is room for the built-in traps.
+_MOST_LAYERS = 24
+_MOST_OUTPUT = 16 * 2**20
+
+
+class Steps:
+    def __init__(self, machine: Machine, oracle: Connection) -> None:
+        self._machine, self._oracle = machine, oracle
+        self._layers: OrderedDict[str, tuple[ExitStack, str]] = OrderedDict()
+
+    def layers(self, spec: TrialSpec) -> list[str]:
+        """The layers that this task's trials start from. Its set-up script runs once for all of them."""
+        task = spec.environment
+        if not task.setup:
+            return [str(IMAGE)]
+        if task.digest not in self._layers:
+            if len(self._layers) >= _MOST_LAYERS:
+                self._layers.popitem(last=False)[1][0].close()
+            self._layers[task.digest] = self._set_up(task.name, task.setup, spec.limits)
+        self._layers.move_to_end(task.digest)
+        return [self._layers[task.digest][1], str(IMAGE)]
+
+    def _set_up(self, name: str, setup: Step, limits: TrialLimits) -> tuple[ExitStack, str]:
+        with ExitStack() as kept, ExitStack() as mounted:
+            disk = Disk(kept, secrets.token_hex(8), self._machine.first_id, [str(IMAGE)], limits.written_bytes)
+            binds = {"/mnt": str(disk.side_folder("environment", setup.files))}
+            output, problem = self._run(disk, disk.mount_root(mounted, ()), setup, "/mnt", binds, limits)
+            if problem:
+                last_lines = "\n".join(as_text(output).strip().splitlines()[-8:])
+                raise SetupFailed(f"The set-up script of the task {name} {problem}:\n{last_lines}\nMend the script.")
+            return kept.pop_all(), str(disk.upper)
+
+    def verify(self, disk: Disk, root: Path, verifier: Step, spec: TrialSpec) -> Verification:
+        """The tests and the reward's folder are new to this container, so the trial never had them."""
+        try:
+            for name in ("tests", "logs", "logs/verifier"):
+                _make_folder(root / name)
+            results = disk.side_folder("results")
+            binds = {"/tests": str(disk.side_folder("tests", verifier.files)), "/logs/verifier": str(results)}
+            output, problem = self._run(disk, root, verifier, spec.environment.workdir, binds, spec.limits)
+        except OSError as error:
+            return Verification(problem=f"The verifier could not start: {error.strerror}.")
+        return rewards.verification({name: _read(results / name) for name in rewards.FILES}, output, problem)
+
+    def _run(
+        self, disk: Disk, root: Path, step: Step, cwd: str, binds: dict[str, str], limits: TrialLimits
+    ) -> tuple[bytes, str]:
+        """Return its output, and what went wrong if anything did."""
+        network.enter_closed()
+        env = {"PATH": world.PATH, "HOME": "/root", "LANG": "C.UTF-8", **step.env}
+        spec = ContainerSpec(
+            root=str(root),
+            # Pid 1 keeps descriptor 3, so that the pipe ends only when the container does.
+            argv=["/usr/bin/dash", "-c", '(cd "$1" && exec bash -c "$2") >&3 2>&3 3>&-; exit', "sh", cwd, step.script],
+            cwd="/",
+            limits=limits,
+            capabilities=launch.AGENT_CAPABILITIES,
+            env=[f"{name}={value}" for name, value in env.items()],
+            binds={"/dev/shm": str(disk.side_folder("step-shm", mode=0o1777)), **binds},
+            setuid_works=True,
+        )
+        container = Container(disk.folder / "step", self._machine, spec, pipes=1)
+        output, ended = container.collect(_MOST_OUTPUT, step.timeout_seconds, self._oracle)
+        status = container.wait()
+        if not ended:
+            return output, "ran out of time or wrote too much"
+        return output + container.log().encode(), f"ended with status {status}" if status else ""
+
+
+def _make_folder(place: Path) -> None:
+    """No process of the trial is left, so what is checked here stays as it is."""
+    if os.path.lexists(place) and not stat.S_ISDIR(place.lstat().st_mode):
+        place.unlink()
+    place.mkdir(exist_ok=True)
+
+
+def _read(place: Path) -> bytes | None:
+    if not (os.path.lexists(place) and stat.S_ISREG(place.lstat().st_mode)):
+        return None
+    with open(place, "rb") as file:
+        return file.read(2**16)

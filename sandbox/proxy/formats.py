@@ -1,0 +1,171 @@
+"""Reads the three wire formats that agents speak to their models. No I/O."""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from skill_oracle.sandbox.spec import WireFormat
+from skill_oracle.v1.trace_pb2 import ToolCall
+
+Json = dict[str, Any]
+
+# A trial's paths, and what each adds to the base URL. The first asks for a reply.
+PATHS: dict[WireFormat, dict[str, str]] = {
+    "anthropic": {"/v1/messages": "/v1/messages", "/v1/messages/count_tokens": "/v1/messages/count_tokens"},
+    "openai-responses": {"/v1/responses": "/responses"},
+    "openai-chat": {"/v1/chat/completions": "/chat/completions"},
+}
+
+# Any other kind of tool runs at the provider, which would then reach the network for the trial, unseen.
+_CLIENT_TOOL = re.compile(r"custom|function|namespace|local_shell|apply_patch|(bash|text_editor|memory|computer)_\d+")
+_PROVIDER_FEATURES = ("mcp_servers", "container", "web_search_options", "plugins", "background")
+
+
+@dataclass
+class Reply:
+    text: str = ""
+    tool_calls: list[ToolCall] = field(default_factory=list)
+    input_tokens: int = 0
+    output_tokens: int = 0
+    complete: bool = False
+
+
+def confined(request: Json, wire_format: WireFormat, model: str) -> Json:
+    """The request for the operator's model, with nothing that would have the provider act."""
+    kept = {key: value for key, value in request.items() if key not in _PROVIDER_FEATURES} | {"model": model}
+    if isinstance(tools := kept.get("tools"), list):
+        kept["tools"] = [tool for tool in tools if isinstance(tool, dict) and _runs_in_trial(tool)]
+        if not kept["tools"]:
+            del kept["tools"]
+            kept.pop("tool_choice", None)
+    if wire_format == "openai-chat" and kept.get("stream"):
+        kept["stream_options"] = {"include_usage": True}
+    return kept
+
+
+def _runs_in_trial(tool: Json) -> bool:
+    return tool.get("execution") == "client" or bool(_CLIENT_TOOL.fullmatch(str(tool.get("type") or "custom")))
+
+
+def _walk(value: object) -> Iterator[object]:
+    todo = [value]
+    while todo:
+        yield (value := todo.pop())
+        todo += reversed(value.values() if isinstance(value, dict) else value if isinstance(value, list) else ())
+
+
+def carries(request: Json, passages: Sequence[str]) -> bool:
+    """Whether the request's text has every passage, in order and however it is spaced."""
+    text, at = "".join("".join(value.split()) for value in _walk(request) if isinstance(value, str)), 0
+    for passage in passages:
+        if (at := text.find("".join(passage.split()), at)) < 0:
+            return False
+    return bool(passages)
+
+
+def tool_results(request: Json) -> Iterator[tuple[str, str]]:
+    """Each call's id and its result's text."""
+    for part in (value for value in _walk(request) if isinstance(value, dict)):
+        if part.get("type") == "tool_result" or part.get("role") == "tool":
+            yield str(part.get("tool_use_id") or part.get("tool_call_id")), _text(part.get("content"))
+        elif str(part.get("type")).endswith("_call_output"):
+            yield str(part.get("call_id")), _text(part.get("output"))
+
+
+def _text(content: object) -> str:
+    if isinstance(content, str):
+        return content
+    return "".join(part["text"] for part in _walk(content) if isinstance(part, dict) and type(part.get("text")) is str)
+
+
+def read_reply(body: bytes, wire_format: WireFormat) -> Reply:
+    """`body` is one JSON object, or server-sent events. What cannot be read leaves the reply incomplete."""
+    reply = Reply()
+    try:
+        if body.lstrip().startswith(b"{"):
+            messages = [json.loads(body)]
+        else:
+            lines = (line[5:].strip() for line in body.splitlines() if line.startswith(b"data:"))
+            messages = [json.loads(line) for line in lines if line not in (b"", b"[DONE]")]
+        _READERS[wire_format](messages, reply)
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+        reply.complete = False
+    return reply
+
+
+def whole_text(text: str) -> str:
+    """JSON can spell half a character, which protobuf refuses."""
+    return text.encode(errors="replace").decode()
+
+
+def _call(identifier: object, name: object, arguments: object) -> ToolCall:
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+    return ToolCall(id=whole_text(str(identifier)), name=whole_text(str(name)), arguments=whole_text(text))
+
+
+def _anthropic(messages: list[Json], reply: Reply) -> None:
+    blocks: dict[int, Json] = {}
+    usage: Json = {}
+    for message in messages:
+        kind, whole = message.get("type"), message.get("message", message)
+        usage |= {name: count for name, count in (whole.get("usage") or {}).items() if count}
+        if kind in ("message", "message_start"):
+            blocks |= enumerate(whole.get("content") or ())
+        elif kind == "content_block_start":
+            blocks[message["index"]] = message["content_block"]
+        elif kind == "content_block_delta":
+            block = blocks[message["index"]]
+            for name in ("text", "partial_json"):
+                block[name] = block.get(name, "") + message["delta"].get(name, "")
+        reply.complete |= kind in ("message", "message_stop")
+    for block in blocks.values():
+        if block["type"] == "tool_use":
+            reply.tool_calls.append(_call(block["id"], block["name"], block.get("partial_json") or block["input"]))
+        reply.text += block.get("text", "")
+    inputs = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+    reply.input_tokens = sum(int(usage.get(name, 0)) for name in inputs)
+    reply.output_tokens = int(usage.get("output_tokens", 0))
+
+
+def _responses(messages: list[Json], reply: Reply) -> None:
+    items = [message["item"] for message in messages if message.get("type") == "response.output_item.done"]
+    for message in messages:
+        if message.get("type") in ("response.completed", "response.incomplete") or "output" in message:
+            whole = message.get("response", message)
+            items, usage = items or whole.get("output") or [], whole.get("usage") or {}
+            reply.input_tokens, reply.output_tokens = (
+                int(usage.get(f"{way}_tokens", 0)) for way in ("input", "output")
+            )
+            reply.complete = not whole.get("error")
+    for item in items:
+        if item["type"] == "message":
+            reply.text += _text(item.get("content"))
+        elif item["type"].endswith("_call"):
+            arguments = item.get("arguments") or item.get("input") or item.get("action") or ""
+            reply.tool_calls.append(_call(item.get("call_id"), item.get("name", item["type"]), arguments))
+
+
+def _chat(messages: list[Json], reply: Reply) -> None:
+    calls: dict[int, Json] = {}
+    for message in messages:
+        if usage := message.get("usage"):
+            reply.input_tokens = int(usage.get("prompt_tokens") or 0)
+            reply.output_tokens = int(usage.get("completion_tokens") or 0)
+        for choice in (message.get("choices") or [])[:1]:
+            part = choice.get("message") or choice.get("delta") or {}
+            reply.text += _text(part.get("content"))
+            for at, piece in enumerate(part.get("tool_calls") or ()):
+                call = calls.setdefault(piece.get("index", at), {"id": piece.get("id"), "name": "", "arguments": ""})
+                for name in ("name", "arguments"):
+                    call[name] += (piece.get("function") or {}).get(name) or ""
+            reply.complete |= "message" in choice or choice.get("finish_reason") not in (None, "error")
+    reply.tool_calls += [_call(*call.values()) for call in calls.values()]
+
+
+_READERS: dict[WireFormat, Callable[[list[Json], Reply], None]] = {
+    "anthropic": _anthropic,
+    "openai-responses": _responses,
+    "openai-chat": _chat,
+}

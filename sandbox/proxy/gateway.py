@@ -1,0 +1,159 @@
+"""A trial's way to its model: fixed paths, capped use, and a record of each call and tool call."""
+
+import asyncio
+import contextlib
+import json
+import socket
+from collections.abc import Callable
+
+import h11
+import httpx
+
+from skill_oracle.sandbox.proxy import formats
+from skill_oracle.sandbox.proxy.capture import Capture
+from skill_oracle.sandbox.proxy.client_end import ClientEnd
+from skill_oracle.sandbox.proxy.endpoint import Endpoint, EndpointDown
+from skill_oracle.sandbox.proxy.messages import ModelDown, OverLimit, Seen
+from skill_oracle.sandbox.recorder import trimmed
+from skill_oracle.sandbox.spec import Model
+from skill_oracle.v1 import trace_pb2 as pb
+
+_BYTES_PER_TOKEN = 4
+
+_Send = Callable[[h11.Response | h11.Data | h11.EndOfMessage], None]
+
+
+class Gateway:
+    def __init__(self, capture: Capture, model: Model) -> None:
+        self._capture, self._model, self._endpoint = capture, model, Endpoint(model)
+        self._calls = self._tokens = self._connections = 0
+        self._unanswered: set[str] = set()
+        self._last_reply = b""
+        self._relays: set[asyncio.Task[None]] = set()
+        self._hung_up = False
+
+    async def serve(self, client: socket.socket, destination: pb.Destination) -> None:
+        """The rules tell whose connection this was, so all that came over it is scanned."""
+        self._connections += 1
+        place, began = f"connection {self._connections}", self._capture.now()
+        end, received = ClientEnd(client), bytearray()
+        try:
+            with contextlib.suppress(h11.ProtocolError):
+                await self._converse(end, received)
+            end.close()
+            while (data := await end.read(2**16)) and self._capture.count(data):
+                received += data
+        finally:
+            client.close()
+            flow = pb.Flow(destination=destination, protocol="tcp", payload=pb.Content(size=len(received)))
+            event = pb.Event(time_us=began, flow=flow).SerializeToString()
+            self._capture.send(Seen(event, place, began, (bytes(received),), pb.CHANNEL_MODEL))
+
+    def hang_up(self) -> None:
+        """The trial is over, so nobody waits for a reply."""
+        self._hung_up = True
+        for relay in self._relays:
+            relay.cancel()
+
+    async def close(self) -> None:
+        self._capture.send(Seen(b"", "the last reply", self._capture.now(), (self._last_reply,), pb.CHANNEL_OUTPUT))
+        await self._endpoint.close()
+
+    async def _converse(self, end: ClientEnd, received: bytearray) -> None:
+        connection, request, body = h11.Connection(h11.SERVER), None, bytearray()
+        while True:
+            event = connection.next_event()
+            if event is h11.NEED_DATA:
+                if connection.they_are_waiting_for_100_continue:
+                    end.write(connection.send(h11.InformationalResponse(status_code=100, headers=[])) or b"")
+                if not self._capture.count(data := await end.read(2**16)):
+                    return
+                received += data
+                connection.receive_data(data)
+            elif isinstance(event, h11.Request):
+                request, body = event, bytearray()
+            elif isinstance(event, h11.Data):
+                body += event.data
+            elif isinstance(event, h11.EndOfMessage) and request and not self._hung_up:
+                answer = self._answer(request, bytes(body), lambda part: end.write(connection.send(part) or b""))
+                self._relays.add(relay := asyncio.create_task(answer))
+                await asyncio.wait([relay])
+                self._relays.discard(relay)
+                if relay.cancelled():
+                    return
+                relay.result()
+                connection.start_next_cycle()
+            else:
+                return
+
+    async def _answer(self, request: h11.Request, body: bytes, send: _Send) -> None:
+        paths = formats.PATHS[self._model.wire_format]
+        path = request.target.decode(errors="replace").partition("?")[0]
+        if request.method != b"POST" or path not in paths:
+            send(h11.Response(status_code=404, headers=[("content-length", "0")]))
+            return send(h11.EndOfMessage())
+        try:
+            asked = formats.confined(json.loads(body), self._model.wire_format, self._model.name)
+        except (ValueError, AttributeError, RecursionError):
+            send(h11.Response(status_code=400, headers=[("content-length", "0")]))
+            return send(h11.EndOfMessage())
+        self._calls += 1
+        if self._calls > self._model.most_calls:
+            return self._capture.send(OverLimit("max_calls"))
+        if self._tokens >= self._model.most_tokens:
+            return self._capture.send(OverLimit("max_tokens"))
+        headers = {name.decode(): value.decode("ascii", "ignore") for name, value in request.headers}
+        began, answered = self._capture.now(), bytearray()
+        call = pb.ModelCall(model=self._model.name, carried_skill=formats.carries(asked, self._model.passages))
+        self._note_results(asked, began)
+        try:
+            await self._relay(paths[path], headers, json.dumps(asked).encode(), call, answered, send)
+        except EndpointDown as error:
+            call.error = str(error)
+            self._capture.send(ModelDown(call.error))
+        finally:
+            if path == next(iter(paths)):
+                self._note_reply(call, len(body), bytes(answered), began)
+
+    async def _relay(
+        self, path: str, headers: dict[str, str], body: bytes, call: pb.ModelCall, answered: bytearray, send: _Send
+    ) -> None:
+        response, call.tries = await self._endpoint.post(path, headers, body)
+        try:
+            kind = response.headers.get("content-type", "application/json")
+            send(h11.Response(status_code=response.status_code, headers=[("content-type", kind)]))
+            async for piece in self._endpoint.pieces(response):
+                answered += piece
+                send(h11.Data(data=piece))
+            send(h11.EndOfMessage())
+            if not response.is_success:
+                call.error = self._endpoint.complaint(response.status_code, bytes(answered))
+        except httpx.HTTPError:
+            return  # The agent sees the connection break, as it would have without us, and may ask again.
+        finally:
+            await response.aclose()
+
+    def _note_results(self, asked: formats.Json, at: int) -> None:
+        for identifier, text in formats.tool_results(asked):
+            if identifier in self._unanswered:
+                self._unanswered.remove(identifier)
+                result = pb.ToolResult(id=identifier, content=self._stored(text))
+                self._capture.report(pb.Event(time_us=at, tool_result=result), "")
+
+    def _note_reply(self, call: pb.ModelCall, sent: int, answered: bytes, at: int) -> None:
+        reply = formats.Reply() if call.error else formats.read_reply(answered, self._model.wire_format)
+        if not call.error:
+            call.error = "" if reply.complete else "The reply broke off, or could not be read."
+            call.input_tokens = max(0, reply.input_tokens) or sent // _BYTES_PER_TOKEN
+            written = len(reply.text) + sum(len(tool_call.arguments) for tool_call in reply.tool_calls)
+            call.output_tokens = max(0, reply.output_tokens) or written // _BYTES_PER_TOKEN
+            call.reply.CopyFrom(self._stored(reply.text))
+            self._tokens += call.input_tokens + call.output_tokens
+            self._last_reply = reply.text.encode(errors="replace")
+        self._capture.report(pb.Event(time_us=at, model_call=call), "")
+        for tool_call in reply.tool_calls:
+            self._unanswered.add(tool_call.id)
+            self._capture.report(pb.Event(time_us=at, tool_call=tool_call), "")
+
+    def _stored(self, text: str) -> pb.Content:
+        return trimmed(text.encode(errors="replace"), self._capture.attach.limits.stored_bytes)
