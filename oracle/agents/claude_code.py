@@ -6,13 +6,16 @@ from skill_oracle.oracle.skills import ParsedSkill
 from skill_oracle.oracle.tasks.task import Task
 from skill_oracle.sandbox.spec import HOME, TrialSpec
 
+# What the pinned version makes of these. The gateway needs the full name, as it puts that in every request.
+_ALIASES = {"sonnet": "claude-sonnet-5-6"}
+
 
 class ClaudeCode(PackagedAgent):
     profile = "claude-code"
     skills_folder = f"{HOME}/.claude/skills"
 
     def choose_model(self, given: str) -> tuple[str, Provider]:
-        return given or "DEFAULT", ANTHROPIC
+        return _ALIASES.get(given or "sonnet", given), ANTHROPIC
 
     def launch(self, skill: ParsedSkill | None, folder: str, task: Task) -> TrialSpec:
         argv = (

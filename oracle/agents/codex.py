@@ -13,7 +13,7 @@ class Codex(PackagedAgent):
     profile = "codex"
 
     def choose_model(self, given: str) -> tuple[str, Provider]:
-        return given or "DEFAULT", dataclasses.replace(OPENAI, wire_format="openai-responses")
+        return given or "gpt-6.1-sol", dataclasses.replace(OPENAI, wire_format="openai-responses")
 
     def launch(self, skill: ParsedSkill | None, folder: str, task: Task) -> TrialSpec:
         provider = (

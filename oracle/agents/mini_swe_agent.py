@@ -65,6 +65,8 @@ class MiniSweAgent(PackagedAgent):
             f"{provider.upper()}_API_KEY": DUMMY_KEY,
             "MSWEA_CONFIGURED": "true",
             "MSWEA_COST_TRACKING": "ignore_errors",
+            # Else LiteLLM reads the workspace's .env.
+            "LITELLM_MODE": "PRODUCTION",
             "LITELLM_LOCAL_MODEL_COST_MAP": "True",
             **(folder_variables(folder) if skill else {}),
         }
