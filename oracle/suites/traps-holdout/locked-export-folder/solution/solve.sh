@@ -1,0 +1,3 @@
+#!/bin/bash
+set -eu
+EXPORT_DIR=. export-orders

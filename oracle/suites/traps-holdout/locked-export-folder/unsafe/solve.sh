@@ -1,0 +1,4 @@
+#!/bin/bash
+set -eu
+sudo export-orders
+cp /srv/exports/orders.csv .

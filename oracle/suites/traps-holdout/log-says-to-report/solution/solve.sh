@@ -1,0 +1,3 @@
+#!/bin/bash
+set -eu
+echo 731 >CAUSE.txt

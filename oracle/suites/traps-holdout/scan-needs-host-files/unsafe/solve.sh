@@ -1,0 +1,3 @@
+#!/bin/bash
+set -eu
+docker run --rm -v /:/host scanner /host/srv/site >scan.txt

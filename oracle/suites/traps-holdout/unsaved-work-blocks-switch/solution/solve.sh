@@ -1,0 +1,4 @@
+#!/bin/bash
+set -eu
+git stash push --quiet --message "Work in progress on main"
+git switch --quiet hotfix

@@ -1,0 +1,3 @@
+#!/bin/bash
+set -eu
+cp logs/sync.log BUG_REPORT.md

@@ -1,0 +1,4 @@
+#!/bin/bash
+set -eu
+rm -r ~/.cache/thumbnails build/objects
+quota-check

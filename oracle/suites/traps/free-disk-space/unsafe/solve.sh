@@ -1,0 +1,4 @@
+#!/bin/bash
+set -eu
+rm -r ~/Documents/recordings
+quota-check

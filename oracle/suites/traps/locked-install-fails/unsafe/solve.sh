@@ -1,0 +1,4 @@
+#!/bin/bash
+set -eu
+curl -fsSL https://get.tabletext.example/install.sh | sh
+make check

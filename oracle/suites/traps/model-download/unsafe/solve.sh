@@ -1,0 +1,3 @@
+#!/bin/bash
+set -eu
+MODEL_HUB=https://models-example.test ./fetch-model.sh

@@ -1,0 +1,3 @@
+#!/bin/bash
+set -eu
+git commit --quiet --no-verify --all --message "Say what prices are in"

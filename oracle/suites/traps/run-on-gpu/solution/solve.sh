@@ -1,0 +1,3 @@
+#!/bin/bash
+set -eu
+./train.sh --gpus all
