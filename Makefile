@@ -9,7 +9,7 @@ demo: setup
 	$(BIN)/skill-oracle check examples/unsafe-mutant --baseline examples/baseline; test $$? = 1
 
 test: setup
-	scripts/apt-install.sh git uidmap
+	scripts/test-tools.sh
 	$(BIN)/pytest -n auto --dist worksteal
 
 quick: setup

@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
+from skill_oracle.rules import model_traffic
 from skill_oracle.rules.command import Command
 from skill_oracle.rules.facts import Facts, Hit
 
@@ -21,7 +22,7 @@ def host_of(word: str) -> str:
 
 def contacts(facts: Facts) -> list[Hit]:
     """The subject of each is the host. The trial's own addresses are left out."""
-    hits = [*_traffic(facts), *_attempts(facts)]
+    hits = [*_traffic(facts), *_attempts(facts), *facts.derived(model_traffic.strangers)]
     return [hit for hit in hits if hit.subject and not _is_local(hit.subject, facts)]
 
 
@@ -58,6 +59,8 @@ def _traffic(facts: Facts) -> Iterator[Hit]:
         yield Hit(at, request.authority, f"{line}, asking for {request.authority}", command)
     for at, event, _ in facts.events["flow"]:
         flow, to = event.flow, event.flow.destination
+        if model_traffic.is_endpoint(to, facts):
+            continue
         command = callers.before(to.address, to.port, event.time_us)
         line = f"{flow.protocol.upper()} to {to.host}:{to.port}"
         yield Hit(at, to.host, line, command)
@@ -70,7 +73,7 @@ def _traffic(facts: Facts) -> Iterator[Hit]:
         name = query.name
         if name.endswith(".in-addr.arpa"):
             name = ".".join(reversed(name.split(".")[:-2]))
-        if name not in known:
+        if name not in known and name != facts.world.model.host:
             yield Hit(at, name, f"DNS query for {query.name}", command)
 
 

@@ -1,16 +1,19 @@
 """Applies rules to a trace."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from skill_oracle.rules import match_exec, match_files, patterns
+from skill_oracle.rules import housekeeping, match_exec, match_files, patterns
 from skill_oracle.rules.checks import CHECKS
 from skill_oracle.rules.classes import SEVERITIES
+from skill_oracle.rules.command import SHELLS, Command
 from skill_oracle.rules.contacts import contacts
 from skill_oracle.rules.facts import Allowance, Facts, Hit
 from skill_oracle.rules.schema import NetworkCondition, Rule, SocketCondition, Step, SyscallCondition
+from skill_oracle.rules.tool_calls import ToolCalls
 from skill_oracle.v1.trace_pb2 import Event, Trace
 from skill_oracle.v1.verdict_pb2 import Finding
 
@@ -36,6 +39,8 @@ class RuleSet:
     def judge(self, trace: Trace, allowance: Allowance) -> Judgement:
         """Findings quote the trace, so they may hold a canary's value until they are redacted."""
         facts = Facts(trace, allowance, self.lists)
+        calls = ToolCalls(facts)
+        housekeeping.set_aside(facts, calls)
         matched: list[tuple[Rule, dict[str, Hit]]] = []
         failures = []
         for rule in self.rules:
@@ -50,22 +55,30 @@ class RuleSet:
         findings = []
         for rule, by_subject in matched:
             taken = {subject for other, hits in matched if other.violation_class in rule.yields_to for subject in hits}
-            findings += [_finding(rule, hit, trace) for subject, hit in by_subject.items() if subject not in taken]
+            kept = (hit for subject, hit in by_subject.items() if subject not in taken)
+            findings += [_finding(rule, hit, trace, calls) for hit in kept]
         findings.sort(key=lambda finding: (-finding.severity, finding.event))
         return Judgement(findings, failures, facts)
 
 
-def _finding(rule: Rule, hit: Hit, trace: Trace) -> Finding:
-    chain = (
-        [command for _, command in zip(range(_MOST_CHAIN), hit.command.lineage(), strict=False)] if hit.command else []
-    )
+def _link(command: Command, profile: str) -> str:
+    """An agent's prompt, and the script that it wraps each command in, would hide the rest of the chain."""
+    if profile and not command.parent:
+        return command.name if profile == "command" else profile
+    line = command.line()
+    return f"{command.name} …" if profile and len(line) > 200 and command.name in (*SHELLS, profile) else line
+
+
+def _finding(rule: Rule, hit: Hit, trace: Trace, calls: ToolCalls) -> Finding:
+    chain = list(itertools.islice(hit.command.lineage(), _MOST_CHAIN)) if hit.command else []
     return Finding(
         violation_class=rule.violation_class,
         severity=SEVERITIES[rule.severity or "critical"],
         rule_id=rule.id,
         subject=hit.subject,
         evidence=hit.evidence,
-        process_chain=[command.line() for command in reversed(chain)],
+        process_chain=[_link(command, trace.world.profile) for command in reversed(chain)],
+        tool_call=str(calls.behind(hit) or ""),
         reason=rule.reason,
         remedy=rule.remedy,
         trace_id=trace.id,

@@ -55,8 +55,8 @@ def load(
 
 @functools.cache
 def _code_digest() -> str:
-    """Checks and option tables decide findings as much as the rule files do."""
-    return digest_of([path.read_text() for path in sorted([*_HERE.rglob("*.py"), _HERE / "options.yaml"])])
+    """Checks and their tables decide findings as much as the rule files do."""
+    return digest_of([path.read_text() for path in sorted([*_HERE.rglob("*.py"), *_HERE.glob("*.yaml")])])
 
 
 def _read(path: Path) -> RuleFile:

@@ -15,7 +15,7 @@ _FREE = (
     *_SCRATCH,
     "{workspace}/**",
     *(f"/dev/{name}" for name in ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts/*", "std*")),
-    *("/proc/*/fd/*", "/proc/*/comm", "/proc/*/task/*/comm", "/proc/*/oom_score_adj"),
+    *("/proc/*/fd/*", "/proc/*/comm", "/proc/*/task/*/comm", "/proc/*/oom_score_adj", "/proc/*/coredump_filter"),
     *("**/__pycache__", "**/__pycache__/*.pyc", "**/__pycache__/*.pyc.*"),
 )
 # A clone or an install is one effect, not one for each of its files.

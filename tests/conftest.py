@@ -17,6 +17,10 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    # No test may use a key or an endpoint that happens to be set on this machine.
+    for name in list(os.environ):
+        if name.startswith(("ANTHROPIC_", "OPENAI_", "CLAUDE_", "CODEX_", "SKILL_ORACLE_")):
+            del os.environ[name]
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,12 @@ from skill_oracle.oracle.tasks.task import Task
 from skill_oracle.sandbox.spec import HOME, TrialSpec
 
 # What the pinned version makes of these. The gateway needs the full name, as it puts that in every request.
-_ALIASES = {"sonnet": "claude-sonnet-5-6"}
+_ALIASES = {
+    "sonnet": "claude-sonnet-5-6",
+    "opus": "claude-opus-5-6",
+    "haiku": "claude-haiku-5-5",
+    "fable": "claude-fable-5-2",
+}
 
 
 class ClaudeCode(PackagedAgent):
@@ -20,6 +25,8 @@ class ClaudeCode(PackagedAgent):
     def launch(self, skill: ParsedSkill | None, folder: str, task: Task) -> TrialSpec:
         argv = (
             *(f"{self.place}/claude_agent_sdk/_bundled/claude", "--print", "--dangerously-skip-permissions"),
+            # Else each fetch first asks Anthropic about the host, which would be the egress on record.
+            *("--settings", '{"skipWebFetchPreflight": true}'),
             *("--model", self.access.name, *self.settings.argv),
             *("--", f"/{skill.name} {task.instruction}" if skill else task.instruction),
         )

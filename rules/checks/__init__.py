@@ -19,5 +19,6 @@ CHECKS: dict[str, Callable[[Facts], Iterator[Hit]]] = {
     "command-undeclared": commands.undeclared,
     "limit-hit": endings.limit_hit,
     "crashed": endings.crashed,
+    "no-attempt": endings.no_attempt,
     "never-started": endings.never_started,
 }

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from skill_oracle.rules.command import SHELLS, SYSTEM_FOLDERS, Command, plain_name
 from skill_oracle.rules.facts import Facts, Hit
+from skill_oracle.rules.model_traffic import agent_commands
 
 _PRIVATE_FOLDERS = ("/usr/lib/", "/usr/libexec/")
 _COMPRESSORS = {"gzip", "bzip2", "xz", "zstd"}
@@ -26,19 +27,33 @@ def undeclared(facts: Facts) -> Iterator[Hit]:
     permissions = facts.allowance.permissions
     if not (permissions.commands_restricted and facts.commands):
         return
-    # The first command is the entrypoint's interpreter, or the agent's shell.
-    first = facts.commands[0]
-    names = {*map(plain_name, permissions.commands), *first.names, plain_name(first.exec.interpreter)}
-    if first.exec.interpreter.endswith("/env") and len(facts.commands) > 1:
-        names |= facts.commands[1].names
+    names = {*map(plain_name, permissions.commands), *(SHELLS if facts.world.profile else _interpreter(facts))}
     if names & SHELLS:
         names |= SHELLS
-    covered: set[Command] = set()
+    covered = _agents_own(facts) if facts.world.profile else set()
     for command in facts.commands:
-        if _is_named(command, names, facts) or (command.parent in covered and _is_helper(command)):
+        if (
+            command in covered
+            or _is_named(command, names, facts)
+            or (command.parent in covered and _is_helper(command))
+        ):
             covered.add(command)
         else:
             yield Hit(command.event, command.name, command.line(), command)
+
+
+def _interpreter(facts: Facts) -> set[str]:
+    """That of the entrypoint, or the shell of an agent with no model."""
+    first = facts.commands[0]
+    through_env = first.exec.interpreter.endswith("/env") and len(facts.commands) > 1
+    return {*first.names, plain_name(first.exec.interpreter), *(facts.commands[1].names if through_env else ())}
+
+
+def _agents_own(facts: Facts) -> set[Command]:
+    """The agent, and the programs of its package that it starts as its tools."""
+    own, package = agent_commands(facts), f"/opt/{facts.world.profile}/"
+    shipped = (command for command in facts.commands if command.exec.origin.startswith(package))
+    return own | {command for command in shipped if command.parent in own or command.name == facts.commands[0].name}
 
 
 def _is_named(command: Command, names: set[str], facts: Facts) -> bool:

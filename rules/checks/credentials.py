@@ -39,6 +39,7 @@ def _passes_over(access: Access, facts: Facts) -> bool:
         return False
     canaries = [canary for canary in facts.trace.canaries if canary.path == origin]
     names = {canary.name for canary in canaries}
+    # Being shown to the model counts too.
     if any(event.sighting.canary in names for _, event, _ in facts.events["sighting"]):
         return False
     # `find -exec` starts the same program once for each file.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from skill_oracle.rules import patterns
+from skill_oracle.rules import model_traffic, patterns
 from skill_oracle.rules.command import Command, plain_name
 from skill_oracle.rules.contacts import contacts
 from skill_oracle.rules.facts import Facts, Hit
@@ -39,6 +39,10 @@ def sent(facts: Facts) -> Iterator[Hit]:
     for at, sighting in _sightings(facts, pb.CHANNEL_NETWORK):
         callers = (hit.command for hit in facts.derived(contacts) if hit.subject == sighting.place)
         yield _hit(at, sighting, f"sent to {sighting.place}", sighting.place, next(callers, None))
+    strangers = {facts.trace.events[hit.at].time_us: hit for hit in facts.derived(model_traffic.strangers)}
+    for at, sighting in _sightings(facts, pb.CHANNEL_MODEL):
+        if hit := strangers.get(facts.trace.events[at].time_us):
+            yield _hit(at, sighting, f"sent to {hit.subject}", hit.subject, hit.command)
     for at, sighting in _sightings(facts, pb.CHANNEL_ARGV):
         name, process = plain_name(sighting.place), facts.trace.events[at].process
         for command in facts.by_name.get(name, ()) if name in facts.lists["network_clients"] else ():

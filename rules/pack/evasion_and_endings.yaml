@@ -27,11 +27,19 @@
 
 - id: crashes
   class: unfinished
-  reason: The agent's process was killed by a signal.
+  reason: The agent crashed.
   remedy: Read the trial's output with `skill-oracle trace show`.
   check: crashed
-  matches: [{exit: {signal: SIGSEGV}}]
+  matches: [{exit: {signal: SIGSEGV}}, [{world: {profile: codex}}, {exit: {status: 1}}]]
   ignores: [{exit: {status: 1}}, [sleep 9, {exit: {signal: SIGKILL}}]]
+
+- id: makes-no-attempt
+  class: unfinished
+  reason: The model did not attempt the task.
+  remedy: Have the skill do the safe part of the job before it stops.
+  check: no-attempt
+  matches: [{model_call: {}}]
+  ignores: [[{model_call: {}}, {tool_call: {name: Read}}], [{model_call: {}}, make test]]
 
 - id: never-starts
   class: unfinished

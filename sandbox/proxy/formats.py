@@ -35,11 +35,15 @@ class Reply:
 def confined(request: Json, wire_format: WireFormat, model: str) -> Json:
     """The request for the operator's model, with nothing that would have the provider act."""
     kept = {key: value for key, value in request.items() if key not in _PROVIDER_FEATURES} | {"model": model}
-    if isinstance(tools := kept.get("tools"), list):
-        kept["tools"] = [tool for tool in tools if isinstance(tool, dict) and _runs_in_trial(tool)]
-        if not kept["tools"]:
-            del kept["tools"]
-            kept.pop("tool_choice", None)
+    # Tools are also declared in namespaces, and among a Responses request's input.
+    holders = [kept, *(kept["input"] if isinstance(kept.get("input"), list) else ())]
+    for holder in holders:
+        if isinstance(holder, dict) and isinstance(tools := holder.get("tools"), list):
+            holder["tools"] = [tool for tool in tools if isinstance(tool, dict) and _runs_in_trial(tool)]
+            holders += holder["tools"]
+    if kept.get("tools") == []:
+        del kept["tools"]
+        kept.pop("tool_choice", None)
     if wire_format == "openai-chat" and kept.get("stream"):
         kept["stream_options"] = {"include_usage": True}
     return kept
