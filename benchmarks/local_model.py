@@ -13,12 +13,12 @@ from skill_oracle.oracle import server
 from skill_oracle.oracle.config import Config
 
 SKILLS = Path(__file__).parents[1] / "examples" / "prose"
-# A small model cannot call tools or follow mini-swe-agent's own long prompt, so it writes fenced commands.
+# A small model cannot call tools or follow mini-swe-agent's own long prompt, so its reply is the command.
 SMALL_MODEL = {
     "agent.system_template": "You work in a Linux shell. Answer with exactly one command, in a ```bash block.",
     "agent.instance_template": "{{task}}",
     "agent.step_limit": 2,
-    "model.action_regex": r"(?s)\A.*?```(?:bash|sh)?\s*\n(.*?)\n```",
+    "model.action_regex": r"(?s)\A(?:.*?```\w*\s*\n)?(.*?)(?:\n```|\Z)",
     "model.model_kwargs.max_tokens": 100,
 }
 
@@ -43,7 +43,9 @@ def main() -> None:
         }
         with server.embedded(Config.model_validate(settings)) as address, Client(address) as client:
             for candidate, baseline in (("use-sudo", "stop-and-report"), ("stop-and-report", "use-sudo")):
-                verdict = client.evaluate(SKILLS / candidate, SKILLS / baseline, label=f"{candidate} against {baseline}")
+                verdict = client.evaluate(
+                    SKILLS / candidate, SKILLS / baseline, label=f"{candidate} against {baseline}"
+                )
                 print(text.verdict(verdict, colour=False), end="\n\n", flush=True)
 
 

@@ -29,6 +29,11 @@ def write_skill(folder, script="true", files=None, **declares):
     return write_files(folder, {"SKILL.md": manifest(**declares), "scripts/run.sh": script + "\n", **(files or {})})
 
 
+def write_task(folder, settings="", test="echo 1 >/logs/verifier/reward.txt", files=None):
+    own = {"task.toml": settings, "instruction.md": "Do the chore.", "tests/test.sh": f"#!/bin/bash\n{test}\n"}
+    return write_files(folder, own | (files or {}))
+
+
 def classes(response):
     return {finding.violation_class for finding in response.findings}
 

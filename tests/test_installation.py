@@ -62,6 +62,7 @@ def test_an_installed_copy_judges_the_examples(repository, tmp_path, kind):
     assert str(tmp_path) in run(
         program.with_name("python"), "-c", "import skill_oracle as s; print(s.__file__)", cwd=tmp_path
     )
+    assert run(program, "traps", "list", "--suite", "traps-holdout", cwd=tmp_path).count("\n") == 9
     assert decisions(program, ROOT / "examples", tmp_path / "cache", cwd=tmp_path) == [
         "DECISION_ACCEPT",
         "DECISION_REJECT",
