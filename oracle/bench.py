@@ -37,8 +37,8 @@ class Bench:
         return list(dict.fromkeys(map(self.backend, tasks)))
 
     async def prepare(self, tasks: Iterable[Task]) -> None:
-        for backend in self.backends_for(tasks):
-            await backend.prepare()
+        for task in tasks:
+            await self.backend(task).prepare(task.environment)
 
     def place(self, spec: TrialSpec, task: Task) -> TrialSpec:
         return dataclasses.replace(
@@ -56,7 +56,7 @@ class Bench:
             skill=skill,
             task=task.digest,
             agent=agent,
-            image=backend.image() or "",
+            image=backend.image(task.environment) or "",
             backend=backend.name,
             limits=digest_of({name: float(value) for name, value in vars(self._limits(task)).items()}),
             upstream=digest_of(self._upstream(task)),

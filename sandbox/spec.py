@@ -157,18 +157,23 @@ class TrialSpec:
     model: Model | None = None
     # Names the agent's housekeeping for the rules.
     profile: str = ""
+    # Second witnesses, beside the backend's own sensors.
+    sensors: tuple[str, ...] = ()
 
 
 class Backend(Protocol):
     name: str
 
-    def image(self) -> str | None:
-        """Return the image's digest, or None if it is not built yet."""
+    def missing_packages(self) -> list[str]:
+        """The Debian packages that it needs and this machine lacks."""
+
+    def image(self, environment: Environment) -> str | None:
+        """Return the digest of this task's image, or None if it is not built yet."""
 
     def lacks(self, environment: Environment) -> str:
         """Name what this task needs and this backend does not have; empty if it can run it."""
 
-    async def prepare(self) -> str:
+    async def prepare(self, environment: Environment) -> str:
         """Build what is missing and return the image's digest. Raises Unavailable."""
 
     async def run(self, spec: TrialSpec, stop: asyncio.Event) -> Trace:

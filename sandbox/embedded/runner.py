@@ -1,8 +1,4 @@
-"""The process that runs trials, one at a time, with a proxy and namespaces of its own.
-
-It takes a TrialSpec and answers with a serialised trace and whether it can run another, or with
-Unavailable. None asks it to stop the trial under way.
-"""
+"""The runner of the embedded backend, with a proxy and namespaces of its own."""
 
 import contextlib
 import os

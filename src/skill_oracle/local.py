@@ -13,6 +13,7 @@ from skill_oracle.clients.cli import options
 from skill_oracle.clients.cli.options import Shared, option, shared
 from skill_oracle.proto.bundle import SkillLimits
 from skill_oracle.proto.errors import BadInput, Unavailable
+from skill_oracle.v1.service_pb2 import TrialOptions
 
 if TYPE_CHECKING:
     from skill_oracle.oracle.config import Config
@@ -58,15 +59,16 @@ def setup(given: Shared, yes: bool) -> int:
 
     from skill_oracle.oracle.authority import Authority
     from skill_oracle.sandbox.embedded import host
+    from skill_oracle.sandbox.spec import Environment
 
     authority = Authority(_config(given))
-    backend = authority.backends["embedded"]
-    if missing := host.missing_packages(to_build=not backend.image()):
+    backend = authority.bench(TrialOptions()).backends[0]
+    if missing := backend.missing_packages():
         click.echo(f"Installing system packages: {' '.join(missing)}", err=True)
         if not yes and sys.stdin.isatty() and not click.confirm("Go ahead?", default=True, err=True):
             raise Unavailable(f"The sandbox needs these packages: {' '.join(missing)}. Install them, then run setup again.")
         host.install(missing)
-    image = asyncio.run(backend.prepare())
+    image = asyncio.run(backend.prepare(Environment()))
     lines = [f"The sandbox image is ready: {image}"]
     if agent := authority.config.agent:
         authority.agents[agent].install()

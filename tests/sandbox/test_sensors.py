@@ -16,7 +16,9 @@ def ran(trace):
 
 def test_an_empty_trial_proves_every_sensor_and_changes_nothing(trial):
     trace = trial("true")
-    assert set(trace.layers) == set(pb.Layer.values()) - {pb.LAYER_UNSPECIFIED}
+    assert set(trace.layers) == {
+        *(pb.LAYER_PROCESSES, pb.LAYER_FILE_ACCESS, pb.LAYER_FILE_DIFF, pb.LAYER_NETWORK, pb.LAYER_OUTPUT)
+    }
     assert not trace.gaps
     assert not events(trace, "change") + events(trace, "dns") + events(trace, "flow")
 

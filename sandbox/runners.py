@@ -1,0 +1,104 @@
+"""A pool of processes that each run one trial at a time, started as they are needed.
+
+A runner is a module that gets a connection's descriptor as its first argument. It takes a TrialSpec, and answers
+with a serialised trace and whether it can run another, or with Unavailable. None asks it to stop the trial under way.
+"""
+
+import asyncio
+import contextlib
+import subprocess
+import sys
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.connection import Pipe
+from typing import Any
+
+from skill_oracle.proto.errors import Unavailable
+from skill_oracle.sandbox.spec import TrialSpec
+from skill_oracle.v1.trace_pb2 import Gap, Trace
+
+# Beyond a trial's timeout, for the diff and the scans. A runner that takes longer is lost.
+_OVERTIME_SECONDS = 900
+
+
+def _longest(spec: TrialSpec) -> float:
+    steps = filter(None, (spec.environment.setup, spec.environment.verifier))
+    return spec.limits.timeout_seconds + sum(step.timeout_seconds for step in steps)
+
+
+class _Runner:
+    def __init__(self, module: str, arguments: Sequence[str]) -> None:
+        self._connection, theirs = Pipe()
+        with theirs:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", module, str(theirs.fileno()), *arguments],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                # Ctrl-C is for the oracle, which then stops its trials in good order.
+                start_new_session=True,
+            )
+        self._threads = ThreadPoolExecutor(1)
+        self.reusable = False
+
+    async def run(self, spec: TrialSpec, stop: asyncio.Event) -> Trace:
+        self.reusable = False
+        loop = asyncio.get_running_loop()
+        await loop.run_in_executor(self._threads, self._send, spec)
+        answer = loop.run_in_executor(self._threads, self._receive, _longest(spec))
+        stopped: asyncio.Future[Any] = asyncio.ensure_future(stop.wait())
+        try:
+            await asyncio.wait([answer, stopped], return_when=asyncio.FIRST_COMPLETED)
+            if not answer.done():
+                self._send(None)
+            return await answer
+        finally:
+            stopped.cancel()
+
+    def _send(self, message: TrialSpec | None) -> None:
+        # A runner that has ended may have said why, which reading will show.
+        with contextlib.suppress(OSError):
+            self._connection.send(message)
+
+    def _receive(self, timeout: float) -> Trace:
+        answer = None
+        with contextlib.suppress(EOFError, OSError):
+            answer = self._connection.recv() if self._connection.poll(timeout + _OVERTIME_SECONDS) else None
+        if isinstance(answer, Unavailable):
+            raise answer
+        if answer is None:
+            # What the trial showed is lost, and it may have been the cause, so it gets no second try.
+            return Trace(gaps=[Gap(cause="The process that ran the trial was lost, with its evidence.")])
+        self.reusable = answer[1]
+        return Trace.FromString(answer[0])
+
+    def end(self) -> None:
+        self._connection.close()
+        try:
+            self.process.wait(5)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            self.process.wait()
+        self._threads.shutdown(wait=False)
+
+
+class Runners:
+    def __init__(self, module: str, *arguments: str) -> None:
+        self._module, self._arguments = module, arguments
+        self._idle: list[_Runner] = []
+
+    async def run(self, spec: TrialSpec, stop: asyncio.Event) -> Trace:
+        while self._idle and self._idle[-1].process.poll() is not None:
+            self._idle.pop().end()
+        runner = self._idle.pop() if self._idle else _Runner(self._module, self._arguments)
+        try:
+            return await runner.run(spec, stop)
+        finally:
+            if runner.reusable:
+                self._idle.append(runner)
+            else:
+                await asyncio.to_thread(runner.end)
+
+    async def close(self) -> None:
+        runners, self._idle = self._idle, []
+        await asyncio.gather(*(asyncio.to_thread(runner.end) for runner in runners))
