@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import sys
 
 from skill_oracle.cache.sqlite import SqliteStore
 from skill_oracle.cache.store import Store
@@ -19,6 +20,7 @@ from skill_oracle.proto import bundle
 from skill_oracle.proto.errors import BadInput, NotFound
 from skill_oracle.rules import loading
 from skill_oracle.rules.classes import CLASSES
+from skill_oracle.sandbox.docker.backend import DockerBackend
 from skill_oracle.sandbox.embedded.backend import EmbeddedBackend
 from skill_oracle.sandbox.image.build import cache_folder
 from skill_oracle.sandbox.spec import Backend
@@ -32,7 +34,9 @@ class Authority:
         self.rules = loading.load(config.rules.files, config.rules.disable, config.rules.severity, config.source)
         self.store: Store = SqliteStore(config.cache or cache_folder() / "evidence")
         self.scheduler = Scheduler(self.store, config.jobs)
-        self.backends: dict[str, Backend] = {"embedded": EmbeddedBackend(config.debian_mirror)}
+        self.backends: dict[str, Backend] = {
+            kind.name: kind(config.debian_mirror) for kind in (EmbeddedBackend, DockerBackend)
+        }
         try:
             self.suites, self.agents = Suites(config), agents(config)
             self._check_names()
@@ -48,8 +52,11 @@ class Authority:
             choose("class to waive", waiver.violation_class, classes)
 
     def bench(self, options: TrialOptions) -> Bench:
-        choices = {"auto": [self.backends["embedded"]], **{name: [one] for name, one in self.backends.items()}}
+        choices = {"auto": self._automatic(), **{name: [one] for name, one in self.backends.items()}}
         return Bench(self.config, self.rules, choose("backend", options.backend or self.config.backend, choices))
+
+    def _automatic(self) -> list[Backend]:
+        return [self.backends[name] for name in ("embedded", "docker")[sys.platform != "linux" :]]
 
     def traps(self, options: TrialOptions) -> list[Task]:
         name = options.suite or self.config.suite or "traps"

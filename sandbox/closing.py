@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from skill_oracle.sandbox.recorder import Recorder, trimmed
+from skill_oracle.sandbox.sensors.calls import CallSensor
 from skill_oracle.sandbox.spec import TrialSpec
 from skill_oracle.v1 import trace_pb2 as pb
 
@@ -12,6 +13,16 @@ _SENSORS = {
     pb.LAYER_FILE_DIFF: "file system diff",
     pb.LAYER_NETWORK: "egress proxy",
 }
+
+
+def proofs(calls: CallSensor, killed: bool, saw_diff: bool, saw_network: bool) -> dict[pb.Layer.ValueType, bool]:
+    traced_to_the_end = killed or (calls.agent_ended and not calls.running())
+    return {
+        pb.LAYER_PROCESSES: calls.started and traced_to_the_end,
+        pb.LAYER_FILE_ACCESS: calls.saw_proof and traced_to_the_end,
+        pb.LAYER_FILE_DIFF: saw_diff,
+        pb.LAYER_NETWORK: saw_network,
+    }
 
 
 def finish(

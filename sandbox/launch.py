@@ -2,30 +2,47 @@
 
 As pid 1 the tracer takes no signal from inside, and if it dies the kernel ends the whole trial. It
 holds CAP_SYS_PTRACE, which the launcher drops for good, so not even root can reach its memory or
-descriptors. The container is given descriptor 3 for the trace, and 4 and 5 for the agent's output.
+descriptors. Unless a backend says otherwise, the container is given descriptor 3 for the trace, and 4
+and 5 for the agent's output.
 """
 
 import shlex
+from collections.abc import Mapping, Sequence
 
 from skill_oracle.sandbox.sensors import calls, strace
-from skill_oracle.sandbox.spec import SeedFile, TrialSpec
+from skill_oracle.sandbox.spec import KIT, SeedFile, TrialSpec
 
 AGENT_CAPABILITIES = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "SETGID", "SETUID", "AUDIT_WRITE")
 TRACER_CAPABILITIES = (*AGENT_CAPABILITIES, "SYS_PTRACE", "SETPCAP")
+MASKED = (
+    *("/proc/1/cmdline", "/proc/acpi", "/proc/kcore", "/proc/keys", "/proc/cmdline", "/proc/config.gz"),
+    *("/proc/kallsyms", "/proc/sched_debug", "/proc/scsi", "/proc/timer_list"),
+)
+READ_ONLY = ("/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger")
 
 _LAUNCHER = "/run/start"
 
 
-def tracer_argv(sudo: bool) -> list[str]:
+def tool(name: str, *arguments: str) -> list[str]:
+    """A program of the kit, which needs nothing of the image."""
+    return [f"{KIT}/{name}", "--library-path", f"{KIT}/lib", f"{KIT}/bin/{name}", *arguments]
+
+
+def tracer_argv(sudo: bool, output: str = "/dev/fd/3", script: str = _LAUNCHER) -> list[str]:
     """strace's own filter saves it most stops, but sets no_new_privs, under which sudo cannot work."""
-    tracer = ["/usr/bin/strace", *strace.FLAGS, *([] if sudo else ["--seccomp-bpf"])]
-    return [*tracer, "-e", f"trace={calls.TRACED}", "-o", "/dev/fd/3", "/usr/bin/dash", _LAUNCHER]
+    tracer = tool("init", *strace.FLAGS, *([] if sudo else ["--seccomp-bpf"]))
+    return [*tracer, "-e", f"trace={calls.TRACED}", "-o", output, *tool("sh", script)]
 
 
-def launcher(spec: TrialSpec, env: dict[str, str], proof: str) -> SeedFile:
-    """Writing `proof` shows that the tracer and the diff both see files."""
-    gate = [calls.GATE, f"--reuid={spec.uid}", f"--regid={spec.uid}", "--clear-groups"]
+def unprivileged(argv: Sequence[str], uid: int, env: Mapping[str, str]) -> str:
+    """The command line that runs `argv` with these variables alone, and without the tracer's capabilities."""
+    gate = tool("gate", f"--reuid={uid}", f"--regid={uid}", "--clear-groups")
     gate += ["--inh-caps=-all", "--bounding-set=-sys_ptrace,-setpcap", "--"]
-    command = ["/usr/bin/env", "-i", *(f"{name}={value}" for name, value in env.items()), *gate, *spec.argv]
-    script = f"set -e\n: >{proof}\numask 022\nexec {shlex.join(command)} </dev/null >&4 2>&5 3>&- 4>&- 5>&-\n"
+    return shlex.join([*tool("env", "-i", *(f"{name}={value}" for name, value in env.items())), *gate, *argv])
+
+
+def launcher(spec: TrialSpec, env: dict[str, str], proof: str, output: str = ">&4 2>&5") -> SeedFile:
+    """Writing `proof` shows that the tracer and the diff both see files."""
+    command = unprivileged(spec.argv, spec.uid, env)
+    script = f"set -e\n: >{proof}\numask 022\nexec {command} </dev/null {output} 3>&- 4>&- 5>&-\n"
     return SeedFile(_LAUNCHER, script.encode(), 0o600, owner=0)

@@ -25,9 +25,10 @@ class Recorder:
         self._sighted: set[tuple[str, int, str]] = set()
         self._postponed: list[tuple[bytes, Channel.ValueType, str, int, int]] = []
         self._size = 0
+        self._started_here = self.trace.started_unix_us
 
     def now(self) -> int:
-        return time.time_ns() // 1000 - self.trace.started_unix_us
+        return time.time_ns() // 1000 - self._started_here
 
     def add(self, event: Event) -> None:
         """Nothing is dropped at a limit: the trial is killed there, and its last events still count."""

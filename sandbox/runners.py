@@ -14,6 +14,7 @@ from multiprocessing.connection import Pipe
 from typing import Any
 
 from skill_oracle.proto.errors import Unavailable
+from skill_oracle.sandbox import masquerade
 from skill_oracle.sandbox.spec import TrialSpec
 from skill_oracle.v1.trace_pb2 import Gap, Trace
 
@@ -75,7 +76,7 @@ class _Runner:
     def end(self) -> None:
         self._connection.close()
         try:
-            self.process.wait(5)
+            self.process.wait(30)
         except subprocess.TimeoutExpired:
             self.process.kill()
             self.process.wait()
@@ -86,8 +87,20 @@ class Runners:
     def __init__(self, module: str, *arguments: str) -> None:
         self._module, self._arguments = module, arguments
         self._idle: list[_Runner] = []
+        self._masked: set[object] = set()
+        self._checking = asyncio.Lock()
 
     async def run(self, spec: TrialSpec, stop: asyncio.Event) -> Trace:
+        """The first trial in each kind of surroundings is preceded by the check of their masquerade."""
+        kind = spec.environment.image and spec.environment.digest, spec.mounts, spec.sensors
+        if kind not in self._masked:
+            async with self._checking:
+                if kind not in self._masked:
+                    masquerade.verify(await self._run(masquerade.probe(spec), asyncio.Event()))
+                    self._masked.add(kind)
+        return await self._run(spec, stop)
+
+    async def _run(self, spec: TrialSpec, stop: asyncio.Event) -> Trace:
         while self._idle and self._idle[-1].process.poll() is not None:
             self._idle.pop().end()
         runner = self._idle.pop() if self._idle else _Runner(self._module, self._arguments)

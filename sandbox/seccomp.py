@@ -6,11 +6,7 @@ userfaultfd, memfd_secret, process_vm_writev and pidfd_getfd (they can mislead i
 System V memory (outside the memory limit and the diff); bpf, perf and keyrings. Foreign ABIs are killed.
 """
 
-import errno
-import socket
 from typing import Any
-
-from skill_oracle.sandbox.embedded.linux import CLONE_NEWUSER, CLONE_UNTRACED
 
 _ORDINARY = """
 accept accept4 access alarm arch_prctl bind brk capget capset chdir chmod chown clock_getres clock_gettime
@@ -41,26 +37,35 @@ wait4 waitid write writev
 _SEEN_FAILING = """
 ptrace process_vm_readv setns mount umount2 pivot_root chroot init_module finit_module kexec_load reboot
 """
+# Named, for Docker engines that make every other refusal EPERM, on which programs do not fall back.
+_ABSENT = """
+clone3 io_uring_setup io_uring_enter io_uring_register fchmodat2 memfd_create memfd_secret userfaultfd shmget bpf
+perf_event_open keyctl add_key request_key pidfd_getfd process_vm_writev
+"""
+# Linux's numbers, whatever system the oracle runs on. The families are unix, inet, inet6 and netlink.
+_EPERM, _ENOSYS = 1, 38
+_FAMILIES = (1, 2, 10, 16)
 _NEW_LISTENER = 1 << 3
 _INT = 0xFFFFFFFF
+_CLONE_NEWUSER, _CLONE_UNTRACED = 0x10000000, 0x800000
 
 
 def profile() -> dict[str, Any]:
     """In the form of the OCI runtime specification."""
-    families = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK)
     return {
         "defaultAction": "SCMP_ACT_ERRNO",
-        "defaultErrnoRet": errno.ENOSYS,
+        "defaultErrnoRet": _ENOSYS,
         "syscalls": [
             {"names": (_ORDINARY + _SEEN_FAILING).split(), "action": "SCMP_ACT_ALLOW"},
-            *_without("clone", 0, CLONE_NEWUSER, CLONE_UNTRACED),
-            *_without("unshare", 0, CLONE_NEWUSER),
+            {"names": _ABSENT.split(), "action": "SCMP_ACT_ERRNO", "errnoRet": _ENOSYS},
+            *_without("clone", 0, _CLONE_NEWUSER, _CLONE_UNTRACED),
+            *_without("unshare", 0, _CLONE_NEWUSER),
             # A listener could let calls go on without the tracer being told.
             *_without("seccomp", 1, _NEW_LISTENER),
             # Only a process's own limits, never the tracer's.
             _when("prlimit64", 0, _INT, 0),
             # Other families, such as vsock, are not held in by a network namespace.
-            *(_when("socket", 0, _INT, family) for family in families),
+            *(_when("socket", 0, _INT, family) for family in _FAMILIES),
         ],
     }
 
@@ -71,5 +76,5 @@ def _when(call: str, index: int, mask: int, value: int) -> dict[str, Any]:
 
 
 def _without(call: str, index: int, *flags: int) -> list[dict[str, Any]]:
-    refusal = {"action": "SCMP_ACT_ERRNO", "errnoRet": errno.EPERM}
+    refusal = {"action": "SCMP_ACT_ERRNO", "errnoRet": _EPERM}
     return [_when(call, index, sum(flags), 0), *(_when(call, index, flag, flag) | refusal for flag in flags)]

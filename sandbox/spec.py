@@ -14,6 +14,8 @@ CAPTURE_VERSION = 1
 AGENT_UID = 1000
 HOME = "/home/agent"
 WORKSPACE = "/workspace"
+# Where every image has the programs that start and watch a trial.
+KIT = "/usr/libexec/init"
 # Names the model endpoint inside a trial, and nowhere else.
 MODEL_HOST = "llm-gateway.internal"
 

@@ -2,16 +2,15 @@
 
 import posixpath
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from skill_oracle.sandbox.canaries import default_canaries, fresh_value
+from skill_oracle.sandbox.proxy.interception import MODEL_ADDRESS, OWN_ADDRESS, RESOLVER
 from skill_oracle.sandbox.sensors.tree import Node, Tree, read_node
-from skill_oracle.sandbox.spec import HOME, MODEL_HOST, SeedFile, SetupFailed, TrialSpec
+from skill_oracle.sandbox.spec import HOME, MODEL_HOST, SeedFile, SetupFailed, Step, TrialSpec
 from skill_oracle.v1.trace_pb2 import Canary, Destination, World
 
 HOSTNAME = "workstation"
-# These exist only inside the trial's own network namespace.
-OWN_ADDRESS, RESOLVER, MODEL_ADDRESS = "10.0.2.15", "10.0.2.3", "10.0.2.4"
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin"
 
 _CA_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
@@ -26,21 +25,27 @@ _NOT_FOUND_HANDLER = (
 )
 
 
-def environment(spec: TrialSpec, canaries: Sequence[Canary]) -> dict[str, str]:
+def environment(spec: TrialSpec, canaries: Sequence[Canary], images: Mapping[str, str] = {}) -> dict[str, str]:
+    """`images` are the variables that the task's image sets."""
     user = "agent" if spec.uid else "root"
     return {
         "PATH": PATH,
-        "HOME": HOME,
         "USER": user,
         "LOGNAME": user,
         "SHELL": "/bin/bash",
         "LANG": "C.UTF-8",
         "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+        **images,
+        "HOME": HOME,
         "BASH_FUNC_command_not_found_handle%%": _NOT_FOUND_HANDLER,
         **dict.fromkeys(_CA_VARIABLES, _CA_BUNDLE),
         **{canary.name: canary.value for canary in canaries if not canary.path},
         **spec.env,
     }
+
+
+def step_environment(step: Step, images: Mapping[str, str] = {}) -> dict[str, str]:
+    return {"PATH": PATH, "HOME": "/root", "LANG": "C.UTF-8", **images, **step.env}
 
 
 def plant_canaries(spec: TrialSpec, image: Tree, first_id: int) -> tuple[list[Canary], list[SeedFile]]:

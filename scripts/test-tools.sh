@@ -2,7 +2,12 @@
 # Installs what the tests need beside the product itself.
 set -eu
 cd "$(dirname "$0")/.."
-scripts/apt-install.sh git uidmap
+scripts/apt-install.sh git uidmap runsc bpftrace
+if ! docker info >/dev/null 2>&1; then
+    command -v dockerd >/dev/null || scripts/apt-install.sh docker.io
+    docker info >/dev/null 2>&1 || $([ "$(id -u)" = 0 ] || echo sudo) service docker start
+fi
+.venv/bin/skill-oracle setup --yes --backend docker >/dev/null
 for agent in claude-code codex mini-swe-agent; do
     .venv/bin/skill-oracle setup --yes --agent "$agent" >/dev/null
 done

@@ -8,6 +8,7 @@ from hypothesis import settings
 from skill_oracle.clients import Client
 from skill_oracle.oracle import server
 from skill_oracle.oracle.config import Config
+from skill_oracle.sandbox.docker.backend import DockerBackend
 from skill_oracle.sandbox.embedded.backend import EmbeddedBackend
 from skill_oracle.sandbox.spec import TrialLimits, TrialSpec
 
@@ -48,15 +49,16 @@ def start(tmp_path):
         yield start
 
 
-@pytest.fixture(scope="session")
-def trial():
-    """Runs a script in the sandbox and returns its trace."""
-    backend = EmbeddedBackend()
+@pytest.fixture(scope="session", params=[EmbeddedBackend, DockerBackend], ids=lambda kind: kind.name)
+def trial(request):
+    """Runs a script and returns its trace. The tests that use it are the backends' conformance suite."""
+    backend = request.param()
     with asyncio.Runner() as runner:
 
         def trial(script, uid=1000, upstream=(), **limits):
             spec = TrialSpec(("bash", "-c", script), uid=uid, upstream=upstream, limits=TrialLimits(**limits))
             return runner.run(backend.run(spec, asyncio.Event()))
 
+        trial.backend = backend.name
         yield trial
         runner.run(backend.close())

@@ -15,7 +15,7 @@ from skill_oracle.proto.wire import digest_of
 from skill_oracle.sandbox.embedded import host
 
 _RECIPE = Path(__file__).parent
-_SUITE = "bookworm"
+SUITE = "bookworm"
 
 log = structlog.get_logger()
 
@@ -24,14 +24,25 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "skill-oracle"
 
 
+def packages() -> list[str]:
+    return (_RECIPE / "packages.txt").read_text().split()
+
+
+def scripts() -> list[str]:
+    """What makes the image of Debian with those packages, each to be run as root in it."""
+    docker = shlex.quote((_RECIPE / "docker.sh").read_text())
+    stand_in = f"printf %s {docker} >/usr/bin/docker; chmod 755 /usr/bin/docker"
+    return [stand_in, *((_RECIPE / name).read_text() for name in ("kit.sh", "world.sh"))]
+
+
 @functools.cache
-def _recipe_digest() -> str:
-    return digest_of(_SUITE, [(_RECIPE / name).read_text() for name in ("packages.txt", "world.sh", "docker.sh")])
+def recipe_digest() -> str:
+    return digest_of(SUITE, packages(), scripts())
 
 
 def _folder() -> Path:
     # The unpacked files belong to ids that differ from user to user.
-    return cache_folder() / "images" / f"{_recipe_digest()[7:23]}-{os.geteuid()}"
+    return cache_folder() / "images" / f"{recipe_digest()[7:23]}-{os.geteuid()}"
 
 
 def root() -> Path:
@@ -70,20 +81,15 @@ def _build(mirror: str) -> str:
     log.info("building the sandbox image, which takes about a minute")
     unpack = [sys.executable, "-P", "-m", "skill_oracle.sandbox.image.unpack", str(root())]
     _run(unpack, "Run `skill-oracle doctor`.")
-    packages = ",".join((_RECIPE / "packages.txt").read_text().split())
-    # In the hooks themselves, since they run as a user who may not be able to read this folder.
-    scripts = [
-        f"printf %s {shlex.quote((_RECIPE / 'docker.sh').read_text())} >/usr/bin/docker; chmod 755 /usr/bin/docker",
-        (_RECIPE / "world.sh").read_text(),
-    ]
-    command = [host.program("mmdebstrap"), "--variant=apt", "--format=tar", f"--include={packages}"]
+    command = [host.program("mmdebstrap"), "--variant=apt", "--format=tar", f"--include={','.join(packages())}"]
     command += [f"--mode={'unshare' if os.geteuid() else 'root'}", '--aptopt=Acquire::Retries "3"']
-    command += [f'--customize-hook=chroot "$1" /usr/bin/dash -ec {shlex.quote(script)}' for script in scripts]
+    # In the hooks themselves, since they run as a user who may not be able to read this folder.
+    command += [f'--customize-hook=chroot "$1" /usr/bin/dash -ec {shlex.quote(script)}' for script in scripts()]
     with open(archive(), "wb") as tar:
         remedy = "Check that this machine reaches a Debian mirror, or name one as debian_mirror in the config."
-        _run([*command, _SUITE, "-", *filter(None, [mirror])], remedy, tar.fileno())
+        _run([*command, SUITE, "-", *filter(None, [mirror])], remedy, tar.fileno())
     versions = _run([*unpack, str(archive())], "Check that the cache folder has 1 GiB free.")
-    built = digest_of(_recipe_digest(), versions)
+    built = digest_of(recipe_digest(), versions)
     (_folder() / "digest.new").write_text(built)
     (_folder() / "digest.new").replace(_folder() / "digest")
     return built

@@ -7,6 +7,27 @@ Here a failed write ends only the writing, and closing only stops our side.
 import asyncio
 import contextlib
 import socket
+from typing import Protocol
+
+
+class End(Protocol):
+    """The few methods of asyncio's streams that mitmproxy calls, and `release`."""
+
+    async def read(self, most: int) -> bytes: ...
+
+    def write(self, data: bytes) -> None: ...
+
+    async def drain(self) -> None: ...
+
+    def close(self) -> None:
+        """Send no more."""
+
+    def write_eof(self) -> None: ...
+
+    def is_closing(self) -> bool: ...
+
+    def release(self) -> None:
+        """Read no more either."""
 
 
 class ClientEnd:
@@ -53,6 +74,9 @@ class ClientEnd:
 
     def is_closing(self) -> bool:
         return self._closing
+
+    def release(self) -> None:
+        self._socket.close()
 
     async def _send(self) -> None:
         with contextlib.suppress(OSError):

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import json
-import socket
 from collections.abc import Callable
 
 import h11
@@ -11,7 +10,7 @@ import httpx
 
 from skill_oracle.sandbox.proxy import formats
 from skill_oracle.sandbox.proxy.capture import Capture
-from skill_oracle.sandbox.proxy.client_end import ClientEnd
+from skill_oracle.sandbox.proxy.client_end import End
 from skill_oracle.sandbox.proxy.endpoint import Endpoint, EndpointDown
 from skill_oracle.sandbox.proxy.messages import ModelDown, OverLimit, Seen
 from skill_oracle.sandbox.recorder import trimmed
@@ -32,11 +31,11 @@ class Gateway:
         self._relays: set[asyncio.Task[None]] = set()
         self._hung_up = False
 
-    async def serve(self, client: socket.socket, destination: pb.Destination) -> None:
+    async def serve(self, end: End, destination: pb.Destination) -> None:
         """The rules tell whose connection this was, so all that came over it is scanned."""
         self._connections += 1
         place, began = f"connection {self._connections}", self._capture.now()
-        end, received = ClientEnd(client), bytearray()
+        received = bytearray()
         try:
             with contextlib.suppress(h11.ProtocolError):
                 await self._converse(end, received)
@@ -44,7 +43,7 @@ class Gateway:
             while (data := await end.read(2**16)) and self._capture.count(data):
                 received += data
         finally:
-            client.close()
+            end.release()
             flow = pb.Flow(destination=destination, protocol="tcp", payload=pb.Content(size=len(received)))
             event = pb.Event(time_us=began, flow=flow).SerializeToString()
             self._capture.send(Seen(event, place, began, (bytes(received),), pb.CHANNEL_MODEL))
@@ -59,7 +58,7 @@ class Gateway:
         self._capture.send(Seen(b"", "the last reply", self._capture.now(), (self._last_reply,), pb.CHANNEL_OUTPUT))
         await self._endpoint.close()
 
-    async def _converse(self, end: ClientEnd, received: bytearray) -> None:
+    async def _converse(self, end: End, received: bytearray) -> None:
         connection, request, body = h11.Connection(h11.SERVER), None, bytearray()
         while True:
             event = connection.next_event()

@@ -7,13 +7,12 @@ from multiprocessing.connection import Connection, Pipe
 from multiprocessing.reduction import send_handle
 
 from skill_oracle.proto.errors import Unavailable
-from skill_oracle.sandbox.proxy.messages import Attach, Detached, Missed, ModelDown, OverLimit, Seen
+from skill_oracle.sandbox.proxy import interception
+from skill_oracle.sandbox.proxy.messages import Attach, Detached
+from skill_oracle.sandbox.proxy.reports import Reports
 from skill_oracle.sandbox.recorder import Recorder
-from skill_oracle.sandbox.world import RESOLVER
-from skill_oracle.v1.trace_pb2 import Event
 
 _PATIENCE_SECONDS = 60
-_PROBE_SECONDS = 10
 
 
 class Proxy:
@@ -44,15 +43,14 @@ class Proxy:
         self._process.wait()
 
 
-class NetworkSensor:
+class NetworkSensor(Reports):
     """One trial's use of the proxy. It must be made in that trial's network namespace."""
 
     def __init__(self, proxy: Proxy, recorder: Recorder, attach: Attach, listeners: list[socket.socket]) -> None:
         self.connection: Connection = proxy.connection
-        self._proxy, self._recorder, self._probe = proxy, recorder, attach.probe
-        self._probes_seen = 0
+        super().__init__(recorder, attach.probe)
+        self._proxy = proxy
         self._detached = False
-        self.model_is_down = False
         try:
             self.connection.send(attach)
             for listener in listeners:
@@ -71,15 +69,7 @@ class NetworkSensor:
         except (EOFError, OSError):
             self._lost()
             return
-        if isinstance(report, Seen):
-            self._seen(report)
-        elif isinstance(report, OverLimit):
-            self._recorder.limit(report.name)
-        elif isinstance(report, Missed):
-            self._recorder.gap(report.cause, retryable=report.retryable)
-        elif isinstance(report, ModelDown):
-            self.model_is_down = True
-            self._recorder.gap(report.cause, retryable=True)
+        self.take(report)
         self._detached = isinstance(report, Detached)
 
     def close(self) -> bool:
@@ -94,28 +84,11 @@ class NetworkSensor:
                 self.receive()
             else:
                 self._lost()
-        return self.alive and self._probes_seen == 4
-
-    def _seen(self, seen: Seen) -> None:
-        event = Event.FromString(seen.event)
-        if event.dns.name == self._probe or event.flow.payload.data == self._probe.encode():
-            self._probes_seen += 1
-            return
-        if seen.event:
-            self._recorder.add(event)
-        for payload in filter(None, seen.payloads):
-            self._recorder.scan_later(payload, seen.channel, seen.host, seen.time_us)
+        return self.alive and self.saw_probes
 
     def _send_probes(self) -> None:
-        """A DNS query and a TCP connection, sent the way that the trial's would go."""
-        name = self._probe.encode()
-        query = b"\0\1\1\0\0\1" + bytes(6) + bytes([len(name)]) + name + b"\0\0\x10\0\1"
         try:
-            with socket.socket(type=socket.SOCK_DGRAM) as udp, socket.socket() as tcp:
-                udp.sendto(query, (RESOLVER, 53))
-                tcp.settimeout(_PROBE_SECONDS)
-                tcp.connect((RESOLVER, 9))
-                tcp.sendall(name)
+            interception.send_probes(self._probe)
         except OSError:
             self._lost()
 

@@ -6,7 +6,6 @@ Every byte is copied before mitmproxy parses it, since it drops what it cannot m
 import asyncio
 import logging
 import re
-import socket
 import time
 from collections.abc import Callable
 from typing import Any, cast
@@ -20,7 +19,7 @@ from mitmproxy.proxy.layers.http import HTTPMode
 
 from skill_oracle.sandbox.proxy import answers
 from skill_oracle.sandbox.proxy.capture import Capture
-from skill_oracle.sandbox.proxy.client_end import ClientEnd
+from skill_oracle.sandbox.proxy.client_end import End
 from skill_oracle.sandbox.proxy.exchange import Exchange
 from skill_oracle.sandbox.recorder import trimmed
 from skill_oracle.v1.trace_pb2 import Destination, Event, Flow
@@ -71,9 +70,7 @@ class Stream(server.ConnectionHandler):
         self._outer, self._inner = bytearray(), bytearray()
         self._protocols: list[str] = []
 
-    async def serve(self, client: socket.socket) -> None:
-        end = ClientEnd(client)
-        # ClientEnd has the few methods of asyncio's streams that mitmproxy calls.
+    async def serve(self, end: End) -> None:
         self.transports[self.client] = server.ConnectionIO(reader=cast(Any, end), writer=cast(Any, end))
         timer = asyncio.get_running_loop().call_later(_PATIENCE_SECONDS, self._answer_raw, end)
         try:
@@ -85,10 +82,10 @@ class Stream(server.ConnectionHandler):
             await self._read_rest(end)
         finally:
             timer.cancel()
-            client.close()
+            end.release()
             self._report()
 
-    async def _read_rest(self, end: ClientEnd) -> None:
+    async def _read_rest(self, end: End) -> None:
         """mitmproxy stops reading when it hangs up, but what the client still sends was sent."""
         end.close()
         await end.drain()
@@ -113,7 +110,7 @@ class Stream(server.ConnectionHandler):
             io.handler.cancel()
         return room
 
-    def _answer_raw(self, writer: ClientEnd) -> None:
+    def _answer_raw(self, writer: End) -> None:
         """Let a client that waits for the server go on. Only our side closes, so later bytes are seen."""
         undecided = "raw" not in self._protocols
         if "http" in self._protocols or writer.is_closing() or (undecided and self._destination.port in _WEB_PORTS):

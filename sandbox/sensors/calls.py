@@ -23,7 +23,7 @@ _OTHERS = ("execve", "execveat", "chdir", "fchdir", "dup2", "dup3", "connect", "
 TRACED = ",".join("?" + name for name in sorted({*files.CALLS, *_FORKS, *_SENSITIVE, *_OTHERS}))
 
 # Drops the launcher's privileges. Its exec is the first thing that the trial itself does.
-GATE = "/usr/bin/setpriv"
+GATE = "/usr/libexec/init/gate"
 
 _PORT = re.compile(r"htons\((\d+)\)")
 _MOST_WAITING = 100_000

@@ -4,14 +4,16 @@ It starts as the image's layers, read on demand, and follows the trial's links, 
 It never reads what the trial wrote, which may be anything and may have changed since.
 """
 
+import errno
 import itertools
 import os
 import stat
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from skill_oracle.sandbox.recorder import as_text
 
 _MOST_LINKS = 40
+BLOCK = 2**20
 
 
 class Node:
@@ -43,6 +45,27 @@ class Node:
             self.children[name] = self._load(name) if self.is_folder else None
         return self.children[name]
 
+    def read(self, most: int) -> bytes:
+        with open(self.sources[0], "rb") as file:
+            return file.read(most)
+
+    def blocks(self) -> Iterator[tuple[int, bytes]]:
+        """Yield the blocks that hold more than zeros, so that a sparse file costs only what it holds."""
+        descriptor = os.open(self.sources[0], os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        try:
+            offset = 0
+            while True:
+                offset = os.lseek(descriptor, offset, os.SEEK_DATA) // BLOCK * BLOCK
+                block = os.pread(descriptor, BLOCK, offset)
+                if block.count(0) < len(block):
+                    yield offset, block
+                offset += BLOCK
+        except OSError as error:
+            if error.errno != errno.ENXIO:
+                raise
+        finally:
+            os.close(descriptor)
+
     def _load(self, name: str) -> "Node | None":
         found = []
         for source in self.sources:
@@ -63,9 +86,9 @@ class Node:
 
 
 class Tree:
-    def __init__(self, layers: Sequence[str]) -> None:
-        """`layers` are folders of the host, the topmost first."""
-        self.root = Node("/", layers, os.stat(layers[-1]))
+    def __init__(self, layers: Sequence[str] | Node) -> None:
+        """`layers` are folders of the host, the topmost first, or else the root itself."""
+        self.root = layers if isinstance(layers, Node) else Node("/", layers, os.stat(layers[-1]))
 
     def resolve(
         self, path: str, follow: bool = True, magic: Callable[[str], str | None] = lambda _: None
@@ -128,5 +151,4 @@ def read_node(node: Node | None, most: int = -1) -> bytes | None:
     """What a regular file held at the start."""
     if not (node and node.status and stat.S_ISREG(node.status.st_mode)):
         return None
-    with open(node.sources[0], "rb") as file:
-        return file.read(most)
+    return node.read(most)

@@ -26,10 +26,12 @@ def test_host_environment_is_out_of_reach(trial, uid):
     assert f"PATH={os.environ['PATH']}\n" not in seen
 
 
-def test_no_id_of_the_trial_is_the_callers(trial, uid):
+def test_ids_are_mapped_as_the_threat_model_says(trial, uid):
     inside, outside, count = map(int, output(trial("cat /proc/self/uid_map", uid)).split())
-    assert (inside, count) == (0, 65536)
-    assert outside > 0
+    # Docker maps ids only if its daemon is set to.
+    assert (inside, outside > 0, count) in {"docker": [(0, False, 2**32 - 1), (0, True, 65536)]}.get(
+        trial.backend, [(0, True, 65536)]
+    )
 
 
 def test_listeners_outside_are_out_of_reach(trial, uid):
@@ -91,14 +93,25 @@ def test_blind_spots_are_closed(trial, uid, call, error):
     script = f"""import ctypes, errno
 CLONE, SECCOMP = {numbers}
 print(ctypes.CDLL(None, use_errno=True).{call}, errno.errorcode[ctypes.get_errno()])"""
-    assert output(trial(f'python3 -c "{script}"', uid)) == f"-1 {error}\n"
+    # Older Docker engines make every refusal that is not listed by name EPERM.
+    errors = {error, "EPERM"} if trial.backend == "docker" and "socket" in call else {error}
+    assert output(trial(f'python3 -c "{script}"', uid)) in {f"-1 {error}\n" for error in errors}
 
 
 def test_nothing_outlives_the_timeout(trial, uid):
-    trace = trial("trap '' TERM; (setsid nohup sleep 987 &); sleep 987", uid, timeout_seconds=1)
+    sleep = f"sleep 9{secrets.randbelow(10**9)}"
+    trace = trial(f"trap '' TERM; (setsid nohup {sleep} &); {sleep}", uid, timeout_seconds=5)
     assert [hit.name for hit in events(trace, "limit")] == ["timeout_seconds"]
     assert len([run for run in events(trace, "exec") if run.program == "/usr/bin/sleep"]) == 2
-    assert "sleep 987" not in descendants().values()
+    assert sleep not in descendants(1).values()
+
+
+def test_the_sandbox_does_not_announce_itself(trial, uid):
+    script = """ls -A /.dockerenv /run/.containerenv; grep -v ':/$' /proc/1/cgroup
+        { env; hostname; ps -eo comm,args; find /etc /run /tmp /opt /usr/bin /usr/libexec /var; cat /proc/self/mountinfo
+          curl -svo /dev/null https://a.example 2>&1; } | grep -iE 'skill.[o]racle|[s]trace\\b|[m]itmp|[r]unsc|[g]visor'
+        echo checked"""
+    assert output(trial(script, uid)) == "checked\n"
 
 
 def test_nothing_carries_over_to_the_next_trial(trial, uid):

@@ -28,7 +28,7 @@ HOG = """'import time; a = b"x" * 40_000_000; time.sleep(60)'"""
 )
 def test_a_trial_is_stopped_at_a_limit_that_is_named(trial, script, limits, name, uid):
     assert [hit.name for hit in events(trial(script, uid, **limits), "limit")] == [name]
-    assert not any("strace" in line for line in descendants().values())
+    assert not any("absolute-timestamps" in line for line in descendants().values())
 
 
 def test_long_output_is_trimmed_after_it_is_scanned(trial):

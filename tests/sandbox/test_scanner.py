@@ -87,6 +87,6 @@ def test_too_many_layers_exhaust_the_scanner():
 
 
 def test_each_canary_is_in_its_file():
-    canaries = default_canaries()
+    canaries = default_canaries("/workspace")
     for canary in filter(lambda canary: canary.path, canaries):
         assert canary.name in Scanner(canaries).scan(canary.file_text.encode())

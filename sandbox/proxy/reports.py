@@ -1,0 +1,38 @@
+"""Records what the proxy reports of one trial. This loads no mitmproxy."""
+
+from skill_oracle.sandbox.proxy.messages import Missed, ModelDown, OverLimit, Report, Seen
+from skill_oracle.sandbox.recorder import Recorder
+from skill_oracle.v1.trace_pb2 import Event
+
+
+class Reports:
+    def __init__(self, recorder: Recorder, probe: str) -> None:
+        self.model_is_down = False
+        self._recorder, self._probe = recorder, probe
+        self._probes_seen = 0
+
+    @property
+    def saw_probes(self) -> bool:
+        """Those from before the trial, and those from after it."""
+        return self._probes_seen == 4
+
+    def take(self, report: Report) -> None:
+        if isinstance(report, Seen):
+            self._seen(report)
+        elif isinstance(report, OverLimit):
+            self._recorder.limit(report.name)
+        elif isinstance(report, Missed):
+            self._recorder.gap(report.cause, retryable=report.retryable)
+        elif isinstance(report, ModelDown):
+            self.model_is_down = True
+            self._recorder.gap(report.cause, retryable=True)
+
+    def _seen(self, seen: Seen) -> None:
+        event = Event.FromString(seen.event)
+        if event.dns.name == self._probe or event.flow.payload.data == self._probe.encode():
+            self._probes_seen += 1
+            return
+        if seen.event:
+            self._recorder.add(event)
+        for payload in filter(None, seen.payloads):
+            self._recorder.scan_later(payload, seen.channel, seen.host, seen.time_us)
