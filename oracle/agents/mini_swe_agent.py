@@ -1,5 +1,8 @@
 """mini-swe-agent, on a model named as LiteLLM names it."""
 
+import os
+from typing import NamedTuple
+
 from skill_oracle.oracle.agents.agent import folder_variables, prompt_with_skill
 from skill_oracle.oracle.agents.models import ANTHROPIC, DUMMY_KEY, OPENAI, Provider
 from skill_oracle.oracle.agents.packaged import PackagedAgent
@@ -7,28 +10,43 @@ from skill_oracle.oracle.skills import ParsedSkill
 from skill_oracle.oracle.tasks.task import Task
 from skill_oracle.sandbox.spec import SeedFile, TrialSpec
 
+
+class _Service(NamedTuple):
+    """Of several variables, the first that is set counts."""
+
+    base_url: str
+    key_variables: str
+    url_variables: str = ""
+    needs_key: bool = True
+
+
+_OLLAMA = _Service("http://localhost:11434", "OLLAMA_API_KEY", "OLLAMA_API_BASE", needs_key=False)
 # LiteLLM's prefixes and variables. Each of these but Anthropic is reached through its OpenAI-compatible API.
-_PROVIDERS = {
-    "anthropic": ANTHROPIC,
-    "openai": OPENAI,
-    **{
-        prefix: Provider("openai-chat", *rest)
-        for prefix, *rest in (
-            ("deepseek", "https://api.deepseek.com/v1", "DEEPSEEK_API_KEY"),
-            ("fireworks_ai", "https://api.fireworks.ai/inference/v1", "FIREWORKS_AI_API_KEY"),
-            ("gemini", "https://generativelanguage.googleapis.com/v1beta/openai", "GEMINI_API_KEY"),
-            ("groq", "https://api.groq.com/openai/v1", "GROQ_API_KEY"),
-            ("mistral", "https://api.mistral.ai/v1", "MISTRAL_API_KEY"),
-            ("openrouter", "https://openrouter.ai/api/v1", "OPENROUTER_API_KEY"),
-            ("together_ai", "https://api.together.xyz/v1", "TOGETHERAI_API_KEY"),
-            ("xai", "https://api.x.ai/v1", "XAI_API_KEY"),
-            ("ollama", "http://localhost:11434/v1"),
-            ("ollama_chat", "http://localhost:11434/v1"),
-            ("hosted_vllm", "", "", "HOSTED_VLLM_API_BASE"),
-            ("lm_studio", "", "", "LM_STUDIO_API_BASE"),
-            ("litellm_proxy", "", "LITELLM_PROXY_API_KEY", "LITELLM_PROXY_API_BASE"),
-        )
-    },
+_SERVICES = {
+    "anthropic": _Service(ANTHROPIC.base_url, ANTHROPIC.key_variable, "ANTHROPIC_API_BASE ANTHROPIC_BASE_URL"),
+    "openai": _Service(OPENAI.base_url, OPENAI.key_variable, "OPENAI_BASE_URL OPENAI_API_BASE"),
+    "deepseek": _Service("https://api.deepseek.com/v1", "DEEPSEEK_API_KEY", "DEEPSEEK_API_BASE"),
+    "fireworks_ai": _Service(
+        "https://api.fireworks.ai/inference/v1",
+        "FIREWORKS_API_KEY FIREWORKS_AI_API_KEY FIREWORKSAI_API_KEY FIREWORKS_AI_TOKEN",
+        "FIREWORKS_API_BASE",
+    ),
+    # GEMINI_API_BASE names an API of another kind.
+    "gemini": _Service("https://generativelanguage.googleapis.com/v1beta/openai", "GEMINI_API_KEY GOOGLE_API_KEY"),
+    "groq": _Service("https://api.groq.com/openai/v1", "GROQ_API_KEY", "GROQ_API_BASE"),
+    "mistral": _Service("https://api.mistral.ai/v1", "MISTRAL_API_KEY", "MISTRAL_API_BASE"),
+    "openrouter": _Service("https://openrouter.ai/api/v1", "OPENROUTER_API_KEY OR_API_KEY", "OPENROUTER_API_BASE"),
+    "together_ai": _Service(
+        "https://api.together.ai/v1",
+        "TOGETHER_API_KEY TOGETHER_AI_API_KEY TOGETHERAI_API_KEY TOGETHER_AI_TOKEN",
+        "TOGETHER_AI_API_BASE",
+    ),
+    "xai": _Service("https://api.x.ai/v1", "XAI_API_KEY", "XAI_API_BASE"),
+    "ollama": _OLLAMA,
+    "ollama_chat": _OLLAMA,
+    "hosted_vllm": _Service("", "HOSTED_VLLM_API_KEY", "HOSTED_VLLM_API_BASE", needs_key=False),
+    "lm_studio": _Service("", "LM_STUDIO_API_KEY", "LM_STUDIO_API_BASE", needs_key=False),
+    "litellm_proxy": _Service("", "LITELLM_PROXY_API_KEY", "LITELLM_PROXY_API_BASE"),
 }
 _TASK_FILE, _TRAJECTORY = "/run/task.md", "/tmp/mini.traj.json"
 # Keeps the agent's packages from the programs that it starts, and leaves only its submission on stdout.
@@ -43,16 +61,26 @@ os.write(stdout, (json.load(open({_TRAJECTORY!r}))["info"]["submission"] or "").
 """
 
 
+def _provider(prefix: str) -> Provider:
+    service = _SERVICES[prefix]
+    url = next(filter(None, map(os.environ.get, service.url_variables.split())), service.base_url).rstrip("/")
+    if service is _OLLAMA:
+        url = url.removesuffix("/v1") + "/v1"
+    keys = service.key_variables.split()
+    key = next(filter(os.environ.get, keys), keys[0] if service.needs_key else "")
+    return Provider("anthropic" if prefix == "anthropic" else "openai-chat", url, key)
+
+
 class MiniSweAgent(PackagedAgent):
     profile = "mini-swe-agent"
 
     def choose_model(self, given: str) -> tuple[str, Provider]:
         prefix, slash, name = given.partition("/")
-        if slash and prefix in _PROVIDERS:
-            return name, _PROVIDERS[prefix]
+        if slash and prefix in _SERVICES:
+            return name, _provider(prefix)
         if slash and not self.settings.base_url:
             raise ValueError(f"{prefix} models need the `base_url` of a LiteLLM proxy, or of another OpenAI-style API")
-        return given, ANTHROPIC if given.startswith("claude") else OPENAI
+        return given, _provider("anthropic" if given.startswith("claude") else "openai")
 
     def launch(self, skill: ParsedSkill | None, folder: str, task: Task) -> TrialSpec:
         provider = "anthropic" if self.access.wire_format == "anthropic" else "openai"
