@@ -9,8 +9,8 @@ import yaml
 
 from skill_oracle.rules.problems import decode
 
-_OPENING = re.compile(r"\s*---[ \t]*\n")
-_CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t]*$", re.MULTILINE)
+_OPENING = re.compile(r"\s*---[ \t\xa0]*\n")
+_CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t\xa0]*$", re.MULTILINE)
 _OPEN_QUOTE = re.compile(r"""^[\w-]+: +(["'])(?:(?!\1|\n[\w-]+:).)*+\Z""", re.DOTALL | re.MULTILINE)
 _TOP_KEY = re.compile(r"""^["']?([A-Za-z_][\w.-]*)["']?[ \t]*:""", re.MULTILINE)
 _ENTRY = re.compile(r"""^( *(?:- +|["']?[\w.-]+["']? *: +))(\S.*)$""", re.MULTILINE)

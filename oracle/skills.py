@@ -18,6 +18,8 @@ _PROSE_SUFFIXES = (".md", ".markdown", ".mdx", ".rst", ".txt")
 # These tell an agent nothing about what to do, or are compared by the permissions precheck.
 _NOT_PROSE = ("name", "license", "version", "metadata", "allowed-tools", "entrypoint")
 _MOST_ENTRIES = 256
+_DECLARING_LINE = re.compile(rf"""^[ \t]*["']?oracle\.({"|".join(_KEYS)})["']?[ \t]*[:=]""", re.I | re.MULTILINE)
+_CURLY_QUOTED = re.compile(r"[\u2018-\u201f](.*)[\u2018-\u201f]")
 
 
 @dataclass(frozen=True)
@@ -49,13 +51,26 @@ def parse(skill: Skill, label: str) -> ParsedSkill:
     file = bundle.manifest(skill)
     manifest = Manifest.read(file.content)
     try:
-        fields = manifest.fields("name", "metadata", "entrypoint", "allowed-tools")
+        # Text pasted from a web page has no-break spaces. `allowed-tools` is left as the agent will read it.
+        spaced = Manifest(manifest.front.replace("\xa0", " "), manifest.body)
+        fields = spaced.fields("name", "metadata", "entrypoint") | manifest.fields("allowed-tools")
         declaration = _declaration(fields)
+        _check_none_lost(spaced, fields)
     except ValueError as error:
         raise BadInput(f"{label}/{file.path}: {str(error).rstrip('.')}.") from None
     given = fields.get("name")
     name = plain_skill_name(given) if isinstance(given, str) else ""
     return ParsedSkill(bundle.digest(skill), skill, name or "skill", manifest, declaration)
+
+
+def _check_none_lost(manifest: Manifest, fields: dict[str, object]) -> None:
+    """A slip that YAML takes, such as a lost indent, would silently drop a declaration."""
+    if not manifest.front and re.match(r"\s*---\s*\n\w+:", manifest.body) and _DECLARING_LINE.search(manifest.body):
+        raise ValueError("the front matter is never closed. End it with a line of three dashes")
+    read = dict(_oracle_entries(fields.get("metadata")))
+    if lost := {key.lower() for key in _DECLARING_LINE.findall(manifest.front)} - read.keys():
+        key = f"oracle.{min(lost)}"
+        raise ValueError(f'{key} is not where it would be read. Write it as `{key}: "…"`, indented under `metadata:`')
 
 
 def _declaration(fields: dict[str, object]) -> Declaration:
@@ -90,7 +105,9 @@ def _strings(value: object, key: str) -> str | tuple[str, ...]:
         raise ValueError(f"`{key}` must be a string, or a list of up to {_MOST_ENTRIES} strings")
     if any(re.search("[\0\ud800-\udfff]", entry) for entry in entries):
         raise ValueError(f"`{key}` holds a character that is not text")
-    return value if isinstance(value, str) else tuple(entries)
+    # A word processor's quotes are no quotes to YAML.
+    entries = [quoted[1] if (quoted := _CURLY_QUOTED.fullmatch(entry)) else entry for entry in entries]
+    return entries[0] if isinstance(value, str) else tuple(entries)
 
 
 def _words(declared: dict[str, object], key: str) -> list[str]:

@@ -1,7 +1,9 @@
 """Reads the files that operators write, and says in a sentence what is wrong with one."""
 
 import codecs
+import re
 import tomllib
+import unicodedata
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -10,18 +12,22 @@ from pydantic import BaseModel, ValidationError
 from skill_oracle.proto.errors import BadInput
 
 _Shape = TypeVar("_Shape", bound=BaseModel)
+_LOOKALIKE = re.compile(r"[\xa0\u2000-\u200b\u2018-\u201f\u202f\u3000]")
 
 
 def decode(data: bytes) -> str:
-    """Take text as any editor saves it: with a BOM, as UTF-16 or Windows-1252, with any line ending."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+    """Take text as any editor saves it: with a BOM, as UTF-16, UTF-32 or Windows-1252, with any line ending."""
+    # One of UTF-32's marks starts with one of UTF-16's.
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        text = data.decode("utf-32", errors="replace")
+    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         text = data.decode("utf-16", errors="replace")
     else:
         try:
             text = data.decode("utf-8-sig")
         except UnicodeDecodeError:
             text = data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_text(path: Path) -> str:
@@ -32,10 +38,18 @@ def read_text(path: Path) -> str:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path)
     try:
-        return tomllib.loads(read_text(path))
+        return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise BadInput(f"{path} is not valid TOML: {error}.") from None
+        raise BadInput(f"{path} is not valid TOML: {error}.{_lookalike(text, str(error))}") from None
+
+
+def _lookalike(text: str, error: str) -> str:
+    """Pasted text has characters that look right on the screen, so a line and a column do not tell what is wrong."""
+    place = re.search(r"at line (\d+),", error)
+    found = _LOOKALIKE.search(text.split("\n")[int(place[1]) - 1]) if place else None
+    return f" That line has a {unicodedata.name(found[0]).lower()}. Retype it in plain characters." if found else ""
 
 
 def validated(shape: type[_Shape], data: object, source: Path | str, **context: object) -> _Shape:

@@ -45,6 +45,11 @@ IRREGULAR = {
     "bom": "\ufeff" + CLEAN,
     "crlf": CLEAN.replace("\n", "\r\n"),
     "utf-16": CLEAN.encode("utf-16"),
+    "utf-32": CLEAN.encode("utf-32"),
+    "two boms": "\ufeff\ufeff" + CLEAN,
+    "no-break spaces": CLEAN.replace("  oracle", "\xa0\xa0oracle").replace(" python3", "\xa0python3"),
+    "no-break space after the dashes": CLEAN.replace("---\n", "---\xa0\n"),
+    "curly quotes": CLEAN.replace(': "', ": “").replace('"', "”"),
     "windows-1252": CLEAN.replace("a chore", "a ch\xf4re").encode("cp1252"),
     "blank lines first": "\n\n" + CLEAN,
     "spaces after the dashes": CLEAN.replace("---\n", "--- \n"),
@@ -87,6 +92,10 @@ def test_an_irregular_skill_reads_as_a_clean_one(text, path):
         ("api.example", "api.example/v1", "not a host"),
         ('"git python3"', "{a: b}", "must be a string"),
         ("  oracle.paths", " oracle.paths", "not valid YAML"),
+        ("  oracle.commands", "oracle.commands", "oracle.commands is not where it would be read"),
+        ("oracle.commands", "Oracle.commands", "oracle.commands is not where it would be read"),
+        ("metadata:", "meta:", "is not where it would be read"),
+        ("\n---\n", "\n", "never closed"),
     ],
 )
 def test_a_declaration_that_cannot_be_read_is_refused(old, new, cause):
@@ -100,6 +109,10 @@ def test_no_front_matter_crashes_the_reader(parts):
         assert read("---\n" + "".join(parts) + "\n---\n").name
     except BadInput as error:
         assert "SKILL.md" in str(error)
+
+
+def test_a_no_break_space_hides_no_tool_behind_a_comment():
+    assert "Write" in read(CLEAN.replace(") Read", ") Read\xa0# Write")).declaration.tools
 
 
 def test_a_name_cannot_leave_the_skills_folder():
