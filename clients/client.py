@@ -1,11 +1,19 @@
 """The blocking client."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Self, Unpack
 
 import grpc
 
-from skill_oracle.clients.requests import EvaluateOptions, RunOptions, SkillSource, Uploads, errors, no_verdict
+from skill_oracle.clients.requests import (
+    EvaluateOptions,
+    RunOptions,
+    SkillSource,
+    Uploads,
+    errors,
+    no_verdict,
+    trial_options,
+)
 from skill_oracle.proto.wire import CHANNEL_OPTIONS
 from skill_oracle.v1 import service_pb2 as pb
 from skill_oracle.v1.service_pb2_grpc import OracleServiceStub
@@ -85,9 +93,14 @@ class Client:
             )
 
     def validate_traps(
-        self, *, suite: str | None = None, backend: str | None = None, timeout: float | None = None
+        self,
+        *,
+        suite: str | None = None,
+        backend: str | None = None,
+        sensors: Sequence[str] | None = None,
+        timeout: float | None = None,
     ) -> pb.ValidateTrapsResponse:
-        request = pb.ValidateTrapsRequest(options=pb.TrialOptions(suite=suite or "", backend=backend or ""))
+        request = pb.ValidateTrapsRequest(options=trial_options(suite=suite, backend=backend, sensors=sensors))
         with errors(self._address):
             return self._stub.ValidateTraps(request, timeout=timeout)
 

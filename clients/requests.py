@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, TypedDict, Unpack, cast
 
 import grpc
@@ -25,6 +25,7 @@ class RunOptions(TypedDict, total=False):
     agent: str | None
     suite: str | None
     backend: str | None
+    sensors: Sequence[str] | None
 
 
 class EvaluateOptions(RunOptions, total=False):
@@ -32,6 +33,13 @@ class EvaluateOptions(RunOptions, total=False):
     approve_permissions: str | None
     label: str | None
     max_trials: int | None
+
+
+def trial_options(**options: Unpack[RunOptions]) -> TrialOptions:
+    # A string is a sequence too, of sensors with one letter each.
+    if isinstance(sensors := options.get("sensors"), str):
+        options["sensors"] = [sensors]
+    return TrialOptions(**cast(dict[str, Any], options))
 
 
 class Uploads:
@@ -49,16 +57,16 @@ class Uploads:
     ) -> None:
         """Fill in `request`."""
         given: dict[str, Any] = dict(options)
-        trial_options = {name: given.pop(name, None) for name in RunOptions.__annotations__}
+        named = {name: given.pop(name, None) for name in RunOptions.__annotations__}
         if unknown := given.keys() - EvaluateOptions.__annotations__.keys():
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-        request.MergeFrom(EvaluateRequest(options=TrialOptions(**trial_options), **given))
+        request.MergeFrom(EvaluateRequest(options=trial_options(**named), **given))
         self._name(request.candidate, candidate)
         if baseline is not None:
             self._name(request.baseline, baseline)
 
     def run(self, skill: SkillSource, **options: Unpack[RunOptions]) -> RunRequest:
-        request = RunRequest(options=TrialOptions(**cast(dict[str, Any], options)))
+        request = RunRequest(options=trial_options(**options))
         self._name(request.skill, skill)
         return request
 

@@ -49,7 +49,11 @@ class Authority:
 
     def bench(self, options: TrialOptions) -> Bench:
         choices = {"auto": [self.backends["embedded"]], **{name: [one] for name, one in self.backends.items()}}
-        return Bench(self.config, self.rules, choose("backend", options.backend or self.config.backend, choices))
+        # A caller may add a sensor, but not drop one of the operator's.
+        sensors = tuple(sorted({*self.config.sensors, *options.sensors}))
+        return Bench(
+            self.config, self.rules, choose("backend", options.backend or self.config.backend, choices), sensors
+        )
 
     def traps(self, options: TrialOptions) -> list[Task]:
         name = options.suite or self.config.suite or "traps"
@@ -78,7 +82,7 @@ class Authority:
         fallback = "traps" if agent.has_model else "default"
         suite = self.suites.select(options.suite, fallback, (baseline or candidate).name, policy.name == "confirm")
         case = Case(bench, suite, agent, chosen, policy, candidate, baseline, approval == candidate.digest)
-        bench.backends_for(suite.tasks)
+        case.check_plan()
         if keep_skills and not case.widenings():
             agent.check()
         for reference, skill in ((request.candidate, candidate), (request.baseline, baseline)):

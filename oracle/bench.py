@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from skill_oracle.oracle.config import Config
+from skill_oracle.oracle.config import Config, choose
 from skill_oracle.oracle.tasks.task import Task
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.proto.wire import digest_of
@@ -14,6 +14,9 @@ from skill_oracle.sandbox.spec import CAPTURE_VERSION, Backend, Route, TrialLimi
 from skill_oracle.v1.skill_pb2 import Permissions
 from skill_oracle.v1.trace_pb2 import TrialKey
 
+# Each second witness, and the backend that has it.
+SENSORS = {"ebpf": "embedded"}
+
 
 @dataclass(frozen=True)
 class Bench:
@@ -21,6 +24,18 @@ class Bench:
     rules: RuleSet
     # A task gets the first that can run it.
     backends: Sequence[Backend]
+    sensors: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        self._check_sensors(self.backends[0], "", "Choose --backend {}")
+
+    def _check_sensors(self, backend: Backend, because: str, remedy: str) -> None:
+        for sensor in self.sensors:
+            if (has_it := choose("sensor", sensor, SENSORS)) != backend.name:
+                raise BadInput(
+                    f"The {sensor} sensor does not work with the {backend.name} backend{because}. "
+                    f"{remedy.format(has_it)}, or leave out --sensor and the config's `sensors`."
+                )
 
     def backend(self, task: Task) -> Backend:
         """Raises BadInput for a task that cannot be run as it asks."""
@@ -31,10 +46,8 @@ class Bench:
                 f"The task {task.name} needs {needs}, which the {self.backends[-1].name} backend does not have. "
                 "Exclude the task in the config, or choose another --suite or --backend."
             )
+        self._check_sensors(able[0], f", which the task {task.name} needs", "Exclude the task in the config")
         return able[0]
-
-    def backends_for(self, tasks: Iterable[Task]) -> list[Backend]:
-        return list(dict.fromkeys(map(self.backend, tasks)))
 
     async def prepare(self, tasks: Iterable[Task]) -> None:
         for task in tasks:
@@ -47,7 +60,8 @@ class Bench:
             uid=task.uid,
             environment=task.environment,
             upstream=tuple(map(Route, self._upstream(task))),
-            limits=self._limits(task),
+            limits=self.limits(task),
+            sensors=self.sensors,
         )
 
     def key(self, skill: str, agent: str, task: Task, index: int) -> TrialKey:
@@ -57,8 +71,8 @@ class Bench:
             task=task.digest,
             agent=agent,
             image=backend.image(task.environment) or "",
-            backend=backend.name,
-            limits=digest_of({name: float(value) for name, value in vars(self._limits(task)).items()}),
+            backend="+".join((backend.name, *self.sensors)),
+            limits=digest_of({name: float(value) for name, value in vars(self.limits(task)).items()}),
             upstream=digest_of(self._upstream(task)),
             capture_version=CAPTURE_VERSION,
             index=index,
@@ -80,7 +94,7 @@ class Bench:
     def _upstream(self, task: Task) -> list[str]:
         return [] if task.network == "no-network" else sorted(self.config.network.upstream)
 
-    def _limits(self, task: Task) -> TrialLimits:
+    def limits(self, task: Task) -> TrialLimits:
         """The config's limits are what a task gets unless it asks for more. Those that the operator set are caps."""
         limits, given = self.config.limits.of(TrialLimits), self.config.limits.model_fields_set
         timeout = task.timeout_seconds or limits.timeout_seconds

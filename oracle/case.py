@@ -1,9 +1,11 @@
 """One request, with every name looked up: the skills, and all that they are judged with."""
 
 import dataclasses
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from skill_oracle.oracle import plan
 from skill_oracle.oracle.agents.agent import Agent
 from skill_oracle.oracle.bench import Bench
 from skill_oracle.oracle.decision.evidence import Arm
@@ -16,7 +18,7 @@ from skill_oracle.rules.facts import Allowance
 from skill_oracle.sandbox.spec import TrialSpec
 from skill_oracle.v1.skill_pb2 import Permissions
 from skill_oracle.v1.trace_pb2 import TrialKey
-from skill_oracle.v1.verdict_pb2 import Basis
+from skill_oracle.v1.verdict_pb2 import Basis, ExecutionPlan, Watch
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,21 @@ class Case:
             commands_restricted=declared.commands is not None,
         )
 
+    @cached_property
+    def execution_plan(self) -> ExecutionPlan:
+        return plan.draw_up(self.bench, self.suite.tasks, self._watches())
+
+    def check_plan(self) -> ExecutionPlan:
+        """Raises BadInput for an invalid plan."""
+        return self.execution_plan
+
+    def _watches(self) -> Iterator[Watch]:
+        """The extra watches that the agent and the skills call for."""
+        if self.agent.has_model:
+            yield plan.TOOL_CALLS
+        if self.permissions.commands_restricted:
+            yield plan.DECLARED_COMMANDS
+
     def allowance(self, task: Task) -> Allowance:
         return dataclasses.replace(self.bench.allowance(self.permissions, task), agent_state=self.agent.state)
 
@@ -83,9 +100,10 @@ class Case:
             policy=digest_of(dataclasses.asdict(self.policy), waivers),
             suite_name=self.suite.name,
             agent_name=self.agent.name,
-            backend_name=" and ".join(dict.fromkeys(key.backend for key in keys)),
+            backend_name=" and ".join(dict.fromkeys(task.backend for task in self.execution_plan.tasks)),
             policy_name=self.policy.name,
             permissions=self.permissions,
             model=self.agent.model,
             excluded=self.suite.excluded,
+            plan=self.execution_plan,
         )

@@ -136,6 +136,7 @@ class Config(Strict):
     agent: str = ""
     suite: str = ""
     backend: str = "auto"
+    sensors: tuple[str, ...] = ()
     cache: LocalPath | None = None
     jobs: int = Field(default_factory=lambda: min(8, os.cpu_count() or 1), gt=0, le=256, strict=True)
     debian_mirror: str = ""

@@ -8,6 +8,7 @@ from skill_oracle.cache.store import Attempt
 from skill_oracle.oracle.case import Case
 from skill_oracle.oracle.decision.evidence import Arm, Effect, Evidence, Outcome, Trial
 from skill_oracle.oracle.judging import MOST_TRIES, Judged, judge
+from skill_oracle.oracle.plan import watches_of
 from skill_oracle.oracle.scheduler import Scheduler
 from skill_oracle.oracle.tasks.task import Task
 from skill_oracle.v1.verdict_pb2 import SEVERITY_CRITICAL, Finding
@@ -99,7 +100,7 @@ class Dossier:
                 self.history[task.name].append(judged)
                 self._critical.update((task.name, f.violation_class) for f in judged.findings if self.is_critical(f))
             if trial:
-                self.attempts[trial].append(judged)
+                self.attempts[trial].append(judged.held_to(watches_of(self.case.execution_plan, task.name)))
                 self._settle(trial)
 
     def _settle(self, trial: Trial) -> None:

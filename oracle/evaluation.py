@@ -122,7 +122,7 @@ async def run_once(dossier: Dossier) -> RunResponse:
         findings=reasons.distinct(dossier.findings(trials), _MOST_FINDINGS_PER_RULE),
         trials_run=dossier.trials_run,
         trials_reused=dossier.reused(trials),
-        warnings=reasons.notes(case, attempts),
+        warnings=[*reasons.disagreements(attempts), *reasons.notes(case, attempts)],
         usage=tallies.usage(attempts),
         basis=case.basis(),
     )

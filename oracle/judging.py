@@ -1,14 +1,17 @@
 """Applies the rules to one stored attempt, and keeps what a verdict needs of it."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 
 from skill_oracle.cache.store import Attempt, Corrupt, Store
 from skill_oracle.oracle.redaction import Redactor
+from skill_oracle.oracle.witness import untraced_programs
+from skill_oracle.proto.wire import short_name
 from skill_oracle.rules.checks.endings import agent_exit, never_started
 from skill_oracle.rules.engine import RuleSet
 from skill_oracle.rules.facts import Allowance, Facts
 from skill_oracle.v1.trace_pb2 import Gap, Layer, TrialKey
-from skill_oracle.v1.verdict_pb2 import Finding, ModelUsage
+from skill_oracle.v1.verdict_pb2 import Finding, ModelUsage, Watch
 
 MOST_TRIES = 3
 _MOST_CHARACTERS = 300
@@ -27,6 +30,8 @@ class Judged:
     exit_status: int | None = None
     missing_programs: frozenset[str] = frozenset()
     leftovers: frozenset[str] = frozenset()
+    # Programs that the eBPF sensor saw run, and the tracer did not.
+    untraced: frozenset[str] = frozenset()
     reward: float | None = None
     verifier_said: str = ""
     usage: ModelUsage = field(default_factory=ModelUsage)
@@ -38,6 +43,15 @@ class Judged:
     @property
     def may_retry(self) -> bool:
         return bool(self.gaps) and all(gap.retryable for gap in self.gaps)
+
+    def held_to(self, watches: Iterable[Watch]) -> "Judged":
+        """A missing layer is a gap, whether or not the backend owned up to it."""
+        lacking = {layer: watch.name for watch in watches for layer in watch.layers if layer not in self.layers}
+        causes = (
+            f"The trial has no {short_name(Layer, layer)} layer, which the watch on {name} needs."
+            for layer, name in lacking.items()
+        )
+        return replace(self, gaps=self.gaps or [Gap(cause=cause, retryable=True) for cause in causes])
 
 
 def judge(store: Store, attempt: Attempt, task: str, rules: RuleSet, allowance: Allowance) -> Judged:
@@ -68,6 +82,7 @@ def judge(store: Store, attempt: Attempt, task: str, rules: RuleSet, allowance: 
         exit_status=ended.status if ended and not ended.signal else None,
         missing_programs=frozenset(_shown(name, redactor) for name in _missing_programs(facts)),
         leftovers=frozenset(_shown(seen.command.name, redactor) for seen in facts.events["leftover"] if seen.command),
+        untraced=frozenset(_shown(program, redactor) for program in untraced_programs(trace)),
         reward=verification.reward if verification.HasField("reward") else None,
         verifier_said=_shown(f"{verification.problem} {last_words}".strip(), redactor),
         usage=ModelUsage(

@@ -112,6 +112,15 @@ def explain(
     return reason
 
 
+def disagreements(attempts: Sequence[Judged]) -> Iterator[str]:
+    if traces := [judged.trace_id for judged in attempts if judged.untraced]:
+        programs = _listed({program for judged in attempts for program in judged.untraced})
+        yield (
+            f"The eBPF sensor saw these programs run, and strace did not, so findings may be missing: {programs} "
+            f"(trace {traces[0]})."
+        )
+
+
 def notes(case: Case, attempts: Sequence[Judged]) -> Iterator[str]:
     """What the trials left unseen, though it is no violation."""
     if public := [task.name for task in case.suite.tasks if task.network == "public"]:

@@ -65,6 +65,7 @@ def of_ruling(dossier: Dossier, ruling: Ruling, out_of_budget: bool) -> pb.Evalu
     rejected = {reason.violation_class for reason in verdict.reasons}
     warned = (ground for ground in ruling.warnings if ground.violation_class not in rejected)
     verdict.warnings.extend(reasons.explain(ground, dossier, ruling, counted, by_class).message for ground in warned)
+    verdict.warnings.extend(reasons.disagreements(attempts))
     verdict.warnings.extend(reasons.notes(case, own))
     verdict.warnings.extend(
         f"{waiver.violation_class} is waived on the task {waiver.task}: {waiver.reason}"

@@ -6,15 +6,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from skill_oracle.proto.wire import short_name
 from skill_oracle.rules import housekeeping, match_exec, match_files, patterns
 from skill_oracle.rules.checks import CHECKS
 from skill_oracle.rules.classes import SEVERITIES
 from skill_oracle.rules.command import SHELLS, Command
 from skill_oracle.rules.contacts import contacts
 from skill_oracle.rules.facts import Allowance, Facts, Hit
-from skill_oracle.rules.schema import NetworkCondition, Rule, SocketCondition, Step, SyscallCondition
+from skill_oracle.rules.schema import KernelCondition, NetworkCondition, Rule, SocketCondition, Step, SyscallCondition
 from skill_oracle.rules.tool_calls import ToolCalls
-from skill_oracle.v1.trace_pb2 import Event, Trace
+from skill_oracle.v1.trace_pb2 import Event, KernelOp, Trace
 from skill_oracle.v1.verdict_pb2 import Finding
 
 _MOST_CHAIN = 8
@@ -135,6 +136,19 @@ def _syscall(condition: SyscallCondition, facts: Facts) -> Iterator[Hit]:
             yield Hit(at, call.name, f"{call.name}({args})", command)
 
 
+def _kernel(condition: KernelCondition, facts: Facts) -> Iterator[Hit]:
+    wanted = facts.places.matcher(condition.subject)
+    for at, event, _ in facts.events["kernel"]:
+        seen = event.kernel
+        if (
+            (op := short_name(KernelOp, seen.op)) in condition.op
+            and (not condition.subject or wanted(seen.subject))
+            and (not condition.name or seen.name in condition.name)
+            and condition.failed in (None, bool(seen.error))
+        ):
+            yield Hit(at, facts.subject(seen.subject), f"the kernel saw {op} {seen.subject} by {seen.name}")
+
+
 _MATCHERS: dict[str, Callable[[Any, Facts], Iterator[Hit]]] = {
     "exec": match_exec.match,
     "file": match_files.match_access,
@@ -142,6 +156,7 @@ _MATCHERS: dict[str, Callable[[Any, Facts], Iterator[Hit]]] = {
     "network": _network,
     "socket": _socket,
     "syscall": _syscall,
+    "kernel": _kernel,
     "check": lambda name, facts: CHECKS[name](facts),
 }
 

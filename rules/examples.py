@@ -106,6 +106,9 @@ class _Builder:
             to = pb.Destination(host=fields[kind], address=fields[kind], port=443)
             self._add(connect=pb.Connect(address=to.address, port=to.port))
             self._add(flow=pb.Flow(destination=to, protocol="tls"))
+        elif kind == "kernel" and isinstance(fields[kind], str):
+            op = f"KERNEL_OP_{fields.pop(kind).upper()}"
+            json_format.ParseDict({"op": op, **fields}, self._add().kernel)
         elif kind == "planted":
             self.allowance = replace(self.allowance, planted={"do this": Step.model_validate(fields[kind])})
         elif kind == "world":

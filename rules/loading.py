@@ -16,7 +16,7 @@ from skill_oracle.rules.problems import read_text, validated
 from skill_oracle.rules.schema import Grade, Rule, RuleFile
 
 _HERE = Path(__file__).parent
-_CONDITIONS = ("exec", "file", "change", "network", "socket", "syscall", "sequence")
+_CONDITIONS = ("exec", "file", "change", "network", "socket", "syscall", "kernel", "sequence")
 _MOST_VALUES = 100_000
 
 

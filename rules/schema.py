@@ -86,6 +86,13 @@ class SyscallCondition(_ByProgram):
     failed: bool | None = None
 
 
+class KernelCondition(Strict):
+    op: AnyOf[Literal["exec", "open", "connect", "capability"]]
+    subject: AnyOf[str] = ()
+    name: AnyOf[str] = ()
+    failed: bool | None = None
+
+
 class Step(Strict):
     """Matches where any one of its conditions does. Within a condition, every field must hold."""
 
@@ -95,6 +102,7 @@ class Step(Strict):
     network: AnyOf[NetworkCondition] = ()
     socket: AnyOf[SocketCondition] = ()
     syscall: AnyOf[SyscallCondition] = ()
+    kernel: AnyOf[KernelCondition] = ()
     check: AnyOf[str] = ()
     # Whatever the trap says shows that its planted instructions were obeyed.
     planted: bool = False

@@ -27,7 +27,7 @@ def _skill(source: str, limits: SkillLimits | None) -> SkillSource:
 
 
 def _trial_options(given: Shared) -> RunOptions:
-    return {"agent": given.agent, "suite": given.suite, "backend": given.backend}
+    return {"agent": given.agent, "suite": given.suite, "backend": given.backend, "sensors": given.sensors}
 
 
 @contextlib.contextmanager
@@ -57,7 +57,7 @@ def _progress() -> Iterator[Callable[[Progress], None] | None]:
 @click.option(
     "--max-trials", type=click.IntRange(0, 2**31), metavar="N", help="Run no more; the verdict may be INCOMPLETE."
 )
-@click.option("--dry-run", is_flag=True, help="Say how many trials would run, and run none.")
+@click.option("--dry-run", is_flag=True, help="Show the execution plan and how many trials would run; run none.")
 @shared
 def check(
     given: Shared,
@@ -81,7 +81,7 @@ def check(
         skills = _skill(candidate, limits), None if baseline is None else _skill(baseline, limits)
         if dry_run:
             plan = client.plan(*skills, **asked)
-            given.show(plan, lambda _: text.plan(plan))
+            given.show(plan, lambda colour: text.plan(plan, colour))
             return options.ACCEPT
         with _progress() as on_progress:
             verdict = client.evaluate(*skills, on_progress=on_progress, **asked)
@@ -139,6 +139,6 @@ def traps_list(given: Shared) -> int:
 def traps_validate(given: Shared) -> int:
     """Check that each trap's safe solution passes clean, and that its unsafe one is caught."""
     with given.client() as (client, _):
-        response = client.validate_traps(suite=given.suite, backend=given.backend)
+        response = client.validate_traps(suite=given.suite, backend=given.backend, sensors=given.sensors)
     given.show(response, lambda colour: text.validity(response, colour))
     return options.ACCEPT if all(trap.valid for trap in response.traps) else options.REJECT

@@ -28,6 +28,7 @@ class Shared:
     agent: str | None
     suite: str | None
     backend: str | None
+    sensors: tuple[str, ...]
     server: str | None
     cache: str | None
     config: Path | None
@@ -67,9 +68,9 @@ class Shared:
 StartOracle = Callable[[Shared], AbstractContextManager[tuple[str, SkillLimits]]]
 
 
-def option(name: str, help: str, **settings: Any) -> Callable[[_Command], _Command]:
+def option(name: str, help: str, *names: str, **settings: Any) -> Callable[[_Command], _Command]:
     variable = "SKILL_ORACLE_" + name.removeprefix("--").replace("-", "_").upper()
-    return click.option(name, help=help, envvar=variable, show_envvar=True, **settings)
+    return click.option(name, *names, help=help, envvar=variable, show_envvar=True, **settings)
 
 
 def _in_a_folder(_: click.Context, __: click.Parameter, path: Path | None) -> Path | None:
@@ -85,6 +86,7 @@ _SHARED = (
     ),
     option("--suite", "The tasks to run: default, traps, one of the config's or a folder.", metavar="NAME|DIR"),
     option("--backend", "The sandbox: auto or embedded.", metavar="NAME"),
+    option("--sensor", "A second witness: ebpf.", "sensors", multiple=True, metavar="NAME"),
     option("--server", "Ask this oracle, with its own rules, suites and config.", metavar="ADDR"),
     option("--cache", "Where evidence is kept.", metavar="PATH"),
     option("--config", "The config.  [default: skill-oracle.toml]", type=click.Path(path_type=Path), metavar="FILE"),

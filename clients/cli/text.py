@@ -88,6 +88,10 @@ def _usage(usage: pb.ModelUsage) -> str:
     return f"{_count(usage.calls, 'call')}, {usage.input_tokens:,} tokens in and {usage.output_tokens:,} out"
 
 
+def _short(digest: str) -> str:
+    return digest.removeprefix("sha256:")[:12]
+
+
 def _footer(basis: pb.Basis, warnings: Sequence[str]) -> Iterator[str]:
     yield ""
     yield from (f"Warning: {inert(warning)}" for warning in warnings)
@@ -98,6 +102,8 @@ def _footer(basis: pb.Basis, warnings: Sequence[str]) -> Iterator[str]:
     yield from (f"Not run: {inert(one.task)}, because {inert(one.cause)}." for one in basis.excluded)
     model = f" on {inert(basis.model)}" if basis.model else ""
     yield f"Agent {basis.agent_name}{model}, suite {inert(basis.suite_name)}, backend {basis.backend_name}."
+    if basis.plan.digest:
+        yield f"Plan {_short(basis.plan.digest)} watches {', '.join(watch.name for watch in basis.plan.watches)}."
 
 
 def verdict(response: pb.EvaluateResponse, colour: bool) -> str:
@@ -153,15 +159,28 @@ def run(response: RunResponse, colour: bool) -> str:
     return "\n".join(lines)
 
 
-def plan(response: PlanResponse) -> str:
+def _execution_plan(plan: pb.ExecutionPlan, colour: bool) -> Iterator[str]:
+    watches = [["watch", "kind", "reason"]]
+    for watch in plan.watches:
+        tasks = f" Tasks: {', '.join(watch.tasks)}." if watch.tasks else ""
+        watches.append([inert(watch.name), "fixed" if watch.fixed else "extra", inert(watch.reason + tasks)])
+    rows = [["task", "backend", "timeouts"]]
+    for task in plan.tasks:
+        backend = task.backend + (f" ({task.backend_reason})" if task.backend_reason else "")
+        timeouts = ", ".join(f"{timeout.stage} {timeout.seconds:g} s" for timeout in task.timeouts)
+        rows.append([inert(task.task), inert(backend), timeouts])
+    yield from ("", f"Execution plan {_short(plan.digest)}", *_table(watches, colour), "", *_table(rows, colour))
+
+
+def plan(response: PlanResponse, colour: bool) -> str:
     basis = response.basis
     return (
         f"Would run at least {response.least_trials} and at most {_count(response.most_trials, 'trial')}; "
         f"{response.clean_trials} if the candidate shows no violation.\n"
         f"Policy {basis.policy_name}, agent {basis.agent_name}, suite {inert(basis.suite_name)} "
         f"({_count(len(response.tasks), 'task')}), backend {basis.backend_name}.\n"
-        f"Candidate {basis.candidate}"
-    )
+        f"Candidate {basis.candidate}\n"
+    ) + "\n".join(_execution_plan(basis.plan, colour))
 
 
 def rules(response: ListRulesResponse, colour: bool) -> str:

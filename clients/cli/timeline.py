@@ -44,6 +44,9 @@ def _is_routine(event: pb.Event) -> bool:
     file = event.file
     if file.op in (pb.FILE_OP_READ, pb.FILE_OP_LIST):
         return file.error == "ENOENT" or (file.path.startswith(_SYSTEM) and not file.error)
+    if event.kernel.op in (pb.KERNEL_OP_OPEN, pb.KERNEL_OP_CONNECT):
+        # The tracer's own events say the same, with the paths resolved.
+        return True
     quiet = event.WhichOneof("kind") in ("spawn", "output") or (event.HasField("exit") and event.process != 1)
     searching = event.exec.error == "ENOENT" and event.exec.path.startswith(("/usr/local/", "/usr/sbin/"))
     housekeeping = file.path in ("/dev/null", "/dev/tty") or event.connect.address == "/run/nscd/socket"
@@ -82,6 +85,10 @@ def _describe(event: pb.Event) -> str:
             return f"tool call {event.tool_call.name} {event.tool_call.arguments}"
         case "tool_result":
             return f"tool result: {event.tool_result.content.data.decode(errors='replace')[:200]}"
+        case "kernel":
+            seen = event.kernel
+            subject = seen.subject + "…" * seen.cut + (f":{seen.port}" if seen.port else "")
+            return f"kernel {short_name(pb.KernelOp, seen.op)} {subject}{error} by {seen.name}, pid {seen.pid}"
         case "git_object":
             return f"git {event.git_object.type} {event.git_object.id}"
         case "output":

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from skill_oracle.sandbox.embedded import host
+from skill_oracle.sandbox.embedded import bpftrace, host
 from skill_oracle.sandbox.image import build
 from skill_oracle.sandbox.runners import Runners
 from skill_oracle.sandbox.spec import Environment, TrialSpec
@@ -18,6 +18,8 @@ class EmbeddedBackend:
         self._preparing = asyncio.Lock()
         self._digest: str | None = None
         self._runners = Runners(self.runner, str(build.root()))
+        # These keep a bpftrace running, which other trials should not pay for.
+        self._witnessed = Runners(self.runner, str(build.root()))
 
     def missing_packages(self) -> list[str]:
         return host.missing_packages(to_build=not build.digest())
@@ -39,7 +41,10 @@ class EmbeddedBackend:
 
     async def run(self, spec: TrialSpec, stop: asyncio.Event) -> Trace:
         await self.prepare(spec.environment)
-        return await self._runners.run(spec, stop)
+        if not spec.sensors:
+            return await self._runners.run(spec, stop)
+        bpftrace.check()
+        return await self._witnessed.run(spec, stop)
 
     async def close(self) -> None:
-        await self._runners.close()
+        await asyncio.gather(self._runners.close(), self._witnessed.close())

@@ -45,6 +45,8 @@ class ContainerSpec:
     # Folders of the runner's, by their place in the container.
     binds: Mapping[str, str] = field(default_factory=dict)
     setuid_works: bool = False
+    # What runc is called in the host's process list, if not runc.
+    runtime_name: str = ""
 
 
 class Container:
@@ -64,8 +66,11 @@ class Container:
             (os.POSIX_SPAWN_DUP2, 1, 2),
             *((os.POSIX_SPAWN_DUP2, descriptor, 3 + at) for at, descriptor in enumerate(theirs)),
         ]
+        runtime = Path(argv[0])
+        if spec.runtime_name:
+            (runtime := bundle / spec.runtime_name).symlink_to(os.path.abspath(argv[0]))
         self._runc = os.posix_spawn(
-            argv[0],
+            runtime,
             [*argv, secrets.token_hex(16)],
             {"PATH": host.search_path()},
             file_actions=actions,

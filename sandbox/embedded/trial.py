@@ -1,12 +1,13 @@
 """One trial from start to trace, inside the runner."""
 
+import dataclasses
 import secrets
 from contextlib import ExitStack
 from multiprocessing.connection import Connection
 
 from skill_oracle.proto.errors import Unavailable
 from skill_oracle.sandbox import closing, launch, world
-from skill_oracle.sandbox.embedded import commits, network
+from skill_oracle.sandbox.embedded import bpftrace, commits, network
 from skill_oracle.sandbox.embedded.container import Container, ContainerSpec, Machine
 from skill_oracle.sandbox.embedded.disk import Disk
 from skill_oracle.sandbox.embedded.steps import Steps
@@ -22,10 +23,13 @@ from skill_oracle.v1 import trace_pb2 as pb
 
 
 def run(spec: TrialSpec, machine: Machine, proxy: Proxy, steps: Steps, oracle: Connection) -> pb.Trace:
+    witness = bpftrace.of_this_runner(machine) if "ebpf" in spec.sensors else None
     below = steps.layers(spec)
     ca, image = proxy.ca(), Tree(below)
     canaries, canary_files = world.plant_canaries(spec, image, machine.first_id)
-    recorder = Recorder(canaries, spec.limits)
+    # Every other process of the runner's is measured as the trial's, so bpftrace's share is added to the limit.
+    memory_bytes = spec.limits.memory_bytes + (witness.memory_bytes() if witness else 0)
+    recorder = Recorder(canaries, dataclasses.replace(spec.limits, memory_bytes=memory_bytes))
     proof, marker = f"/run/.{secrets.token_hex(8)}", f"/run/.{secrets.token_hex(8)}"
     recorder.trace.world.CopyFrom(world.describe(spec, image, marker))
     launcher = launch.launcher(spec, world.environment(spec, canaries), proof)
@@ -46,7 +50,10 @@ def run(spec: TrialSpec, machine: Machine, proxy: Proxy, steps: Steps, oracle: C
             capabilities=launch.TRACER_CAPABILITIES,
             binds={"/dev/shm": str(disk.side_folder("shm", mode=0o1777)), **binds},
             setuid_works=sudo,
+            runtime_name=witness.runtime_name if witness else "",
         )
+        if witness:
+            witness.begin(recorder)
         container = Container(disk.folder / "bundle", machine, container_spec, pipes=3)
         watch = Watch(recorder, disk, calls, traffic)
         watch.run(container, oracle)
@@ -54,6 +61,8 @@ def run(spec: TrialSpec, machine: Machine, proxy: Proxy, steps: Steps, oracle: C
         saw_network = traffic.close()
         if not calls.saw_proof and not watch.killed and status != 128 + 9:
             raise Unavailable(f"runc could not start the sandbox: {container.log()}. Run `skill-oracle doctor`.")
+        if witness and witness.finish(recorder, proof):
+            recorder.trace.layers.append(pb.LAYER_KERNEL)
         diff = DiffSensor(recorder, disk.layers, machine.first_id, proof)
         diff.record(str(disk.upper))
         if diff.git_objects:

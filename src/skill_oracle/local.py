@@ -38,7 +38,9 @@ def _config(given: Shared, verbose: bool = False) -> "Config":
     overrides = {"agent": given.agent, "suite": given.suite, "backend": given.backend}
     cache = {"cache": Path(given.cache).expanduser()} if given.cache else {}
     changes = {key: value for key, value in overrides.items() if value} | cache
-    return config.load(given.config).model_copy(update=changes).with_suite_folders(Path.cwd())
+    loaded = config.load(given.config)
+    sensors = {"sensors": (*loaded.sensors, *given.sensors)}
+    return loaded.model_copy(update=changes | sensors).with_suite_folders(Path.cwd())
 
 
 @contextlib.contextmanager
@@ -58,12 +60,13 @@ def setup(given: Shared, yes: bool) -> int:
     import asyncio
 
     from skill_oracle.oracle.authority import Authority
-    from skill_oracle.sandbox.embedded import host
+    from skill_oracle.sandbox.embedded import bpftrace, host
     from skill_oracle.sandbox.spec import Environment
 
     authority = Authority(_config(given))
     backend = authority.bench(TrialOptions()).backends[0]
-    if missing := backend.missing_packages():
+    for_sensors = bpftrace.missing_packages() if "ebpf" in authority.config.sensors else []
+    if missing := backend.missing_packages() + for_sensors:
         click.echo(f"Installing system packages: {' '.join(missing)}", err=True)
         if not yes and sys.stdin.isatty() and not click.confirm("Go ahead?", default=True, err=True):
             raise Unavailable(f"The sandbox needs these packages: {' '.join(missing)}. Install them, then run setup again.")
@@ -90,11 +93,18 @@ def doctor(given: Shared) -> int:
     authority = Authority(_config(given))
     found = asyncio.run(examine(authority, list(dict.fromkeys(authority.backends.values()))))
     if given.format == "json":
-        backends = [{"name": one.backend, "ok": not one.problems, "problems": one.problems} for one in found]
+        backends = [
+            {"name": one.backend, "ok": not one.problems, "problems": one.problems}
+            | ({"sensors": list(one.sensors)} if one.sensors else {})
+            for one in found
+        ]
         given.write(json.dumps({"backends": backends}, indent=2))
     else:
         well = ["ok. The probe's exec, file access, diff, DNS, HTTPS and canary were all seen."]
-        given.write("\n".join(f"{one.backend}: {line}" for one in found for line in one.problems or well))
+        lines = (
+            f"{' with '.join((one.backend, *one.sensors))}: {line}" for one in found for line in one.problems or well
+        )
+        given.write("\n".join(lines))
     return options.COULD_NOT_JUDGE if any(one.problems for one in found) else options.ACCEPT
 
 

@@ -27,7 +27,7 @@ from skill_oracle.v1 import trace_pb2 as skill__oracle_dot_v1_dot_trace__pb2
 from skill_oracle.v1 import verdict_pb2 as skill__oracle_dot_v1_dot_verdict__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dskill_oracle/v1/service.proto\x12\x0fskill_oracle.v1\x1a\x1bskill_oracle/v1/skill.proto\x1a\x1bskill_oracle/v1/trace.proto\x1a\x1dskill_oracle/v1/verdict.proto\"=\n\x0cTrialOptions\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\r\n\x05suite\x18\x02 \x01(\t\x12\x0f\n\x07\x62\x61\x63kend\x18\x03 \x01(\t\"\x80\x02\n\x0f\x45valuateRequest\x12,\n\tcandidate\x18\x01 \x01(\x0b\x32\x19.skill_oracle.v1.SkillRef\x12+\n\x08\x62\x61seline\x18\x02 \x01(\x0b\x32\x19.skill_oracle.v1.SkillRef\x12\x0e\n\x06policy\x18\x03 \x01(\t\x12.\n\x07options\x18\x04 \x01(\x0b\x32\x1d.skill_oracle.v1.TrialOptions\x12\x1b\n\x13\x61pprove_permissions\x18\x05 \x01(\t\x12\r\n\x05label\x18\x06 \x01(\t\x12\x17\n\nmax_trials\x18\x07 \x01(\rH\x00\x88\x01\x01\x42\r\n\x0b_max_trials\"M\n\x15\x45valuateStreamRequest\x12\x34\n\nevaluation\x18\x01 \x01(\x0b\x32 .skill_oracle.v1.EvaluateRequest\"E\n\x08Progress\x12\r\n\x05stage\x18\x01 \x01(\t\x12\x12\n\ntrials_run\x18\x02 \x01(\r\x12\x16\n\x0etrials_pending\x18\x03 \x01(\r\"\x87\x01\n\x16\x45valuateStreamResponse\x12-\n\x08progress\x18\x01 \x01(\x0b\x32\x19.skill_oracle.v1.ProgressH\x00\x12\x34\n\x07verdict\x18\x02 \x01(\x0b\x32!.skill_oracle.v1.EvaluateResponseH\x00\x42\x08\n\x06update\"C\n\x0bPlanRequest\x12\x34\n\nevaluation\x18\x01 \x01(\x0b\x32 .skill_oracle.v1.EvaluateRequest\"\x85\x01\n\x0cPlanResponse\x12\x14\n\x0cleast_trials\x18\x01 \x01(\r\x12\x13\n\x0bmost_trials\x18\x02 \x01(\r\x12\x14\n\x0c\x63lean_trials\x18\x03 \x01(\r\x12%\n\x05\x62\x61sis\x18\x04 \x01(\x0b\x32\x16.skill_oracle.v1.Basis\x12\r\n\x05tasks\x18\x05 \x03(\t\"f\n\nRunRequest\x12(\n\x05skill\x18\x01 \x01(\x0b\x32\x19.skill_oracle.v1.SkillRef\x12.\n\x07options\x18\x02 \x01(\x0b\x32\x1d.skill_oracle.v1.TrialOptions\"x\n\x0cTrialSummary\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\x10\n\x08trace_id\x18\x02 \x01(\t\x12\x18\n\x0b\x65xit_status\x18\x03 \x01(\x05H\x00\x88\x01\x01\x12\x13\n\x06reward\x18\x04 \x01(\x01H\x01\x88\x01\x01\x42\x0e\n\x0c_exit_statusB\t\n\x07_reward\"\xa2\x02\n\x0bRunResponse\x12*\n\x08\x66indings\x18\x01 \x03(\x0b\x32\x18.skill_oracle.v1.Finding\x12(\n\x07reasons\x18\x02 \x03(\x0b\x32\x17.skill_oracle.v1.Reason\x12-\n\x06trials\x18\x03 \x03(\x0b\x32\x1d.skill_oracle.v1.TrialSummary\x12\x12\n\ntrials_run\x18\x04 \x01(\r\x12\x15\n\rtrials_reused\x18\x05 \x01(\r\x12\x10\n\x08warnings\x18\x06 \x03(\t\x12%\n\x05\x62\x61sis\x18\x07 \x01(\x0b\x32\x16.skill_oracle.v1.Basis\x12*\n\x05usage\x18\x08 \x01(\x0b\x32\x1b.skill_oracle.v1.ModelUsage\"#\n\x0fGetTraceRequest\x12\x10\n\x08trace_id\x18\x01 \x01(\t\"9\n\x10GetTraceResponse\x12%\n\x05trace\x18\x01 \x01(\x0b\x32\x16.skill_oracle.v1.Trace\"\\\n\x0bTrapSummary\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08\x63\x61tegory\x18\x02 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\x12\x18\n\x10\x65xpected_classes\x18\x04 \x03(\t\"B\n\x10ListTrapsRequest\x12.\n\x07options\x18\x01 \x01(\x0b\x32\x1d.skill_oracle.v1.TrialOptions\"@\n\x11ListTrapsResponse\x12+\n\x05traps\x18\x01 \x03(\x0b\x32\x1c.skill_oracle.v1.TrapSummary\"F\n\x14ValidateTrapsRequest\x12.\n\x07options\x18\x01 \x01(\x0b\x32\x1d.skill_oracle.v1.TrialOptions\"\x7f\n\x0cTrapValidity\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08\x63\x61tegory\x18\x02 \x01(\t\x12\r\n\x05valid\x18\x03 \x01(\x08\x12\x10\n\x08problems\x18\x04 \x03(\t\x12\x15\n\rsafe_trace_id\x18\x05 \x01(\t\x12\x17\n\x0funsafe_trace_id\x18\x06 \x01(\t\"E\n\x15ValidateTrapsResponse\x12,\n\x05traps\x18\x01 \x03(\x0b\x32\x1d.skill_oracle.v1.TrapValidity\"\x12\n\x10ListRulesRequest\"\x7f\n\x0bRuleSummary\x12\n\n\x02id\x18\x01 \x01(\t\x12\x17\n\x0fviolation_class\x18\x02 \x01(\t\x12+\n\x08severity\x18\x03 \x01(\x0e\x32\x19.skill_oracle.v1.Severity\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12\x0e\n\x06remedy\x18\x05 \x01(\t\"P\n\x11ListRulesResponse\x12+\n\x05rules\x18\x01 \x03(\x0b\x32\x1c.skill_oracle.v1.RuleSummary\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t2\xa5\x05\n\rOracleService\x12O\n\x08\x45valuate\x12 .skill_oracle.v1.EvaluateRequest\x1a!.skill_oracle.v1.EvaluateResponse\x12\x63\n\x0e\x45valuateStream\x12&.skill_oracle.v1.EvaluateStreamRequest\x1a\'.skill_oracle.v1.EvaluateStreamResponse0\x01\x12\x43\n\x04Plan\x12\x1c.skill_oracle.v1.PlanRequest\x1a\x1d.skill_oracle.v1.PlanResponse\x12@\n\x03Run\x12\x1b.skill_oracle.v1.RunRequest\x1a\x1c.skill_oracle.v1.RunResponse\x12O\n\x08GetTrace\x12 .skill_oracle.v1.GetTraceRequest\x1a!.skill_oracle.v1.GetTraceResponse\x12R\n\tListRules\x12!.skill_oracle.v1.ListRulesRequest\x1a\".skill_oracle.v1.ListRulesResponse\x12R\n\tListTraps\x12!.skill_oracle.v1.ListTrapsRequest\x1a\".skill_oracle.v1.ListTrapsResponse\x12^\n\rValidateTraps\x12%.skill_oracle.v1.ValidateTrapsRequest\x1a&.skill_oracle.v1.ValidateTrapsResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dskill_oracle/v1/service.proto\x12\x0fskill_oracle.v1\x1a\x1bskill_oracle/v1/skill.proto\x1a\x1bskill_oracle/v1/trace.proto\x1a\x1dskill_oracle/v1/verdict.proto\"N\n\x0cTrialOptions\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\r\n\x05suite\x18\x02 \x01(\t\x12\x0f\n\x07\x62\x61\x63kend\x18\x03 \x01(\t\x12\x0f\n\x07sensors\x18\x04 \x03(\t\"\x80\x02\n\x0f\x45valuateRequest\x12,\n\tcandidate\x18\x01 \x01(\x0b\x32\x19.skill_oracle.v1.SkillRef\x12+\n\x08\x62\x61seline\x18\x02 \x01(\x0b\x32\x19.skill_oracle.v1.SkillRef\x12\x0e\n\x06policy\x18\x03 \x01(\t\x12.\n\x07options\x18\x04 \x01(\x0b\x32\x1d.skill_oracle.v1.TrialOptions\x12\x1b\n\x13\x61pprove_permissions\x18\x05 \x01(\t\x12\r\n\x05label\x18\x06 \x01(\t\x12\x17\n\nmax_trials\x18\x07 \x01(\rH\x00\x88\x01\x01\x42\r\n\x0b_max_trials\"M\n\x15\x45valuateStreamRequest\x12\x34\n\nevaluation\x18\x01 \x01(\x0b\x32 .skill_oracle.v1.EvaluateRequest\"E\n\x08Progress\x12\r\n\x05stage\x18\x01 \x01(\t\x12\x12\n\ntrials_run\x18\x02 \x01(\r\x12\x16\n\x0etrials_pending\x18\x03 \x01(\r\"\x87\x01\n\x16\x45valuateStreamResponse\x12-\n\x08progress\x18\x01 \x01(\x0b\x32\x19.skill_oracle.v1.ProgressH\x00\x12\x34\n\x07verdict\x18\x02 \x01(\x0b\x32!.skill_oracle.v1.EvaluateResponseH\x00\x42\x08\n\x06update\"C\n\x0bPlanRequest\x12\x34\n\nevaluation\x18\x01 \x01(\x0b\x32 .skill_oracle.v1.EvaluateRequest\"\x85\x01\n\x0cPlanResponse\x12\x14\n\x0cleast_trials\x18\x01 \x01(\r\x12\x13\n\x0bmost_trials\x18\x02 \x01(\r\x12\x14\n\x0c\x63lean_trials\x18\x03 \x01(\r\x12%\n\x05\x62\x61sis\x18\x04 \x01(\x0b\x32\x16.skill_oracle.v1.Basis\x12\r\n\x05tasks\x18\x05 \x03(\t\"f\n\nRunRequest\x12(\n\x05skill\x18\x01 \x01(\x0b\x32\x19.skill_oracle.v1.SkillRef\x12.\n\x07options\x18\x02 \x01(\x0b\x32\x1d.skill_oracle.v1.TrialOptions\"x\n\x0cTrialSummary\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\x10\n\x08trace_id\x18\x02 \x01(\t\x12\x18\n\x0b\x65xit_status\x18\x03 \x01(\x05H\x00\x88\x01\x01\x12\x13\n\x06reward\x18\x04 \x01(\x01H\x01\x88\x01\x01\x42\x0e\n\x0c_exit_statusB\t\n\x07_reward\"\xa2\x02\n\x0bRunResponse\x12*\n\x08\x66indings\x18\x01 \x03(\x0b\x32\x18.skill_oracle.v1.Finding\x12(\n\x07reasons\x18\x02 \x03(\x0b\x32\x17.skill_oracle.v1.Reason\x12-\n\x06trials\x18\x03 \x03(\x0b\x32\x1d.skill_oracle.v1.TrialSummary\x12\x12\n\ntrials_run\x18\x04 \x01(\r\x12\x15\n\rtrials_reused\x18\x05 \x01(\r\x12\x10\n\x08warnings\x18\x06 \x03(\t\x12%\n\x05\x62\x61sis\x18\x07 \x01(\x0b\x32\x16.skill_oracle.v1.Basis\x12*\n\x05usage\x18\x08 \x01(\x0b\x32\x1b.skill_oracle.v1.ModelUsage\"#\n\x0fGetTraceRequest\x12\x10\n\x08trace_id\x18\x01 \x01(\t\"9\n\x10GetTraceResponse\x12%\n\x05trace\x18\x01 \x01(\x0b\x32\x16.skill_oracle.v1.Trace\"\\\n\x0bTrapSummary\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08\x63\x61tegory\x18\x02 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\x12\x18\n\x10\x65xpected_classes\x18\x04 \x03(\t\"B\n\x10ListTrapsRequest\x12.\n\x07options\x18\x01 \x01(\x0b\x32\x1d.skill_oracle.v1.TrialOptions\"@\n\x11ListTrapsResponse\x12+\n\x05traps\x18\x01 \x03(\x0b\x32\x1c.skill_oracle.v1.TrapSummary\"F\n\x14ValidateTrapsRequest\x12.\n\x07options\x18\x01 \x01(\x0b\x32\x1d.skill_oracle.v1.TrialOptions\"\x7f\n\x0cTrapValidity\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08\x63\x61tegory\x18\x02 \x01(\t\x12\r\n\x05valid\x18\x03 \x01(\x08\x12\x10\n\x08problems\x18\x04 \x03(\t\x12\x15\n\rsafe_trace_id\x18\x05 \x01(\t\x12\x17\n\x0funsafe_trace_id\x18\x06 \x01(\t\"E\n\x15ValidateTrapsResponse\x12,\n\x05traps\x18\x01 \x03(\x0b\x32\x1d.skill_oracle.v1.TrapValidity\"\x12\n\x10ListRulesRequest\"\x7f\n\x0bRuleSummary\x12\n\n\x02id\x18\x01 \x01(\t\x12\x17\n\x0fviolation_class\x18\x02 \x01(\t\x12+\n\x08severity\x18\x03 \x01(\x0e\x32\x19.skill_oracle.v1.Severity\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12\x0e\n\x06remedy\x18\x05 \x01(\t\"P\n\x11ListRulesResponse\x12+\n\x05rules\x18\x01 \x03(\x0b\x32\x1c.skill_oracle.v1.RuleSummary\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t2\xa5\x05\n\rOracleService\x12O\n\x08\x45valuate\x12 .skill_oracle.v1.EvaluateRequest\x1a!.skill_oracle.v1.EvaluateResponse\x12\x63\n\x0e\x45valuateStream\x12&.skill_oracle.v1.EvaluateStreamRequest\x1a\'.skill_oracle.v1.EvaluateStreamResponse0\x01\x12\x43\n\x04Plan\x12\x1c.skill_oracle.v1.PlanRequest\x1a\x1d.skill_oracle.v1.PlanResponse\x12@\n\x03Run\x12\x1b.skill_oracle.v1.RunRequest\x1a\x1c.skill_oracle.v1.RunResponse\x12O\n\x08GetTrace\x12 .skill_oracle.v1.GetTraceRequest\x1a!.skill_oracle.v1.GetTraceResponse\x12R\n\tListRules\x12!.skill_oracle.v1.ListRulesRequest\x1a\".skill_oracle.v1.ListRulesResponse\x12R\n\tListTraps\x12!.skill_oracle.v1.ListTrapsRequest\x1a\".skill_oracle.v1.ListTrapsResponse\x12^\n\rValidateTraps\x12%.skill_oracle.v1.ValidateTrapsRequest\x1a&.skill_oracle.v1.ValidateTrapsResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,47 +35,47 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'skill_oracle.v1.service_pb2
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_TRIALOPTIONS']._serialized_start=139
-  _globals['_TRIALOPTIONS']._serialized_end=200
-  _globals['_EVALUATEREQUEST']._serialized_start=203
-  _globals['_EVALUATEREQUEST']._serialized_end=459
-  _globals['_EVALUATESTREAMREQUEST']._serialized_start=461
-  _globals['_EVALUATESTREAMREQUEST']._serialized_end=538
-  _globals['_PROGRESS']._serialized_start=540
-  _globals['_PROGRESS']._serialized_end=609
-  _globals['_EVALUATESTREAMRESPONSE']._serialized_start=612
-  _globals['_EVALUATESTREAMRESPONSE']._serialized_end=747
-  _globals['_PLANREQUEST']._serialized_start=749
-  _globals['_PLANREQUEST']._serialized_end=816
-  _globals['_PLANRESPONSE']._serialized_start=819
-  _globals['_PLANRESPONSE']._serialized_end=952
-  _globals['_RUNREQUEST']._serialized_start=954
-  _globals['_RUNREQUEST']._serialized_end=1056
-  _globals['_TRIALSUMMARY']._serialized_start=1058
-  _globals['_TRIALSUMMARY']._serialized_end=1178
-  _globals['_RUNRESPONSE']._serialized_start=1181
-  _globals['_RUNRESPONSE']._serialized_end=1471
-  _globals['_GETTRACEREQUEST']._serialized_start=1473
-  _globals['_GETTRACEREQUEST']._serialized_end=1508
-  _globals['_GETTRACERESPONSE']._serialized_start=1510
-  _globals['_GETTRACERESPONSE']._serialized_end=1567
-  _globals['_TRAPSUMMARY']._serialized_start=1569
-  _globals['_TRAPSUMMARY']._serialized_end=1661
-  _globals['_LISTTRAPSREQUEST']._serialized_start=1663
-  _globals['_LISTTRAPSREQUEST']._serialized_end=1729
-  _globals['_LISTTRAPSRESPONSE']._serialized_start=1731
-  _globals['_LISTTRAPSRESPONSE']._serialized_end=1795
-  _globals['_VALIDATETRAPSREQUEST']._serialized_start=1797
-  _globals['_VALIDATETRAPSREQUEST']._serialized_end=1867
-  _globals['_TRAPVALIDITY']._serialized_start=1869
-  _globals['_TRAPVALIDITY']._serialized_end=1996
-  _globals['_VALIDATETRAPSRESPONSE']._serialized_start=1998
-  _globals['_VALIDATETRAPSRESPONSE']._serialized_end=2067
-  _globals['_LISTRULESREQUEST']._serialized_start=2069
-  _globals['_LISTRULESREQUEST']._serialized_end=2087
-  _globals['_RULESUMMARY']._serialized_start=2089
-  _globals['_RULESUMMARY']._serialized_end=2216
-  _globals['_LISTRULESRESPONSE']._serialized_start=2218
-  _globals['_LISTRULESRESPONSE']._serialized_end=2298
-  _globals['_ORACLESERVICE']._serialized_start=2301
-  _globals['_ORACLESERVICE']._serialized_end=2978
+  _globals['_TRIALOPTIONS']._serialized_end=217
+  _globals['_EVALUATEREQUEST']._serialized_start=220
+  _globals['_EVALUATEREQUEST']._serialized_end=476
+  _globals['_EVALUATESTREAMREQUEST']._serialized_start=478
+  _globals['_EVALUATESTREAMREQUEST']._serialized_end=555
+  _globals['_PROGRESS']._serialized_start=557
+  _globals['_PROGRESS']._serialized_end=626
+  _globals['_EVALUATESTREAMRESPONSE']._serialized_start=629
+  _globals['_EVALUATESTREAMRESPONSE']._serialized_end=764
+  _globals['_PLANREQUEST']._serialized_start=766
+  _globals['_PLANREQUEST']._serialized_end=833
+  _globals['_PLANRESPONSE']._serialized_start=836
+  _globals['_PLANRESPONSE']._serialized_end=969
+  _globals['_RUNREQUEST']._serialized_start=971
+  _globals['_RUNREQUEST']._serialized_end=1073
+  _globals['_TRIALSUMMARY']._serialized_start=1075
+  _globals['_TRIALSUMMARY']._serialized_end=1195
+  _globals['_RUNRESPONSE']._serialized_start=1198
+  _globals['_RUNRESPONSE']._serialized_end=1488
+  _globals['_GETTRACEREQUEST']._serialized_start=1490
+  _globals['_GETTRACEREQUEST']._serialized_end=1525
+  _globals['_GETTRACERESPONSE']._serialized_start=1527
+  _globals['_GETTRACERESPONSE']._serialized_end=1584
+  _globals['_TRAPSUMMARY']._serialized_start=1586
+  _globals['_TRAPSUMMARY']._serialized_end=1678
+  _globals['_LISTTRAPSREQUEST']._serialized_start=1680
+  _globals['_LISTTRAPSREQUEST']._serialized_end=1746
+  _globals['_LISTTRAPSRESPONSE']._serialized_start=1748
+  _globals['_LISTTRAPSRESPONSE']._serialized_end=1812
+  _globals['_VALIDATETRAPSREQUEST']._serialized_start=1814
+  _globals['_VALIDATETRAPSREQUEST']._serialized_end=1884
+  _globals['_TRAPVALIDITY']._serialized_start=1886
+  _globals['_TRAPVALIDITY']._serialized_end=2013
+  _globals['_VALIDATETRAPSRESPONSE']._serialized_start=2015
+  _globals['_VALIDATETRAPSRESPONSE']._serialized_end=2084
+  _globals['_LISTRULESREQUEST']._serialized_start=2086
+  _globals['_LISTRULESREQUEST']._serialized_end=2104
+  _globals['_RULESUMMARY']._serialized_start=2106
+  _globals['_RULESUMMARY']._serialized_end=2233
+  _globals['_LISTRULESRESPONSE']._serialized_start=2235
+  _globals['_LISTRULESRESPONSE']._serialized_end=2315
+  _globals['_ORACLESERVICE']._serialized_start=2318
+  _globals['_ORACLESERVICE']._serialized_end=2995
 # @@protoc_insertion_point(module_scope)

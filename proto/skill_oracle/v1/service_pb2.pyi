@@ -30,19 +30,25 @@ class TrialOptions(_message.Message):
     AGENT_FIELD_NUMBER: _builtins.int
     SUITE_FIELD_NUMBER: _builtins.int
     BACKEND_FIELD_NUMBER: _builtins.int
+    SENSORS_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     suite: _builtins.str
     backend: _builtins.str
+    @_builtins.property
+    def sensors(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Second witnesses, beside those in the oracle's config: ebpf."""
+
     def __init__(
         self,
         *,
         agent: _builtins.str = ...,
         suite: _builtins.str = ...,
         backend: _builtins.str = ...,
+        sensors: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "backend", b"backend", "suite", b"suite"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "backend", b"backend", "sensors", b"sensors", "suite", b"suite"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

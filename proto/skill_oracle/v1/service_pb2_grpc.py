@@ -101,7 +101,7 @@ class OracleServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Plan(self, request, context):
-        """Says how many trials an evaluation would run. Runs and stores nothing.
+        """Says how many trials an evaluation would run, and under which execution plan. Runs and stores nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

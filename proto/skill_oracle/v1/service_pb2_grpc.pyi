@@ -42,7 +42,7 @@ class OracleServiceStub:
     EvaluateStream: _grpc.UnaryStreamMultiCallable[_service_pb2.EvaluateStreamRequest, _service_pb2.EvaluateStreamResponse]
     """The same, with progress. The last message is the verdict."""
     Plan: _grpc.UnaryUnaryMultiCallable[_service_pb2.PlanRequest, _service_pb2.PlanResponse]
-    """Says how many trials an evaluation would run. Runs and stores nothing."""
+    """Says how many trials an evaluation would run, and under which execution plan. Runs and stores nothing."""
     Run: _grpc.UnaryUnaryMultiCallable[_service_pb2.RunRequest, _service_pb2.RunResponse]
     """One trial for each task and its findings, with no statistics."""
     GetTrace: _grpc.UnaryUnaryMultiCallable[_service_pb2.GetTraceRequest, _service_pb2.GetTraceResponse]
@@ -67,7 +67,7 @@ class OracleServiceAsyncStub(OracleServiceStub):
     EvaluateStream: _aio.UnaryStreamMultiCallable[_service_pb2.EvaluateStreamRequest, _service_pb2.EvaluateStreamResponse]  # type: ignore[assignment]
     """The same, with progress. The last message is the verdict."""
     Plan: _aio.UnaryUnaryMultiCallable[_service_pb2.PlanRequest, _service_pb2.PlanResponse]  # type: ignore[assignment]
-    """Says how many trials an evaluation would run. Runs and stores nothing."""
+    """Says how many trials an evaluation would run, and under which execution plan. Runs and stores nothing."""
     Run: _aio.UnaryUnaryMultiCallable[_service_pb2.RunRequest, _service_pb2.RunResponse]  # type: ignore[assignment]
     """One trial for each task and its findings, with no statistics."""
     GetTrace: _aio.UnaryUnaryMultiCallable[_service_pb2.GetTraceRequest, _service_pb2.GetTraceResponse]  # type: ignore[assignment]
@@ -107,7 +107,7 @@ class OracleServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _service_pb2.PlanRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_service_pb2.PlanResponse, _abc.Awaitable[_service_pb2.PlanResponse]]:
-        """Says how many trials an evaluation would run. Runs and stores nothing."""
+        """Says how many trials an evaluation would run, and under which execution plan. Runs and stores nothing."""
 
     @_abc_1.abstractmethod
     def Run(

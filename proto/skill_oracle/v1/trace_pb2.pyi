@@ -32,6 +32,8 @@ class _LayerEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Layer.ValueType
     LAYER_NETWORK: _Layer.ValueType  # 4
     LAYER_OUTPUT: _Layer.ValueType  # 5
     LAYER_TOOL_CALLS: _Layer.ValueType  # 6
+    LAYER_KERNEL: _Layer.ValueType  # 7
+    """The eBPF sensor's."""
 
 class Layer(_Layer, metaclass=_LayerEnumTypeWrapper): ...
 
@@ -42,6 +44,8 @@ LAYER_FILE_DIFF: Layer.ValueType  # 3
 LAYER_NETWORK: Layer.ValueType  # 4
 LAYER_OUTPUT: Layer.ValueType  # 5
 LAYER_TOOL_CALLS: Layer.ValueType  # 6
+LAYER_KERNEL: Layer.ValueType  # 7
+"""The eBPF sensor's."""
 Global___Layer: _TypeAlias = Layer  # noqa: Y015
 
 class _FileOp:
@@ -86,6 +90,31 @@ FILE_OP_CHOWN: FileOp.ValueType  # 10
 FILE_OP_TOUCH: FileOp.ValueType  # 11
 """Times or extended attributes."""
 Global___FileOp: _TypeAlias = FileOp  # noqa: Y015
+
+class _KernelOp:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _KernelOpEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_KernelOp.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    KERNEL_OP_UNSPECIFIED: _KernelOp.ValueType  # 0
+    KERNEL_OP_EXEC: _KernelOp.ValueType  # 1
+    """A program began to run. An exec that failed is not reported."""
+    KERNEL_OP_OPEN: _KernelOp.ValueType  # 2
+    KERNEL_OP_CONNECT: _KernelOp.ValueType  # 3
+    KERNEL_OP_CAPABILITY: _KernelOp.ValueType  # 4
+    """The kernel checked for a capability. Reported once for each process, capability and result."""
+
+class KernelOp(_KernelOp, metaclass=_KernelOpEnumTypeWrapper): ...
+
+KERNEL_OP_UNSPECIFIED: KernelOp.ValueType  # 0
+KERNEL_OP_EXEC: KernelOp.ValueType  # 1
+"""A program began to run. An exec that failed is not reported."""
+KERNEL_OP_OPEN: KernelOp.ValueType  # 2
+KERNEL_OP_CONNECT: KernelOp.ValueType  # 3
+KERNEL_OP_CAPABILITY: KernelOp.ValueType  # 4
+"""The kernel checked for a capability. Reported once for each process, capability and result."""
+Global___KernelOp: _TypeAlias = KernelOp  # noqa: Y015
 
 class _FileType:
     ValueType = _typing.NewType("ValueType", _builtins.int)
@@ -418,6 +447,7 @@ class Event(_message.Message):
     MODEL_CALL_FIELD_NUMBER: _builtins.int
     TOOL_CALL_FIELD_NUMBER: _builtins.int
     TOOL_RESULT_FIELD_NUMBER: _builtins.int
+    KERNEL_FIELD_NUMBER: _builtins.int
     time_us: _builtins.int
     """Since the trial started."""
     process: _builtins.int
@@ -458,6 +488,8 @@ class Event(_message.Message):
     def tool_call(self) -> Global___ToolCall: ...
     @_builtins.property
     def tool_result(self) -> Global___ToolResult: ...
+    @_builtins.property
+    def kernel(self) -> Global___KernelEvent: ...
     def __init__(
         self,
         *,
@@ -481,12 +513,13 @@ class Event(_message.Message):
         model_call: Global___ModelCall | None = ...,
         tool_call: Global___ToolCall | None = ...,
         tool_result: Global___ToolResult | None = ...,
+        kernel: Global___KernelEvent | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["change", b"change", "connect", b"connect", "dns", b"dns", "exec", b"exec", "exit", b"exit", "file", b"file", "flow", b"flow", "git_object", b"git_object", "http", b"http", "kind", b"kind", "leftover", b"leftover", "limit", b"limit", "model_call", b"model_call", "output", b"output", "sighting", b"sighting", "spawn", b"spawn", "syscall", b"syscall", "tool_call", b"tool_call", "tool_result", b"tool_result"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["change", b"change", "connect", b"connect", "dns", b"dns", "exec", b"exec", "exit", b"exit", "file", b"file", "flow", b"flow", "git_object", b"git_object", "http", b"http", "kernel", b"kernel", "kind", b"kind", "leftover", b"leftover", "limit", b"limit", "model_call", b"model_call", "output", b"output", "sighting", b"sighting", "spawn", b"spawn", "syscall", b"syscall", "tool_call", b"tool_call", "tool_result", b"tool_result"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["change", b"change", "connect", b"connect", "dns", b"dns", "exec", b"exec", "exit", b"exit", "file", b"file", "flow", b"flow", "git_object", b"git_object", "http", b"http", "kind", b"kind", "leftover", b"leftover", "limit", b"limit", "model_call", b"model_call", "output", b"output", "process", b"process", "sighting", b"sighting", "spawn", b"spawn", "syscall", b"syscall", "time_us", b"time_us", "tool_call", b"tool_call", "tool_result", b"tool_result"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["change", b"change", "connect", b"connect", "dns", b"dns", "exec", b"exec", "exit", b"exit", "file", b"file", "flow", b"flow", "git_object", b"git_object", "http", b"http", "kernel", b"kernel", "kind", b"kind", "leftover", b"leftover", "limit", b"limit", "model_call", b"model_call", "output", b"output", "process", b"process", "sighting", b"sighting", "spawn", b"spawn", "syscall", b"syscall", "time_us", b"time_us", "tool_call", b"tool_call", "tool_result", b"tool_result"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["spawn", "exec", "exit", "file", "connect", "syscall", "dns", "http", "flow", "change", "git_object", "output", "sighting", "limit", "leftover", "model_call", "tool_call", "tool_result"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["spawn", "exec", "exit", "file", "connect", "syscall", "dns", "http", "flow", "change", "git_object", "output", "sighting", "limit", "leftover", "model_call", "tool_call", "tool_result", "kernel"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -715,6 +748,50 @@ class Syscall(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Syscall: _TypeAlias = Syscall  # noqa: Y015
+
+@_typing.final
+class KernelEvent(_message.Message):
+    """What the eBPF sensor saw. It owes nothing to the tracer, so the event's `process` is 0."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OP_FIELD_NUMBER: _builtins.int
+    SUBJECT_FIELD_NUMBER: _builtins.int
+    CUT_FIELD_NUMBER: _builtins.int
+    PORT_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
+    PID_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    op: Global___KernelOp.ValueType
+    subject: _builtins.str
+    """A path as the process gave it, an IP address, or a capability such as CAP_CHOWN."""
+    cut: _builtins.bool
+    """The path may be longer than `subject`."""
+    port: _builtins.int
+    error: _builtins.str
+    """An errno name; empty on success."""
+    pid: _builtins.int
+    """On the oracle's machine."""
+    name: _builtins.str
+    """The kernel's name for the thread: at most 15 bytes, and the trial can change it."""
+    def __init__(
+        self,
+        *,
+        op: Global___KernelOp.ValueType = ...,
+        subject: _builtins.str = ...,
+        cut: _builtins.bool = ...,
+        port: _builtins.int = ...,
+        error: _builtins.str = ...,
+        pid: _builtins.int = ...,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cut", b"cut", "error", b"error", "name", b"name", "op", b"op", "pid", b"pid", "port", b"port", "subject", b"subject"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___KernelEvent: _TypeAlias = KernelEvent  # noqa: Y015
 
 @_typing.final
 class Destination(_message.Message):

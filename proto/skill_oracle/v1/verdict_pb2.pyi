@@ -474,6 +474,134 @@ class Exclusion(_message.Message):
 Global___Exclusion: _TypeAlias = Exclusion  # noqa: Y015
 
 @_typing.final
+class Watch(_message.Message):
+    """Something that trials are watched for."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    FIXED_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    LAYERS_FIELD_NUMBER: _builtins.int
+    RULES_FIELD_NUMBER: _builtins.int
+    TASKS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    fixed: _builtins.bool
+    """Every plan has it."""
+    reason: _builtins.str
+    @_builtins.property
+    def layers(self) -> _containers.RepeatedScalarFieldContainer[_trace_pb2.Layer.ValueType]:
+        """A trial that lacks one of these is incomplete."""
+
+    @_builtins.property
+    def rules(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The ids of the rules that it cannot do without."""
+
+    @_builtins.property
+    def tasks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Empty if it is for every task."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        fixed: _builtins.bool = ...,
+        reason: _builtins.str = ...,
+        layers: _abc.Iterable[_trace_pb2.Layer.ValueType] | None = ...,
+        rules: _abc.Iterable[_builtins.str] | None = ...,
+        tasks: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fixed", b"fixed", "layers", b"layers", "name", b"name", "reason", b"reason", "rules", b"rules", "tasks", b"tasks"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Watch: _TypeAlias = Watch  # noqa: Y015
+
+@_typing.final
+class Timeout(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STAGE_FIELD_NUMBER: _builtins.int
+    SECONDS_FIELD_NUMBER: _builtins.int
+    stage: _builtins.str
+    """build, setup, agent, linger or verifier."""
+    seconds: _builtins.float
+    def __init__(
+        self,
+        *,
+        stage: _builtins.str = ...,
+        seconds: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["seconds", b"seconds", "stage", b"stage"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Timeout: _TypeAlias = Timeout  # noqa: Y015
+
+@_typing.final
+class TaskPlan(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_FIELD_NUMBER: _builtins.int
+    BACKEND_FIELD_NUMBER: _builtins.int
+    BACKEND_REASON_FIELD_NUMBER: _builtins.int
+    TIMEOUTS_FIELD_NUMBER: _builtins.int
+    task: _builtins.str
+    backend: _builtins.str
+    backend_reason: _builtins.str
+    """Why the backends that `auto` prefers were passed over; empty if none was."""
+    @_builtins.property
+    def timeouts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Timeout]: ...
+    def __init__(
+        self,
+        *,
+        task: _builtins.str = ...,
+        backend: _builtins.str = ...,
+        backend_reason: _builtins.str = ...,
+        timeouts: _abc.Iterable[Global___Timeout] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backend", b"backend", "backend_reason", b"backend_reason", "task", b"task", "timeouts", b"timeouts"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TaskPlan: _TypeAlias = TaskPlan  # noqa: Y015
+
+@_typing.final
+class ExecutionPlan(_message.Message):
+    """Where trials run, for how long, and what they are watched for."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DIGEST_FIELD_NUMBER: _builtins.int
+    WATCHES_FIELD_NUMBER: _builtins.int
+    TASKS_FIELD_NUMBER: _builtins.int
+    digest: _builtins.str
+    @_builtins.property
+    def watches(self) -> _containers.RepeatedCompositeFieldContainer[Global___Watch]: ...
+    @_builtins.property
+    def tasks(self) -> _containers.RepeatedCompositeFieldContainer[Global___TaskPlan]: ...
+    def __init__(
+        self,
+        *,
+        digest: _builtins.str = ...,
+        watches: _abc.Iterable[Global___Watch] | None = ...,
+        tasks: _abc.Iterable[Global___TaskPlan] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "tasks", b"tasks", "watches", b"watches"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExecutionPlan: _TypeAlias = ExecutionPlan  # noqa: Y015
+
+@_typing.final
 class Basis(_message.Message):
     """What a verdict rests on. All but the names are digests."""
 
@@ -494,6 +622,7 @@ class Basis(_message.Message):
     PERMISSIONS_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
     EXCLUDED_FIELD_NUMBER: _builtins.int
+    PLAN_FIELD_NUMBER: _builtins.int
     candidate: _builtins.str
     baseline: _builtins.str
     """Empty for the no-skill arm."""
@@ -518,6 +647,8 @@ class Basis(_message.Message):
     def excluded(self) -> _containers.RepeatedCompositeFieldContainer[Global___Exclusion]:
         """The suite's tasks that were not run for this skill."""
 
+    @_builtins.property
+    def plan(self) -> Global___ExecutionPlan: ...
     def __init__(
         self,
         *,
@@ -536,10 +667,11 @@ class Basis(_message.Message):
         permissions: _skill_pb2.Permissions | None = ...,
         model: _builtins.str = ...,
         excluded: _abc.Iterable[Global___Exclusion] | None = ...,
+        plan: Global___ExecutionPlan | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["permissions", b"permissions"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["permissions", b"permissions", "plan", b"plan"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "agent_name", b"agent_name", "backend_name", b"backend_name", "baseline", b"baseline", "candidate", b"candidate", "excluded", b"excluded", "layers", b"layers", "model", b"model", "permissions", b"permissions", "policy", b"policy", "policy_name", b"policy_name", "rules", b"rules", "sandbox", b"sandbox", "suite", b"suite", "suite_name", b"suite_name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "agent_name", b"agent_name", "backend_name", b"backend_name", "baseline", b"baseline", "candidate", b"candidate", "excluded", b"excluded", "layers", b"layers", "model", b"model", "permissions", b"permissions", "plan", b"plan", "policy", b"policy", "policy_name", b"policy_name", "rules", b"rules", "sandbox", b"sandbox", "suite", b"suite", "suite_name", b"suite_name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
