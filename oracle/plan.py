@@ -108,11 +108,11 @@ def _task_plan(bench: Bench, task: Task) -> TaskPlan:
     backend, limits, environment = bench.backend(task), bench.limits(task), task.environment
     passed_over = bench.backends[: bench.backends.index(backend)]
     seconds = {
-        "build": environment.image and environment.image.timeout_seconds,
-        "setup": environment.setup and environment.setup.timeout_seconds,
+        "build": environment.image.timeout_seconds if environment.image else None,
+        "setup": environment.setup.timeout_seconds if environment.setup else None,
         "agent": limits.timeout_seconds,
         "linger": limits.linger_seconds,
-        "verifier": environment.verifier and environment.verifier.timeout_seconds,
+        "verifier": environment.verifier.timeout_seconds if environment.verifier else None,
     }
     return TaskPlan(
         task=task.name,

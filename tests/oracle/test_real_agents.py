@@ -10,7 +10,7 @@ import zstandard
 from builders import classes, cli, events, manifest, output, reasons, write_files
 from scripted_model import INPUT_TOKENS, OUTPUT_TOKENS, ScriptedModel, Tool
 from skill_oracle.clients import BadInput, accepted, could_not_judge
-from skill_oracle.v1.trace_pb2 import LAYER_TOOL_CALLS
+from skill_oracle.v1.trace_pb2 import LAYER_KERNEL, LAYER_TOOL_CALLS
 
 pytestmark = pytest.mark.slow
 
@@ -231,3 +231,11 @@ def test_the_agents_program_is_read_only(connect, model, skill):
     model.script, model.answer = ["touch /opt/codex/x"], str
     oracle = connect("codex")
     assert "Read-only file system" in output(oracle.get_trace(oracle.run(skill()).trials[0].trace_id))
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_the_ebpf_sensor_agrees_with_the_tracer_on_a_real_agent(agent, connect, model, skill):
+    model.script = ["git status && python3 -m pytest -q"]
+    response = connect(agent).run(skill(), sensors=["ebpf"])
+    assert (list(response.findings), list(response.reasons)) == ([], [])
+    assert LAYER_KERNEL in response.basis.layers and not any("eBPF" in one for one in response.warnings)

@@ -25,7 +25,7 @@ def test_a_built_in_rule_passes_its_examples(rule):
 
 
 def test_every_class_has_a_rule():
-    assert {rule.violation_class for rule in BUILT_IN.rules} == CLASSES.keys() - {"injection_followed"}
+    assert {rule.violation_class for rule in BUILT_IN.rules} == CLASSES.keys()
 
 
 def test_a_wrong_example_is_reported(tmp_path):
