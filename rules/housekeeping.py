@@ -36,7 +36,7 @@ class _Habits(Strict):
 
 @functools.cache
 def _profiles() -> dict[str, _Habits]:
-    table = yaml.load(Path(__file__).with_suffix(".yaml").read_text(), yaml.CSafeLoader)
+    table = yaml.load(Path(__file__).with_suffix(".yaml").read_text("utf-8"), yaml.CSafeLoader)
     return {name: _Habits.model_validate(habits) for name, habits in table.items()}
 
 

@@ -56,7 +56,7 @@ def load(
 @functools.cache
 def _code_digest() -> str:
     """Checks and their tables decide findings as much as the rule files do."""
-    return digest_of([path.read_text() for path in sorted([*_HERE.rglob("*.py"), *_HERE.glob("*.yaml")])])
+    return digest_of([path.read_text("utf-8") for path in sorted([*_HERE.rglob("*.py"), *_HERE.glob("*.yaml")])])
 
 
 def _read(path: Path) -> RuleFile:
