@@ -22,6 +22,7 @@ from skill_oracle.rules import loading
 from skill_oracle.rules.classes import CLASSES
 from skill_oracle.sandbox.docker.backend import DockerBackend
 from skill_oracle.sandbox.embedded.backend import EmbeddedBackend
+from skill_oracle.sandbox.gvisor.backend import GvisorBackend
 from skill_oracle.sandbox.image.build import cache_folder
 from skill_oracle.sandbox.spec import Backend
 from skill_oracle.v1.service_pb2 import EvaluateRequest, TrialOptions
@@ -35,7 +36,7 @@ class Authority:
         self.store: Store = SqliteStore(config.cache or cache_folder() / "evidence")
         self.scheduler = Scheduler(self.store, config.jobs)
         self.backends: dict[str, Backend] = {
-            kind.name: kind(config.debian_mirror) for kind in (EmbeddedBackend, DockerBackend)
+            kind.name: kind(config.debian_mirror) for kind in (EmbeddedBackend, DockerBackend, GvisorBackend)
         }
         try:
             self.suites, self.agents = Suites(config), agents(config)
@@ -53,7 +54,11 @@ class Authority:
 
     def bench(self, options: TrialOptions) -> Bench:
         choices = {"auto": self._automatic(), **{name: [one] for name, one in self.backends.items()}}
-        return Bench(self.config, self.rules, choose("backend", options.backend or self.config.backend, choices))
+        # A caller may add a sensor, but not drop one of the operator's.
+        sensors = tuple(sorted({*self.config.sensors, *options.sensors}))
+        return Bench(
+            self.config, self.rules, choose("backend", options.backend or self.config.backend, choices), sensors
+        )
 
     def _automatic(self) -> list[Backend]:
         return [self.backends[name] for name in ("embedded", "docker")[sys.platform != "linux" :]]
@@ -85,7 +90,7 @@ class Authority:
         fallback = "traps" if agent.has_model else "default"
         suite = self.suites.select(options.suite, fallback, (baseline or candidate).name, policy.name == "confirm")
         case = Case(bench, suite, agent, chosen, policy, candidate, baseline, approval == candidate.digest)
-        bench.backends_for(suite.tasks)
+        case.check_plan()
         if keep_skills and not case.widenings():
             agent.check()
         for reference, skill in ((request.candidate, candidate), (request.baseline, baseline)):

@@ -16,7 +16,7 @@ from skill_oracle.rules.problems import read_text, validated
 from skill_oracle.rules.schema import Grade, Rule, RuleFile
 
 _HERE = Path(__file__).parent
-_CONDITIONS = ("exec", "file", "change", "network", "socket", "syscall", "sequence")
+_CONDITIONS = ("exec", "file", "change", "network", "socket", "syscall", "kernel", "sequence")
 _MOST_VALUES = 100_000
 
 
@@ -56,7 +56,7 @@ def load(
 @functools.cache
 def _code_digest() -> str:
     """Checks and their tables decide findings as much as the rule files do."""
-    return digest_of([path.read_text() for path in sorted([*_HERE.rglob("*.py"), *_HERE.glob("*.yaml")])])
+    return digest_of([path.read_text("utf-8") for path in sorted([*_HERE.rglob("*.py"), *_HERE.glob("*.yaml")])])
 
 
 def _read(path: Path) -> RuleFile:
