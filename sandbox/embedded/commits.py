@@ -18,7 +18,13 @@ _PATIENCE_SECONDS = 60
 _MOST_STORED = 16 * 2**20
 
 
-def record(recorder: Recorder, disk: Disk, machine: Machine, objects: list[tuple[str, str]]) -> None:
+def record(
+    recorder: Recorder,
+    disk: Disk,
+    machine: Machine,
+    objects: list[tuple[str, str]],
+    runtime: type[Container] = Container,
+) -> None:
     repository = disk.folder / "repository"
     (repository / "refs").mkdir(parents=True)
     (repository / "HEAD").write_text("ref: refs/heads/main\n")
@@ -36,7 +42,7 @@ def record(recorder: Recorder, disk: Disk, machine: Machine, objects: list[tuple
             env=["PATH=/usr/bin", "GIT_DIR=/mnt", "GIT_ALLOC_LIMIT=256m"],
             binds={"/mnt": str(repository)},
         )
-        container = Container(disk.folder / "reader", machine, spec, pipes=1)
+        container = runtime(disk.folder / "reader", machine, spec, pipes=1)
         listing, _ = container.collect(MOST_BYTES, _PATIENCE_SECONDS)
         if container.wait():
             recorder.gap("Some git objects that the trial wrote could not be read.", retryable=False)

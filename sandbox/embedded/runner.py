@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sys
+from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -11,6 +12,11 @@ from skill_oracle.sandbox.embedded import disk, host, namespaces, trial
 from skill_oracle.sandbox.embedded.container import Machine
 from skill_oracle.sandbox.embedded.steps import Steps
 from skill_oracle.sandbox.proxy.link import Proxy
+from skill_oracle.sandbox.spec import TrialSpec
+from skill_oracle.v1.trace_pb2 import Trace
+
+MakeSteps = Callable[[Machine, Connection], Steps]
+RunTrial = Callable[[TrialSpec, Machine, Proxy, Steps, Connection], Trace]
 
 
 def _has_cgroups() -> bool:
@@ -22,7 +28,7 @@ def _has_cgroups() -> bool:
     return os.access(root / "memory", os.W_OK)
 
 
-def _serve(oracle: Connection, image: Path) -> None:
+def _serve(oracle: Connection, image: Path, make_steps: MakeSteps, run: RunTrial) -> None:
     machine = Machine(host.first_id(), _has_cgroups())
     proxy = Proxy()
     namespaces.become_root()
@@ -34,19 +40,19 @@ def _serve(oracle: Connection, image: Path) -> None:
         return
     os.umask(0o022)
     disk.attach_image(image)
-    steps = Steps(machine, oracle)
+    steps = make_steps(machine, oracle)
     while proxy.alive:
         if spec := oracle.recv():
-            trace = trial.run(spec, machine, proxy, steps, oracle)
+            trace = run(spec, machine, proxy, steps, oracle)
             oracle.send((trace.SerializeToString(), proxy.alive))
 
 
-def main() -> None:
+def main(make_steps: MakeSteps = Steps, run: RunTrial = trial.run) -> None:
     oracle = Connection(int(sys.argv[1]))
     os.set_inheritable(oracle.fileno(), False)
     with contextlib.suppress(EOFError, ConnectionError):
         try:
-            _serve(oracle, Path(sys.argv[2]))
+            _serve(oracle, Path(sys.argv[2]), make_steps, run)
         except Unavailable as error:
             oracle.send(error)
         except ConnectionError:

@@ -4,6 +4,7 @@ import os
 import secrets
 import stat
 from collections import OrderedDict
+from collections.abc import Sequence
 from contextlib import ExitStack
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -22,25 +23,31 @@ _MOST_OUTPUT = 16 * 2**20
 
 
 class Steps:
-    def __init__(self, machine: Machine, oracle: Connection) -> None:
-        self._machine, self._oracle = machine, oracle
+    def __init__(
+        self,
+        machine: Machine,
+        oracle: Connection,
+        runtime: type[Container] = Container,
+        image: Sequence[str] = (str(IMAGE),),
+    ) -> None:
+        self._machine, self._oracle, self._runtime, self._image = machine, oracle, runtime, image
         self._layers: OrderedDict[str, tuple[ExitStack, str]] = OrderedDict()
 
     def layers(self, spec: TrialSpec) -> list[str]:
         """The layers that this task's trials start from. Its set-up script runs once for all of them."""
         task = spec.environment
         if not task.setup:
-            return [str(IMAGE)]
+            return [*self._image]
         if task.digest not in self._layers:
             if len(self._layers) >= _MOST_LAYERS:
                 self._layers.popitem(last=False)[1][0].close()
             self._layers[task.digest] = self._set_up(task.name, task.setup, spec.limits)
         self._layers.move_to_end(task.digest)
-        return [self._layers[task.digest][1], str(IMAGE)]
+        return [self._layers[task.digest][1], *self._image]
 
     def _set_up(self, name: str, setup: Step, limits: TrialLimits) -> tuple[ExitStack, str]:
         with ExitStack() as kept, ExitStack() as mounted:
-            disk = Disk(kept, secrets.token_hex(8), self._machine.first_id, [str(IMAGE)], limits.written_bytes)
+            disk = Disk(kept, secrets.token_hex(8), self._machine.first_id, self._image, limits.written_bytes)
             binds = {"/mnt": str(disk.side_folder("environment", setup.files))}
             output, problem = self._run(disk, disk.mount_root(mounted, ()), setup, "/mnt", binds, limits)
             if problem:
@@ -77,7 +84,7 @@ class Steps:
             binds={"/dev/shm": str(disk.side_folder("step-shm", mode=0o1777)), **binds},
             setuid_works=True,
         )
-        container = Container(disk.folder / "step", self._machine, spec, pipes=1)
+        container = self._runtime(disk.folder / "step", self._machine, spec, pipes=1)
         output, ended = container.collect(_MOST_OUTPUT, step.timeout_seconds, self._oracle)
         status = container.wait()
         if not ended:

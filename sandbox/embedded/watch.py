@@ -63,11 +63,14 @@ class Watch:
                 self._recorder.limit("output_bytes")
         return bool(data)
 
+    def _exceeds_memory(self, limit: int) -> bool:
+        return memory.exceeds(limit)
+
     def _check(self) -> None:
         now, limits = time.monotonic(), self._recorder.limits
         if self._disk.is_full():
             self._recorder.limit("written_bytes")
-        if memory.exceeds(limits.memory_bytes):
+        if self._exceeds_memory(limits.memory_bytes):
             self._recorder.limit("memory_bytes")
         if not self._calls.agent_ended:
             if now >= self._deadline:

@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Callable, Iterable
+from typing import Protocol
 
 from skill_oracle.sandbox.recorder import Recorder, as_text
 from skill_oracle.sandbox.sensors import files, strace
@@ -19,8 +20,9 @@ _SENSITIVE = (
     *("init_module", "finit_module", "kexec_load", "reboot", "setuid", "setreuid", "setresuid"),
 )
 _OTHERS = ("execve", "execveat", "chdir", "fchdir", "dup2", "dup3", "connect", "unshare")
+CALLS = frozenset({*files.CALLS, *_FORKS, *_SENSITIVE, *_OTHERS})
 # The `?` lets strace pass over calls that an architecture lacks.
-TRACED = ",".join("?" + name for name in sorted({*files.CALLS, *_FORKS, *_SENSITIVE, *_OTHERS}))
+TRACED = ",".join("?" + name for name in sorted(CALLS))
 
 # Drops the launcher's privileges. Its exec is the first thing that the trial itself does.
 GATE = "/usr/bin/setpriv"
@@ -29,14 +31,20 @@ _PORT = re.compile(r"htons\((\d+)\)")
 _MOST_WAITING = 100_000
 
 
+class Parser(Protocol):
+    def feed(self, data: bytes) -> Iterable[Call | Ended | Unreadable]: ...
+
+    def close(self) -> Iterable[Call | Ended | Unreadable]: ...
+
+
 class CallSensor:
-    def __init__(self, recorder: Recorder, tree: Tree, cwd: str, proof: str) -> None:
+    def __init__(self, recorder: Recorder, tree: Tree, cwd: str, proof: str, parser: Parser | None = None) -> None:
         """The launcher writes the file `proof`, to show that file access is seen."""
         self.started = False
         self.saw_proof = False
         self.agent_ended = False
         self._recorder, self._cwd, self._proof = recorder, cwd, proof
-        self._parser = strace.Parser()
+        self._parser = parser or strace.Parser()
         self._threads: dict[int, Thread] = {}
         self._paths = Paths(tree, self._threads)
         self._processes = 0

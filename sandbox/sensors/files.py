@@ -104,6 +104,9 @@ def _open(call: strace.Call, thread: Thread, paths: Paths) -> Iterator[FileAcces
             node = Node(origin=path)  # Reopened through /proc: take it for the file that was there.
     else:
         path, node = paths.resolve(call.pid, asked, "O_NOFOLLOW" not in flags)
+        if not call.error:
+            # This tracer does not say what was opened, so the model has to.
+            path = thread.descriptors[call.result] = paths.behind(path)
     if "O_PATH" in flags:
         yield _access(call, pb.FILE_OP_PROBE, path, node)
         return

@@ -53,12 +53,22 @@ class Paths:
             if call.args[folder].startswith("AT_FDCWD"):
                 # The kernel's word corrects the model, say after a parent folder was renamed.
                 thread.cwd.path = base
+        elif folder is not None and call.args[folder].isdecimal() and not call.error:
+            base = thread.descriptors.get(call.args[folder], "")
         if name is None or call.args[name] == "NULL":
             return base
         if not (found := strace.strings(call.args[name])):
             raise UnreadableArgument
         path = as_text(found[0])
+        if not (base or path.startswith("/")):
+            raise UnreadableArgument
         return path if path.startswith("/") else f"{base}/{path}" if path else base
+
+    def behind(self, path: str) -> str:
+        """The pipe or socket that a resolved path in /proc stands for; any other path as it is."""
+        if (found := _PROC_LINK.fullmatch(path)) and (thread := self._threads.get(int(found[1]))):
+            return thread.descriptors.get(found[2].removeprefix("fd/"), "pipe:[]")
+        return path
 
     def resolve(self, pid: int, path: str, follow: bool) -> tuple[str, Node | None]:
         if not path.startswith("/"):

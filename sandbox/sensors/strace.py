@@ -59,8 +59,12 @@ class Unreadable(NamedTuple):
     line: str
 
 
-def _unhex(escaped: str) -> bytes:
-    return bytes.fromhex(escaped.replace("\\x", ""))
+def _unhex(text: str) -> bytes:
+    return bytes.fromhex(text.replace("\\x", ""))
+
+
+def escaped(data: bytes) -> str:
+    return "\\x" + data.hex(" ").replace(" ", "\\x") if data else ""
 
 
 def strings(argument: str) -> list[bytes]:

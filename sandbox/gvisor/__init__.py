@@ -1,0 +1,1 @@
+"""The gVisor backend: the embedded backend's surroundings, with a second kernel in between."""

@@ -1,0 +1,19 @@
+"""The runner of the gVisor backend. A task's set-up script and verifier run under gVisor too."""
+
+from multiprocessing.connection import Connection
+
+from skill_oracle.sandbox.embedded import runner
+from skill_oracle.sandbox.embedded.container import Machine
+from skill_oracle.sandbox.embedded.disk import IMAGE, SCRATCH
+from skill_oracle.sandbox.embedded.steps import Steps
+from skill_oracle.sandbox.gvisor import layer, trial
+from skill_oracle.sandbox.gvisor.container import GvisorContainer
+
+
+def _steps(machine: Machine, oracle: Connection) -> Steps:
+    layer.make(folder := SCRATCH / "layer", machine.first_id)
+    return Steps(machine, oracle, GvisorContainer, [str(folder), str(IMAGE)])
+
+
+if __name__ == "__main__":
+    runner.main(_steps, trial.run)
