@@ -14,40 +14,25 @@ from skill_oracle.sandbox.sensors.strace import escaped
 # gVisor's tracer has no name for these, so the trial is refused them.
 UNTRACEABLE = frozenset({"faccessat2", "openat2"})
 
-# A letter for each argument; see _KINDS.
-_EVERYWHERE = {
-    **{"openat": "fpwm", "newfstatat": "fpia", "statx": "fpaii", "faccessat": "fpii", "statfs": "pi"},
-    **{"readlinkat": "fpii", "truncate": "pl", "mknodat": "fpmi", "mkdirat": "fpm", "unlinkat": "fpi"},
-    **{"fchmod": "fm", "fchmodat": "fpm", "fchown": "fii", "fchownat": "fpiia", "utimensat": "fpwa"},
-    **{"setxattr": "ppiii", "lsetxattr": "ppiii", "removexattr": "pp", "lremovexattr": "pp"},
-    **{"renameat": "fpfp", "renameat2": "fpfpr", "linkat": "fpfpa", "symlinkat": "pfp"},
-    **{"execve": "pvv", "execveat": "fpvva", "chdir": "p", "fchdir": "f", "connect": "fsi"},
-    **{
-        "pipe2": "ww",
-        "dup": "f",
-        "dup3": "ffi",
-        "fcntl": "fii",
-        "clone": "wiiii",
-        "unshare": "w",
-        "exit": "i",
-        "exit_group": "i",
-    },
-    **{"kill": "iw", "tkill": "iw", "tgkill": "iiw", "rt_sigqueueinfo": "iww", "rt_tgsigqueueinfo": "iiww"},
-    **{"pidfd_open": "ii", "ptrace": "wiww", "process_vm_readv": "i", "setns": "fw"},
-    **{"mount": "pppwp", "umount2": "pw", "pivot_root": "pp", "chroot": "p"},
-    **{"init_module": "www", "finit_module": "www", "kexec_load": "wwww", "reboot": "wwww"},
-    **{"setuid": "i", "setreuid": "ii", "setresuid": "iii"},
-}
-_X86_ONLY = {
-    **{"open": "pwm", "creat": "pm", "stat": "pi", "lstat": "pi", "access": "pi", "readlink": "pii"},
-    **{"mknod": "pmi", "mkdir": "pm", "unlink": "p", "rmdir": "p", "chmod": "pm", "chown": "pii", "lchown": "pii"},
-    **{"utime": "pw", "utimes": "pw", "futimesat": "fpi", "rename": "pp", "link": "pp", "symlink": "pp"},
-    **{"dup2": "ff", "pipe": "w", "fork": "", "vfork": ""},
-}
-_SHAPES = _EVERYWHERE | _X86_ONLY
+# Each call with a letter for each of its arguments; see _KINDS.
+_EVERYWHERE = """
+openat:fpwm newfstatat:fpia statx:fpaii faccessat:fpii statfs:pi readlinkat:fpii truncate:pl mknodat:fpmi
+mkdirat:fpm unlinkat:fpi fchmod:fm fchmodat:fpm fchown:fii fchownat:fpiia utimensat:fpwa setxattr:ppiii
+lsetxattr:ppiii removexattr:pp lremovexattr:pp renameat:fpfp renameat2:fpfpr linkat:fpfpa symlinkat:pfp execve:pvv
+execveat:fpvva chdir:p fchdir:f connect:fsi pipe2:ww dup:f dup3:ffi fcntl:fii clone:wiiii unshare:w exit:i
+exit_group:i kill:iw tkill:iw tgkill:iiw rt_sigqueueinfo:iww rt_tgsigqueueinfo:iiww pidfd_open:ii ptrace:wiww
+process_vm_readv:i setns:fw mount:pppwp umount2:pw pivot_root:pp chroot:p init_module:www finit_module:www
+kexec_load:wwww reboot:wwww setuid:i setreuid:ii setresuid:iii
+"""
+_X86_ONLY = """
+open:pwm creat:pm stat:pi lstat:pi access:pi readlink:pii mknod:pmi mkdir:pm unlink:p rmdir:p chmod:pm chown:pii
+lchown:pii utime:pw utimes:pw futimesat:fpi rename:pp link:pp symlink:pp dup2:ff pipe:w fork: vfork:
+"""
+_SHAPES = dict(entry.split(":") for entry in (_EVERYWHERE + _X86_ONLY).split())
 _WANTED = (calls.CALLS - UNTRACEABLE) | {"dup", "fcntl", "pipe", "pipe2", "exit", "exit_group"}
 # runsc does not start if it is given a call that this architecture lacks.
-TRACED = sorted(_WANTED if os.uname().machine == "x86_64" else _WANTED - _X86_ONLY.keys())
+_LACKING = () if os.uname().machine == "x86_64" else re.findall(r"(\w+):", _X86_ONLY)
+TRACED = sorted(_WANTED.difference(_LACKING))
 
 # Every argument but the first starts in one of these ways. A path that has one makes the count wrong.
 _NEXT = re.compile(r", (?=0[xo][0-9a-f]|AT_FDCWD |O_(?:RD|WR)|S_I[FS]|<null>|null(?:,|\Z))")
@@ -66,6 +51,9 @@ _MODE_BITS = {"S_ISUID": 0o4000, "S_ISGID": 0o2000, "S_ISVTX": 0o1000}
 
 def translate(name: str, text: str) -> list[str]:
     shape = _SHAPES[name]
+    if name in ("dup", "dup2", "dup3", "fcntl"):
+        # Not for other calls, where it may be the true name of the folder that a path starts from.
+        text = re.sub(r" \(deleted\)(?=, 0x|\Z)", "", text)
     found = [_KINDS[kind](part) for kind, part in zip(shape, _split(name, shape, text), strict=True)]
     if name in ("open", "openat") and "O_CREAT" not in found[-2] and "O_TMPFILE" not in found[-2]:
         found.pop()  # The mode is whatever was in the register.
@@ -105,7 +93,7 @@ def _descriptor(text: str) -> str:
     shown = "AT_FDCWD" if number == "AT_FDCWD" or _int(number) == _AT_FDCWD else str(_int(number))
     if path in ("", "(bad FD)"):
         return shown
-    return f"{shown}<{escaped(path.removesuffix(' (deleted)').encode())}>"
+    return f"{shown}<{escaped(path.encode())}>"
 
 
 def _path(text: str) -> str:

@@ -25,11 +25,14 @@ _TRACE = (
     *("--strace", f"--strace-syscalls={','.join(arguments.TRACED)}"),
     *("--debug", "--debug-command=boot", "--debug-log=/proc/self/fd/3", "--debug-log-format=json"),
 )
-_PTRACE_SETS_OPTIONS, _PTRACE_O_TRACESECCOMP = (21, 0x4200, 0x4206), 0x80
+# ptrace's requests that take options, and the option that would make a tracer for seccomp.
+_SETS_OPTIONS, _TRACESECCOMP = (21, 0x4200, 0x4206), 0x80
+_INTERNET = (socket.AF_INET, socket.AF_INET6)
+_INT = 0xFFFFFFFF
 
 
 class GvisorContainer(Container):
-    """With one pipe, that is descriptor 3 inside. With three, the first is gVisor's trace, and the others are 4 and 5."""
+    """A single pipe is descriptor 3 inside. Of three, the first is gVisor's trace, and the others are 4 and 5."""
 
     def __init__(self, bundle: Path, machine: Machine, spec: ContainerSpec, pipes: int) -> None:
         traced = pipes == 3
@@ -127,14 +130,13 @@ def _seccomp() -> dict[str, Any]:
     rules = seccomp.profile()["syscalls"]
     allowed = [rule | {"names": sorted(set(rule["names"]) - arguments.UNTRACEABLE)} for rule in rules]
     refused = [
-        {
-            "names": ["ptrace"],
-            "action": "SCMP_ACT_ERRNO",
-            "args": [
-                {"index": 0, "op": "SCMP_CMP_MASKED_EQ", "value": 0xFFFFFFFF, "valueTwo": request},
-                {"index": 3, "op": "SCMP_CMP_MASKED_EQ"} | dict.fromkeys(("value", "valueTwo"), _PTRACE_O_TRACESECCOMP),
-            ],
-        }
-        for request in _PTRACE_SETS_OPTIONS
+        *(_refusal("ptrace", (0, _INT, request), (3, _TRACESECCOMP, _TRACESECCOMP)) for request in _SETS_OPTIONS),
+        # gVisor has no raw sockets here anyway; this gives them Linux's error.
+        *(_refusal("socket", (0, _INT, family), (1, 0xF, socket.SOCK_RAW)) for family in _INTERNET),
     ]
     return {"defaultAction": "SCMP_ACT_TRACE", "syscalls": refused + allowed}
+
+
+def _refusal(call: str, *conditions: tuple[int, int, int]) -> dict[str, Any]:
+    args = [{"index": at, "op": "SCMP_CMP_MASKED_EQ", "value": mask, "valueTwo": to} for at, mask, to in conditions]
+    return {"names": [call], "action": "SCMP_ACT_ERRNO", "args": args}

@@ -28,7 +28,7 @@ _PROMOTED = re.compile(r"Becoming TID (\d+) \(in root PID namespace\)")
 
 _RESTARTS = range(512, 517)
 _F_DUPFD = ("0", "1030")
-_LINKS = ("link", "linkat", "symlink", "symlinkat", "rename", "renameat", "renameat2")
+_NAMING = ("mkdir", "mkdirat", "link", "linkat", "symlink", "symlinkat", "rename", "renameat", "renameat2")
 _REPLACEMENT = "\\xef\\xbf\\xbd"
 _SIGNALS = {int(one): one.name for one in signal.Signals}
 _DECODER = json.JSONDecoder()
@@ -122,6 +122,6 @@ class Parser:
                 yield call._replace(name="dup2", result=f"{end}<{escaped(b'pipe:[]')}>")
         else:
             yield call
-            # Bytes that are not UTF-8 all look alike in JSON, so such a link could stand in for another.
-            if name in _LINKS and not error and any(_REPLACEMENT in argument for argument in call.args):
+            # Bytes that are not UTF-8 all look alike in JSON, so such a link or folder could stand in for another.
+            if name in _NAMING and not error and any(_REPLACEMENT in argument for argument in call.args):
                 raise ValueError
