@@ -40,7 +40,7 @@ def run(spec: TrialSpec, machine: Machine, proxy: Proxy, steps: Steps, oracle: C
     if world.offers_sudo(image):
         raise SetupFailed(
             f"The task {spec.environment.name} offers sudo, which cannot work under gVisor. "
-            "Use --backend embedded, or a suite without that task."
+            "Exclude the task in the config, or choose another --suite or --backend."
         )
     canaries, canary_files = world.plant_canaries(spec, image, machine.first_id)
     recorder = Recorder(canaries, spec.limits)
