@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 from skill_oracle.sandbox import seccomp
 from skill_oracle.sandbox.embedded import host, linux
 from skill_oracle.sandbox.embedded.container import Container, ContainerSpec, Machine, _pipe
-from skill_oracle.sandbox.gvisor import arguments
+from skill_oracle.sandbox.gvisor import arguments, kernel
 from skill_oracle.sandbox.world import HOSTNAME
 
 _FLAGS = ("--network=host", "--ignore-cgroups", "--oci-seccomp", "--overlay2=none", "--file-access-mounts=exclusive")
@@ -62,6 +62,12 @@ class GvisorContainer(Container):
                 ours.send(b".")
         for descriptor in theirs:
             os.close(descriptor)
+
+    def kill(self) -> None:
+        """The kernel goes first. If it saw its file server die, it would kill pid 1 and say so in the trace."""
+        if running := kernel.find():
+            running.kill()
+        super().kill()
 
     def _keep(self, runner: socket.socket, argv: list[str], descriptors: Sequence[int]) -> NoReturn:
         """In a fork of the runner: start runsc as pid 1 of new namespaces, and end as it does."""

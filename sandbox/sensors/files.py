@@ -1,5 +1,6 @@
 """Turns file system calls into accesses with resolved paths, and keeps the model in step."""
 
+import posixpath
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -104,6 +105,8 @@ def _open(call: strace.Call, thread: Thread, paths: Paths) -> Iterator[FileAcces
             node = Node(origin=path)  # Reopened through /proc: take it for the file that was there.
     else:
         path, node = paths.resolve(call.pid, asked, "O_NOFOLLOW" not in flags)
+        if "O_TMPFILE" in flags:
+            path, node = posixpath.join(path, "#0"), None  # As the kernel names it. The folder is not written.
         if not call.error:
             # This tracer does not say what was opened, so the model has to.
             path = thread.descriptors[call.result] = paths.behind(path)
