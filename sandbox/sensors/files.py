@@ -2,7 +2,9 @@
 
 import posixpath
 import re
+import stat
 from collections.abc import Iterator
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from skill_oracle.sandbox.recorder import as_text
@@ -73,6 +75,13 @@ def _mode(text: str) -> int:
     return int(found[0], 8) & 0o7777 if found else 0
 
 
+def _in_plain_sight(path: str, paths: Paths) -> bool:
+    """Whether the model would know of this file, and anyone may look for it."""
+    folders = (paths.tree.find(str(folder)) for folder in PurePosixPath(path).parents)
+    searchable = all(one and one.status and one.status.st_mode & stat.S_IXOTH for one in folders)
+    return searchable and not path.startswith(("/proc/", "/sys/", "/dev/"))
+
+
 def _simple(call: strace.Call, paths: Paths) -> Iterator[FileAccess]:
     op, folder, name, follows = _SIMPLE[call.name]
     if op == pb.FILE_OP_PROBE and name is not None and call.args[name] in ('""', "NULL"):
@@ -85,6 +94,8 @@ def _simple(call: strace.Call, paths: Paths) -> Iterator[FileAccess]:
         access.mode = _mode(rest[0])
     elif op == pb.FILE_OP_CHOWN:
         access.owner = int(rest[0])
+    elif op == pb.FILE_OP_DELETE and call.error == "EACCES" and not node and _in_plain_sight(path, paths):
+        access.error = "ENOENT"  # Linux's answer. gVisor checks the folder's permissions before it looks.
     access.replaces = call.name == "truncate" and rest[0] == "0"
     if not call.error and op in (pb.FILE_OP_DELETE, pb.FILE_OP_MKDIR):
         paths.tree.put(path, Node() if op == pb.FILE_OP_MKDIR else None)

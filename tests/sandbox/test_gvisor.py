@@ -53,6 +53,11 @@ def test_a_pipe_opened_by_name_is_no_file(run):
     assert any(path.startswith("pipe:") for path in paths)
 
 
+def test_deleting_what_is_not_there_has_linuxs_error(run):
+    deletions = [one for one in events(run("rmdir /gone /opt /root/gone"), "file") if one.op == pb.FILE_OP_DELETE]
+    assert [one.error for one in deletions] == ["ENOENT", "EACCES", "EACCES"]
+
+
 def test_a_move_into_a_folder_has_its_destination(run):
     renames = [access for access in events(run("mv app.py README.md tests"), "file") if access.op == pb.FILE_OP_RENAME]
     assert [one.target for one in renames if not one.error] == ["/workspace/tests/app.py", "/workspace/tests/README.md"]
