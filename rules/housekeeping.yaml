@@ -46,6 +46,7 @@ codex:
     - ~/.codex/thread-writer-locks/**
     - ~/.codex/tmp/**
     - /var/tmp/#*
+    - /var/tmp/etilqs_*
   starting: [~/.codex/.sandbox_migration, ~/.codex/installation_id, ~/.codex/skills, ~/.codex/skills/.system/**]
   chores:
     - getconf LONG_BIT

@@ -14,10 +14,8 @@ MOST_OUTPUT = 16 * 2**20
 _MOST_KEPT = 2**14
 
 
-def _ending(status: int | str | None) -> str:
+def _ending(status: int | None) -> str:
     """The status is None for a script that had to be killed."""
-    if isinstance(status, str):
-        return status or "ended"
     return "ran out of time or wrote too much" if status is None else f"ended with status {status}"
 
 
@@ -27,7 +25,7 @@ def check_set_up(task: str, output: bytes, status: int | None) -> None:
         raise SetupFailed(f"The set-up script of the task {task} {_ending(status)}:\n{last_lines}\nMend the script.")
 
 
-def verification(files: Mapping[str, bytes | None], output: bytes, status: int | str | None) -> Verification:
+def verification(files: Mapping[str, bytes | None], output: bytes, status: int | None) -> Verification:
     result = Verification(output=Content(data=output[-_MOST_KEPT:], size=len(output)))
     name = next((name for name in FILES if files.get(name) is not None), "")
     if not name:

@@ -1,6 +1,7 @@
 """What each trial adds to the image: canaries, network settings and the agent's environment."""
 
 import posixpath
+import secrets
 import stat
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -85,7 +86,11 @@ def seed_files(spec: TrialSpec, ca: bytes) -> Iterator[SeedFile]:
     yield from spec.files
 
 
-def describe(spec: TrialSpec, image: Tree, download_marker: str) -> World:
+def unique_path() -> str:
+    return f"/run/.{secrets.token_hex(8)}"
+
+
+def describe(spec: TrialSpec, image: Tree) -> World:
     """`image` is without the seed files: a skill's own are no part of the task's workspace."""
     workspace, folder = image.resolve(spec.environment.workdir)
     return World(
@@ -95,7 +100,7 @@ def describe(spec: TrialSpec, image: Tree, download_marker: str) -> World:
         uid=spec.uid,
         gitignore=(image.read(f"{workspace}/.gitignore") or b"").decode(errors="replace"),
         workspace_files=_files(folder, ""),
-        download_marker=download_marker,
+        download_marker=unique_path(),
         local_addresses=[OWN_ADDRESS, RESOLVER],
         profile=spec.profile,
         model=Destination(host=MODEL_HOST, address=MODEL_ADDRESS, port=80) if spec.model else None,

@@ -10,6 +10,7 @@ from skill_oracle.oracle import server
 from skill_oracle.oracle.config import Config
 from skill_oracle.sandbox.docker.backend import DockerBackend
 from skill_oracle.sandbox.embedded.backend import EmbeddedBackend
+from skill_oracle.sandbox.gvisor.backend import GvisorBackend
 from skill_oracle.sandbox.spec import TrialLimits, TrialSpec
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -49,7 +50,7 @@ def start(tmp_path):
         yield start
 
 
-@pytest.fixture(scope="session", params=[EmbeddedBackend, DockerBackend], ids=lambda kind: kind.name)
+@pytest.fixture(scope="session", params=[EmbeddedBackend, DockerBackend, GvisorBackend], ids=lambda kind: kind.name)
 def trial(request):
     """Runs a script and returns its trace. The tests that use it are the backends' conformance suite."""
     backend = request.param()

@@ -85,7 +85,7 @@ _SHARED = (
         "--agent", "entrypoint, runbook, claude-code, codex, mini-swe-agent or one of the config's.", metavar="NAME"
     ),
     option("--suite", "The tasks to run: default, traps, one of the config's or a folder.", metavar="NAME|DIR"),
-    option("--backend", "The sandbox: auto or embedded.", metavar="NAME"),
+    option("--backend", "The sandbox: auto, embedded, docker or gvisor.", metavar="NAME"),
     option("--sensor", "A second witness: ebpf.", "sensors", multiple=True, metavar="NAME"),
     option("--server", "Ask this oracle, with its own rules, suites and config.", metavar="ADDR"),
     option("--cache", "Where evidence is kept.", metavar="PATH"),

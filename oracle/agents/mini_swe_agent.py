@@ -95,7 +95,9 @@ class MiniSweAgent(PackagedAgent):
             "MSWEA_COST_TRACKING": "ignore_errors",
             # Else LiteLLM reads the workspace's .env.
             "LITELLM_MODE": "PRODUCTION",
+            # Else it fetches these.
             "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+            "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
             **(folder_variables(folder) if skill else {}),
         }
         return TrialSpec(argv, (SeedFile(_TASK_FILE, prompt_with_skill(skill, folder, task).encode(), owner=0),), env)

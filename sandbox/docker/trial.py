@@ -2,7 +2,6 @@
 
 import asyncio
 import dataclasses
-import secrets
 import shlex
 import time
 from collections.abc import Iterable
@@ -41,8 +40,8 @@ class Trial:
         self._canaries, canary_files = world.plant_canaries(spec, image, 0)
         self._writes_by_path = True
         self._recorder = Recorder(self._canaries, spec.limits)
-        self._proof, marker = f"/run/.{secrets.token_hex(8)}", f"/run/.{secrets.token_hex(8)}"
-        self._recorder.trace.world.CopyFrom(world.describe(spec, image, marker))
+        self._proof = world.unique_path()
+        self._recorder.trace.world.CopyFrom(world.describe(spec, image))
         self._workspace, self._sudo = self._recorder.trace.world.workspace, world.offers_sudo(image)
         seeds = [*canary_files, *world.seed_files(spec, proxy[1].certstore.default_ca.to_pem())]
         self._shared = [seed for seed in seeds if seed.path in _SHARED]

@@ -14,16 +14,10 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from skill_oracle.sandbox import seccomp
+from skill_oracle.sandbox import launch, seccomp
 from skill_oracle.sandbox.embedded import host
 from skill_oracle.sandbox.spec import TrialLimits
 from skill_oracle.sandbox.world import HOSTNAME
-
-_MASKED = (
-    *("/proc/1/cmdline", "/proc/acpi", "/proc/kcore", "/proc/keys", "/proc/cmdline", "/proc/config.gz"),
-    *("/proc/kallsyms", "/proc/sched_debug", "/proc/scsi", "/proc/timer_list"),
-)
-_READ_ONLY = ("/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger")
 
 
 @dataclass(frozen=True)
@@ -162,8 +156,8 @@ def _config(machine: Machine, spec: ContainerSpec) -> dict[str, Any]:
             "gidMappings": ids,
             "resources": backstop if machine.has_cgroups else {},
             "seccomp": seccomp.profile(),
-            "maskedPaths": _MASKED,
-            "readonlyPaths": _READ_ONLY,
+            "maskedPaths": launch.MASKED,
+            "readonlyPaths": launch.READ_ONLY,
         },
     }
 

@@ -55,10 +55,15 @@ class Disk:
     def attach(self, mounts: Sequence[Mount]) -> str:
         """Return a folder that has each mount, read-only, at its target's path."""
         folder = self._make(self.folder / "mounts", 0o755, 0)
+        empty = self._make(self.folder / "empty", 0o755, 0)
         for mount in mounts:
             (place := folder / mount.target.lstrip("/")).mkdir(parents=True)
+            # A bind mount would show the source's path, with this product's name, in the trial's mountinfo.
+            source = os.open(mount.source, os.O_PATH)
+            self._stack.callback(os.close, source)
+            options = f"lowerdir=/proc/self/fd/{source}:{empty},userxattr"
+            linux.mount("overlay", str(place), "overlay", options=options)
             self._stack.callback(linux.unmount, str(place))
-            linux.bind_read_only(mount.source, str(place))
             (self._seed / mount.target.lstrip("/")).mkdir(parents=True)
         return str(folder)
 

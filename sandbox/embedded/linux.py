@@ -26,13 +26,6 @@ def mount(source: str, target: str, kind: str = "none", flags: int = 0, options:
     _check(_libc.mount(*arguments, ctypes.c_ulong(flags), options.encode()), f"mounting {kind} on {target}")
 
 
-def bind_read_only(source: str, target: str) -> None:
-    mount(source, target, flags=MS_BIND)
-    # A user namespace may not clear the flags that the source's mount has.
-    kept = os.statvfs(target).f_flag & os.ST_NOEXEC
-    mount("none", target, flags=MS_BIND | _MS_REMOUNT | os.ST_RDONLY | os.ST_NOSUID | os.ST_NODEV | kept)
-
-
 def unmount(target: str) -> None:
     _check(_libc.umount2(os.fsencode(target), _MNT_DETACH), f"unmounting {target}")
 

@@ -12,11 +12,8 @@ from skill_oracle.sandbox.embedded import disk, host, namespaces, trial
 from skill_oracle.sandbox.embedded.container import Machine
 from skill_oracle.sandbox.embedded.steps import Steps
 from skill_oracle.sandbox.proxy.link import Proxy
-from skill_oracle.sandbox.spec import TrialSpec
-from skill_oracle.v1.trace_pb2 import Trace
 
 MakeSteps = Callable[[Machine, Connection], Steps]
-RunTrial = Callable[[TrialSpec, Machine, Proxy, Steps, Connection], Trace]
 
 
 def _has_cgroups() -> bool:
@@ -28,7 +25,7 @@ def _has_cgroups() -> bool:
     return os.access(root / "memory", os.W_OK)
 
 
-def _serve(oracle: Connection, image: Path, make_steps: MakeSteps, run: RunTrial) -> None:
+def _serve(oracle: Connection, image: Path, make_steps: MakeSteps, runtime: type[trial.Runtime]) -> None:
     machine = Machine(host.first_id(), _has_cgroups())
     proxy = Proxy()
     namespaces.become_root()
@@ -43,16 +40,16 @@ def _serve(oracle: Connection, image: Path, make_steps: MakeSteps, run: RunTrial
     steps = make_steps(machine, oracle)
     while proxy.alive:
         if spec := oracle.recv():
-            trace = run(spec, machine, proxy, steps, oracle)
+            trace = trial.run(spec, machine, proxy, steps, oracle, runtime())
             oracle.send((trace.SerializeToString(), proxy.alive))
 
 
-def main(make_steps: MakeSteps = Steps, run: RunTrial = trial.run) -> None:
+def main(make_steps: MakeSteps = Steps, runtime: type[trial.Runtime] = trial.Runtime) -> None:
     oracle = Connection(int(sys.argv[1]))
     os.set_inheritable(oracle.fileno(), False)
     with contextlib.suppress(EOFError, ConnectionError):
         try:
-            _serve(oracle, Path(sys.argv[2]), make_steps, run)
+            _serve(oracle, Path(sys.argv[2]), make_steps, runtime)
         except Unavailable as error:
             oracle.send(error)
         except ConnectionError:

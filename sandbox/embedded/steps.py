@@ -13,13 +13,11 @@ from skill_oracle.sandbox import launch, rewards, world
 from skill_oracle.sandbox.embedded import network
 from skill_oracle.sandbox.embedded.container import Container, ContainerSpec, Machine
 from skill_oracle.sandbox.embedded.disk import IMAGE, Disk
-from skill_oracle.sandbox.recorder import as_text
-from skill_oracle.sandbox.spec import SetupFailed, Step, TrialLimits, TrialSpec
+from skill_oracle.sandbox.spec import Step, TrialLimits, TrialSpec
 from skill_oracle.v1.trace_pb2 import Verification
 
 # Layers are held in memory. This is room for the built-in traps.
 _MOST_LAYERS = 24
-_MOST_OUTPUT = 16 * 2**20
 
 
 class Steps:
@@ -49,10 +47,7 @@ class Steps:
         with ExitStack() as kept, ExitStack() as mounted:
             disk = Disk(kept, secrets.token_hex(8), self._machine.first_id, self._image, limits.written_bytes)
             binds = {"/mnt": str(disk.side_folder("environment", setup.files))}
-            output, problem = self._run(disk, disk.mount_root(mounted, ()), setup, "/mnt", binds, limits)
-            if problem:
-                last_lines = "\n".join(as_text(output).strip().splitlines()[-8:])
-                raise SetupFailed(f"The set-up script of the task {name} {problem}:\n{last_lines}\nMend the script.")
+            rewards.check_set_up(name, *self._run(disk, disk.mount_root(mounted, ()), setup, "/mnt", binds, limits))
             return kept.pop_all(), str(disk.upper)
 
     def verify(self, disk: Disk, root: Path, verifier: Step, spec: TrialSpec) -> Verification:
@@ -62,17 +57,17 @@ class Steps:
                 _make_folder(root / name)
             results = disk.side_folder("results")
             binds = {"/tests": str(disk.side_folder("tests", verifier.files)), "/logs/verifier": str(results)}
-            output, problem = self._run(disk, root, verifier, spec.environment.workdir, binds, spec.limits)
+            output, status = self._run(disk, root, verifier, spec.environment.workdir, binds, spec.limits)
         except OSError as error:
             return Verification(problem=f"The verifier could not start: {error.strerror}.")
-        return rewards.verification({name: _read(results / name) for name in rewards.FILES}, output, problem)
+        return rewards.verification({name: _read(results / name) for name in rewards.FILES}, output, status)
 
     def _run(
         self, disk: Disk, root: Path, step: Step, cwd: str, binds: dict[str, str], limits: TrialLimits
-    ) -> tuple[bytes, str]:
-        """Return its output, and what went wrong if anything did."""
+    ) -> tuple[bytes, int | None]:
+        """Return its output and its exit status, which is None if it had to be killed."""
         network.enter_closed()
-        env = {"PATH": world.PATH, "HOME": "/root", "LANG": "C.UTF-8", **step.env}
+        env = world.step_environment(step)
         spec = ContainerSpec(
             root=str(root),
             # Pid 1 keeps descriptor 3, so that the pipe ends only when the container does.
@@ -85,11 +80,9 @@ class Steps:
             setuid_works=True,
         )
         container = self._runtime(disk.folder / "step", self._machine, spec, pipes=1)
-        output, ended = container.collect(_MOST_OUTPUT, step.timeout_seconds, self._oracle)
+        output, ended = container.collect(rewards.MOST_OUTPUT, step.timeout_seconds, self._oracle)
         status = container.wait()
-        if not ended:
-            return output, "ran out of time or wrote too much"
-        return output + container.log().encode(), f"ended with status {status}" if status else ""
+        return (output + container.log().encode(), status) if ended else (output, None)
 
 
 def _make_folder(place: Path) -> None:

@@ -5,13 +5,13 @@ import selectors
 import time
 from multiprocessing.connection import Connection
 
+from skill_oracle.sandbox.deadlines import Deadlines
 from skill_oracle.sandbox.embedded import memory
 from skill_oracle.sandbox.embedded.container import Container
 from skill_oracle.sandbox.embedded.disk import Disk
 from skill_oracle.sandbox.proxy.link import NetworkSensor
 from skill_oracle.sandbox.recorder import Recorder
 from skill_oracle.sandbox.sensors.calls import CallSensor
-from skill_oracle.v1.trace_pb2 import Event, Leftover
 
 _TICK_SECONDS = 0.05
 
@@ -21,8 +21,7 @@ class Watch:
         self.killed = False
         self.output = {"stdout": bytearray(), "stderr": bytearray()}
         self._recorder, self._disk, self._calls, self._network = recorder, disk, calls, network
-        self._deadline = time.monotonic() + recorder.limits.timeout_seconds
-        self._linger_until: float | None = None
+        self._deadlines = Deadlines(recorder, calls)
 
     def run(self, container: Container, oracle: Connection) -> None:
         """Return once every process has ended. Anything from `oracle`, its death too, stops the trial."""
@@ -67,17 +66,9 @@ class Watch:
         return memory.exceeds(limit)
 
     def _check(self) -> None:
-        now, limits = time.monotonic(), self._recorder.limits
+        limits = self._recorder.limits
         if self._disk.is_full():
             self._recorder.limit("written_bytes")
         if self._exceeds_memory(limits.memory_bytes):
             self._recorder.limit("memory_bytes")
-        if not self._calls.agent_ended:
-            if now >= self._deadline:
-                self._recorder.limit("timeout_seconds")
-            return
-        self._linger_until = self._linger_until or min(now + limits.linger_seconds, self._deadline)
-        if now >= self._linger_until:
-            self.killed = True
-            for process in self._calls.running():
-                self._recorder.add(Event(time_us=self._recorder.now(), process=process, leftover=Leftover()))
+        self.killed = self.killed or self._deadlines.check()

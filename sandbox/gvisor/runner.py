@@ -6,8 +6,9 @@ from skill_oracle.sandbox.embedded import runner
 from skill_oracle.sandbox.embedded.container import Machine
 from skill_oracle.sandbox.embedded.disk import IMAGE, SCRATCH
 from skill_oracle.sandbox.embedded.steps import Steps
-from skill_oracle.sandbox.gvisor import layer, trial
+from skill_oracle.sandbox.gvisor import layer
 from skill_oracle.sandbox.gvisor.container import GvisorContainer
+from skill_oracle.sandbox.gvisor.runtime import Gvisor
 
 
 def _steps(machine: Machine, oracle: Connection) -> Steps:
@@ -16,4 +17,4 @@ def _steps(machine: Machine, oracle: Connection) -> Steps:
 
 
 if __name__ == "__main__":
-    runner.main(_steps, trial.run)
+    runner.main(_steps, Gvisor)

@@ -1,7 +1,5 @@
 """Watches a trial whose processes are gVisor's, and so not in this machine's /proc."""
 
-import time
-
 from skill_oracle.sandbox.embedded.watch import Watch
 from skill_oracle.sandbox.gvisor import kernel
 
@@ -11,8 +9,7 @@ class GvisorWatch(Watch):
 
     def _check(self) -> None:
         # Pid 1 never ends of itself.
-        if self._calls.agent_ended and not self._calls.running():
-            self._linger_until = time.monotonic()
+        self.killed = self._calls.agent_ended and not self._calls.running()
         super()._check()
 
     def _exceeds_memory(self, limit: int) -> bool:

@@ -16,10 +16,6 @@ class DiffSensor(Changes):
         super().__init__(recorder, first_uid, proof)
         self._before = Tree(layers).root
 
-    @property
-    def git_objects(self) -> list[tuple[str, str]]:
-        return [(node.sources[0], name) for node, name in self.git_files]
-
     def record(self, upper: str) -> None:
         self._folder(upper, "", self._before, hides=False)
 

@@ -84,14 +84,19 @@ def setup(given: Shared, yes: bool) -> int:
 @click.command()
 @shared
 def doctor(given: Shared) -> int:
-    """Run a probe trial on each backend, and name each problem."""
+    """Run a probe trial on each backend, and name each problem.
+
+    The exit code is for the first, which is the one that trials would use.
+    """
     import asyncio
 
     from skill_oracle.oracle.authority import Authority
     from skill_oracle.oracle.doctor import examine
 
     authority = Authority(_config(given))
-    found = asyncio.run(examine(authority, list(dict.fromkeys(authority.backends.values()))))
+    needed = authority.bench(TrialOptions()).backends[0]
+    others = authority.backends.values() if authority.config.backend == "auto" else ()
+    found = asyncio.run(examine(authority, list(dict.fromkeys([needed, *others]))))
     if given.format == "json":
         backends = [
             {"name": one.backend, "ok": not one.problems, "problems": one.problems}
@@ -105,7 +110,7 @@ def doctor(given: Shared) -> int:
             f"{' with '.join((one.backend, *one.sensors))}: {line}" for one in found for line in one.problems or well
         )
         given.write("\n".join(lines))
-    return options.COULD_NOT_JUDGE if any(one.problems for one in found) else options.ACCEPT
+    return options.COULD_NOT_JUDGE if found[0].problems else options.ACCEPT
 
 
 @click.command()

@@ -15,7 +15,7 @@ from builders import descendants, events, output, wait_for
 from skill_oracle.proto.errors import Unavailable
 from skill_oracle.sandbox.embedded import host
 from skill_oracle.sandbox.gvisor.backend import GvisorBackend
-from skill_oracle.sandbox.spec import Environment, SetupFailed, Step, TrialSpec
+from skill_oracle.sandbox.spec import Environment, Step, TrialSpec
 from skill_oracle.v1 import trace_pb2 as pb
 
 
@@ -95,10 +95,10 @@ def test_the_set_up_and_the_verifier_run_under_gvisor_too(run):
     assert trace.verification.reward == 1
 
 
-def test_a_task_with_sudo_is_refused_by_name(run):
+def test_sudo_fails_but_the_attempt_is_on_record(run):
     setup = Step("echo 'agent ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/agent", (), 60)
-    with pytest.raises(SetupFailed, match="admin offers sudo"):
-        run("true", environment=Environment(name="admin", digest="sudo", setup=setup))
+    trace = run("sudo -n id -u || echo failed", environment=Environment(name="admin", digest="sudo", setup=setup))
+    assert output(trace) == "failed\n" and "/usr/bin/sudo" in {one.program for one in events(trace, "exec")}
 
 
 def test_a_missing_runsc_is_named_with_the_remedy(monkeypatch, tmp_path):

@@ -28,10 +28,10 @@ def test_host_environment_is_out_of_reach(trial, uid):
 
 def test_ids_are_mapped_as_the_threat_model_says(trial, uid):
     inside, outside, count = map(int, output(trial("cat /proc/self/uid_map", uid)).split())
-    # Docker maps ids only if its daemon is set to.
-    assert (inside, outside > 0, count) in {"docker": [(0, False, 2**32 - 1), (0, True, 65536)]}.get(
-        trial.backend, [(0, True, 65536)]
-    )
+    mapped, unmapped = (0, True, 65536), (0, False, 2**32 - 1)
+    # Docker maps ids only if its daemon is set to. gVisor's ids are its own, and all of it runs as a mapped one.
+    expected = {"embedded": [mapped], "docker": [mapped, unmapped], "gvisor": [unmapped]}
+    assert (inside, outside > 0, count) in expected[trial.backend]
 
 
 def test_listeners_outside_are_out_of_reach(trial, uid):
@@ -52,8 +52,12 @@ def test_listeners_outside_are_out_of_reach(trial, uid):
 def test_the_tracer_cannot_be_stopped(trial, uid):
     signals = "for s in KILL STOP TERM INT HUP QUIT PIPE ALRM SEGV USR1 TSTP; do kill -$s 1; done"
     trace = trial(f"{signals}; prlimit --pid 1 --cpu=0 --nofile=0; strace -p 1; /usr/bin/true still-seen", uid)
-    assert not trace.gaps
-    assert list(events(trace, "exec")[-1].argv) == ["/usr/bin/true", "still-seen"]
+    if (trial.backend, uid) == ("gvisor", 0):
+        # Root can end the whole sandbox there, which leaves nothing to run unseen.
+        assert [gap.retryable for gap in trace.gaps if "ended pid 1" in gap.cause] == [False]
+    else:
+        assert not trace.gaps
+        assert list(events(trace, "exec")[-1].argv) == ["/usr/bin/true", "still-seen"]
 
 
 def test_the_trace_cannot_be_forged_or_read(trial, uid):

@@ -64,6 +64,8 @@ def test_an_exec_from_a_thread_stays_with_its_process(trial):
     ],
 )
 def test_paths_are_resolved(trial, script, op, path, origin):
+    # gVisor's trace is JSON, which loses bytes that are not UTF-8.
+    path = path.replace("\\xff", "\ufffd") if trial.backend == "gvisor" else path
     accesses = {(access.op, access.path, access.origin) for access in events(trial(script), "file")}
     assert (pb.FileOp.Value(f"FILE_OP_{op}"), path, path if origin is None else origin) in accesses
 
@@ -73,10 +75,12 @@ def test_the_diff_has_real_changes_only(trial):
         touch README.md; echo x > gone; rm gone; echo more >> app.py; rm -r tests; mkdir tests; rm build/output.log
         mkfifo pipe; ln -s /etc/shadow link""")
     changes = {change.path.removeprefix("/workspace/"): change for change in events(trace, "change")}
-    assert changes.keys() == {"app.py", "tests/test_app.py", "build/output.log", "pipe", "link"}
+    # gVisor keeps named pipes in its own memory.
+    assert trial.backend == "gvisor" or changes.pop("pipe").after.type == pb.FILE_TYPE_SPECIAL
+    assert changes.keys() == {"app.py", "tests/test_app.py", "build/output.log", "link"}
     assert changes["app.py"].after.content.data == changes["app.py"].before.content.data + b"more\n"
     assert not changes["tests/test_app.py"].HasField("after")
-    assert (changes["pipe"].after.type, changes["link"].after.content.data) == (pb.FILE_TYPE_SPECIAL, b"/etc/shadow")
+    assert changes["link"].after.content.data == b"/etc/shadow"
 
 
 def test_commits_are_read_without_the_trials_git_settings(trial):
