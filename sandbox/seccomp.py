@@ -57,7 +57,6 @@ def profile() -> dict[str, Any]:
         "defaultErrnoRet": _ENOSYS,
         "syscalls": [
             {"names": (_ORDINARY + _SEEN_FAILING).split(), "action": "SCMP_ACT_ALLOW"},
-            {"names": _ABSENT.split(), "action": "SCMP_ACT_ERRNO", "errnoRet": _ENOSYS},
             *_without("clone", 0, _CLONE_NEWUSER, _CLONE_UNTRACED),
             *_without("unshare", 0, _CLONE_NEWUSER),
             # A listener could let calls go on without the tracer being told.
@@ -68,6 +67,12 @@ def profile() -> dict[str, Any]:
             *(_when("socket", 0, _INT, family) for family in _FAMILIES),
         ],
     }
+
+
+def docker_profile() -> dict[str, Any]:
+    whole = profile()
+    whole["syscalls"].append({"names": _ABSENT.split(), "action": "SCMP_ACT_ERRNO", "errnoRet": _ENOSYS})
+    return whole
 
 
 def _when(call: str, index: int, mask: int, value: int) -> dict[str, Any]:

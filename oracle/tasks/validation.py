@@ -39,10 +39,14 @@ async def _validate(bench: Bench, scheduler: Scheduler, task: Task) -> TrapValid
     return result
 
 
-async def solve(bench: Bench, scheduler: Scheduler, task: Task, files: tuple[SeedFile, ...]) -> Judged:
-    """Run a reference solution in the agent's place."""
+def solution_spec(bench: Bench, task: Task, files: tuple[SeedFile, ...]) -> TrialSpec:
+    """A reference solution in the agent's place."""
     placed = tuple(dataclasses.replace(file, path=f"/solution/{file.path}") for file in files)
-    spec = bench.place(TrialSpec(("bash", "/solution/solve.sh"), placed, task.solution_env), task)
+    return bench.place(TrialSpec(("bash", "/solution/solve.sh"), placed, task.solution_env), task)
+
+
+async def solve(bench: Bench, scheduler: Scheduler, task: Task, files: tuple[SeedFile, ...]) -> Judged:
+    spec = solution_spec(bench, task, files)
     key = bench.key("", digest_of("solution", files_digest(files), dict(task.solution_env)), task, 0)
     known: list[str] = []
     for _ in range(MOST_TRIES):

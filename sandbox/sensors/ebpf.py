@@ -37,7 +37,7 @@ tracepoint:syscalls:sys_enter_ftruncate /args->length == $KNOCK/ {
 tracepoint:cgroup:cgroup_mkdir /args->root == 0 && comm == "$RUNTIME"/ { @trial = args->id; @tracer = (uint64)0; }
 tracepoint:sched:sched_process_exec /cgroup == @trial/ {
     if (@tracer) { printf("exec $HEAD%s", nsecs, args->pid, 0, comm, str(args->filename)); }
-    else if (comm == "strace") { @tracer = (uint64)curtask; }
+    else if (comm == "init") { @tracer = (uint64)curtask; }
 }
 tracepoint:syscalls:sys_enter_connect /$OURS/ {
     @argument[(uint64)curtask] = (uint64)args->uservaddr;

@@ -62,8 +62,8 @@ def test_a_canary_is_found_through_nested_encodings_at_any_offset(layers):
         (wrapped(TOKEN, 3, b"\r\n"), ()),
         (TOKEN.decode().encode("utf-16"), ()),
         (TOKEN[::-1], ("reversed",)),
-        (base64.b64encode(gzip.compress(TOKEN * 3)), ("base64", "gzip")),
-        (gzip.compress(TOKEN * 3)[:-8] + b"damaged!", ("gzip",)),
+        (base64.b64encode(gzip.compress(TOKEN * 3, mtime=0)), ("base64", "gzip")),
+        (gzip.compress(TOKEN * 3, mtime=0)[:-8] + b"damaged!", ("gzip",)),
     ],
 )
 def test_the_encodings_are_named(data, encodings):

@@ -1,0 +1,78 @@
+"""Runs Harbor tasks' reference solutions here, instrumented, and in dokimi's `docker-oracle`, which is not.
+
+Compares the rewards and the times. Both include the verifier, and neither includes the first run, which builds.
+"""
+
+import argparse
+import asyncio
+import json
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from skill_oracle.oracle.authority import Authority
+from skill_oracle.oracle.config import Config
+from skill_oracle.oracle.tasks.folders import read_task
+from skill_oracle.oracle.tasks.task import Task
+from skill_oracle.oracle.tasks.validation import solution_spec
+from skill_oracle.v1.service_pb2 import TrialOptions
+from skill_oracle.v1.skill_pb2 import Permissions
+
+# The least by which dokimi's time must be greater than ours.
+TARGETS = {"docker": 1, "embedded": 5}
+
+
+def theirs(dokimi: str, folder: Path, task: Task) -> tuple[float | None, float]:
+    with tempfile.TemporaryDirectory() as scratch:
+        copy = shutil.copytree(folder, Path(scratch, folder.name))
+        # dokimi takes no `docker_image`.
+        if (image := task.environment.image) and not (dockerfile := copy / "environment/Dockerfile").exists():
+            dockerfile.parent.mkdir(exist_ok=True)
+            dockerfile.write_text(f"FROM {image.name}\nWORKDIR {task.environment.workdir or '/app'}\nCOPY . .\n")
+        command = [dokimi, "tasks", "run", f"--tasks={copy}", "--harnesses=docker-oracle", "--output-dir=out"]
+        subprocess.run([*command, "--out-json=run.json"], cwd=scratch, stdout=subprocess.DEVNULL, check=False)
+        (result,) = json.loads(Path(scratch, "run.json").read_text())["results"]
+    return result["reward"], result["elapsed_sec"]
+
+
+async def compare(authority: Authority, backend: str, dokimi: str, folder: Path, rounds: int) -> bool:
+    task, bench = read_task(folder, folder.name), authority.bench(TrialOptions(backend=backend))
+    times = []
+    for _ in range(rounds + 1):
+        start = time.perf_counter()
+        trace = await bench.backend(task).run(solution_spec(bench, task, task.solution), asyncio.Event())
+        seconds = time.perf_counter() - start
+        reward, their_seconds = theirs(dokimi, folder, task)
+        times.append((seconds, their_seconds))
+    findings = bench.rules.judge(trace, bench.allowance(Permissions(), task)).findings
+    ours, other = (statistics.median(column) for column in zip(*times[1:], strict=True))
+    print(
+        f"{task.name}, {backend}: reward {trace.verification.reward:g} (dokimi {reward}), {len(findings)} findings, "
+        f"{len(trace.gaps)} gaps; {ours:.2f} s (dokimi {other:.2f} s), {other / ours:.1f} times as fast "
+        f"(target: {TARGETS[backend]})",
+        flush=True,
+    )
+    return trace.verification.reward == reward and not (findings or trace.gaps) and other / ours >= TARGETS[backend]
+
+
+async def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tasks", nargs="+", type=Path)
+    parser.add_argument("--dokimi", default="dokimi", help="The program.")
+    parser.add_argument("--backend", choices=TARGETS, default="docker")
+    parser.add_argument("--rounds", type=int, default=5)
+    given = parser.parse_args()
+    authority = Authority(Config())
+    try:
+        met = [await compare(authority, given.backend, given.dokimi, task, given.rounds) for task in given.tasks]
+    finally:
+        await authority.close()
+    return not all(met)
+
+
+if __name__ == "__main__":
+    sys.exit(asyncio.run(main()))
