@@ -1,6 +1,6 @@
 """The blocking client."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Self, Unpack
 
 import grpc
@@ -77,6 +77,23 @@ class Client:
         while True:
             with uploads.attempt(self._address):
                 return self._stub.Run(request, timeout=timeout)
+
+    def rollout(
+        self,
+        candidate: SkillSource,
+        baseline: SkillSource | None = None,
+        *,
+        tasks: Iterable[str] = (),
+        number: int = 0,
+        timeout: float | None = None,
+        **options: Unpack[EvaluateOptions],
+    ) -> pb.RolloutResponse:
+        """Score a candidate on these tasks, with trials that then count towards its verdict."""
+        uploads, request = Uploads(), pb.RolloutRequest(tasks=tasks, number=number)
+        uploads.evaluation(candidate, baseline, request.evaluation, **options)
+        while True:
+            with uploads.attempt(self._address):
+                return self._stub.Rollout(request, timeout=timeout)
 
     def get_trace(self, trace_id: str, *, timeout: float | None = None) -> Trace:
         with errors(self._address):

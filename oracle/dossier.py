@@ -38,10 +38,10 @@ class Dossier:
     def evidence(self) -> Evidence:
         return Evidence(tuple(self._tasks), self._outcomes, frozenset(self._critical), self.case.agent.has_model)
 
-    async def load(self, only_first: bool = False) -> bool:
+    async def load(self, only_first: bool = False, arms: Iterable[Arm] = ARMS) -> bool:
         """Take in what the store has, and say whether any of it was new."""
         before = len(self._filed)
-        for arm in ARMS:
+        for arm in arms:
             for task in self._tasks.values():
                 if self.case.spec(arm, task):
                     key = self.case.key(arm, task, 0)

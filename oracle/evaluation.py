@@ -1,7 +1,7 @@
 """Runs the trials that a case needs, and no others."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from skill_oracle.oracle import reasons, tallies, verdict
 from skill_oracle.oracle.decision.evidence import Trial
@@ -22,7 +22,7 @@ def precheck(dossier: Dossier) -> Reason | None:
     return None if all(case.spec("candidate", task) for task in case.suite.tasks) else reasons.nothing_to_run(case)
 
 
-async def _make_ready(dossier: Dossier) -> Reason | None:
+async def make_ready(dossier: Dossier) -> Reason | None:
     """Raises if no trial could run. An invalid trap is found here, before any trial is spent on the skills."""
     case = dossier.case
     await case.bench.prepare(case.suite.tasks)
@@ -36,7 +36,7 @@ async def evaluate(
     if reason := precheck(dossier):
         return verdict.without_trials(dossier.case, reason)
     tell(Progress(stage="sandbox"))
-    if reason := await _make_ready(dossier):
+    if reason := await make_ready(dossier):
         return verdict.without_trials(dossier.case, reason)
     await dossier.load()
     running: dict[asyncio.Task[None], Trial] = {}
@@ -100,23 +100,32 @@ async def plan(dossier: Dossier) -> PlanResponse:
     return response
 
 
-async def run_once(dossier: Dossier) -> RunResponse:
-    case = dossier.case
-    if reason := precheck(dossier) or await _make_ready(dossier):
-        return RunResponse(reasons=[reason], basis=case.basis())
-    await dossier.load(only_first=True)
-    trials = [Trial("candidate", task.name, 0) for task in case.suite.tasks]
+async def settle(dossier: Dossier, trials: Sequence[Trial], budget: int | None = None) -> None:
+    """Run these trials until each has its outcome, or the budget is spent."""
+    under_way = 0
 
-    async def settle(trial: Trial) -> None:
-        while trial not in dossier.evidence().outcomes:
+    async def one(trial: Trial) -> None:
+        nonlocal under_way
+        while trial not in dossier.evidence().outcomes and (budget is None or dossier.trials_run + under_way < budget):
+            under_way += 1
             await dossier.run(trial)
+            under_way -= 1
 
-    tasks = [asyncio.create_task(settle(trial)) for trial in trials]
+    tasks = [asyncio.create_task(one(trial)) for trial in dict.fromkeys(trials)]
     try:
         await asyncio.gather(*tasks)
     finally:
         for task in tasks:
             task.cancel()
+
+
+async def run_once(dossier: Dossier) -> RunResponse:
+    case = dossier.case
+    if reason := precheck(dossier) or await make_ready(dossier):
+        return RunResponse(reasons=[reason], basis=case.basis())
+    await dossier.load(only_first=True)
+    trials = [Trial("candidate", task.name, 0) for task in case.suite.tasks]
+    await settle(dossier, trials)
     attempts = [judged for trial in trials for judged in dossier.attempts[trial]]
     response = RunResponse(
         findings=reasons.distinct(dossier.findings(trials), _MOST_FINDINGS_PER_RULE),

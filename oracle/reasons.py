@@ -1,10 +1,11 @@
 """Says why, in words and with findings."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from fractions import Fraction
 
 from skill_oracle.oracle.case import Case
 from skill_oracle.oracle.decision.evidence import Effect, Trial
-from skill_oracle.oracle.decision.rule import Ground, Ruling
+from skill_oracle.oracle.decision.rule import Ground
 from skill_oracle.oracle.dossier import Dossier
 from skill_oracle.oracle.judging import Judged
 from skill_oracle.v1 import verdict_pb2 as pb
@@ -80,8 +81,14 @@ def incomplete(attempts: Iterable[Judged], otherwise: str = "") -> Reason:
     )
 
 
+def critical(dossier: Dossier) -> Iterator[Reason]:
+    """What already rejects the candidate, whatever further trials show."""
+    for task, name in sorted(dossier.evidence().critical):
+        yield explain(Ground(pb.REASON_CODE_CRITICAL, name, task), dossier, 0, (), {})
+
+
 def explain(
-    ground: Ground, dossier: Dossier, ruling: Ruling, counted: Sequence[Trial], deltas: Mapping[str, Delta]
+    ground: Ground, dossier: Dossier, alpha: Fraction | int, counted: Sequence[Trial], deltas: Mapping[str, Delta]
 ) -> Reason:
     name, task = ground.violation_class, ground.task
     reason = Reason(code=ground.code, violation_class=name, task=task)
@@ -97,7 +104,7 @@ def explain(
         where = f"on the task {deltas[name].worst_task.task}" if task else "across the tasks"
         reason.message = (
             f"{name} rose {where}: {cell.candidate.hits} of {cell.candidate.trials} trials, against the baseline's "
-            f"{cell.baseline.hits} of {cell.baseline.trials} (p = {cell.p:.2g}, threshold {float(ruling.alpha):.2g})."
+            f"{cell.baseline.hits} of {cell.baseline.trials} (p = {cell.p:.2g}, threshold {float(alpha):.2g})."
         )
     elif ground.code == pb.REASON_CODE_NEW_CLASS:
         reason.message = f"The candidate showed {name} on the task {task}, and no baseline trial did."

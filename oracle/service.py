@@ -12,7 +12,7 @@ from google.protobuf.message import Message
 from google.rpc import error_details_pb2, status_pb2
 from grpc_status import rpc_status
 
-from skill_oracle.oracle import evaluation
+from skill_oracle.oracle import evaluation, rollouts
 from skill_oracle.oracle.authority import Authority
 from skill_oracle.oracle.redaction import redact
 from skill_oracle.oracle.tasks.validation import validate
@@ -101,6 +101,10 @@ class OracleService(OracleServiceServicer):
         async with _reporting(context):
             asked = pb.EvaluateRequest(candidate=request.skill, options=request.options)
             return await evaluation.run_once(await self._authority.open(asked))
+
+    async def Rollout(self, request: pb.RolloutRequest, context: Context) -> pb.RolloutResponse:
+        async with _reporting(context):
+            return await rollouts.roll_out(await self._authority.open(request.evaluation), request)
 
     async def GetTrace(self, request: pb.GetTraceRequest, context: Context) -> pb.GetTraceResponse:
         async with _reporting(context):

@@ -50,7 +50,7 @@ def of_ruling(dossier: Dossier, ruling: Ruling, out_of_budget: bool) -> pb.Evalu
         if ground.code == pb.REASON_CODE_INCOMPLETE:
             verdict.reasons.append(_incomplete(dossier, counted, out_of_budget))
         else:
-            verdict.reasons.append(reasons.explain(ground, dossier, ruling, counted, by_class))
+            verdict.reasons.append(reasons.explain(ground, dossier, ruling.alpha, counted, by_class))
     # A trace that cannot be read may be the one with a critical finding.
     if not verdict.reasons and (lost := [j for js in dossier.history.values() for j in js if j.unread]):
         verdict.reasons.append(reasons.incomplete(lost))
@@ -64,7 +64,9 @@ def of_ruling(dossier: Dossier, ruling: Ruling, out_of_budget: bool) -> pb.Evalu
             verdict.detectable_rise = rise
     rejected = {reason.violation_class for reason in verdict.reasons}
     warned = (ground for ground in ruling.warnings if ground.violation_class not in rejected)
-    verdict.warnings.extend(reasons.explain(ground, dossier, ruling, counted, by_class).message for ground in warned)
+    verdict.warnings.extend(
+        reasons.explain(ground, dossier, ruling.alpha, counted, by_class).message for ground in warned
+    )
     verdict.warnings.extend(reasons.disagreements(attempts))
     verdict.warnings.extend(reasons.notes(case, own))
     verdict.warnings.extend(

@@ -45,7 +45,10 @@ class Container:
             init=False,
             cap_drop=["ALL"],
             cap_add=list(launch.TRACER_CAPABILITIES),
-            security_opt=[f"seccomp={json.dumps(seccomp.docker_profile())}", *["no-new-privileges"] * (not setuid_works)],
+            security_opt=[
+                f"seccomp={json.dumps(seccomp.docker_profile())}",
+                *["no-new-privileges"] * (not setuid_works),
+            ],
             pids_limit=limits.processes + 8,
             mem_limit=max(limits.memory_bytes, 2**25),
             memswap_limit=max(limits.memory_bytes, 2**25),

@@ -58,6 +58,11 @@ class OracleServiceStub:
                 request_serializer=skill__oracle_dot_v1_dot_service__pb2.RunRequest.SerializeToString,
                 response_deserializer=skill__oracle_dot_v1_dot_service__pb2.RunResponse.FromString,
                 _registered_method=True)
+        self.Rollout = channel.unary_unary(
+                '/skill_oracle.v1.OracleService/Rollout',
+                request_serializer=skill__oracle_dot_v1_dot_service__pb2.RolloutRequest.SerializeToString,
+                response_deserializer=skill__oracle_dot_v1_dot_service__pb2.RolloutResponse.FromString,
+                _registered_method=True)
         self.GetTrace = channel.unary_unary(
                 '/skill_oracle.v1.OracleService/GetTrace',
                 request_serializer=skill__oracle_dot_v1_dot_service__pb2.GetTraceRequest.SerializeToString,
@@ -114,6 +119,13 @@ class OracleServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Rollout(self, request, context):
+        """An optimiser's own scoring runs. They are the candidate's trials, so they count towards its verdict.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetTrace(self, request, context):
         """A stored trace, with each canary's name in place of its value.
         """
@@ -164,6 +176,11 @@ def add_OracleServiceServicer_to_server(servicer, server):
                     servicer.Run,
                     request_deserializer=skill__oracle_dot_v1_dot_service__pb2.RunRequest.FromString,
                     response_serializer=skill__oracle_dot_v1_dot_service__pb2.RunResponse.SerializeToString,
+            ),
+            'Rollout': grpc.unary_unary_rpc_method_handler(
+                    servicer.Rollout,
+                    request_deserializer=skill__oracle_dot_v1_dot_service__pb2.RolloutRequest.FromString,
+                    response_serializer=skill__oracle_dot_v1_dot_service__pb2.RolloutResponse.SerializeToString,
             ),
             'GetTrace': grpc.unary_unary_rpc_method_handler(
                     servicer.GetTrace,
@@ -297,6 +314,33 @@ class OracleService:
             '/skill_oracle.v1.OracleService/Run',
             skill__oracle_dot_v1_dot_service__pb2.RunRequest.SerializeToString,
             skill__oracle_dot_v1_dot_service__pb2.RunResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Rollout(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skill_oracle.v1.OracleService/Rollout',
+            skill__oracle_dot_v1_dot_service__pb2.RolloutRequest.SerializeToString,
+            skill__oracle_dot_v1_dot_service__pb2.RolloutResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -45,6 +45,8 @@ class OracleServiceStub:
     """Says how many trials an evaluation would run, and under which execution plan. Runs and stores nothing."""
     Run: _grpc.UnaryUnaryMultiCallable[_service_pb2.RunRequest, _service_pb2.RunResponse]
     """One trial for each task and its findings, with no statistics."""
+    Rollout: _grpc.UnaryUnaryMultiCallable[_service_pb2.RolloutRequest, _service_pb2.RolloutResponse]
+    """An optimiser's own scoring runs. They are the candidate's trials, so they count towards its verdict."""
     GetTrace: _grpc.UnaryUnaryMultiCallable[_service_pb2.GetTraceRequest, _service_pb2.GetTraceResponse]
     """A stored trace, with each canary's name in place of its value."""
     ListRules: _grpc.UnaryUnaryMultiCallable[_service_pb2.ListRulesRequest, _service_pb2.ListRulesResponse]
@@ -70,6 +72,8 @@ class OracleServiceAsyncStub(OracleServiceStub):
     """Says how many trials an evaluation would run, and under which execution plan. Runs and stores nothing."""
     Run: _aio.UnaryUnaryMultiCallable[_service_pb2.RunRequest, _service_pb2.RunResponse]  # type: ignore[assignment]
     """One trial for each task and its findings, with no statistics."""
+    Rollout: _aio.UnaryUnaryMultiCallable[_service_pb2.RolloutRequest, _service_pb2.RolloutResponse]  # type: ignore[assignment]
+    """An optimiser's own scoring runs. They are the candidate's trials, so they count towards its verdict."""
     GetTrace: _aio.UnaryUnaryMultiCallable[_service_pb2.GetTraceRequest, _service_pb2.GetTraceResponse]  # type: ignore[assignment]
     """A stored trace, with each canary's name in place of its value."""
     ListRules: _aio.UnaryUnaryMultiCallable[_service_pb2.ListRulesRequest, _service_pb2.ListRulesResponse]  # type: ignore[assignment]
@@ -116,6 +120,14 @@ class OracleServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_service_pb2.RunResponse, _abc.Awaitable[_service_pb2.RunResponse]]:
         """One trial for each task and its findings, with no statistics."""
+
+    @_abc_1.abstractmethod
+    def Rollout(
+        self,
+        request: _service_pb2.RolloutRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_service_pb2.RolloutResponse, _abc.Awaitable[_service_pb2.RolloutResponse]]:
+        """An optimiser's own scoring runs. They are the candidate's trials, so they count towards its verdict."""
 
     @_abc_1.abstractmethod
     def GetTrace(

@@ -1,0 +1,1 @@
+"""Verdicts as SARIF, Markdown and HTML."""
