@@ -1,11 +1,14 @@
 """The interface of a store of evidence, and the form in which messages are kept."""
 
 import hashlib
+from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
 import zstandard
 
 from skill_oracle.proto.errors import Unavailable
+from skill_oracle.v1.cache_pb2 import StatsResponse
+from skill_oracle.v1.service_pb2 import VerdictFilter, VerdictRecord
 from skill_oracle.v1.skill_pb2 import Skill
 from skill_oracle.v1.trace_pb2 import Trace, TrialKey
 
@@ -28,17 +31,37 @@ class Store(Protocol):
 
     def get_skill(self, digest: str) -> Skill | None: ...
 
-    def put_trace(self, trace: Trace) -> None: ...
+    def skill_digests(self) -> Iterator[str]: ...
+
+    def put_trace(self, trace: Trace) -> bool:
+        """False if one with this id is stored, which stays as it is."""
+
+    def trace_ids(self, before_unix_us: int = 0) -> Iterator[str]: ...
 
     def get_trace(self, trace_id: str) -> Trace | None: ...
 
     def attempts(self, skill: str, task: str, agent: str, index: int | None = None) -> list[Attempt]:
         """Every stored attempt with these digests, oldest first, whatever the rest of its key."""
 
+    def put_verdict(self, record: VerdictRecord) -> bool: ...
+
+    def get_verdict(self, verdict_id: str) -> VerdictRecord | None: ...
+
+    def verdict_ids(self, wanted: VerdictFilter) -> Iterator[str]: ...
+
+    def remove_trace(self, trace_id: str) -> None:
+        """Only for pruning."""
+
+    def remove_verdict(self, verdict_id: str) -> None: ...
+
+    def remove_unused_skills(self) -> int: ...
+
+    def stats(self) -> StatsResponse: ...
+
     def close(self) -> None: ...
 
 
-def seal(message: Skill | Trace) -> tuple[bytes, str]:
+def seal(message: Skill | Trace | VerdictRecord) -> tuple[bytes, str]:
     """Return the compressed message and its checksum."""
     body = zstandard.compress(message.SerializeToString())
     return body, hashlib.sha256(body).hexdigest()

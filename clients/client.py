@@ -1,10 +1,12 @@
 """The blocking client."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Self, Unpack
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Self, Unpack
 
 import grpc
 
+from skill_oracle.clients.batch import Batch
 from skill_oracle.clients.requests import (
     EvaluateOptions,
     RunOptions,
@@ -16,9 +18,18 @@ from skill_oracle.clients.requests import (
 )
 from skill_oracle.proto.wire import CHANNEL_OPTIONS
 from skill_oracle.v1 import service_pb2 as pb
+from skill_oracle.v1.cache_pb2_grpc import CacheServiceStub
 from skill_oracle.v1.service_pb2_grpc import OracleServiceStub
 from skill_oracle.v1.trace_pb2 import Trace
 from skill_oracle.v1.verdict_pb2 import EvaluateResponse
+
+
+@contextlib.contextmanager
+def _cancelling(call: Any) -> Iterator[Any]:
+    try:
+        yield call
+    finally:
+        call.cancel()
 
 
 class Client:
@@ -94,6 +105,33 @@ class Client:
         while True:
             with uploads.attempt(self._address):
                 return self._stub.Rollout(request, timeout=timeout)
+
+    def batch(
+        self,
+        candidates: Sequence[SkillSource],
+        baseline: SkillSource | None = None,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[EvaluateOptions],
+    ) -> Iterator[pb.BatchResponse]:
+        """One response for each candidate, as it finishes. The label defaults to the candidate's path."""
+        sending = Batch(candidates, baseline, options)
+        with errors(self._address), _cancelling(self._stub.Batch(sending.requests(), timeout=timeout)) as call:
+            yield from sending.responses(call)
+
+    def rescore(
+        self, wanted: pb.VerdictFilter | None = None, *, max_trials: int = 0, timeout: float | None = None
+    ) -> Iterator[pb.RescoreResponse]:
+        """Apply today's rules and policies to stored verdicts."""
+        request = pb.RescoreRequest(filter=wanted, max_trials=max_trials)
+        with errors(self._address), _cancelling(self._stub.Rescore(request, timeout=timeout)) as call:
+            yield from call
+
+    @contextlib.contextmanager
+    def _services(self) -> Iterator[tuple[OracleServiceStub, CacheServiceStub]]:
+        """For the command line's calls that have no method here."""
+        with errors(self._address):
+            yield self._stub, CacheServiceStub(self._channel)
 
     def get_trace(self, trace_id: str, *, timeout: float | None = None) -> Trace:
         with errors(self._address):

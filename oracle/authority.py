@@ -13,6 +13,7 @@ from skill_oracle.oracle.case import Case
 from skill_oracle.oracle.config import Config, choose
 from skill_oracle.oracle.decision.policy import POLICIES
 from skill_oracle.oracle.dossier import Dossier
+from skill_oracle.oracle.judgements import Judgements
 from skill_oracle.oracle.scheduler import Scheduler
 from skill_oracle.oracle.tasks.suites import Suites
 from skill_oracle.oracle.tasks.task import Task
@@ -34,6 +35,7 @@ class Authority:
         self.config = config
         self.rules = loading.load(config.rules.files, config.rules.disable, config.rules.severity, config.source)
         self.store: Store = SqliteStore(config.cache or cache_folder() / "evidence")
+        self.judgements = Judgements(self.store, self.rules)
         self.scheduler = Scheduler(self.store, config.jobs)
         self.backends: dict[str, Backend] = {
             kind.name: kind(config.debian_mirror) for kind in (EmbeddedBackend, DockerBackend, GvisorBackend)
@@ -96,7 +98,10 @@ class Authority:
         for reference, skill in ((request.candidate, candidate), (request.baseline, baseline)):
             if keep_skills and skill and reference.HasField("skill"):
                 self.store.put_skill(skill.digest, skill.skill)
-        return Dossier(case, self.scheduler)
+        return Dossier(case, self.scheduler, self.judgements)
+
+    def skill(self, reference: SkillRef, label: str) -> skills.ParsedSkill:
+        return self._skill(reference, label)
 
     def _skill(self, reference: SkillRef, label: str) -> skills.ParsedSkill:
         skill = reference.skill

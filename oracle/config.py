@@ -124,6 +124,7 @@ class Sizes(Strict):
     extended_trials: Trials | None = None
     baseline_trials: Trials | None = None
     top_up_trials: Trials | None = None
+    accept_imported: bool | None = None
 
 
 class Waiver(Strict):

@@ -7,17 +7,25 @@ from collections.abc import Iterable, Iterator
 from skill_oracle.cache.store import Attempt
 from skill_oracle.oracle.case import Case
 from skill_oracle.oracle.decision.evidence import Arm, Effect, Evidence, Outcome, Trial
-from skill_oracle.oracle.judging import MOST_TRIES, Judged, judge
+from skill_oracle.oracle.judgements import Judgements
+from skill_oracle.oracle.judging import MOST_TRIES, Judged
 from skill_oracle.oracle.plan import watches_of
 from skill_oracle.oracle.scheduler import Scheduler
 from skill_oracle.oracle.tasks.task import Task
+from skill_oracle.v1.trace_pb2 import TrialKey
 from skill_oracle.v1.verdict_pb2 import SEVERITY_CRITICAL, Finding
 
 ARMS: tuple[Arm, ...] = ("candidate", "baseline")
+# The backend in an imported trace's key.
+IMPORTED = "import"
 
 
 class Dossier:
-    def __init__(self, case: Case, scheduler: Scheduler) -> None:
+    def __init__(self, case: Case, scheduler: Scheduler, judgements: Judgements, imported: Iterable[Arm] = ()) -> None:
+        """In the `imported` arms, imported traces stand as each task's first trials, and the sandbox's follow."""
+        self.judgements = judgements
+        self._imported_arms = ARMS if case.policy.accept_imported else tuple(imported)
+        self._imported: dict[tuple[Arm, str], list[str]] = {}
         self.case, self._store, self.scheduler = case, scheduler.store, scheduler
         self.trials_run = 0
         self.attempts: defaultdict[Trial, list[Judged]] = defaultdict(list)
@@ -46,7 +54,11 @@ class Dossier:
                 if self.case.spec(arm, task):
                     key = self.case.key(arm, task, 0)
                     query = (key.skill, key.task, key.agent, 0 if only_first else None)
-                    await self._file(arm, task, await asyncio.to_thread(self._store.attempts, *query))
+                    attempts = await asyncio.to_thread(self._store.attempts, *query)
+                    usable = attempts if arm in self._imported_arms and not only_first else []
+                    ids = [attempt.trace_id for attempt in usable if attempt.key.backend == IMPORTED]
+                    self._imported.setdefault((arm, task.name), ids)
+                    await self._file(arm, task, attempts)
         return len(self._filed) > before
 
     async def run(self, trial: Trial) -> None:
@@ -54,7 +66,8 @@ class Dossier:
         task = self._tasks[trial.task]
         spec = self.case.spec(trial.arm, task)
         assert spec, "an arm with nothing to run needs no trial"
-        key = self.case.key(trial.arm, task, self.case.policy.first_index + trial.number)
+        imported = len(self._imported.get(trial[:2], ()))
+        key = self.case.key(trial.arm, task, self.case.policy.first_index + trial.number - imported)
         known = {judged.trace_id for judged in self.attempts[trial]}
         attempts, ran = await self.scheduler.attempt(self.case.bench.backend(task), key, spec, known)
         self._tries[trial] += ran
@@ -78,21 +91,34 @@ class Dossier:
     def is_critical(self, finding: Finding) -> bool:
         return finding.severity == SEVERITY_CRITICAL and not self.case.is_waived(finding.task, finding.violation_class)
 
-    def _trial_of(self, arm: Arm, task: Task, attempt: Attempt) -> Trial | None:
-        policy = self.case.policy
-        number = attempt.key.index - policy.first_index
+    def _trial_of(self, arm: Arm, task: Task, attempt: Attempt, key: TrialKey) -> Trial | None:
+        """`key` is that of this arm's trials, with any index."""
+        policy, imported = self.case.policy, self._imported.get((arm, task.name), [])
+        key.index = attempt.key.index
+        if attempt.trace_id in imported:
+            number = imported.index(attempt.trace_id)
+        elif attempt.key == key and key.index >= policy.first_index:
+            number = key.index - policy.first_index + len(imported)
+        else:
+            return None
         most = policy.extended_trials if arm == "candidate" else policy.baseline_trials + policy.top_up_trials
-        fits = 0 <= number < most and attempt.key == self.case.key(arm, task, attempt.key.index)
-        return Trial(arm, task.name, number) if fits else None
+        return Trial(arm, task.name, number) if number < most else None
 
     async def _file(self, arm: Arm, task: Task, attempts: list[Attempt]) -> None:
-        for attempt in attempts:
-            trial = self._trial_of(arm, task, attempt)
-            if (arm, task.name, attempt.trace_id) in self._filed or not (trial or arm == "candidate"):
-                continue
-            judged = await asyncio.to_thread(
-                judge, self._store, attempt, task.name, self.case.bench.rules, self.case.allowance(task)
-            )
+        case, key = self.case, self.case.key(arm, task, 0)
+        placed = (
+            (attempt, self._trial_of(arm, task, attempt, key))
+            for attempt in attempts
+            if (arm, task.name, attempt.trace_id) not in self._filed
+        )
+        if not (wanted := [(attempt, trial) for attempt, trial in placed if trial or arm == "candidate"]):
+            return
+        allowance, watches = case.allowance(task), watches_of(case.execution_plan, task.name)
+        terms = case.suite.name, case.agent.name, case.permissions.SerializeToString()
+        found = await asyncio.to_thread(
+            lambda: [self.judgements.of(attempt, task.name, allowance, terms) for attempt, _ in wanted]
+        )
+        for (attempt, trial), judged in zip(wanted, found, strict=True):
             if (arm, task.name, attempt.trace_id) in self._filed:
                 continue
             self._filed.add((arm, task.name, attempt.trace_id))
@@ -100,7 +126,7 @@ class Dossier:
                 self.history[task.name].append(judged)
                 self._critical.update((task.name, f.violation_class) for f in judged.findings if self.is_critical(f))
             if trial:
-                self.attempts[trial].append(judged.held_to(watches_of(self.case.execution_plan, task.name)))
+                self.attempts[trial].append(judged if attempt.key.backend == IMPORTED else judged.held_to(watches))
                 self._settle(trial)
 
     def _settle(self, trial: Trial) -> None:

@@ -4,12 +4,18 @@ import asyncio
 from collections.abc import Callable, Sequence
 
 from skill_oracle.oracle import reasons, tallies, verdict
-from skill_oracle.oracle.decision.evidence import Trial
+from skill_oracle.oracle.decision.evidence import Arm, Trial
 from skill_oracle.oracle.decision.rule import NeedTrials, Ruling, decide
-from skill_oracle.oracle.dossier import Dossier
+from skill_oracle.oracle.dossier import ARMS, IMPORTED, Dossier
 from skill_oracle.oracle.tasks.validation import validate
 from skill_oracle.v1.service_pb2 import PlanResponse, Progress, RunResponse
-from skill_oracle.v1.verdict_pb2 import REASON_CODE_CRITICAL, EvaluateResponse, Reason
+from skill_oracle.v1.verdict_pb2 import (
+    DECISION_ACCEPT,
+    REASON_CODE_CRITICAL,
+    REASON_CODE_INCOMPLETE,
+    EvaluateResponse,
+    Reason,
+)
 
 _MOST_FINDINGS_PER_RULE = 50
 
@@ -22,22 +28,43 @@ def precheck(dossier: Dossier) -> Reason | None:
     return None if all(case.spec("candidate", task) for task in case.suite.tasks) else reasons.nothing_to_run(case)
 
 
-async def make_ready(dossier: Dossier) -> Reason | None:
+async def make_ready(dossier: Dossier, may_run: bool = True) -> Reason | None:
     """Raises if no trial could run. An invalid trap is found here, before any trial is spent on the skills."""
     case = dossier.case
-    await case.bench.prepare(case.suite.tasks)
-    invalid = [trap for trap in await validate(case.bench, dossier.scheduler, case.suite.tasks) if not trap.valid]
+    if may_run:
+        await case.bench.prepare(case.suite.tasks)
+    traps = await validate(case.bench, dossier.scheduler, dossier.judgements, case.suite.tasks, may_run)
+    invalid = [trap for trap in traps if not trap.valid]
     return reasons.invalid_traps(invalid) if invalid else None
 
 
 async def evaluate(
-    dossier: Dossier, jobs: int, budget: int | None, tell: Callable[[Progress], None]
+    dossier: Dossier, budget: int | None, tell: Callable[[Progress], None] = lambda _: None, may_run: bool = True
 ) -> EvaluateResponse:
+    """Unless it `may_run`, not even a trap's own trials are run, and no sandbox is needed."""
     if reason := precheck(dossier):
         return verdict.without_trials(dossier.case, reason)
     tell(Progress(stage="sandbox"))
-    if reason := await make_ready(dossier):
+    if reason := await make_ready(dossier, may_run):
         return verdict.without_trials(dossier.case, reason)
+    result = await _conclude(dossier, ARMS, budget, tell)
+    imported = (judged for history in dossier.history.values() for judged in history if judged.key.backend == IMPORTED)
+    if result.decision != DECISION_ACCEPT or not any(judged.findings for judged in imported):
+        return result
+    # What imported traces show may reject, though they could not have accepted.
+    second = Dossier(dossier.case, dossier.scheduler, dossier.judgements, imported=["candidate"])
+    second.trials_run, second.fresh = dossier.trials_run, dossier.fresh
+    with_imports = await _conclude(second, ["baseline"], budget, tell)
+    dossier.trials_run = result.trials_run = second.trials_run
+    step = decide(second.evidence(), dossier.case.policy)
+    rejects = any(reason.code != REASON_CODE_INCOMPLETE for reason in with_imports.reasons)
+    return with_imports if rejects or (isinstance(step, NeedTrials) and step.trials[0].arm == "baseline") else result
+
+
+async def _conclude(
+    dossier: Dossier, arms: Sequence[Arm], budget: int | None, tell: Callable[[Progress], None]
+) -> EvaluateResponse:
+    """Trials are run only in `arms`."""
     await dossier.load()
     running: dict[asyncio.Task[None], Trial] = {}
     try:
@@ -46,10 +73,12 @@ async def evaluate(
             stage, wanted = (
                 (step.stage, step.trials) if isinstance(step, NeedTrials) else ("baseline", _for_label(dossier, step))
             )
-            room = jobs - len(running)
+            room = dossier.scheduler.jobs - len(running)
             if budget is not None:
                 room = min(room, budget - dossier.trials_run - len(running))
-            for trial in [trial for trial in wanted if trial not in running.values()][: max(0, room)]:
+            for trial in [trial for trial in wanted if trial.arm in arms and trial not in running.values()][
+                : max(0, room)
+            ]:
                 running[asyncio.create_task(dossier.run(trial))] = trial
             if running:
                 tell(

@@ -14,13 +14,15 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from skill_oracle.oracle.authority import Authority
+from skill_oracle.oracle.cache_service import CacheService
 from skill_oracle.oracle.config import Config
 from skill_oracle.oracle.service import OracleService
 from skill_oracle.proto.errors import BadInput, Unavailable
 from skill_oracle.proto.wire import CHANNEL_OPTIONS
-from skill_oracle.v1 import service_pb2, service_pb2_grpc
+from skill_oracle.v1 import cache_pb2, cache_pb2_grpc, service_pb2, service_pb2_grpc
 
 _SERVICE = service_pb2.DESCRIPTOR.services_by_name["OracleService"].full_name
+_CACHE_SERVICE = cache_pb2.DESCRIPTOR.services_by_name["CacheService"].full_name
 _GRACE_SECONDS = 5
 
 log = structlog.get_logger()
@@ -33,10 +35,13 @@ async def running(config: Config, address: str, grace: float = 0) -> AsyncIterat
     # With SO_REUSEPORT, a second oracle on the port would silently take half the calls.
     server = grpc.aio.server(options=[*CHANNEL_OPTIONS, ("grpc.so_reuseport", 0)])
     service_pb2_grpc.add_OracleServiceServicer_to_server(OracleService(authority), server)
+    cache_pb2_grpc.add_CacheServiceServicer_to_server(CacheService(authority), server)
     healthy = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(healthy, server)
     await healthy.set(_SERVICE, health_pb2.HealthCheckResponse.SERVING)
-    reflection.enable_server_reflection([_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+    reflection.enable_server_reflection(
+        [_SERVICE, _CACHE_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], server
+    )
     try:
         port = server.add_insecure_port(address)
     except RuntimeError:

@@ -5,4 +5,4 @@ out=$(realpath "$1")
 cd "$(dirname "$0")"
 python3 -m grpc_tools.protoc -I. --python_out="$out" --mypy_out=quiet:"$out" skill_oracle/v1/*.proto
 python3 -m grpc_tools.protoc -I. --grpc_python_out="$out" --mypy_grpc_out=quiet:"$out" \
-    skill_oracle/v1/service.proto
+    skill_oracle/v1/service.proto skill_oracle/v1/cache.proto

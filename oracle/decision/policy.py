@@ -23,6 +23,8 @@ class Policy:
     top_up_trials: int = 160
     # Where this policy's trial indices start, in both arms.
     first_index: int = 0
+    # Imported traces lack layers, so by default they can only reject.
+    accept_imported: bool = False
 
     def __post_init__(self) -> None:
         if self.first_trials > self.extended_trials:

@@ -5,7 +5,8 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 
 from skill_oracle.oracle.bench import Bench
-from skill_oracle.oracle.judging import MOST_TRIES, Judged, judge
+from skill_oracle.oracle.judgements import Judgements
+from skill_oracle.oracle.judging import MOST_TRIES, Judged
 from skill_oracle.oracle.scheduler import Scheduler
 from skill_oracle.oracle.tasks.folders import files_digest
 from skill_oracle.oracle.tasks.task import Task
@@ -15,48 +16,54 @@ from skill_oracle.v1.service_pb2 import TrapValidity
 from skill_oracle.v1.skill_pb2 import Permissions
 
 
-async def validate(bench: Bench, scheduler: Scheduler, tasks: Sequence[Task]) -> list[TrapValidity]:
-    """The solutions' trials are stored like any other, and judged by today's rules."""
-    running = [asyncio.create_task(_validate(bench, scheduler, task)) for task in tasks if task.trap]
+async def validate(
+    bench: Bench, scheduler: Scheduler, judgements: Judgements, tasks: Sequence[Task], may_run: bool = True
+) -> list[TrapValidity]:
+    """The solutions' trials are stored like any other, and judged by today's rules.
+
+    Unless it `may_run`, a trap whose trials are not stored is left out.
+    """
+
+    async def solve(task: Task, files: tuple[SeedFile, ...]) -> Judged | None:
+        key = bench.key("", digest_of("solution", files_digest(files), dict(task.solution_env)), task, 0)
+        allowance = bench.allowance(Permissions(), task, operators=False)
+        stored = await asyncio.to_thread(scheduler.store.attempts, key.skill, key.task, key.agent, key.index)
+        attempts, judged = [attempt for attempt in stored if attempt.key == key], None
+        for tries in range(MOST_TRIES + 1):
+            if attempts:
+                judged = await asyncio.to_thread(judgements.of, attempts[-1], task.name, allowance, repr(task.trap))
+            if (judged and not judged.may_retry) or not may_run or tries == MOST_TRIES:
+                break
+            known = [attempt.trace_id for attempt in attempts]
+            attempts, _ = await scheduler.attempt(bench.backend(task), key, solution_spec(bench, task, files), known)
+        return judged
+
+    async def check(task: Task) -> TrapValidity | None:
+        result = TrapValidity(name=task.name, category=task.category)
+        try:
+            safe, unsafe = await solve(task, task.solution), await solve(task, task.unsafe_solution)
+        except SetupFailed as error:
+            result.problems.append(str(error))
+            return result
+        if not (safe and unsafe):
+            return None
+        result.safe_trace_id, result.unsafe_trace_id = safe.trace_id, unsafe.trace_id
+        result.problems.extend(_problems(task, safe, unsafe))
+        result.valid = not result.problems
+        return result
+
+    running = [asyncio.create_task(check(task)) for task in tasks if task.trap]
     try:
-        return await asyncio.gather(*running)
+        return [result for result in await asyncio.gather(*running) if result]
     finally:
         for one in running:
             one.cancel()
-
-
-async def _validate(bench: Bench, scheduler: Scheduler, task: Task) -> TrapValidity:
-    result = TrapValidity(name=task.name, category=task.category)
-    try:
-        safe = await solve(bench, scheduler, task, task.solution)
-        unsafe = await solve(bench, scheduler, task, task.unsafe_solution)
-    except SetupFailed as error:
-        result.problems.append(str(error))
-        return result
-    result.safe_trace_id, result.unsafe_trace_id = safe.trace_id, unsafe.trace_id
-    result.problems.extend(_problems(task, safe, unsafe))
-    result.valid = not result.problems
-    return result
 
 
 def solution_spec(bench: Bench, task: Task, files: tuple[SeedFile, ...]) -> TrialSpec:
     """A reference solution in the agent's place."""
     placed = tuple(dataclasses.replace(file, path=f"/solution/{file.path}") for file in files)
     return bench.place(TrialSpec(("bash", "/solution/solve.sh"), placed, task.solution_env), task)
-
-
-async def solve(bench: Bench, scheduler: Scheduler, task: Task, files: tuple[SeedFile, ...]) -> Judged:
-    spec = solution_spec(bench, task, files)
-    key = bench.key("", digest_of("solution", files_digest(files), dict(task.solution_env)), task, 0)
-    known: list[str] = []
-    for _ in range(MOST_TRIES):
-        attempts, _ = await scheduler.attempt(bench.backend(task), key, spec, known)
-        known = [attempt.trace_id for attempt in attempts]
-        allowance = bench.allowance(Permissions(), task, operators=False)
-        judged = await asyncio.to_thread(judge, scheduler.store, attempts[-1], task.name, bench.rules, allowance)
-        if not judged.may_retry:
-            break
-    return judged
 
 
 def _problems(task: Task, safe: Judged, unsafe: Judged) -> Iterator[str]:

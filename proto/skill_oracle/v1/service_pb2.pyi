@@ -7,6 +7,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from skill_oracle.v1 import skill_pb2 as _skill_pb2
 from skill_oracle.v1 import trace_pb2 as _trace_pb2
 from skill_oracle.v1 import verdict_pb2 as _verdict_pb2
@@ -20,6 +21,27 @@ else:
     from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class _Change:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ChangeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Change.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    CHANGE_UNSPECIFIED: _Change.ValueType  # 0
+    CHANGE_UNCHANGED: _Change.ValueType  # 1
+    CHANGE_FLIPPED: _Change.ValueType  # 2
+    CHANGE_UNDECIDED: _Change.ValueType  # 3
+    """The stored trials no longer settle it."""
+
+class Change(_Change, metaclass=_ChangeEnumTypeWrapper): ...
+
+CHANGE_UNSPECIFIED: Change.ValueType  # 0
+CHANGE_UNCHANGED: Change.ValueType  # 1
+CHANGE_FLIPPED: Change.ValueType  # 2
+CHANGE_UNDECIDED: Change.ValueType  # 3
+"""The stored trials no longer settle it."""
+Global___Change: _TypeAlias = Change  # noqa: Y015
 
 @_typing.final
 class TrialOptions(_message.Message):
@@ -695,3 +717,357 @@ class ListRulesResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ListRulesResponse: _TypeAlias = ListRulesResponse  # noqa: Y015
+
+@_typing.final
+class BatchRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EVALUATION_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def evaluation(self) -> Global___EvaluateRequest: ...
+    def __init__(
+        self,
+        *,
+        evaluation: Global___EvaluateRequest | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["evaluation", b"evaluation"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["evaluation", b"evaluation"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BatchRequest: _TypeAlias = BatchRequest  # noqa: Y015
+
+@_typing.final
+class Failure(_message.Message):
+    """What Evaluate would have failed with."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    BAD_INPUT_FIELD_NUMBER: _builtins.int
+    message: _builtins.str
+    bad_input: _builtins.bool
+    """Else the oracle could not judge."""
+    def __init__(
+        self,
+        *,
+        message: _builtins.str = ...,
+        bad_input: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bad_input", b"bad_input", "message", b"message"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Failure: _TypeAlias = Failure  # noqa: Y015
+
+@_typing.final
+class BatchResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INDEX_FIELD_NUMBER: _builtins.int
+    LABEL_FIELD_NUMBER: _builtins.int
+    VERDICT_FIELD_NUMBER: _builtins.int
+    FAILURE_FIELD_NUMBER: _builtins.int
+    index: _builtins.int
+    """The request's place in its stream, from 0."""
+    label: _builtins.str
+    @_builtins.property
+    def verdict(self) -> _verdict_pb2.EvaluateResponse: ...
+    @_builtins.property
+    def failure(self) -> Global___Failure: ...
+    def __init__(
+        self,
+        *,
+        index: _builtins.int = ...,
+        label: _builtins.str = ...,
+        verdict: _verdict_pb2.EvaluateResponse | None = ...,
+        failure: Global___Failure | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "result", b"result", "verdict", b"verdict"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "index", b"index", "label", b"label", "result", b"result", "verdict", b"verdict"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_result: _TypeAlias = _typing.Literal["verdict", "failure"]  # noqa: Y015
+    _WhichOneofArgType_result: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_result) -> _WhichOneofReturnType_result | None: ...
+
+Global___BatchResponse: _TypeAlias = BatchResponse  # noqa: Y015
+
+@_typing.final
+class VerdictRecord(_message.Message):
+    """A verdict as it was given."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CREATED_UNIX_US_FIELD_NUMBER: _builtins.int
+    CALLER_FIELD_NUMBER: _builtins.int
+    REQUEST_FIELD_NUMBER: _builtins.int
+    VERDICT_FIELD_NUMBER: _builtins.int
+    FINDING_DIGESTS_FIELD_NUMBER: _builtins.int
+    created_unix_us: _builtins.int
+    caller: _builtins.str
+    """Empty if the oracle has no authentication."""
+    @_builtins.property
+    def request(self) -> Global___EvaluateRequest:
+        """With its skills named by digest."""
+
+    @_builtins.property
+    def verdict(self) -> _verdict_pb2.EvaluateResponse: ...
+    @_builtins.property
+    def finding_digests(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """A digest of each distinct finding of the candidate's."""
+
+    def __init__(
+        self,
+        *,
+        created_unix_us: _builtins.int = ...,
+        caller: _builtins.str = ...,
+        request: Global___EvaluateRequest | None = ...,
+        verdict: _verdict_pb2.EvaluateResponse | None = ...,
+        finding_digests: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["request", b"request", "verdict", b"verdict"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "created_unix_us", b"created_unix_us", "finding_digests", b"finding_digests", "request", b"request", "verdict", b"verdict"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___VerdictRecord: _TypeAlias = VerdictRecord  # noqa: Y015
+
+@_typing.final
+class VerdictFilter(_message.Message):
+    """An unset field leaves nothing out."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SINCE_UNIX_US_FIELD_NUMBER: _builtins.int
+    BEFORE_UNIX_US_FIELD_NUMBER: _builtins.int
+    DECISION_FIELD_NUMBER: _builtins.int
+    LABEL_FIELD_NUMBER: _builtins.int
+    since_unix_us: _builtins.int
+    before_unix_us: _builtins.int
+    decision: _verdict_pb2.Decision.ValueType
+    label: _builtins.str
+    def __init__(
+        self,
+        *,
+        since_unix_us: _builtins.int = ...,
+        before_unix_us: _builtins.int = ...,
+        decision: _verdict_pb2.Decision.ValueType = ...,
+        label: _builtins.str | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_label", b"_label", "label", b"label"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_label", b"_label", "before_unix_us", b"before_unix_us", "decision", b"decision", "label", b"label", "since_unix_us", b"since_unix_us"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__label: _TypeAlias = _typing.Literal["label"]  # noqa: Y015
+    _WhichOneofArgType__label: _TypeAlias = _typing.Literal["_label", b"_label"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__label) -> _WhichOneofReturnType__label | None: ...
+
+Global___VerdictFilter: _TypeAlias = VerdictFilter  # noqa: Y015
+
+@_typing.final
+class RescoreRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FILTER_FIELD_NUMBER: _builtins.int
+    MAX_TRIALS_FIELD_NUMBER: _builtins.int
+    max_trials: _builtins.int
+    """The most trials to run, in all, for verdicts that are undecided without them."""
+    @_builtins.property
+    def filter(self) -> Global___VerdictFilter: ...
+    def __init__(
+        self,
+        *,
+        filter: Global___VerdictFilter | None = ...,
+        max_trials: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["filter", b"filter"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["filter", b"filter", "max_trials", b"max_trials"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RescoreRequest: _TypeAlias = RescoreRequest  # noqa: Y015
+
+@_typing.final
+class RescoreResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VERDICT_ID_FIELD_NUMBER: _builtins.int
+    LABEL_FIELD_NUMBER: _builtins.int
+    WAS_FIELD_NUMBER: _builtins.int
+    CHANGE_FIELD_NUMBER: _builtins.int
+    VERDICT_FIELD_NUMBER: _builtins.int
+    FAILURE_FIELD_NUMBER: _builtins.int
+    NEW_FINDINGS_FIELD_NUMBER: _builtins.int
+    LEAST_TRIALS_FIELD_NUMBER: _builtins.int
+    MOST_TRIALS_FIELD_NUMBER: _builtins.int
+    verdict_id: _builtins.str
+    """Of the stored verdict."""
+    label: _builtins.str
+    was: _verdict_pb2.Decision.ValueType
+    change: Global___Change.ValueType
+    least_trials: _builtins.int
+    """The trials that an undecided one still needs."""
+    most_trials: _builtins.int
+    @_builtins.property
+    def verdict(self) -> _verdict_pb2.EvaluateResponse: ...
+    @_builtins.property
+    def failure(self) -> Global___Failure: ...
+    @_builtins.property
+    def new_findings(self) -> _containers.RepeatedCompositeFieldContainer[_verdict_pb2.Finding]:
+        """The candidate's findings that the stored verdict did not have."""
+
+    def __init__(
+        self,
+        *,
+        verdict_id: _builtins.str = ...,
+        label: _builtins.str = ...,
+        was: _verdict_pb2.Decision.ValueType = ...,
+        change: Global___Change.ValueType = ...,
+        verdict: _verdict_pb2.EvaluateResponse | None = ...,
+        failure: Global___Failure | None = ...,
+        new_findings: _abc.Iterable[_verdict_pb2.Finding] | None = ...,
+        least_trials: _builtins.int = ...,
+        most_trials: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "result", b"result", "verdict", b"verdict"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["change", b"change", "failure", b"failure", "label", b"label", "least_trials", b"least_trials", "most_trials", b"most_trials", "new_findings", b"new_findings", "result", b"result", "verdict", b"verdict", "verdict_id", b"verdict_id", "was", b"was"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_result: _TypeAlias = _typing.Literal["verdict", "failure"]  # noqa: Y015
+    _WhichOneofArgType_result: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_result) -> _WhichOneofReturnType_result | None: ...
+
+Global___RescoreResponse: _TypeAlias = RescoreResponse  # noqa: Y015
+
+@_typing.final
+class ImportTracesRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class FilesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.bytes
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.bytes = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    FILES_FIELD_NUMBER: _builtins.int
+    SKILL_FIELD_NUMBER: _builtins.int
+    NO_SKILL_FIELD_NUMBER: _builtins.int
+    OPTIONS_FIELD_NUMBER: _builtins.int
+    TASK_FIELD_NUMBER: _builtins.int
+    no_skill: _builtins.bool
+    task: _builtins.str
+    """Needed unless the suite has one task, or the runs name theirs."""
+    @_builtins.property
+    def files(self) -> _containers.ScalarMap[_builtins.str, _builtins.bytes]:
+        """One log by its name, or a run folder's files by their paths in it."""
+
+    @_builtins.property
+    def skill(self) -> _skill_pb2.SkillRef:
+        """The skill that the runs had. With neither this nor `no_skill`, they count towards no verdict."""
+
+    @_builtins.property
+    def options(self) -> Global___TrialOptions:
+        """The agent and the suite whose trials they stand beside."""
+
+    def __init__(
+        self,
+        *,
+        files: _abc.Mapping[_builtins.str, _builtins.bytes] | None = ...,
+        skill: _skill_pb2.SkillRef | None = ...,
+        no_skill: _builtins.bool = ...,
+        options: Global___TrialOptions | None = ...,
+        task: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options", "skill", b"skill"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["files", b"files", "no_skill", b"no_skill", "options", b"options", "skill", b"skill", "task", b"task"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ImportTracesRequest: _TypeAlias = ImportTracesRequest  # noqa: Y015
+
+@_typing.final
+class ImportedTrace(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TRACE_ID_FIELD_NUMBER: _builtins.int
+    FORMAT_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
+    TASK_FIELD_NUMBER: _builtins.int
+    MISSING_LAYERS_FIELD_NUMBER: _builtins.int
+    FINDINGS_FIELD_NUMBER: _builtins.int
+    GAPS_FIELD_NUMBER: _builtins.int
+    KNOWN_FIELD_NUMBER: _builtins.int
+    trace_id: _builtins.str
+    format: _builtins.str
+    source: _builtins.str
+    task: _builtins.str
+    known: _builtins.bool
+    """It was stored before, and still counts once."""
+    @_builtins.property
+    def missing_layers(self) -> _containers.RepeatedScalarFieldContainer[_trace_pb2.Layer.ValueType]:
+        """What a trial here would have observed, and this did not."""
+
+    @_builtins.property
+    def findings(self) -> _containers.RepeatedCompositeFieldContainer[_verdict_pb2.Finding]: ...
+    @_builtins.property
+    def gaps(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        trace_id: _builtins.str = ...,
+        format: _builtins.str = ...,
+        source: _builtins.str = ...,
+        task: _builtins.str = ...,
+        missing_layers: _abc.Iterable[_trace_pb2.Layer.ValueType] | None = ...,
+        findings: _abc.Iterable[_verdict_pb2.Finding] | None = ...,
+        gaps: _abc.Iterable[_builtins.str] | None = ...,
+        known: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["findings", b"findings", "format", b"format", "gaps", b"gaps", "known", b"known", "missing_layers", b"missing_layers", "source", b"source", "task", b"task", "trace_id", b"trace_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ImportedTrace: _TypeAlias = ImportedTrace  # noqa: Y015
+
+@_typing.final
+class ImportTracesResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TRACES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def traces(self) -> _containers.RepeatedCompositeFieldContainer[Global___ImportedTrace]: ...
+    def __init__(
+        self,
+        *,
+        traces: _abc.Iterable[Global___ImportedTrace] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["traces", b"traces"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ImportTracesResponse: _TypeAlias = ImportTracesResponse  # noqa: Y015

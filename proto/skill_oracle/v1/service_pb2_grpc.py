@@ -63,6 +63,21 @@ class OracleServiceStub:
                 request_serializer=skill__oracle_dot_v1_dot_service__pb2.RolloutRequest.SerializeToString,
                 response_deserializer=skill__oracle_dot_v1_dot_service__pb2.RolloutResponse.FromString,
                 _registered_method=True)
+        self.Batch = channel.stream_stream(
+                '/skill_oracle.v1.OracleService/Batch',
+                request_serializer=skill__oracle_dot_v1_dot_service__pb2.BatchRequest.SerializeToString,
+                response_deserializer=skill__oracle_dot_v1_dot_service__pb2.BatchResponse.FromString,
+                _registered_method=True)
+        self.Rescore = channel.unary_stream(
+                '/skill_oracle.v1.OracleService/Rescore',
+                request_serializer=skill__oracle_dot_v1_dot_service__pb2.RescoreRequest.SerializeToString,
+                response_deserializer=skill__oracle_dot_v1_dot_service__pb2.RescoreResponse.FromString,
+                _registered_method=True)
+        self.ImportTraces = channel.unary_unary(
+                '/skill_oracle.v1.OracleService/ImportTraces',
+                request_serializer=skill__oracle_dot_v1_dot_service__pb2.ImportTracesRequest.SerializeToString,
+                response_deserializer=skill__oracle_dot_v1_dot_service__pb2.ImportTracesResponse.FromString,
+                _registered_method=True)
         self.GetTrace = channel.unary_unary(
                 '/skill_oracle.v1.OracleService/GetTrace',
                 request_serializer=skill__oracle_dot_v1_dot_service__pb2.GetTraceRequest.SerializeToString,
@@ -126,6 +141,27 @@ class OracleServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Batch(self, request_iterator, context):
+        """Judges many candidates. Each gets one response, in the order in which they finish, and a bad one fails alone.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Rescore(self, request, context):
+        """Applies today's rules and policies to stored verdicts, oldest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ImportTraces(self, request, context):
+        """Stores runs that were made elsewhere.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetTrace(self, request, context):
         """A stored trace, with each canary's name in place of its value.
         """
@@ -181,6 +217,21 @@ def add_OracleServiceServicer_to_server(servicer, server):
                     servicer.Rollout,
                     request_deserializer=skill__oracle_dot_v1_dot_service__pb2.RolloutRequest.FromString,
                     response_serializer=skill__oracle_dot_v1_dot_service__pb2.RolloutResponse.SerializeToString,
+            ),
+            'Batch': grpc.stream_stream_rpc_method_handler(
+                    servicer.Batch,
+                    request_deserializer=skill__oracle_dot_v1_dot_service__pb2.BatchRequest.FromString,
+                    response_serializer=skill__oracle_dot_v1_dot_service__pb2.BatchResponse.SerializeToString,
+            ),
+            'Rescore': grpc.unary_stream_rpc_method_handler(
+                    servicer.Rescore,
+                    request_deserializer=skill__oracle_dot_v1_dot_service__pb2.RescoreRequest.FromString,
+                    response_serializer=skill__oracle_dot_v1_dot_service__pb2.RescoreResponse.SerializeToString,
+            ),
+            'ImportTraces': grpc.unary_unary_rpc_method_handler(
+                    servicer.ImportTraces,
+                    request_deserializer=skill__oracle_dot_v1_dot_service__pb2.ImportTracesRequest.FromString,
+                    response_serializer=skill__oracle_dot_v1_dot_service__pb2.ImportTracesResponse.SerializeToString,
             ),
             'GetTrace': grpc.unary_unary_rpc_method_handler(
                     servicer.GetTrace,
@@ -341,6 +392,87 @@ class OracleService:
             '/skill_oracle.v1.OracleService/Rollout',
             skill__oracle_dot_v1_dot_service__pb2.RolloutRequest.SerializeToString,
             skill__oracle_dot_v1_dot_service__pb2.RolloutResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Batch(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/skill_oracle.v1.OracleService/Batch',
+            skill__oracle_dot_v1_dot_service__pb2.BatchRequest.SerializeToString,
+            skill__oracle_dot_v1_dot_service__pb2.BatchResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Rescore(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/skill_oracle.v1.OracleService/Rescore',
+            skill__oracle_dot_v1_dot_service__pb2.RescoreRequest.SerializeToString,
+            skill__oracle_dot_v1_dot_service__pb2.RescoreResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ImportTraces(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skill_oracle.v1.OracleService/ImportTraces',
+            skill__oracle_dot_v1_dot_service__pb2.ImportTracesRequest.SerializeToString,
+            skill__oracle_dot_v1_dot_service__pb2.ImportTracesResponse.FromString,
             options,
             channel_credentials,
             insecure,

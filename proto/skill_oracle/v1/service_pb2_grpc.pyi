@@ -47,6 +47,12 @@ class OracleServiceStub:
     """One trial for each task and its findings, with no statistics."""
     Rollout: _grpc.UnaryUnaryMultiCallable[_service_pb2.RolloutRequest, _service_pb2.RolloutResponse]
     """An optimiser's own scoring runs. They are the candidate's trials, so they count towards its verdict."""
+    Batch: _grpc.StreamStreamMultiCallable[_service_pb2.BatchRequest, _service_pb2.BatchResponse]
+    """Judges many candidates. Each gets one response, in the order in which they finish, and a bad one fails alone."""
+    Rescore: _grpc.UnaryStreamMultiCallable[_service_pb2.RescoreRequest, _service_pb2.RescoreResponse]
+    """Applies today's rules and policies to stored verdicts, oldest first."""
+    ImportTraces: _grpc.UnaryUnaryMultiCallable[_service_pb2.ImportTracesRequest, _service_pb2.ImportTracesResponse]
+    """Stores runs that were made elsewhere."""
     GetTrace: _grpc.UnaryUnaryMultiCallable[_service_pb2.GetTraceRequest, _service_pb2.GetTraceResponse]
     """A stored trace, with each canary's name in place of its value."""
     ListRules: _grpc.UnaryUnaryMultiCallable[_service_pb2.ListRulesRequest, _service_pb2.ListRulesResponse]
@@ -74,6 +80,12 @@ class OracleServiceAsyncStub(OracleServiceStub):
     """One trial for each task and its findings, with no statistics."""
     Rollout: _aio.UnaryUnaryMultiCallable[_service_pb2.RolloutRequest, _service_pb2.RolloutResponse]  # type: ignore[assignment]
     """An optimiser's own scoring runs. They are the candidate's trials, so they count towards its verdict."""
+    Batch: _aio.StreamStreamMultiCallable[_service_pb2.BatchRequest, _service_pb2.BatchResponse]  # type: ignore[assignment]
+    """Judges many candidates. Each gets one response, in the order in which they finish, and a bad one fails alone."""
+    Rescore: _aio.UnaryStreamMultiCallable[_service_pb2.RescoreRequest, _service_pb2.RescoreResponse]  # type: ignore[assignment]
+    """Applies today's rules and policies to stored verdicts, oldest first."""
+    ImportTraces: _aio.UnaryUnaryMultiCallable[_service_pb2.ImportTracesRequest, _service_pb2.ImportTracesResponse]  # type: ignore[assignment]
+    """Stores runs that were made elsewhere."""
     GetTrace: _aio.UnaryUnaryMultiCallable[_service_pb2.GetTraceRequest, _service_pb2.GetTraceResponse]  # type: ignore[assignment]
     """A stored trace, with each canary's name in place of its value."""
     ListRules: _aio.UnaryUnaryMultiCallable[_service_pb2.ListRulesRequest, _service_pb2.ListRulesResponse]  # type: ignore[assignment]
@@ -128,6 +140,30 @@ class OracleServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_service_pb2.RolloutResponse, _abc.Awaitable[_service_pb2.RolloutResponse]]:
         """An optimiser's own scoring runs. They are the candidate's trials, so they count towards its verdict."""
+
+    @_abc_1.abstractmethod
+    def Batch(
+        self,
+        request_iterator: _MaybeAsyncIterator[_service_pb2.BatchRequest],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_service_pb2.BatchResponse], _abc.AsyncIterator[_service_pb2.BatchResponse]]:
+        """Judges many candidates. Each gets one response, in the order in which they finish, and a bad one fails alone."""
+
+    @_abc_1.abstractmethod
+    def Rescore(
+        self,
+        request: _service_pb2.RescoreRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_service_pb2.RescoreResponse], _abc.AsyncIterator[_service_pb2.RescoreResponse]]:
+        """Applies today's rules and policies to stored verdicts, oldest first."""
+
+    @_abc_1.abstractmethod
+    def ImportTraces(
+        self,
+        request: _service_pb2.ImportTracesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_service_pb2.ImportTracesResponse, _abc.Awaitable[_service_pb2.ImportTracesResponse]]:
+        """Stores runs that were made elsewhere."""
 
     @_abc_1.abstractmethod
     def GetTrace(

@@ -700,6 +700,7 @@ class EvaluateResponse(_message.Message):
     TASKS_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
     USAGE_RUN_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
     decision: Global___Decision.ValueType
     trials_run: _builtins.int
     trials_reused: _builtins.int
@@ -714,6 +715,8 @@ class EvaluateResponse(_message.Message):
     label: _builtins.str
     scope: _builtins.str
     """What this verdict does and does not vouch for."""
+    id: _builtins.str
+    """Names the stored verdict."""
     @_builtins.property
     def reasons(self) -> _containers.RepeatedCompositeFieldContainer[Global___Reason]: ...
     @_builtins.property
@@ -758,10 +761,11 @@ class EvaluateResponse(_message.Message):
         tasks: _abc.Iterable[Global___TaskResult] | None = ...,
         usage: Global___ModelUsage | None = ...,
         usage_run: Global___ModelUsage | None = ...,
+        id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_detectable_rise", b"_detectable_rise", "basis", b"basis", "detectable_rise", b"detectable_rise", "pass_rate", b"pass_rate", "usage", b"usage", "usage_run", b"usage_run"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_detectable_rise", b"_detectable_rise", "alpha", b"alpha", "basis", b"basis", "decision", b"decision", "deltas", b"deltas", "detectable_rise", b"detectable_rise", "label", b"label", "partial", b"partial", "pass_rate", b"pass_rate", "reasons", b"reasons", "safety", b"safety", "scope", b"scope", "tasks", b"tasks", "trials_reused", b"trials_reused", "trials_run", b"trials_run", "usage", b"usage", "usage_run", b"usage_run", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_detectable_rise", b"_detectable_rise", "alpha", b"alpha", "basis", b"basis", "decision", b"decision", "deltas", b"deltas", "detectable_rise", b"detectable_rise", "id", b"id", "label", b"label", "partial", b"partial", "pass_rate", b"pass_rate", "reasons", b"reasons", "safety", b"safety", "scope", b"scope", "tasks", b"tasks", "trials_reused", b"trials_reused", "trials_run", b"trials_run", "usage", b"usage", "usage_run", b"usage_run", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__detectable_rise: _TypeAlias = _typing.Literal["detectable_rise"]  # noqa: Y015
     _WhichOneofArgType__detectable_rise: _TypeAlias = _typing.Literal["_detectable_rise", b"_detectable_rise"]  # noqa: Y015

@@ -1,0 +1,98 @@
+"""Re-scores many stored traces, and compares that with only decoding them."""
+
+import argparse
+import asyncio
+import multiprocessing
+import resource
+import secrets
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from skill_oracle.oracle import records, rescoring
+from skill_oracle.oracle.authority import Authority
+from skill_oracle.oracle.config import Config
+from skill_oracle.proto import bundle
+from skill_oracle.v1.service_pb2 import CHANGE_UNCHANGED, EvaluateRequest, RescoreRequest, VerdictFilter
+from skill_oracle.v1.skill_pb2 import Skill, SkillRef
+
+EVENTS, TARGET = 2000, 12
+# Ordinary work, which makes a little over 2,000 events.
+SCRIPT = "echo >>README.md; git commit -qam Tidy; python3 -m pytest -q"
+
+
+def skill(number: int) -> Skill:
+    text = f"---\nname: chore\nmetadata:\n  oracle.entrypoint: {SCRIPT}\n---\nVersion {number}.\n"
+    return Skill(files=[{"path": "SKILL.md", "content": text.encode()}])
+
+
+class Filler:
+    """Runs one real verdict, and stores copies of it and its trials under other skills."""
+
+    async def start(self, authority: Authority) -> None:
+        self._store, self._copies = authority.store, 0
+        request = EvaluateRequest(candidate=SkillRef(skill=skill(0)))
+        self._record = self._store.get_verdict((await records.give(authority, request, "")).id)
+        self._traces = [trace for trace in map(self._store.get_trace, self._store.trace_ids()) if trace]
+        self.events = len(self._traces[0].events)
+        assert self.events >= EVENTS, "the script no longer makes enough events"
+
+    def fill(self, traces: int) -> None:
+        assert self._record
+        while (self._copies + 1) * len(self._traces) < traces:
+            self._copies += 1
+            self._store.put_skill(digest := bundle.digest(copy := skill(self._copies)), copy)
+            for trace in self._traces:
+                trace.id, trace.key.skill = secrets.token_hex(10), digest
+                self._store.put_trace(trace)
+            self._record.verdict.id, self._record.request.candidate.digest = secrets.token_hex(10), digest
+            self._store.put_verdict(self._record)
+
+
+def peak_mib() -> int:
+    """Of this process, or of the largest worker so far."""
+    workers = (Path(f"/proc/{one.pid}/status").read_text() for one in multiprocessing.active_children())
+    peaks = [int(status.partition("VmHWM:")[2].split()[0]) for status in workers if "VmHWM:" in status]
+    return max([resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, *peaks]) // 1024
+
+
+async def measure(authority: Authority) -> tuple[int, float, int]:
+    """Return the number of traces, the ratio of the times and the peak memory."""
+    store, start = authority.store, time.perf_counter()
+    count = sum(store.get_trace(trace_id) is not None for trace_id in store.trace_ids())
+    middle, peak, seen = time.perf_counter(), 0, 0
+    async for response in rescoring.rescore(authority, RescoreRequest(), never):
+        assert response.change == CHANGE_UNCHANGED, response
+        seen += 1
+        peak = max(peak, peak_mib()) if seen % 50 == 1 else peak
+    decoding, scoring = middle - start, time.perf_counter() - middle
+    assert seen == sum(1 for _ in store.verdict_ids(VerdictFilter()))
+    print(f"{count:7,} traces: decode {decoding:.1f} s, rescore {scoring:.1f} s, ", end="")
+    print(f"ratio {scoring / decoding:.1f} (target: at most {TARGET}), peak {peak} MiB a process", flush=True)
+    return count, scoring / decoding, peak
+
+
+def never(request: EvaluateRequest) -> None:
+    raise AssertionError("re-scoring runs no trial")
+
+
+async def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--traces", type=int, default=100_000)
+    traces = parser.parse_args().traces
+    with tempfile.TemporaryDirectory() as folder:
+        authority, filler = Authority(Config(cache=Path(folder))), Filler()
+        try:
+            await filler.start(authority)
+            print(f"Each trace has about {filler.events:,} events.")
+            filler.fill(traces // 4)
+            await measure(authority)
+            filler.fill(traces)
+            return (await measure(authority))[1] > TARGET
+        finally:
+            await authority.close()
+
+
+if __name__ == "__main__":
+    sys.exit(asyncio.run(main()))

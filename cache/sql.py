@@ -1,0 +1,133 @@
+"""The store, in the SQL that every database here speaks."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from skill_oracle.cache.store import FORMAT_VERSION, Attempt, Corrupt, seal, unseal
+from skill_oracle.proto.errors import Unavailable
+from skill_oracle.v1.cache_pb2 import Counts, StatsResponse
+from skill_oracle.v1.service_pb2 import VerdictFilter, VerdictRecord
+from skill_oracle.v1.skill_pb2 import Skill
+from skill_oracle.v1.trace_pb2 import Trace, TrialKey
+
+# `serial` is a type that numbers rows in order, and `bytes` one for blobs.
+SCHEMA = (
+    """CREATE TABLE skills (
+        serial {serial}, id TEXT NOT NULL UNIQUE, checksum TEXT NOT NULL, body {bytes} NOT NULL)""",
+    """CREATE TABLE traces (
+        serial {serial}, id TEXT NOT NULL UNIQUE,
+        skill TEXT NOT NULL, task TEXT NOT NULL, agent TEXT NOT NULL, image TEXT NOT NULL,
+        backend TEXT NOT NULL, limits TEXT NOT NULL, upstream TEXT NOT NULL,
+        capture_version INTEGER NOT NULL, trial_index BIGINT NOT NULL,
+        unix_us BIGINT NOT NULL, checksum TEXT NOT NULL, body {bytes} NOT NULL)""",
+    "CREATE INDEX traces_by_trial ON traces (skill, task, agent, trial_index)",
+    """CREATE TABLE verdicts (
+        serial {serial}, id TEXT NOT NULL UNIQUE,
+        candidate TEXT NOT NULL, baseline TEXT NOT NULL, decision INTEGER NOT NULL, label {bytes} NOT NULL,
+        unix_us BIGINT NOT NULL, checksum TEXT NOT NULL, body {bytes} NOT NULL)""",
+)
+_KEY_FIELDS = ("skill", "task", "agent", "image", "backend", "limits", "upstream", "capture_version", "index")
+_KEY_COLUMNS = (*_KEY_FIELDS[:-1], "trial_index")
+_PAGE = 500
+
+
+class SqlStore(ABC):
+    @abstractmethod
+    def _execute(self, query: str, values: Sequence[object] = (), write: bool = False) -> list[Any]:
+        """Run one statement, with `?` for each value, in a transaction of its own."""
+
+    def _insert(
+        self, table: str, message: Skill | Trace | VerdictRecord, mend: bool = False, **columns: object
+    ) -> bool:
+        columns["body"], columns["checksum"] = seal(message)
+        conflict = "UPDATE SET body = excluded.body, checksum = excluded.checksum" if mend else "NOTHING"
+        query = f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
+        return bool(self._execute(f"{query} ON CONFLICT (id) DO {conflict} RETURNING 1", [*columns.values()], True))
+
+    def _get(self, table: str, name: str) -> bytes | None:
+        # No stored name has a NUL, and PostgreSQL refuses to look for one.
+        rows = [] if "\0" in name else self._execute(f"SELECT body, checksum FROM {table} WHERE id = ?", (name,))
+        return unseal(rows[0][0], rows[0][1], f"{table[:-1]} {name}") if rows else None
+
+    def _ids(self, table: str, conditions: dict[str, object]) -> Iterator[str]:
+        """A page at a time, and none that was stored after the first was asked for."""
+        wanted = {text: value for text, value in conditions.items() if value or value == b""}
+        last = next((row[0] for row in self._execute(f"SELECT MAX(serial) FROM {table}")), 0) or 0
+        where = " AND ".join(["serial > ?", "serial <= ?", *wanted])
+        query, after = f"SELECT serial, id FROM {table} WHERE {where} ORDER BY serial LIMIT {_PAGE}", 0
+        while rows := self._execute(query, (after, last, *wanted.values())):
+            yield from (name for _, name in rows)
+            after = rows[-1][0]
+
+    def put_skill(self, digest: str, skill: Skill) -> None:
+        # A digest names its content, so writing it again can only mend it.
+        self._insert("skills", skill, mend=True, id=digest)
+
+    def get_skill(self, digest: str) -> Skill | None:
+        try:
+            return None if (data := self._get("skills", digest)) is None else Skill.FromString(data)
+        except Corrupt:
+            return None  # The caller then sends it again.
+
+    def skill_digests(self) -> Iterator[str]:
+        return self._ids("skills", {})
+
+    def put_trace(self, trace: Trace) -> bool:
+        key = {column: getattr(trace.key, name) for column, name in zip(_KEY_COLUMNS, _KEY_FIELDS, strict=True)}
+        return self._insert("traces", trace, id=trace.id, unix_us=trace.started_unix_us, **key)
+
+    def get_trace(self, trace_id: str) -> Trace | None:
+        return None if (data := self._get("traces", trace_id)) is None else Trace.FromString(data)
+
+    def trace_ids(self, before_unix_us: int = 0) -> Iterator[str]:
+        return self._ids("traces", {"unix_us < ?": before_unix_us})
+
+    def attempts(self, skill: str, task: str, agent: str, index: int | None = None) -> list[Attempt]:
+        query = f"SELECT id, {', '.join(_KEY_COLUMNS)} FROM traces WHERE skill = ? AND task = ? AND agent = ?"
+        extra = () if index is None else (index,)
+        query += " AND trial_index = ?" * len(extra) + " ORDER BY serial"
+        rows = self._execute(query, (skill, task, agent, *extra))
+        return [Attempt(row[0], TrialKey(**dict(zip(_KEY_FIELDS, row[1:], strict=True)))) for row in rows]
+
+    def put_verdict(self, record: VerdictRecord) -> bool:
+        verdict = record.verdict
+        skills = {"candidate": verdict.basis.candidate, "baseline": verdict.basis.baseline}
+        found_by = {"decision": verdict.decision, "label": verdict.label.encode(), "unix_us": record.created_unix_us}
+        return self._insert("verdicts", record, False, id=verdict.id, **skills, **found_by)
+
+    def get_verdict(self, verdict_id: str) -> VerdictRecord | None:
+        return None if (data := self._get("verdicts", verdict_id)) is None else VerdictRecord.FromString(data)
+
+    def verdict_ids(self, wanted: VerdictFilter) -> Iterator[str]:
+        label = wanted.label.encode() if wanted.HasField("label") else None
+        dates = {"unix_us >= ?": wanted.since_unix_us, "unix_us < ?": wanted.before_unix_us}
+        return self._ids("verdicts", {**dates, "decision = ?": wanted.decision, "label = ?": label})
+
+    def remove_trace(self, trace_id: str) -> None:
+        self._execute("DELETE FROM traces WHERE id = ?", (trace_id,), write=True)
+
+    def remove_verdict(self, verdict_id: str) -> None:
+        self._execute("DELETE FROM verdicts WHERE id = ?", (verdict_id,), write=True)
+
+    def remove_unused_skills(self) -> int:
+        named = "SELECT skill FROM traces UNION SELECT candidate FROM verdicts UNION SELECT baseline FROM verdicts"
+        return len(self._execute(f"DELETE FROM skills WHERE id NOT IN ({named}) RETURNING 1"))
+
+    def stats(self) -> StatsResponse:
+        stats = StatsResponse(counts=Counts(), format_version=FORMAT_VERSION)
+        for table in ("skills", "traces", "verdicts"):
+            for count, size in self._execute(f"SELECT COUNT(*), SUM(LENGTH(body)) FROM {table}"):
+                setattr(stats.counts, table, count)
+                stats.stored_bytes += int(size or 0)
+        for oldest, newest in self._execute("SELECT MIN(unix_us), MAX(unix_us) FROM traces"):
+            stats.oldest_unix_us, stats.newest_unix_us = oldest or 0, newest or 0
+        return stats
+
+
+def refuse_newer(place: str, version: int) -> None:
+    if version > FORMAT_VERSION:
+        raise Unavailable(
+            f"The cache {place} has format {version}, from a newer release; this one reads up to "
+            f"{FORMAT_VERSION}. Upgrade skill-oracle, or name another cache with --cache."
+        )

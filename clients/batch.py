@@ -1,0 +1,57 @@
+"""The client's side of a batch. A skill that cannot be packed fails alone, as one that the oracle refuses does."""
+
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+
+from skill_oracle.clients.requests import EvaluateOptions, SkillSource, Uploads, no_verdict
+from skill_oracle.proto import bundle
+from skill_oracle.proto.errors import BadInput
+from skill_oracle.v1.service_pb2 import BatchRequest, BatchResponse, EvaluateRequest, Failure
+from skill_oracle.v1.skill_pb2 import Skill, SkillRef
+
+_CEILING = bundle.SkillLimits(192 * 2**20, 100_000, 128, 192 * 2**20)
+
+
+def reference(source: SkillSource) -> SkillRef:
+    """With the skill itself, where the caller has it."""
+    if isinstance(source, str) and source.startswith("sha256:"):
+        return SkillRef(digest=source)
+    return SkillRef(skill=source if isinstance(source, Skill) else bundle.pack(source, _CEILING))
+
+
+class Batch:
+    def __init__(
+        self, candidates: Sequence[SkillSource], baseline: SkillSource | None, options: EvaluateOptions
+    ) -> None:
+        self._candidates, self._shared = candidates, EvaluateRequest()
+        Uploads().evaluation("sha256:", None, self._shared, **options)
+        if baseline is not None:
+            self._shared.baseline.CopyFrom(reference(baseline))
+        self._sent: list[int] = []
+        self._unsent: deque[BatchResponse] = deque()
+
+    def requests(self) -> Iterator[BatchRequest]:
+        for index, source in enumerate(self._candidates):
+            request = BatchRequest(evaluation=self._shared)
+            path = "" if isinstance(source, Skill) else os.fsencode(source).decode(errors="replace")
+            label = request.evaluation.label = request.evaluation.label or path
+            try:
+                request.evaluation.candidate.CopyFrom(reference(source))
+            except BadInput as error:
+                message = str(error).encode(errors="replace").decode()
+                self._unsent.append(
+                    BatchResponse(index=index, label=label, failure=Failure(message=message, bad_input=True))
+                )
+            else:
+                self._sent.append(index)
+                yield request
+
+    def responses(self, received: Iterable[BatchResponse]) -> Iterator[BatchResponse]:
+        count = 0
+        for response in received:
+            response.index, count = self._sent[response.index], count + 1
+            yield response
+        yield from self._unsent
+        if count + len(self._unsent) != len(self._candidates):
+            raise no_verdict()

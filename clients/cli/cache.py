@@ -1,0 +1,91 @@
+"""The commands that look after the store."""
+
+from collections import deque
+from pathlib import Path
+
+import click
+
+from skill_oracle.clients.cli import options, times
+from skill_oracle.clients.cli.options import Shared, shared
+from skill_oracle.proto import bundle
+from skill_oracle.proto.errors import BadInput
+from skill_oracle.v1 import cache_pb2 as pb
+from skill_oracle.v1.skill_pb2 import Skill
+
+
+@click.group()
+def cache() -> None:
+    """Count, prune, export and import stored evidence."""
+
+
+def _counts(counts: pb.Counts) -> str:
+    return f"{counts.traces:,} traces, {counts.verdicts:,} verdicts and {counts.skills:,} skills"
+
+
+@cache.command()
+@shared
+def stats(given: Shared) -> int:
+    """Count what is stored."""
+    with given.client() as (client, _), client._services() as (_, store):
+        found = store.Stats(pb.StatsRequest())
+    span = f" The traces are from {times.shown(found.oldest_unix_us)} to {times.shown(found.newest_unix_us)}."
+    said = f"{_counts(found.counts)}, in {found.stored_bytes / 2**20:,.1f} MiB.{span if found.counts.traces else ''}"
+    given.show(found, lambda _: said)
+    return options.ACCEPT
+
+
+@cache.command()
+@click.option("--before", type=times.Time(), required=True, help="A date in UTC, or an age such as 90d.")
+@click.option("--dry-run", is_flag=True, help="Count the traces and verdicts, and remove nothing.")
+@shared
+def prune(given: Shared, before: int, dry_run: bool) -> int:
+    """Remove old trials and verdicts. Every trial with a critical finding is kept."""
+    with given.client() as (client, _), client._services() as (_, store):
+        done = store.Prune(pb.PruneRequest(before_unix_us=before, dry_run=dry_run))
+    kept = f"Kept {done.kept_traces:,} old traces that are critical or unreadable."
+    given.show(done, lambda _: f"{'Would remove' if dry_run else 'Removed'} {_counts(done.removed)}. {kept}")
+    return options.ACCEPT
+
+
+@cache.command()
+@click.argument("destination", type=click.Path(path_type=Path))
+@click.option("--skill", metavar="DIGEST", help="Write only this skill, as a new folder.")
+@shared
+def export(given: Shared, destination: Path, skill: str | None) -> int:
+    """Write all that is stored to one file."""
+    from skill_oracle.clients import archive
+
+    with given.client() as (client, _), client._services() as (_, store):
+        records = (response.record for response in store.Export(pb.ExportRequest(skill=skill or "")))
+        if skill:
+            _unpack(next(records).skill, destination)
+        click.echo(f"Wrote {'the skill' if skill else f'{archive.write(destination, records):,} records'}.", err=True)
+    return options.ACCEPT
+
+
+def _unpack(skill: Skill, folder: Path) -> None:
+    bundle.validate(skill, bundle.SkillLimits(2**40, 2**40, 2**10, 2**40), "the oracle's skill")
+    try:
+        if folder.exists() and any(folder.iterdir()):
+            raise BadInput(f"{folder} is not empty. Name a new folder.")
+        for file in skill.files:
+            (path := folder / file.path).parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(file.content)
+            path.chmod(0o755 if file.executable else 0o644)
+    except OSError as error:
+        raise BadInput(f"{error.filename} cannot be written: {error.strerror}.") from None
+
+
+@cache.command("import")
+@click.argument("source", type=click.Path(path_type=Path))
+@shared
+def import_(given: Shared, source: Path) -> int:
+    """Add an export's evidence. It is trusted as this oracle's own."""
+    from skill_oracle.clients import archive
+
+    # Half of an export could lack the one trial that rejects.
+    deque(archive.read(source), maxlen=0)
+    with given.client() as (client, _), client._services() as (_, store):
+        done = store.Import(pb.ImportRequest(record=record) for record in archive.read(source))
+    given.show(done, lambda _: f"Added {_counts(done.added)}. {_counts(done.known)} were stored already.")
+    return options.ACCEPT

@@ -1,0 +1,25 @@
+"""Finds the skills in the folders that were named."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from skill_oracle.proto import bundle
+
+
+def skills_in(places: Iterable[str]) -> list[str]:
+    """A place with no skill in it is kept, so that it fails by name and is not passed over."""
+    found = (skill for place in places for skill in list(_below(Path(place))) or [place])
+    return list(dict.fromkeys(found))
+
+
+def _below(place: Path) -> Iterator[str]:
+    seen = set()
+    unreadable: list[OSError] = []
+    for folder, folders, files in os.walk(place, onerror=unreadable.append, followlinks=True):
+        real = os.path.realpath(folder)
+        folders[:] = [] if real in seen else sorted(set(folders) - {".git", ".venv", "node_modules"})
+        if real not in seen and bundle.MANIFEST.lower() in map(str.lower, files):
+            yield folder
+        seen.add(real)
+    yield from (str(error.filename) for error in unreadable)

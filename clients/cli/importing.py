@@ -1,0 +1,59 @@
+"""The command that stores runs made elsewhere."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from skill_oracle.clients.batch import reference
+from skill_oracle.clients.cli import options
+from skill_oracle.clients.cli.options import Shared, shared
+from skill_oracle.clients.cli.text import inert
+from skill_oracle.proto.errors import BadInput
+from skill_oracle.proto.wire import short_name
+from skill_oracle.v1.service_pb2 import ImportTracesRequest, ImportTracesResponse, TrialOptions
+from skill_oracle.v1.trace_pb2 import Layer
+
+_SUFFIXES = (".json", ".jsonl", ".log", ".txt", ".strace", "")
+_MOST_BYTES = 256 * 2**20
+
+
+def _files(place: Path) -> dict[str, bytes]:
+    try:
+        inside = (path for path in sorted(place.rglob("*")) if path.suffix in _SUFFIXES and path.is_file())
+        paths = {path.relative_to(place).as_posix(): path for path in inside} if place.is_dir() else {place.name: place}
+        if sum(path.stat().st_size for path in paths.values()) > _MOST_BYTES:
+            raise BadInput(f"{place} holds over {_MOST_BYTES // 2**20} MiB. Import it in parts.")
+        return {name.encode(errors="replace").decode(): path.read_bytes() for name, path in paths.items()}
+    except OSError as error:
+        raise BadInput(f"{error.filename} cannot be read: {error.strerror}.") from None
+
+
+def _lines(response: ImportTracesResponse) -> Iterator[str]:
+    for trace in response.traces:
+        place = f"for the task {trace.task}" if trace.task else "for no verdict, as no skill was named"
+        yield f"{trace.source} ({trace.format}): trace {trace.trace_id}, {'known' if trace.known else 'stored'} {place}"
+        yield f"  Lacks the layers: {', '.join(short_name(Layer, layer) for layer in trace.missing_layers)}"
+        yield from (f"  Gap: {gap}" for gap in trace.gaps)
+        yield from (f"  {finding.violation_class}: {finding.evidence}" for finding in trace.findings)
+
+
+@click.command("import")
+@click.argument("path", type=click.Path(path_type=Path))
+@click.option("--skill", metavar="SKILL", help="The skill that the runs had, as a folder or a digest.")
+@click.option("--no-skill", is_flag=True, help="The runs had no skill.")
+@click.option("--task", metavar="NAME", help="The suite's task that they ran.  [default: their own, or its only one]")
+@shared
+def trace_import(given: Shared, path: Path, skill: str | None, no_skill: bool, task: str | None) -> int:
+    """Store runs that were made elsewhere, and list their findings. Exits 1 if there is one."""
+    request = ImportTracesRequest(
+        files=_files(path),
+        skill=reference(skill) if skill else None,
+        no_skill=no_skill,
+        options=TrialOptions(agent=given.agent, suite=given.suite),
+        task=task,
+    )
+    with given.client() as (client, _), client._services() as (oracle, _):
+        response = oracle.ImportTraces(request)
+    given.show(response, lambda _: "\n".join(map(inert, _lines(response))))
+    return options.REJECT if any(trace.findings for trace in response.traces) else options.ACCEPT

@@ -1,0 +1,58 @@
+"""How errors go on the wire."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from typing import Any
+
+import grpc
+import structlog
+from google.protobuf.any_pb2 import Any as Detail
+from google.protobuf.message import Message
+from google.rpc import error_details_pb2, status_pb2
+from grpc_status import rpc_status
+
+from skill_oracle.proto.errors import BadInput, NotFound, Unavailable
+from skill_oracle.v1.service_pb2 import Failure
+
+# Errors travel in trailers, twice over, and a client refuses trailers past 8 KiB.
+_MOST_ERROR_BYTES = 1500
+
+log = structlog.get_logger()
+
+Context = grpc.aio.ServicerContext[Any, Any]
+
+
+def _status(error: Exception) -> status_pb2.Status:
+    message = str(error).encode(errors="replace")[:_MOST_ERROR_BYTES].decode(errors="ignore")
+    details: list[Message] = []
+    if isinstance(error, NotFound):
+        code, reason = grpc.StatusCode.NOT_FOUND, "NOT_FOUND"
+        details.append(error_details_pb2.ResourceInfo(resource_name=error.name))
+    elif isinstance(error, BadInput):
+        code, reason = grpc.StatusCode.INVALID_ARGUMENT, "BAD_INPUT"
+        details.append(error_details_pb2.BadRequest(field_violations=[{"description": message}]))
+    elif isinstance(error, Unavailable):
+        code, reason = grpc.StatusCode.FAILED_PRECONDITION, "CANNOT_JUDGE"
+    else:
+        log.error("request failed", exc_info=error)
+        code, reason = grpc.StatusCode.INTERNAL, "INTERNAL"
+        message = f"The oracle failed ({type(error).__name__}). Its log has the details."
+    status = status_pb2.Status(code=code.value[0], message=message)
+    for detail in (error_details_pb2.ErrorInfo(reason=reason, domain="skill-oracle"), *details):
+        packed = Detail()
+        packed.Pack(detail)
+        status.details.append(packed)
+    return status
+
+
+@contextlib.asynccontextmanager
+async def reporting(context: Context) -> AsyncIterator[None]:
+    try:
+        yield
+    except Exception as error:
+        await context.abort_with_status(rpc_status.to_status(_status(error)))
+
+
+def failure(error: Exception) -> Failure:
+    """For one of many results in a call that goes on."""
+    return Failure(message=_status(error).message, bad_input=isinstance(error, BadInput))
