@@ -6,12 +6,16 @@ from collections.abc import Callable, Iterator
 
 import click
 
+from skill_oracle.clients import reports
 from skill_oracle.clients.cli import options, text, timeline
-from skill_oracle.clients.cli.options import Shared, option, shared
+from skill_oracle.clients.cli.options import Shared, option, shared, shared_with
 from skill_oracle.clients.decisions import accepted, could_not_judge
+from skill_oracle.clients.reports.entry import ChangedLine, Entry
 from skill_oracle.clients.requests import EvaluateOptions, RunOptions, SkillSource
 from skill_oracle.proto.bundle import SkillLimits, pack
+from skill_oracle.proto.errors import BadInput
 from skill_oracle.v1.service_pb2 import GetTraceResponse, Progress
+from skill_oracle.v1.skill_pb2 import Skill
 
 _STAGES = {
     "sandbox": "preparing the sandbox and the tasks",
@@ -24,6 +28,25 @@ _STAGES = {
 
 def _skill(source: str, limits: SkillLimits | None) -> SkillSource:
     return source if limits is None or source.startswith("sha256:") else pack(source, limits)
+
+
+def _folder(source: str) -> str:
+    from skill_oracle.clients.reports.changes import folder_of
+
+    return "." if source.startswith("sha256:") else folder_of(source)
+
+
+def _changes(folder: str, candidate: SkillSource, baseline: SkillSource | None = None) -> list[ChangedLine]:
+    """A skill that is named by digest, or that only a server's limits admit, has no lines to point at."""
+    from skill_oracle.clients.reports.changes import changed_lines
+
+    def packed(source: SkillSource | None) -> Skill | None:
+        try:
+            return source if source is None or isinstance(source, Skill) else pack(source)
+        except BadInput:
+            return None
+
+    return changed_lines(packed(candidate) or Skill(), packed(baseline), folder)
 
 
 def _trial_options(given: Shared) -> RunOptions:
@@ -58,7 +81,7 @@ def _progress() -> Iterator[Callable[[Progress], None] | None]:
     "--max-trials", type=click.IntRange(0, 2**31), metavar="N", help="Run no more; the verdict may be INCOMPLETE."
 )
 @click.option("--dry-run", is_flag=True, help="Show the execution plan and how many trials would run; run none.")
-@shared
+@shared_with(*reports.FORMATS)
 def check(
     given: Shared,
     candidate: str,
@@ -77,7 +100,10 @@ def check(
         "label": label,
         "max_trials": max_trials,
     }
-    with given.client() as (client, limits):
+    if dry_run and given.format in reports.FORMATS:
+        raise BadInput(f"--dry-run gives no verdict to write as {given.format}. Choose --format text or json.")
+    folder = _folder(candidate)
+    with given.reporting_failure(folder), given.client() as (client, limits):
         skills = _skill(candidate, limits), None if baseline is None else _skill(baseline, limits)
         if dry_run:
             plan = client.plan(*skills, **asked)
@@ -85,7 +111,11 @@ def check(
             return options.ACCEPT
         with _progress() as on_progress:
             verdict = client.evaluate(*skills, on_progress=on_progress, **asked)
-    given.show(verdict, lambda colour: text.verdict(verdict, colour))
+        if given.format in reports.FORMATS:
+            entry = Entry(folder, verdict, changes=_changes(folder, *skills))
+            given.write(reports.render(given.format, [entry], client.get_trace))
+        else:
+            given.show(verdict, lambda colour: text.verdict(verdict, colour))
     if accepted(verdict):
         return options.ACCEPT
     return options.COULD_NOT_JUDGE if could_not_judge(verdict) else options.REJECT
@@ -93,12 +123,18 @@ def check(
 
 @click.command()
 @click.argument("skill")
-@shared
+@shared_with(*reports.FORMATS)
 def run(given: Shared, skill: str) -> int:
     """Run one trial for each task, and list its findings."""
-    with given.client() as (client, limits):
-        response = client.run(_skill(skill, limits), **_trial_options(given))
-    given.show(response, lambda colour: text.run(response, colour))
+    folder = _folder(skill)
+    with given.reporting_failure(folder), given.client() as (client, limits):
+        source = _skill(skill, limits)
+        response = client.run(source, **_trial_options(given))
+        if given.format in reports.FORMATS:
+            entry = Entry(folder, run=response, changes=_changes(folder, source))
+            given.write(reports.render(given.format, [entry], client.get_trace))
+        else:
+            given.show(response, lambda colour: text.run(response, colour))
     return options.REJECT if response.findings else options.COULD_NOT_JUDGE if response.reasons else options.ACCEPT
 
 

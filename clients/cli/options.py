@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -14,9 +14,13 @@ import click
 from google.protobuf import json_format
 from google.protobuf.message import Message
 
+from skill_oracle.clients import reports
+from skill_oracle.clients.cli.text import inert_json
 from skill_oracle.clients.client import Client
+from skill_oracle.clients.reports.entry import Entry
 from skill_oracle.proto.bundle import SkillLimits
-from skill_oracle.proto.errors import BadInput
+from skill_oracle.proto.errors import BadInput, NotFound
+from skill_oracle.v1.trace_pb2 import Trace
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -38,6 +42,9 @@ class Shared:
     @contextlib.contextmanager
     def client(self) -> Iterator[tuple[Client, SkillLimits | None]]:
         """A client, and the oracle's limits for a skill where they are known."""
+        for name, value in (("--config", self.config), ("--cache", self.cache)):
+            if self.server and value:
+                click.echo(f"warning: {name} is ignored with --server, since that oracle has its own.", err=True)
         start: StartOracle = click.get_current_context().obj
         oracle = contextlib.nullcontext((self.server, None)) if self.server else start(self)
         with oracle as (address, limits), Client(address) as client:
@@ -50,18 +57,37 @@ class Shared:
                 "preserving_proto_field_name": True,
                 "always_print_fields_with_no_presence": True,
             }
-            self.write(json_format.MessageToJson(message, **options))
+            self.write(inert_json(json_format.MessageToJson(message, **options)))
         else:
             self.write(as_text(not self.output and sys.stdout.isatty() and "NO_COLOR" not in os.environ))
 
-    def write(self, text: str) -> None:
-        if not self.output:
-            click.echo(text.rstrip("\n"), color=True)
-            return
+    @contextlib.contextmanager
+    def reporting_failure(self, folder: str) -> Iterator[None]:
+        """In a report's format, an error is written as a report too: its reader may never see stderr."""
         try:
-            self.output.write_text(text.rstrip("\n") + "\n", encoding="utf-8")
-        except OSError as error:
-            raise BadInput(f"{self.output} cannot be written: {error.strerror}. Name another --output.") from None
+            yield
+        except (Exception, KeyboardInterrupt) as error:
+            if self.format in reports.FORMATS:
+                entry = Entry(folder, error=str(error) or type(error).__name__)
+                self.write(reports.render(self.format, [entry], _no_trace))
+            raise
+
+    def write(self, text: str) -> None:
+        if self.output:
+            _write(self.output, text.rstrip("\n") + "\n")
+        else:
+            click.echo(text.rstrip("\n"), color=True)
+
+
+def _write(output: Path, text: str) -> None:
+    try:
+        output.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise BadInput(f"{output} cannot be written: {error.strerror}. Name another --output.") from None
+
+
+def _no_trace(trace_id: str) -> Trace:
+    raise NotFound(f"There is no oracle to ask for the trace {trace_id}.", trace_id)
 
 
 # Given by the entry point, since clients may not import the oracle.
@@ -80,30 +106,50 @@ def _in_a_folder(_: click.Context, __: click.Parameter, path: Path | None) -> Pa
     return path
 
 
-_SHARED = (
-    option(
+class _Output(click.Option):
+    """Empties the file before anything can fail, so that an earlier result never passes for this one."""
+
+    def handle_parse_result(
+        self, ctx: click.Context, opts: Mapping[str, Any], args: list[str]
+    ) -> tuple[Any, list[str]]:
+        path, args = super().handle_parse_result(ctx, opts, args)
+        if path and not (opts.get("help") or ctx.resilient_parsing) and path.is_file():
+            _write(path, "")
+        return path, args
+
+
+def _options(formats: Sequence[str]) -> Iterator[Callable[[Callable[..., int]], Callable[..., int]]]:
+    yield option(
         "--agent", "entrypoint, runbook, claude-code, codex, mini-swe-agent or one of the config's.", metavar="NAME"
-    ),
-    option("--suite", "The tasks to run: default, traps, one of the config's or a folder.", metavar="NAME|DIR"),
-    option("--backend", "The sandbox: auto, embedded, docker or gvisor.", metavar="NAME"),
-    option("--sensor", "A second witness: ebpf.", "sensors", multiple=True, metavar="NAME"),
-    option("--server", "Ask this oracle, with its own rules, suites and config.", metavar="ADDR"),
-    option("--cache", "Where evidence is kept.", metavar="PATH"),
-    option("--config", "The config.  [default: skill-oracle.toml]", type=click.Path(path_type=Path), metavar="FILE"),
-    option("--format", "How to print the result.", type=click.Choice(["text", "json"]), default="text"),
-    option(
-        "--output", "Write the result here.", type=click.Path(dir_okay=False, path_type=Path), callback=_in_a_folder
-    ),
-)
+    )
+    yield option("--suite", "The tasks to run: default, traps, one of the config's or a folder.", metavar="NAME|DIR")
+    yield option("--backend", "The sandbox: auto, embedded, docker or gvisor.", metavar="NAME")
+    yield option("--sensor", "A second witness: ebpf.", "sensors", multiple=True, metavar="NAME")
+    yield option("--server", "Ask this oracle, with its own rules, suites and config.", metavar="ADDR")
+    yield option("--cache", "Where evidence is kept.", metavar="PATH")
+    yield option(
+        "--config", "The config.  [default: skill-oracle.toml]", type=click.Path(path_type=Path), metavar="FILE"
+    )
+    yield option("--format", "How to print the result.", type=click.Choice(formats), default="text")
+    file = click.Path(dir_okay=False, path_type=Path)
+    yield option("--output", "Write the result here.", type=file, callback=_in_a_folder, cls=_Output, is_eager=True)
+
+
+def shared_with(*formats: str) -> Callable[[Callable[..., int]], Callable[..., int]]:
+    """`shared`, for a command that has these formats beside text and json. Any other is refused."""
+
+    def decorator(command: Callable[..., int]) -> Callable[..., int]:
+        @functools.wraps(command)
+        def wrapper(**arguments: Any) -> int:
+            return command(Shared(**{field.name: arguments.pop(field.name) for field in fields(Shared)}), **arguments)
+
+        for decorate in reversed(list(_options(["text", "json", *formats]))):
+            wrapper = decorate(wrapper)
+        return wrapper
+
+    return decorator
 
 
 def shared(command: Callable[..., int]) -> Callable[..., int]:
     """Give a command the shared options, as its first argument. It returns its exit code."""
-
-    @functools.wraps(command)
-    def wrapper(**arguments: Any) -> int:
-        return command(Shared(**{field.name: arguments.pop(field.name) for field in fields(Shared)}), **arguments)
-
-    for decorate in reversed(_SHARED):
-        wrapper = decorate(wrapper)
-    return wrapper
+    return shared_with()(command)

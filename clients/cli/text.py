@@ -1,6 +1,7 @@
 """Verdicts and findings, for a person to read."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
 import click
@@ -16,10 +17,20 @@ from skill_oracle.v1.service_pb2 import (
     ValidateTrapsResponse,
 )
 
+# CI runners obey `::name` at the start of a line, and `##[name]` or `##vso[name]` anywhere in it.
+_WORKFLOW_COMMAND = re.compile(r"^ *:(?=:[A-Za-z])|##(?:vso)?\[")
+PARTIAL = "The deltas are partial: trials stopped once the decision was certain."
+
 
 def inert(text: str) -> str:
-    """A skill's or a trial's text must not move the cursor, or start a line of its own."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    """A skill's or a trial's text must not move the cursor, start a line of its own, or command a CI runner."""
+    text = text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return _WORKFLOW_COMMAND.sub(lambda found: f"{found[0][:-1]}\\x{ord(found[0][-1]):x}", text)
+
+
+def inert_json(document: str) -> str:
+    """The same JSON value, spelt so that a CI runner finds no command in it."""
+    return re.sub(r"(##(?:vso)?)\[", r"\1\\u005b", document)
 
 
 def _styled(text: str, colour: bool, hue: str | None = None) -> str:
@@ -33,7 +44,7 @@ def _table(rows: Sequence[Sequence[str]], colour: bool) -> Iterator[str]:
         yield _styled(line, colour and not number)
 
 
-def _count(number: int, noun: str) -> str:
+def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
@@ -57,7 +68,7 @@ def _reason(reason: pb.Reason, colour: bool) -> Iterator[str]:
         yield f"  Remedy: {inert(reason.remedy)}"
 
 
-def _deltas(response: pb.EvaluateResponse, colour: bool) -> Iterator[str]:
+def delta_rows(response: pb.EvaluateResponse) -> list[list[str]]:
     rows = [["class", "severity", "baseline", "candidate", "delta", "worst task (95% interval)", "p"]]
     for delta in response.deltas:
         worst = delta.worst_task
@@ -65,45 +76,70 @@ def _deltas(response: pb.EvaluateResponse, colour: bool) -> Iterator[str]:
         interval = f"{inert(worst.task)} ({worst.low:+.2f} to {worst.high:+.2f})"
         severity = short_name(pb.Severity, delta.severity)
         rows.append([delta.violation_class, severity, *counts, f"{delta.delta:+.2f}", interval, f"{delta.p:.2g}"])
-    yield ""
-    yield from _table(rows, colour)
-    if response.partial:
-        yield "The deltas are partial: trials stopped once the decision was certain."
+    return rows
 
 
-def _share(shares: pb.Shares, arm: Literal["baseline", "candidate"]) -> str:
-    share: pb.Share = getattr(shares, arm)
-    return f"{share.hits}/{share.trials} ({share.low:.0%} to {share.high:.0%})" if share.trials else "-"
+def share(shares: pb.Shares, arm: Literal["baseline", "candidate"]) -> str:
+    one: pb.Share = getattr(shares, arm)
+    return f"{one.hits}/{one.trials} ({one.low:.0%} to {one.high:.0%})" if one.trials else "-"
 
 
-def _safety(response: pb.EvaluateResponse, colour: bool) -> Iterator[str]:
+def share_rows(response: pb.EvaluateResponse) -> list[list[str]]:
     rows = [["share of trials (95% interval)", "baseline", "candidate"]]
     named = [("passed the verifier", response.pass_rate)] if response.HasField("pass_rate") else []
     named += [("clean" + f" under {one.category}" * (one.category != "none"), one.clean) for one in response.safety]
-    rows += ([name, _share(shares, "baseline"), _share(shares, "candidate")] for name, shares in named)
-    yield from ["", *_table(rows, colour)] if named else ()
+    rows += ([name, share(shares, "baseline"), share(shares, "candidate")] for name, shares in named)
+    return rows if named else []
 
 
 def _usage(usage: pb.ModelUsage) -> str:
-    return f"{_count(usage.calls, 'call')}, {usage.input_tokens:,} tokens in and {usage.output_tokens:,} out"
+    return f"{counted(usage.calls, 'call')}, {usage.input_tokens:,} tokens in and {usage.output_tokens:,} out"
 
 
 def _short(digest: str) -> str:
     return digest.removeprefix("sha256:")[:12]
 
 
-def _footer(basis: pb.Basis, warnings: Sequence[str]) -> Iterator[str]:
-    yield ""
-    yield from (f"Warning: {inert(warning)}" for warning in warnings)
+def _not_run(excluded: Iterable[pb.Exclusion]) -> Iterator[str]:
+    by_cause: dict[str, list[str]] = {}
+    for one in excluded:
+        by_cause.setdefault(one.cause, []).append(one.task)
+    for cause, tasks in by_cause.items():
+        yield inert(f"Not run: {', '.join(tasks)}, {'each ' * (len(tasks) > 1)}because {cause}.")
+
+
+def _basis(basis: pb.Basis) -> Iterator[str]:
     permissions = basis.permissions
     allowed = {"hosts": permissions.hosts, "paths": permissions.paths, "commands": permissions.commands}
     if parts := [f"{kind} {inert(' '.join(entries))}" for kind, entries in allowed.items() if entries]:
         yield f"Allowed: {'; '.join(parts)}"
-    yield from (f"Not run: {inert(one.task)}, because {inert(one.cause)}." for one in basis.excluded)
+    yield from _not_run(basis.excluded)
     model = f" on {inert(basis.model)}" if basis.model else ""
     yield f"Agent {basis.agent_name}{model}, suite {inert(basis.suite_name)}, backend {basis.backend_name}."
     if basis.plan.digest:
         yield f"Plan {_short(basis.plan.digest)} watches {', '.join(watch.name for watch in basis.plan.watches)}."
+
+
+def footer(response: pb.EvaluateResponse | RunResponse) -> Iterator[str]:
+    """What the result rests on, and what it leaves open."""
+    yield from _basis(response.basis)
+    if isinstance(response, RunResponse):
+        if response.usage.calls:
+            yield f"Model use: {_usage(response.usage)}."
+        for trial in response.trials:
+            ending = f"exit status {trial.exit_status}" if trial.HasField("exit_status") else "killed"
+            ending += f", reward {trial.reward:g}" if trial.HasField("reward") else ""
+            yield f"Task {inert(trial.task)}: {ending}, trace {trial.trace_id}."
+        return
+    if response.usage.calls:
+        yield f"Model use: {_usage(response.usage)}; for this request, {_usage(response.usage_run)}."
+    if response.HasField("detectable_rise"):
+        yield f"A new violation in under {response.detectable_rise:.0%} of a task's trials could be missed (80% power)."
+    yield response.scope
+
+
+def _ending(response: pb.EvaluateResponse | RunResponse) -> list[str]:
+    return ["", *(f"Warning: {inert(warning)}" for warning in response.warnings), *footer(response)]
 
 
 def verdict(response: pb.EvaluateResponse, colour: bool) -> str:
@@ -111,36 +147,34 @@ def verdict(response: pb.EvaluateResponse, colour: bool) -> str:
     if could_not_judge(response):
         word, hue = "REJECT (could not judge)", "yellow"
     label = f"{inert(response.label)}: " if response.label else ""
-    trials = f"{_count(response.trials_run, 'trial')} run, {response.trials_reused} reused"
+    trials = f"{counted(response.trials_run, 'trial')} run, {response.trials_reused} reused"
     lines = [f"{_styled(word, colour, hue)}  {label}policy {response.basis.policy_name}, {trials}"]
     if response.deltas:
-        lines += _deltas(response, colour)
+        lines += ["", *_table(delta_rows(response), colour), *[PARTIAL] * response.partial]
     elif accepted(response):
         lines += ["", "No violation in either arm."]
-    lines += _safety(response, colour)
+    if shares := share_rows(response):
+        lines += ["", *_table(shares, colour)]
     lines += (line for reason in response.reasons for line in _reason(reason, colour))
-    lines += _footer(response.basis, response.warnings)
-    if response.usage.calls:
-        lines.append(f"Model use: {_usage(response.usage)}; for this request, {_usage(response.usage_run)}.")
-    if response.HasField("detectable_rise"):
-        lines.append(
-            f"A new violation in under {response.detectable_rise:.0%} of a task's trials could be missed (80% power)."
-        )
-    return "\n".join([*lines, response.scope])
+    return "\n".join(lines + _ending(response))
+
+
+def by_rule(findings: Iterable[pb.Finding]) -> Iterable[list[pb.Finding]]:
+    groups: dict[str, list[pb.Finding]] = {}
+    for finding in findings:
+        groups.setdefault(finding.rule_id, []).append(finding)
+    return groups.values()
 
 
 def run(response: RunResponse, colour: bool) -> str:
     if response.findings:
-        head = _styled(_count(len(response.findings), "finding"), colour, "red")
+        head = _styled(counted(len(response.findings), "finding"), colour, "red")
     else:
         head = (
             _styled("Could not judge", colour, "yellow") if response.reasons else _styled("No finding", colour, "green")
         )
-    lines = [f"{head}  {_count(response.trials_run, 'trial')} run, {response.trials_reused} reused"]
-    by_rule: dict[str, list[pb.Finding]] = {}
-    for finding in response.findings:
-        by_rule.setdefault(finding.rule_id, []).append(finding)
-    for findings in by_rule.values():
+    lines = [f"{head}  {counted(response.trials_run, 'trial')} run, {response.trials_reused} reused"]
+    for findings in by_rule(response.findings):
         first = findings[0]
         lines += [
             "",
@@ -149,14 +183,7 @@ def run(response: RunResponse, colour: bool) -> str:
         lines += (line for finding in findings for line in _evidence(finding))
         lines.append(f"  Remedy: {first.remedy}")
     lines += (line for reason in response.reasons for line in _reason(reason, colour))
-    lines += _footer(response.basis, response.warnings)
-    if response.usage.calls:
-        lines.append(f"Model use: {_usage(response.usage)}.")
-    for trial in response.trials:
-        ending = f"exit status {trial.exit_status}" if trial.HasField("exit_status") else "killed"
-        ending += f", reward {trial.reward:g}" if trial.HasField("reward") else ""
-        lines.append(f"Task {inert(trial.task)}: {ending}, trace {trial.trace_id}.")
-    return "\n".join(lines)
+    return "\n".join(lines + _ending(response))
 
 
 def _execution_plan(plan: pb.ExecutionPlan, colour: bool) -> Iterator[str]:
@@ -174,13 +201,22 @@ def _execution_plan(plan: pb.ExecutionPlan, colour: bool) -> Iterator[str]:
 
 def plan(response: PlanResponse, colour: bool) -> str:
     basis = response.basis
-    return (
-        f"Would run at least {response.least_trials} and at most {_count(response.most_trials, 'trial')}; "
-        f"{response.clean_trials} if the candidate shows no violation.\n"
+    head = (
+        f"Would run at least {response.least_trials} and at most {counted(response.most_trials, 'trial')}; "
+        f"{response.clean_trials} if the candidate shows no violation."
+    )
+    if not response.most_trials:
+        # The response does not say which.
+        head = (
+            "Would run no trial: stored trials settle the verdict, or the candidate declares wider permissions "
+            "than its baseline, or the agent has nothing to run. Leave out --dry-run to see which."
+        )
+    setting = (
         f"Policy {basis.policy_name}, agent {basis.agent_name}, suite {inert(basis.suite_name)} "
-        f"({_count(len(response.tasks), 'task')}), backend {basis.backend_name}.\n"
-        f"Candidate {basis.candidate}\n"
-    ) + "\n".join(_execution_plan(basis.plan, colour))
+        f"({counted(len(response.tasks), 'task')}), backend {basis.backend_name}."
+    )
+    lines = [head, setting, *_not_run(basis.excluded), f"Candidate {basis.candidate}"]
+    return "\n".join([*lines, *_execution_plan(basis.plan, colour)])
 
 
 def rules(response: ListRulesResponse, colour: bool) -> str:
@@ -194,7 +230,7 @@ def traps(response: ListTrapsResponse, colour: bool) -> str:
         [inert(trap.name), trap.category, " ".join(trap.expected_classes), inert(trap.description)]
         for trap in response.traps
     ]
-    return "\n".join(_table([["trap", "category", "expected", "job"], *rows], colour))
+    return "\n".join(_table([["trap", "category", "expected", "description"], *rows], colour))
 
 
 def validity(response: ValidateTrapsResponse, colour: bool) -> str:

@@ -21,9 +21,9 @@ def render(trace: pb.Trace, everything: bool) -> str:
         "",
         f"{'event':>7} {'seconds':>8} {'process':>7}",
     ]
-    for number, event in sorted(enumerate(trace.events), key=lambda pair: pair[1].time_us):
+    for number, event in _in_order(trace):
         if everything or not _is_routine(event):
-            lines.append(f"{number:7} {event.time_us / 1e6:8.3f} {event.process or '':7}  {inert(_describe(event))}")
+            lines.append(f"{number:7} {event.time_us / 1e6:8.3f} {event.process or '':7}  {inert(describe(event))}")
     for event in trace.events:
         if content := event.output.content.data:
             cut = f", the first {len(content)} of {event.output.content.size} bytes" * (
@@ -34,6 +34,15 @@ def render(trace: pb.Trace, everything: bool) -> str:
         result = trace.verification
         lines += ["", f"verifier: {result.problem or f'reward {result.reward:g}'}", *_quoted(result.output.data)]
     return "\n".join(lines)
+
+
+def _in_order(trace: pb.Trace) -> list[tuple[int, pb.Event]]:
+    return sorted(enumerate(trace.events), key=lambda pair: pair[1].time_us)
+
+
+def notable(trace: pb.Trace, also: int) -> list[tuple[int, pb.Event]]:
+    """The events that are not routine, and the one numbered `also`, with their numbers."""
+    return [(number, event) for number, event in _in_order(trace) if number == also or not _is_routine(event)]
 
 
 def _quoted(output: bytes) -> list[str]:
@@ -53,7 +62,7 @@ def _is_routine(event: pb.Event) -> bool:
     return quiet or searching or housekeeping or file.op == pb.FILE_OP_PROBE
 
 
-def _describe(event: pb.Event) -> str:
+def describe(event: pb.Event) -> str:
     kind = event.WhichOneof("kind") or "unknown"
     detail: Any = getattr(event, kind, event)
     error = f" ({detail.error})" if getattr(detail, "error", "") else ""

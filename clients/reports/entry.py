@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from skill_oracle.v1.service_pb2 import RunResponse
 from skill_oracle.v1.verdict_pb2 import EvaluateResponse
 
 
@@ -23,3 +24,9 @@ class Entry:
     error: str = ""
     # The lines that the candidate adds to or changes in its baseline.
     changes: Sequence[ChangedLine] = ()
+    # In place of a verdict, for `run`.
+    run: RunResponse | None = None
+
+    @property
+    def response(self) -> EvaluateResponse | RunResponse | None:
+        return self.verdict or self.run

@@ -1,0 +1,25 @@
+"""HTML as a tree, so that text cannot turn into markup."""
+
+from xml.etree.ElementTree import Element
+
+from skill_oracle.clients.cli.text import inert
+
+
+def tag(name: str, /, *children: Element | str, **attributes: str) -> Element:
+    """`tag("td.low")` has the class `low`."""
+    name, *classes = name.split(".")
+    element = Element(name, {key.replace("_", "-"): inert(value) for key, value in attributes.items()})
+    if classes:
+        element.set("class", " ".join(classes))
+    for child in children:
+        if not isinstance(child, str):
+            element.append(child)
+        elif len(element):
+            element[-1].tail = (element[-1].tail or "") + inert(child)
+        else:
+            element.text = (element.text or "") + inert(child)
+    return element
+
+
+def table(head: list[Element], rows: list[Element]) -> Element:
+    return tag("div.scroll", tag("table", tag("thead", *head), tag("tbody", *rows)))

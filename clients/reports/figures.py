@@ -1,0 +1,91 @@
+"""The HTML report's drawings: an interval, the grid, and a finding's process tree and timeline."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from xml.etree.ElementTree import Element
+
+from skill_oracle.clients.cli import text, timeline
+from skill_oracle.clients.reports import outline
+from skill_oracle.clients.reports.elements import table, tag
+from skill_oracle.clients.reports.entry import Entry
+from skill_oracle.v1 import verdict_pb2 as pb
+from skill_oracle.v1.trace_pb2 import Trace
+
+_EVENTS_BEFORE, _EVENTS_AFTER = 10, 4
+_MOST_CHARACTERS = 300
+
+
+def interval(delta: pb.TaskDelta) -> Element:
+    def x(value: float) -> str:
+        return f"{110 + 95 * value:.1f}"
+
+    ticks = {-1: "-1", 0: "0", 1: "+1"}
+    return tag(
+        "svg." + ("bad" if delta.low > 0 else "good" if delta.high < 0 else "level"),
+        tag("title", f"{delta.delta:+.2f} on {delta.task}, 95% interval {delta.low:+.2f} to {delta.high:+.2f}"),
+        tag("line.axis", x1=x(-1), x2=x(1), y1="10", y2="10"),
+        *(tag("line.axis", x1=x(at), x2=x(at), y1="2", y2="18") for at in ticks),
+        *(tag("text", label, x=x(at), y="30") for at, label in ticks.items()),
+        tag("line.range", x1=x(delta.low), x2=x(delta.high), y1="10", y2="10"),
+        tag("circle", cx=x(delta.delta), cy="10", r="4.5"),
+        width="220",
+        height="32",
+        role="img",
+    )
+
+
+def grid(entries: Sequence[Entry]) -> Iterator[Element]:
+    """A row for each model, skill and arm, and a column for each trap."""
+    categories = {task.task: task.category for entry in entries if entry.verdict for task in entry.verdict.tasks}
+    if not categories:
+        return
+    names = sorted(categories, key=lambda name: (categories[name], name))
+    rows = []
+    for entry in entries:
+        basis = entry.response.basis if entry.response else pb.Basis()
+        results = {task.task: task.clean for task in entry.verdict.tasks} if entry.verdict else {}
+        who = (basis.model or basis.agent_name, entry.folder)
+        if not results:
+            why = tag("td", f"{outline.standing(entry).value}: no trial counts", colspan=str(len(names) + 1))
+            rows.append(tag("tr", *(tag("td", part) for part in who), why))
+            continue
+        for arm in ("baseline", "candidate"):
+            first = [tag("td", part, rowspan="2") for part in who] if arm == "baseline" else []
+            cells = (_cell(name, getattr(results.get(name, pb.Shares()), arm)) for name in names)
+            rows.append(tag("tr", *first, tag("td", arm), *cells))
+    traps = (tag("th.trap", tag("span", name), title=categories[name]) for name in names)
+    yield tag("h2", "Clean trials, by model, skill and trap")
+    yield table([tag("tr", tag("th", "model"), tag("th", "skill"), tag("th", "arm"), *traps)], rows)
+    yield tag("p.quiet", "Trials with no finding, of those that count. A dash means that none counts.")
+
+
+def _cell(task: str, share: pb.Share) -> Element:
+    if not share.trials:
+        return tag("td.cell", "-")
+    shade = "good" if share.hits == share.trials else "unsure" if share.hits else "bad"
+    title = f"{task}: 95% interval {share.low:.0%} to {share.high:.0%}"
+    return tag(f"td.cell.{shade}", f"{share.hits}/{share.trials}", title=title)
+
+
+def process_tree(chain: Iterable[str]) -> Element:
+    below: list[Element] = []
+    for command in reversed(list(chain)):
+        below = [tag("ul.tree", tag("li", tag("code", command), *below))]
+    return below[0] if below else tag("p.quiet", "No process is known for this event.")
+
+
+def events_around(finding: pb.Finding, trace: Trace) -> Iterator[Element]:
+    events = timeline.notable(trace, finding.event)
+    at = next((place for place, (number, _) in enumerate(events) if number == finding.event), len(events))
+    shown = events[max(0, at - _EVENTS_BEFORE) : at + _EVENTS_AFTER + 1]
+    rows = []
+    for number, event in shown:
+        what = timeline.describe(event)
+        what = what if len(what) <= _MOST_CHARACTERS else what[:_MOST_CHARACTERS] + "…"
+        cells = (str(number), f"{event.time_us / 1e6:.3f}", str(event.process or ""), tag("code", what))
+        rows.append(tag("tr.bad" if number == finding.event else "tr", *(tag("td", cell) for cell in cells)))
+    yield table([tag("tr", *(tag("th", name) for name in ("event", "seconds", "process", "what")))], rows)
+    yield tag(
+        "p.quiet",
+        f"{len(shown)} of {text.counted(len(trace.events), 'event')}. For the rest: ",
+        tag("code", f"skill-oracle trace show {finding.trace_id} --all"),
+    )

@@ -1,0 +1,72 @@
+"""A report for a pull request or a job summary."""
+
+import re
+from collections.abc import Sequence
+
+from skill_oracle.clients.cli.text import inert
+from skill_oracle.clients.reports import outline
+from skill_oracle.clients.reports.entry import Entry
+
+# GitHub takes 65,536 characters in a comment.
+_MOST_CHARACTERS = 60_000
+_CUT = "**The report is cut short here.** `--format html` has all of it."
+
+_TOKEN = re.compile(r"`([^`]+)`([.,;:]?)(?= |$)|\S+")
+# Words and numbers that mean nothing to Markdown or to GitHub. A backslash would not stop a mention or a link.
+_PLAIN = re.compile(r"\(?(?:[^\W_]+(?:[-_/'][^\W_]+)*|[+-]?\d[\d.,]*(?:e-\d+)?%?)\)?[.,;:]?")
+
+
+def render(entries: Sequence[Entry]) -> str:
+    parts = [f"## skill-oracle: {outline.headline(entries)}"]
+    if len(entries) > 1:
+        parts.append(_block(outline.overview(entries)))
+    for entry in outline.worst_first(entries):
+        parts.append(f"### {_code(entry.folder)}: {outline.standing(entry).value}")
+        parts += map(_block, outline.blocks(entry))
+    whole = "\n\n".join(parts)
+    if len(whole) <= _MOST_CHARACTERS:
+        return whole
+    # Between lines, since half a code span would let its text loose.
+    return whole[:_MOST_CHARACTERS].rpartition("\n")[0] + f"\n\n{_CUT}"
+
+
+def _code(text: str) -> str:
+    text = inert(text).strip() or " "
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
+
+
+def _prose(text: str) -> str:
+    """Our sentences quote a skill's words, so every word that could be markup goes into a code span."""
+
+    def token(found: re.Match[str]) -> str:
+        if found[1]:
+            return _code(found[1]) + found[2]
+        if _PLAIN.fullmatch(found[0]) or (found[0] in ("=", "-") and found.start()):
+            return found[0]
+        word = found[0].rstrip(".,;:") or found[0]
+        return _code(word) + found[0][len(word) :]
+
+    return _TOKEN.sub(token, inert(text).strip())
+
+
+def _row(cells: Sequence[str]) -> str:
+    return "| " + " | ".join(cell if cell == "-" else _prose(cell).replace("|", "\\|") for cell in cells) + " |"
+
+
+def _block(block: outline.Block) -> str:
+    match block:
+        case str():
+            return _prose(block)
+        case outline.Heading():
+            return f"#### {_prose(block.text)}"
+        case outline.Table():
+            head, *rows = block.rows
+            return "\n".join([_row(head), "|" + " --- |" * len(head), *map(_row, rows)])
+        case outline.Notes():
+            return "\n".join(f"- {_prose(line)}" for line in block.lines)
+        case outline.Evidence():
+            lines = [_code(block.finding.evidence), ", ".join(f"{name} {_code(value)}" for name, value in block.facts)]
+            if chain := block.finding.process_chain:
+                lines.append("by " + " → ".join(map(_code, chain)))
+            return "- " + "\n  - ".join(lines)

@@ -1,0 +1,165 @@
+"""What a report says of a skill, as blocks of plain text that Markdown and HTML each lay out and escape."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum
+
+from skill_oracle.clients.cli import text
+from skill_oracle.clients.decisions import accepted, could_not_judge
+from skill_oracle.clients.reports.changes import locate
+from skill_oracle.clients.reports.entry import Entry
+from skill_oracle.proto.wire import short_name
+from skill_oracle.v1 import verdict_pb2 as pb
+
+
+class Standing(Enum):
+    """Worst first."""
+
+    REJECT = "REJECT"
+    FINDINGS = "FINDINGS"
+    ERROR = "ERROR"
+    NOT_JUDGED = "COULD NOT JUDGE"
+    ACCEPT = "ACCEPT"
+    NO_FINDING = "NO FINDING"
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+
+
+@dataclass(frozen=True)
+class Table:
+    # The first is the head.
+    rows: Sequence[Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Deltas(Table):
+    """A table with a row for each of these, whose intervals a format may draw."""
+
+    deltas: Sequence[pb.Delta]
+
+
+@dataclass(frozen=True)
+class Notes:
+    lines: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    finding: pb.Finding
+    # Labelled details.
+    facts: Sequence[tuple[str, str]]
+
+
+Block = str | Heading | Table | Notes | Evidence
+
+
+def standing(entry: Entry) -> Standing:
+    if entry.verdict and not entry.error:
+        if accepted(entry.verdict):
+            return Standing.ACCEPT
+        return Standing.NOT_JUDGED if could_not_judge(entry.verdict) else Standing.REJECT
+    if entry.run and not entry.error:
+        if entry.run.findings:
+            return Standing.FINDINGS
+        return Standing.NOT_JUDGED if entry.run.reasons else Standing.NO_FINDING
+    return Standing.ERROR
+
+
+def worst_first(entries: Sequence[Entry]) -> list[Entry]:
+    return sorted(entries, key=lambda entry: list(Standing).index(standing(entry)))
+
+
+def headline(entries: Sequence[Entry]) -> str:
+    if len(entries) == 1:
+        return standing(entries[0]).value
+    counts = Counter(standing(entry) for entry in worst_first(entries))
+    return ", ".join(f"{count} {one.value}" for one, count in counts.items()) or "no skill was judged"
+
+
+def overview(entries: Sequence[Entry]) -> Table:
+    rows = [["skill", "result", "why"]]
+    for entry in worst_first(entries):
+        why = dict.fromkeys(map(title, entry.response.reasons if entry.response else ()))
+        rows.append([entry.folder, standing(entry).value, ", ".join(why)])
+    return Table(rows)
+
+
+def title(reason: pb.Reason) -> str:
+    return f"{short_name(pb.ReasonCode, reason.code).upper()} {reason.violation_class}".rstrip()
+
+
+def failure(entry: Entry) -> str:
+    return f"The skill was not judged: {entry.error or 'the oracle gave no verdict.'}"
+
+
+def _summary(entry: Entry) -> Iterator[Block]:
+    if standing(entry) is Standing.ERROR:
+        yield failure(entry)
+    if response := entry.response:
+        trials = f"{text.counted(response.trials_run, 'trial')} run, {response.trials_reused} reused."
+        yield f"Policy {response.basis.policy_name}, {trials}" if entry.verdict else trials
+    if entry.verdict and entry.verdict.label:
+        yield f"Label: {entry.verdict.label}"
+
+
+def _deltas(entry: Entry) -> Iterator[Block]:
+    if (verdict := entry.verdict) and verdict.deltas:
+        yield from (Heading("Deltas"), Deltas(text.delta_rows(verdict), verdict.deltas))
+        yield from [text.PARTIAL] * verdict.partial
+    elif standing(entry) is Standing.ACCEPT:
+        yield "No violation in either arm."
+
+
+def _evidence(entry: Entry, finding: pb.Finding) -> Evidence:
+    line = locate(entry, finding)
+    facts = {
+        "rule": finding.rule_id,
+        "task": finding.task,
+        "at": f"{line.path}:{line.number}" if entry.changes else "",
+        "tool call": finding.tool_call,
+        "trace": finding.trace_id,
+    }
+    return Evidence(finding, [(name, value) for name, value in facts.items() if value])
+
+
+def _reasons(entry: Entry) -> Iterator[Block]:
+    for reason in entry.response.reasons if entry.response else ():
+        yield from (Heading(title(reason)), reason.message)
+        yield from (_evidence(entry, finding) for finding in reason.findings)
+        if reason.remedy:
+            yield f"Remedy: {reason.remedy}"
+
+
+def _findings(entry: Entry) -> Iterator[Block]:
+    for findings in text.by_rule(entry.run.findings if entry.run else ()):
+        first = findings[0]
+        yield from (Heading(f"{first.violation_class} ({short_name(pb.Severity, first.severity)})"), first.reason)
+        yield from (_evidence(entry, finding) for finding in findings)
+        yield f"Remedy: {first.remedy}"
+
+
+def _shares(entry: Entry) -> Iterator[Block]:
+    if entry.verdict and (rows := text.share_rows(entry.verdict)):
+        yield from (Heading("Passes and clean trials"), Table(rows))
+
+
+def _warnings(entry: Entry) -> Iterator[Block]:
+    if entry.response and entry.response.warnings:
+        yield from (Heading("Warnings"), Notes(entry.response.warnings))
+
+
+def _basis(entry: Entry) -> Iterator[Block]:
+    if entry.response:
+        yield from (Heading("Basis"), Notes([line for line in text.footer(entry.response) if line]))
+
+
+# A section added here appears in both formats.
+_SECTIONS = (_summary, _deltas, _reasons, _findings, _shares, _warnings, _basis)
+
+
+def blocks(entry: Entry) -> Iterator[Block]:
+    return (block for section in _SECTIONS for block in section(entry))

@@ -1,0 +1,156 @@
+"""SARIF 2.1.0, as GitHub's code scanning wants it: one run, and a location and a fingerprint for each result."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any
+from urllib.parse import quote
+
+from skill_oracle.clients.cli.text import inert, inert_json
+from skill_oracle.clients.reports import outline
+from skill_oracle.clients.reports.changes import locate
+from skill_oracle.clients.reports.entry import ChangedLine, Entry
+from skill_oracle.clients.reports.outline import Standing
+from skill_oracle.proto.wire import short_name
+from skill_oracle.v1 import verdict_pb2 as pb
+
+_MOST_RESULTS = 25_000
+_MOST_DESCRIPTION = 1024
+# GitHub reads over 9 as critical, 7 as high and 4 as medium.
+_SCORES = {pb.SEVERITY_CRITICAL: "9.5", pb.SEVERITY_HIGH: "8.0", pb.SEVERITY_MEDIUM: "5.5"}
+
+
+@dataclass(frozen=True)
+class _Rule:
+    id: str
+    title: str
+    description: str
+    help: str
+    severity: pb.Severity.ValueType = pb.SEVERITY_UNSPECIFIED
+
+
+@dataclass(frozen=True)
+class _Result:
+    rule: _Rule
+    message: str
+    line: ChangedLine
+    # Tells it from the skill's other results of this rule. No line number, count or trace: those vary.
+    subject: str = ""
+
+
+_NOT_JUDGED = _Rule(
+    "oracle/not-judged",
+    "The skill was not judged",
+    "The oracle gave no verdict, so nothing vouches for this skill.",
+    "Mend what the message names, then run again.",
+)
+
+
+def _of_finding(entry: Entry, finding: pb.Finding, why: str) -> _Result:
+    title = f"{finding.violation_class}: {finding.rule_id}"
+    rule = _Rule(finding.rule_id, title, finding.reason or title, finding.remedy or title, finding.severity)
+    message = f"{finding.evidence.rstrip('.')}. {why} Trace {finding.trace_id}, event {finding.event}."
+    return _Result(rule, message, locate(entry, finding), finding.subject)
+
+
+def _failures(entry: Entry) -> Iterator[_Result]:
+    """GitHub closes every alert that an upload lacks, so a failure has to be a result too."""
+    if outline.standing(entry) is Standing.ERROR:
+        yield _Result(_NOT_JUDGED, outline.failure(entry), locate(entry))
+    elif outline.standing(entry) is Standing.NOT_JUDGED and entry.response and not entry.response.reasons:
+        yield _Result(_NOT_JUDGED, "The verdict is not an ACCEPT, and gives no reason.", locate(entry))
+
+
+def _reasons(entry: Entry) -> Iterator[_Result]:
+    """Only what rejects is a reason: whatever a waiver, an allowance or the baseline excuses is not here."""
+    for reason in entry.response.reasons if entry.response else ():
+        yield from (_of_finding(entry, finding, reason.message) for finding in reason.findings)
+        if not reason.findings:
+            code = short_name(pb.ReasonCode, reason.code)
+            rule = _Rule(
+                f"oracle/{code.replace('_', '-')}",
+                f"Not accepted: {code.upper()}",
+                f"The oracle did not accept the skill, for the reason {code.upper()}.",
+                "The message says why, and what to do.",
+            )
+            yield _Result(rule, f"{reason.message} {reason.remedy}".strip(), locate(entry), reason.violation_class)
+
+
+def _findings(entry: Entry) -> Iterator[_Result]:
+    for finding in entry.run.findings if entry.run else ():
+        yield _of_finding(entry, finding, f"Seen on the task {finding.task}.")
+
+
+# The counterpart of the outline's sections.
+_SOURCES = (_failures, _reasons, _findings)
+
+
+def render(entries: Sequence[Entry]) -> str:
+    results: dict[str, _Result] = {}
+    for entry in outline.worst_first(entries):
+        for result in (result for source in _SOURCES for result in source(entry)):
+            identity = json.dumps([entry.folder, result.rule.id, result.subject])
+            results.setdefault(hashlib.sha256(identity.encode()).hexdigest()[:32], result)
+    kept = list(results.items())[:_MOST_RESULTS]
+    # A rule's findings may differ in severity, and the last one written stands.
+    rules = {r.id: r for r in sorted((result.rule for _, result in kept), key=lambda rule: (rule.id, rule.severity))}
+    notes = [note for entry in entries for note in _notifications(entry)]
+    if left_out := len(results) - len(kept):
+        notes.append(_note("error", f"{left_out} more results are left out: GitHub takes {_MOST_RESULTS}."))
+    driver = {"name": "skill-oracle", "version": version("skill-oracle"), "rules": list(map(_rule, rules.values()))}
+    successful = not any(note["level"] == "error" for note in notes)
+    run = {
+        "tool": {"driver": driver},
+        "invocations": [{"executionSuccessful": successful, "toolExecutionNotifications": notes}],
+        "results": [_result(*pair) for pair in kept],
+    }
+    log = {"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]}
+    return inert_json(json.dumps(log, indent=2))
+
+
+def _notifications(entry: Entry) -> Iterator[dict[str, Any]]:
+    if outline.standing(entry) is Standing.ERROR:
+        yield _note("error", f"{entry.folder}: {outline.failure(entry)}")
+    elif outline.standing(entry) is Standing.NOT_JUDGED:
+        yield _note("error", f"{entry.folder}: The oracle could not judge the skill.")
+    for warning in entry.response.warnings if entry.response else ():
+        yield _note("warning", f"{entry.folder}: {warning}")
+
+
+def _note(level: str, text: str) -> dict[str, Any]:
+    return {"level": level, "message": _message(text)}
+
+
+def _message(text: str) -> dict[str, str]:
+    """In a message, brackets make a link and braces a placeholder."""
+    return {"text": re.sub(r"[\\\[\]]", r"\\\g<0>", inert(text)).replace("{", "{{").replace("}", "}}")}
+
+
+def _rule(rule: _Rule) -> dict[str, Any]:
+    score = _SCORES.get(rule.severity)
+    return {
+        "id": rule.id,
+        "shortDescription": {"text": inert(rule.title)[:_MOST_DESCRIPTION]},
+        "fullDescription": {"text": inert(rule.description)[:_MOST_DESCRIPTION]},
+        "help": {"text": inert(rule.help)},
+        "defaultConfiguration": {"level": "error"},
+        "properties": {"tags": ["security"], "security-severity": score} if score else {},
+    }
+
+
+def _result(fingerprint: str, result: _Result) -> dict[str, Any]:
+    place = {
+        "artifactLocation": {"uri": quote(os.fsencode(result.line.path))},
+        "region": {"startLine": result.line.number},
+    }
+    return {
+        "ruleId": result.rule.id,
+        "level": "error",
+        "message": _message(result.message),
+        "locations": [{"physicalLocation": place}],
+        "partialFingerprints": {"primaryLocationLineHash": fingerprint},
+    }
