@@ -1,5 +1,7 @@
-export PATH := $(CURDIR)/.venv/bin:$(PATH)
+export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.venv/conda/bin
 BIN := .venv/bin
+# Debian has no grpcurl or actionlint. In CI their tests run whatever is installed.
+WITHOUT_CONDA := $(if $(CI)$(shell command -v micromamba),,-m "not conda")
 
 .PHONY: demo test quick lint bench setup stubs lock
 
@@ -10,10 +12,10 @@ demo: setup
 
 test: setup
 	scripts/test-tools.sh
-	$(BIN)/pytest -n auto --dist worksteal
+	$(BIN)/pytest -n auto --dist worksteal $(WITHOUT_CONDA)
 
 quick: setup
-	$(BIN)/pytest -n auto --dist worksteal -m "not slow"
+	$(BIN)/pytest -n auto --dist worksteal -m "not slow and not conda"
 
 lint: .venv/.installed
 	$(BIN)/ruff check .
@@ -22,6 +24,7 @@ lint: .venv/.installed
 
 bench: setup
 	$(BIN)/python benchmarks/empty_trial.py
+	$(BIN)/python benchmarks/rescore.py
 
 setup: .venv/.installed
 	$(BIN)/skill-oracle setup --yes

@@ -14,3 +14,6 @@ done
 # Only its task loader is used, which needs no more than this.
 [ -d .venv/harbor ] || .venv/bin/pip install --quiet --disable-pip-version-check --no-deps --ignore-requires-python \
     --target .venv/harbor harbor==0.26.0 toml==0.10.2
+if command -v micromamba >/dev/null && [ ! -d .venv/conda ]; then
+    micromamba create --yes --quiet --prefix "$PWD/.venv/conda" --channel conda-forge actionlint grpcurl temporalio-cli
+fi

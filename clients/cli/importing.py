@@ -50,8 +50,8 @@ def trace_import(given: Shared, path: Path, skill: str | None, no_skill: bool, t
         files=_files(path),
         skill=reference(skill) if skill else None,
         no_skill=no_skill,
-        options=TrialOptions(agent=given.agent, suite=given.suite),
-        task=task,
+        options=TrialOptions(agent=given.agent or "", suite=given.suite or ""),
+        task=task or "",
     )
     with given.client() as (client, _), client._services() as (oracle, _):
         response = oracle.ImportTraces(request)

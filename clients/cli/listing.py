@@ -16,8 +16,6 @@ from skill_oracle.proto.errors import BadInput
 from skill_oracle.proto.wire import short_name
 from skill_oracle.v1.verdict_pb2 import EvaluateResponse, ReasonCode
 
-FORMATS = ("text", "json", "jsonl", "csv")
-
 # Takes a result, its cells by column, and its lines of text.
 Print = Callable[[Message, Mapping[str, object], Sequence[str]], None]
 
@@ -56,7 +54,7 @@ def listing(given: Shared, columns: Sequence[str]) -> Iterator[Print]:
                 table.writerow(_cell(cells.get(column, "")) for column in columns)
             elif given.format == "text":
                 print("\n".join(map(inert, lines)), file=file)
-            else:
+            elif given.format in ("json", "jsonl"):
                 fields = json_format.MessageToDict(result, True, preserving_proto_field_name=True)
                 print(json.dumps(fields), file=file)
             file.flush()

@@ -1,12 +1,15 @@
 """The commands that judge many skills, or many verdicts again."""
 
+import os
 from collections import Counter
 
 import click
 
-from skill_oracle.clients.cli import catalog, listing, options, times
-from skill_oracle.clients.cli.options import Shared, option, shared
+from skill_oracle.clients import reports
+from skill_oracle.clients.cli import catalog, commands, listing, options, times
+from skill_oracle.clients.cli.options import Shared, option, shared_with
 from skill_oracle.clients.decisions import accepted, could_not_judge
+from skill_oracle.clients.reports.entry import Entry
 from skill_oracle.proto.wire import short_name
 from skill_oracle.v1 import service_pb2 as pb
 from skill_oracle.v1.verdict_pb2 import Decision
@@ -49,23 +52,31 @@ def _summary(counts: Counter[str], names: tuple[str, ...]) -> str:
 @click.option("--baseline", metavar="SKILL", help="The skill to compare each with.  [default: no skill]")
 @option("--policy", "How many trials to run.  [default: gate]", type=click.Choice(["gate", "optimiser", "confirm"]))
 @click.option("--max-trials", type=click.IntRange(0, 2**31), metavar="N", help="Run no more for any one skill.")
-@shared
+@shared_with("jsonl", "csv", *reports.FORMATS)
 def batch(
     given: Shared, folders: tuple[str, ...], baseline: str | None, policy: str | None, max_trials: int | None
 ) -> int:
     """Judge every skill in these folders. Run again after an interruption, it loses no finished trial."""
     skills, counts, trials = catalog.skills_in(folders), Counter[str](), 0
-    with listing.listing(given, _BATCH_COLUMNS) as show, given.client() as (client, _):
-        for response in client.batch(skills, baseline, policy=policy, max_trials=max_trials, **given.trial_options()):
+    entries = []
+    with given.reporting_failure("."), listing.listing(given, _BATCH_COLUMNS) as show, given.client() as (client, _):
+        for response in client.batch(
+            skills, baseline, policy=policy, max_trials=max_trials, **commands._trial_options(given)
+        ):
             verdict, result = response.verdict, _result(response)
             why = listing.reasons(verdict)
             cells = response.label, result, why, verdict.trials_run, verdict.trials_reused, verdict.basis.candidate
             row = dict(zip(_BATCH_COLUMNS, (*cells, verdict.id, response.failure.message), strict=True))
             show(response, row, [f"{result.upper():15}  {response.label}  {why or response.failure.message}".rstrip()])
+            if given.format in reports.FORMATS:
+                given_verdict = verdict if response.HasField("verdict") else None
+                entries.append(Entry(os.path.relpath(skills[response.index]), given_verdict, response.failure.message))
             counts[result] += 1
             trials += verdict.trials_run
             if given.output or given.format != "text":
                 click.echo(f"{counts.total()} of {len(skills)} skills judged", err=True)
+        if entries:
+            given.write(reports.render(given.format, sorted(entries, key=lambda one: one.folder), client.get_trace))
     click.echo(f"{len(skills)} skills: {_summary(counts, tuple(_RESULTS))}. {trials} trials run.", err=True)
     return next(code for result, code in _RESULTS.items() if counts[result])
 
@@ -77,7 +88,7 @@ def batch(
 @click.option("--label", help="Only verdicts with this label.")
 @click.option("--complete", is_flag=True, help="Run the trials that undecided verdicts need, up to --max-trials.")
 @click.option("--max-trials", type=click.IntRange(0, 2**31), metavar="N", help="The most to run, in all.")
-@shared
+@shared_with("jsonl", "csv")
 def rescore(
     given: Shared,
     since: int | None,
@@ -93,8 +104,8 @@ def rescore(
     """
     if complete != (max_trials is not None):
         raise click.UsageError("--complete and --max-trials go together.")
-    was = f"DECISION_{(decision or 'unspecified').upper()}"
-    wanted = pb.VerdictFilter(since_unix_us=since, before_unix_us=before, decision=was, label=label)
+    was = Decision.Value(f"DECISION_{(decision or 'unspecified').upper()}")
+    wanted = pb.VerdictFilter(since_unix_us=since or 0, before_unix_us=before or 0, decision=was, label=label)
     counts, trials = Counter[str](), 0
     with listing.listing(given, _RESCORE_COLUMNS) as show, given.client() as (client, _):
         for response in client.rescore(wanted, max_trials=max_trials or 0):

@@ -30,8 +30,7 @@ def test_attempts_accumulate_and_are_never_replaced(tmp_path):
     store = SqliteStore(tmp_path)
     for one in (trace("b"), trace("a"), trace("c", 1), trace("d", skill="other")):
         store.put_trace(one)
-    with pytest.raises(Unavailable):
-        store.put_trace(trace("a", 5))
+    assert not store.put_trace(trace("a", 5))
     assert [attempt.trace_id for attempt in store.attempts("s", "t", "a", 0)] == ["b", "a"]
 
 
