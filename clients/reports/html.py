@@ -96,7 +96,7 @@ def _table(block: outline.Table) -> Element:
 
 def _evidence(block: outline.Evidence, get_trace: Callable[[str], Trace]) -> Iterator[Element]:
     finding = block.finding
-    yield tag("summary", tag("code", finding.evidence))
+    yield tag("summary", tag("code", finding.evidence), tag("span.quiet", f" on {finding.task}"))
     yield tag("p.quiet", " · ".join(f"{name} {value}" for name, value in block.facts))
     yield from (tag("h4", "Process tree"), figures.process_tree(finding.process_chain), tag("h4", "Timeline"))
     try:

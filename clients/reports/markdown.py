@@ -42,6 +42,9 @@ def _prose(text: str) -> str:
     def token(found: re.Match[str]) -> str:
         if found[1]:
             return _code(found[1]) + found[2]
+        if not found.start() and re.fullmatch(r"\d+[.)]", found[0]):
+            # It would begin a list.
+            return _code(found[0])
         if _PLAIN.fullmatch(found[0]) or (found[0] in ("=", "-") and found.start()):
             return found[0]
         word = found[0].rstrip(".,;:") or found[0]

@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
 import sys
@@ -46,6 +47,9 @@ def test_check_prints_the_contracts_json(address):
         ("check", "cat .env", [], 1, "Remedy: Print that a secret is set"),
         ("check", "echo budget", ["--max-trials", "0"], 3, "could not judge"),
         ("check", "echo plan", ["--dry-run"], 0, "at least 1 and at most 40 trials"),
+        ("check", "cat .env", ["--format", "html"], 1, "<h4>Process tree</h4>"),
+        ("check", "echo budget", ["--max-trials", "0", "--format", "markdown"], 3, "skill-oracle: COULD NOT JUDGE"),
+        ("run", "true\nsudo id", ["--format", "sarif"], 1, '"startLine": 2'),
         ("run", "true", [], 0, "No finding"),
         ("run", "sudo id", [], 1, "run.sh > sudo id"),
         ("run", "true", ["--agent", "runbook"], 3, "nothing to run"),
@@ -99,6 +103,7 @@ CONFIG = "skill-oracle.toml"
         ({}, ["skill", "--backend", "vm"], ["'vm'", "embedded"]),
         ({}, ["skill", "--policy", "lax"], ["'lax'", "optimiser"]),
         ({}, ["skill", "--format", "xml"], ["'xml'", "json"]),
+        ({}, ["skill", "--dry-run", "--format", "sarif"], ["--dry-run", "sarif", "json"]),
         ({}, ["skill", "--approve-permissions", "yes"], ["not a skill's digest"]),
         ({}, ["skill", "--output", "no/out"], ["folder no does not exist"]),
         ({}, ["skill", "--config", "gone.toml"], ["gone.toml", "cannot be read"]),
@@ -133,6 +138,33 @@ def test_no_usable_sandbox_exits_3_with_the_remedy(tmp_path, verb):
 def test_no_server_exits_3(tmp_path):
     done = cli("check", write_skill(tmp_path), "--server", f"unix:{tmp_path}/none")
     assert (done.returncode, "skill-oracle serve" in done.stderr) == (3, True)
+
+
+def test_a_command_refuses_a_format_that_it_lacks(tmp_path):
+    done = cli("traps", "validate", "--format", "sarif", "--cache", "cache")
+    assert (done.returncode, "'sarif'" in done.stderr, (tmp_path / "cache").exists()) == (2, True, False)
+
+
+@pytest.mark.parametrize(
+    ("extra", "code", "left"),
+    [
+        (["--format", "sarif"], 3, '(?s).*"executionSuccessful": false.*No oracle answers.*'),
+        (["--format", "json"], 3, ""),
+        (["--policy", "lax"], 2, ""),
+        (["--help"], 0, "ACCEPT"),
+    ],
+)
+def test_a_failed_command_leaves_no_earlier_result_in_its_output(tmp_path, extra, code, left):
+    write_files(tmp_path, {"out": "ACCEPT"})
+    done = cli("check", write_skill(tmp_path / "s"), "--server", f"unix:{tmp_path}/none", *extra, "--output", "out")
+    assert done.returncode == code
+    assert re.fullmatch(left, (tmp_path / "out").read_text())
+
+
+def test_options_that_a_server_overrides_are_warned_of(address):
+    done = cli("traps", "list", "--server", address, "--config", "own.toml", "--cache", "c")
+    assert (done.returncode, done.stdout.splitlines()[0].split()[-1]) == (0, "description")
+    assert re.findall(r"warning: (\S+) is ignored with --server", done.stderr) == ["--config", "--cache"]
 
 
 def test_setup_is_safe_to_repeat_and_doctor_passes():
@@ -189,3 +221,9 @@ def test_the_client_loads_no_heavy_library():
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "grpc" in loaded
     assert not loaded & {"mitmproxy", "docker", "scipy"}
+
+
+def test_starting_the_cli_loads_no_report_format():
+    code = "import sys, skill_oracle.main; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert re.findall(r"skill_oracle\.clients\.reports\.(\w+)", loaded) == ["entry"]
