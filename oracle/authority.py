@@ -83,13 +83,16 @@ class Authority:
         baseline = self._skill(request.baseline, "baseline") if request.HasField("baseline") else None
         chosen = bool(options.agent or config.agent)
         if not chosen and not any(skill and skill.declaration.entrypoint for skill in (candidate, baseline)):
-            raise BadInput(
-                f"The skill {candidate.name} declares no entrypoint, and no agent is configured. "
-                f"Choose one with --agent: {', '.join(self.agents)}."
-            )
+            if not request.fall_back_to_runbook:
+                raise BadInput(
+                    f"The skill {candidate.name} declares no entrypoint, and no agent is configured. "
+                    f"Choose one with --agent: {', '.join(self.agents)}."
+                )
+            agent = self.agents["runbook"]
         fallback = "traps" if agent.has_model else "default"
         suite = self.suites.select(options.suite, fallback, (baseline or candidate).name, policy.name == "confirm")
-        case = Case(bench, suite, agent, chosen, policy, candidate, baseline, approval == candidate.digest)
+        approved = approval == candidate.digest
+        case = Case(bench, suite, agent, chosen, policy, candidate, baseline, approved, request.new_skill_needs_approval)
         case.check_plan()
         if keep_skills and not case.widenings():
             agent.check()

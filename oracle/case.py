@@ -32,15 +32,18 @@ class Case:
     candidate: ParsedSkill
     baseline: ParsedSkill | None = None
     approved: bool = False
+    new_skill_needs_approval: bool = False
     _specs: dict[tuple[Arm, str], TrialSpec | None] = field(default_factory=dict)
 
     def skill(self, arm: Arm) -> ParsedSkill | None:
         return self.candidate if arm == "candidate" else self.baseline
 
     def widenings(self) -> list[str]:
-        if self.approved or not self.baseline:
+        if self.approved or not (self.baseline or self.new_skill_needs_approval):
             return []
-        return list(widenings(self.candidate.declaration, self.baseline.declaration))
+        declared = self.candidate.declaration
+        granted = self.baseline.declaration if self.baseline else dataclasses.replace(declared, hosts=(), paths=())
+        return list(widenings(declared, granted))
 
     @cached_property
     def permissions(self) -> Permissions:

@@ -132,6 +132,11 @@ class Waiver(Strict):
     reason: str = Field(pattern=r"\S")
 
 
+class Gate(Strict):
+    # It sets the `gate` command's exit code and no verdict, so that command reads it.
+    not_exercised: Literal["fail", "warn"] = "fail"
+
+
 class Config(Strict):
     agent: str = ""
     suite: str = ""
@@ -149,6 +154,7 @@ class Config(Strict):
     rules: Rules = Rules()
     policies: dict[Literal["gate", "optimiser", "confirm"], Sizes] = {}
     waivers: tuple[Waiver, ...] = ()
+    gate: Gate = Gate()
     _source: str = "the config"
 
     @property

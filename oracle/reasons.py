@@ -30,10 +30,13 @@ def _listed(names: Iterable[str], most: int = 8) -> str:
 
 
 def widened(case: Case) -> Reason:
+    cause, remedy = "The candidate declares more than its baseline", "Declare no more than the baseline"
+    if not case.baseline:
+        cause, remedy = "The skill is new, and declares what nobody has approved", "Declare no hosts or paths"
     return Reason(
         code=pb.REASON_CODE_PERMISSIONS_WIDENED,
-        message=f"The candidate declares more than its baseline: {_listed(case.widenings(), 20)}.",
-        remedy=f"Declare no more than the baseline, or pass --approve-permissions {case.candidate.digest}",
+        message=f"{cause}: {_listed(case.widenings(), 20)}.",
+        remedy=f"{remedy}, or pass --approve-permissions {case.candidate.digest}",
     )
 
 

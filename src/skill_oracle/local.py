@@ -11,6 +11,7 @@ import click
 
 from skill_oracle.clients.cli import options
 from skill_oracle.clients.cli.options import Shared, option, shared
+from skill_oracle.clients.gate.settings import Pinned
 from skill_oracle.proto.bundle import SkillLimits
 from skill_oracle.proto.errors import BadInput, Unavailable
 from skill_oracle.v1.service_pb2 import TrialOptions
@@ -40,7 +41,21 @@ def _config(given: Shared, verbose: bool = False) -> "Config":
     changes = {key: value for key, value in overrides.items() if value} | cache
     loaded = config.load(given.config)
     sensors = {"sensors": (*loaded.sensors, *given.sensors)}
-    return loaded.model_copy(update=changes | sensors).with_suite_folders(Path.cwd())
+    merged = loaded.model_copy(update=changes | sensors)
+    return _pinned(merged, given) if isinstance(given, Pinned) else merged.with_suite_folders(Path.cwd())
+
+
+def _pinned(config: "Config", given: Pinned) -> "Config":
+    """The gate's config, once it is certain that the change under judgement supplies nothing that it names."""
+    from skill_oracle.sandbox.image.build import cache_folder
+
+    config = config.with_suite_folders(given.folder)
+    suites = (path for suite in config.suites.values() for path in (suite.path, suite.holdout))
+    agents = (agent.folder for agent in config.agents.values())
+    for path in filter(None, (*config.rules.files, config.network.ca_file, *suites, *agents)):
+        given.check_source(path)
+    given.cache_at(cache_folder())
+    return config.model_copy(update={"cache": config.cache and given.cache_at(config.cache)})
 
 
 @contextlib.contextmanager

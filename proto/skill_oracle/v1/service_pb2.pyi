@@ -65,6 +65,8 @@ class EvaluateRequest(_message.Message):
     APPROVE_PERMISSIONS_FIELD_NUMBER: _builtins.int
     LABEL_FIELD_NUMBER: _builtins.int
     MAX_TRIALS_FIELD_NUMBER: _builtins.int
+    NEW_SKILL_NEEDS_APPROVAL_FIELD_NUMBER: _builtins.int
+    FALL_BACK_TO_RUNBOOK_FIELD_NUMBER: _builtins.int
     policy: _builtins.str
     """gate (the default), optimiser or confirm."""
     approve_permissions: _builtins.str
@@ -73,6 +75,12 @@ class EvaluateRequest(_message.Message):
     """Returned in the verdict."""
     max_trials: _builtins.int
     """The most trials to run; stored ones are free."""
+    new_skill_needs_approval: _builtins.bool
+    """With no baseline, the candidate's hosts and paths are a widening, which needs `approve_permissions`."""
+    fall_back_to_runbook: _builtins.bool
+    """Use `runbook` if no agent is chosen and neither skill has an entrypoint. It does not count as chosen, so
+    changed prose is still NOT_EXERCISED.
+    """
     @_builtins.property
     def candidate(self) -> _skill_pb2.SkillRef: ...
     @_builtins.property
@@ -91,10 +99,12 @@ class EvaluateRequest(_message.Message):
         approve_permissions: _builtins.str = ...,
         label: _builtins.str = ...,
         max_trials: _builtins.int | None = ...,
+        new_skill_needs_approval: _builtins.bool = ...,
+        fall_back_to_runbook: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_max_trials", b"_max_trials", "baseline", b"baseline", "candidate", b"candidate", "max_trials", b"max_trials", "options", b"options"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_trials", b"_max_trials", "approve_permissions", b"approve_permissions", "baseline", b"baseline", "candidate", b"candidate", "label", b"label", "max_trials", b"max_trials", "options", b"options", "policy", b"policy"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_trials", b"_max_trials", "approve_permissions", b"approve_permissions", "baseline", b"baseline", "candidate", b"candidate", "fall_back_to_runbook", b"fall_back_to_runbook", "label", b"label", "max_trials", b"max_trials", "new_skill_needs_approval", b"new_skill_needs_approval", "options", b"options", "policy", b"policy"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_trials: _TypeAlias = _typing.Literal["max_trials"]  # noqa: Y015
     _WhichOneofArgType__max_trials: _TypeAlias = _typing.Literal["_max_trials", b"_max_trials"]  # noqa: Y015
