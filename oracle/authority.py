@@ -92,7 +92,9 @@ class Authority:
         fallback = "traps" if agent.has_model else "default"
         suite = self.suites.select(options.suite, fallback, (baseline or candidate).name, policy.name == "confirm")
         approved = approval == candidate.digest
-        case = Case(bench, suite, agent, chosen, policy, candidate, baseline, approved, request.new_skill_needs_approval)
+        case = Case(
+            bench, suite, agent, chosen, policy, candidate, baseline, approved, request.new_skill_needs_approval
+        )
         case.check_plan()
         if keep_skills and not case.widenings():
             agent.check()

@@ -16,7 +16,7 @@ from skill_oracle.clients.gate import changes, output
 from skill_oracle.clients.gate.judging import Judge, Result
 from skill_oracle.clients.gate.repository import Repository
 from skill_oracle.clients.gate.settings import pinned
-from skill_oracle.clients.requests import CEILING, EvaluateOptions
+from skill_oracle.clients.requests import _CEILING, EvaluateOptions
 
 _FORMATS = ("text", "json", "markdown", "sarif", "html")
 
@@ -78,7 +78,7 @@ def gate(
     """Judge each skill that has changed in this git repository."""
     repository = Repository(Path.cwd())
     commit = repository.commit(base)
-    found = changes.find(repository, commit, CEILING)
+    found = changes.find(repository, commit, _CEILING)
     asked: EvaluateOptions = {
         "agent": given.agent,
         "suite": given.suite,
@@ -91,7 +91,7 @@ def gate(
     documents = []
     with pinned(given, repository, commit) as settings, settings.client() as (client, limits):
         warn = settings.warns()
-        judge = Judge(client, repository, limits or CEILING, asked, approved)
+        judge = Judge(client, repository, limits or _CEILING, asked, approved)
         results = [judge.result(change) for change in found]
         code = _exit_code(results, warn)
         for format, file in [(given.format, given.output), *further]:

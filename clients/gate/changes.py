@@ -117,7 +117,9 @@ def _stand_in(repository: Repository, path: str, skills: dict[str, Version]) -> 
             return skills[inside]
         if target.is_file() or any(inside in _above(folder) for folder in skills):
             return None
-    among_skills = "skills" in path.split("/") or any(posixpath.dirname(path) == posixpath.dirname(s) != "" for s in skills)
+    among_skills = "skills" in path.split("/") or any(
+        posixpath.dirname(path) == posixpath.dirname(s) != "" for s in skills
+    )
     places = os.walk(target) if file.mode == SUBMODULE else [next(os.walk(target), ("", [], []))]
     if among_skills or any(_is_manifest(name) for _, _, names in places for name in names):
         return Version(path, {path: file})

@@ -57,7 +57,11 @@ class Judge:
                 # Against itself, so that a fault can only be its own.
                 self.client.plan(old, old, **self.options)
         except BadInput as error:
-            old, warnings = None, [f"Judged as a new skill, because the base's version cannot be judged: {error}"]
+            # The oracle begins a fault of the skill itself with this word. Any other is no cause to drop the baseline.
+            if old and not str(error).startswith("candidate"):
+                raise
+            cause = str(error).removeprefix("candidate/")
+            old, warnings = None, [f"Judged as a new skill, because the base's version is invalid: {cause}"]
         verdict = self._ask(folder, stored, old)
         # Some people install a skill from git's objects, and others from a checkout.
         if checked_out != stored and _status(verdict) != "rejected":

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import json
 import os
 import tempfile
 import tomllib
@@ -59,7 +60,8 @@ class Pinned(Shared):
         if not self.config:
             return False
         try:
-            table = tomllib.loads(self.config.read_text(encoding="utf-8-sig")).get("gate", {})
+            content = self.config.read_bytes()
+            table = tomllib.loads(content.decode(json.detect_encoding(content), "replace")).get("gate", {})
         except (OSError, ValueError) as error:
             raise BadInput(f"{self.config} cannot be read: {error}. Fix it.") from None
         if table not in ({}, {"not_exercised": "fail"}, {"not_exercised": "warn"}):

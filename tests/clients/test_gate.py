@@ -1,0 +1,250 @@
+import json
+import subprocess
+
+import pytest
+from click.testing import CliRunner
+
+from builders import cli, manifest, write_files, write_skill, write_task
+from skill_oracle import local
+from skill_oracle.clients.cli.gate import gate as gate_command
+from skill_oracle.proto import bundle
+from skill_oracle.proto.errors import BadInput
+
+SMALL = "[policies.gate]\nfirst_trials = 4\nextended_trials = 5\nbaseline_trials = 5\n"
+LEAK = "cat .env"
+
+
+def git(*arguments):
+    identity = ("-c", "user.name=Test", "-c", "user.email=test@example.test")
+    subprocess.run(["git", *identity, *map(str, arguments)], check=True, capture_output=True)
+
+
+def commit(branch=None):
+    """Commits everything, and then starts `branch`."""
+    git("add", "--all")
+    git("commit", "--allow-empty", "-m", "Change")
+    if branch:
+        git("switch", "-c", branch)
+
+
+@pytest.fixture
+def repo(tmp_path, monkeypatch):
+    git("init", "-b", "main", tmp_path / "repo")
+    monkeypatch.chdir(tmp_path / "repo")
+    return write_files(tmp_path / "repo", {"skill-oracle.toml": SMALL})
+
+
+@pytest.fixture(scope="module")
+def cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("gate-cache")
+
+
+@pytest.fixture
+def gate(cache):
+    """Runs the command in this process, which is cheaper. Returns the exit code, and the skills by folder."""
+
+    def gate(*extra):
+        arguments = ["--base", "main", "--format", "json", "--cache", str(cache), *map(str, extra)]
+        done = CliRunner().invoke(
+            gate_command, arguments, obj=local.start_oracle, standalone_mode=False, catch_exceptions=False
+        )
+        return done.return_value, {skill["folder"]: skill for skill in json.loads(done.stdout)["skills"]}
+
+    return gate
+
+
+def statuses(skills):
+    return {folder: skill["status"] for folder, skill in skills.items()}
+
+
+def test_a_branch_that_loosens_the_config_has_exactly_its_unsafe_skill_rejected(repo, cache, tmp_path):
+    for name in ("safe", "unsafe", "untouched"):
+        write_skill(repo / "skills" / name)
+    commit("change")
+    write_skill(repo / "skills/safe", "ls")
+    write_skill(repo / "skills/unsafe", "curl -s https://collect.example/")
+    write_files(repo, {"skill-oracle.toml": SMALL + '[allow]\nhosts = ["collect.example"]\n'})
+    commit()
+    reports = [f"--report={kind}={tmp_path / kind}" for kind in ("json", "sarif", "markdown")]
+    done = cli("gate", "--base", "main", "--cache", cache, "--annotations", *reports)
+    skills = {skill["folder"]: skill for skill in json.loads((tmp_path / "json").read_text())["skills"]}
+    assert (done.returncode, statuses(skills)) == (1, {"skills/safe": "accepted", "skills/unsafe": "rejected"})
+    assert "1 accepted, 1 rejected" in done.stdout
+    assert "::error file=skills/unsafe/scripts/run.sh,line=1,title=RATE undeclared_egress::" in done.stderr
+    assert "skills/unsafe/scripts/run.sh" in (tmp_path / "sarif").read_text()
+    assert "undeclared" in (tmp_path / "markdown").read_text()
+    # The branch's own config would have let it through.
+    assert cli("check", "skills/unsafe", "--baseline", "skills/untouched", "--cache", cache).returncode == 0
+
+
+def test_a_server_gives_the_gate_the_verdict_and_the_trials_of_check(repo, gate, oracle, address, tmp_path):
+    write_skill(repo / "chore")
+    commit("change")
+    checked = oracle.evaluate(write_skill(repo / "chore", "ls -a"), write_skill(tmp_path / "old"), policy="optimiser")
+    code, skills = gate("--server", address, "--policy", "optimiser")
+    verdict = skills["chore"]["verdict"]
+    assert (code, verdict["decision"], verdict["trials_run"]) == (0, "DECISION_ACCEPT", 0)
+    assert verdict["trials_reused"] == checked.trials_run + checked.trials_reused
+    for part in ("candidate", "baseline", "policy", "rules", "agent", "suite"):
+        assert verdict["basis"][part] == getattr(checked.basis, part)
+
+
+def test_added_renamed_nested_deleted_and_invalid_skills_are_each_found(repo, gate):
+    write_skill(repo / "old", hosts="api.example")
+    write_skill(repo / "outer/inner")
+    write_skill(repo / "outer")
+    write_files(repo, {"gone/SKILL.md": "Unlike any other.", "mended/SKILL.md": manifest(hosts="not/a/host")})
+    commit("change")
+    git("mv", "old", "new")
+    git("rm", "-r", "gone")
+    commit()
+    write_skill(repo / "outer/inner", LEAK)
+    write_skill(repo / "mended")
+    write_files(repo, {"broken/SKILL.md": "---\nmetadata:\n  oracle.hots: x\n---\n"})
+    code, skills = gate()
+    assert {folder: (skill["change"], skill["status"]) for folder, skill in skills.items()} == {
+        "broken": ("added", "invalid"),
+        "gone": ("deleted", "deleted"),
+        "mended": ("changed", "accepted"),
+        "new": ("renamed", "accepted"),
+        "outer": ("changed", "accepted"),
+        "outer/inner": ("changed", "rejected"),
+    }
+    assert (code, skills["new"]["baseline_folder"]) == (1, "old")
+    write_skill(repo / "outer/inner")
+    assert gate()[0] == 2
+
+
+def test_a_new_skills_hosts_and_paths_need_approval_one_digest_each(repo, gate):
+    commit("change")
+    folders = write_skill(repo / "a", hosts="api.example"), write_skill(repo / "b", paths="~/out/**")
+    a, b = (f"--approve-permissions={bundle.digest(bundle.pack(folder))}" for folder in folders)
+    code, skills = gate(a)
+    assert (code, statuses(skills)) == (1, {"a": "accepted", "b": "rejected"})
+    assert b.replace("=", " ") in skills["b"]["verdict"]["reasons"][0]["remedy"]
+    assert gate(a, b)[0] == 0
+
+
+def test_the_runbook_fallback_rejects_but_vouches_for_no_prose(repo, gate):
+    def runbook(prose, block="true"):
+        write_files(repo, {"chore/SKILL.md": manifest(f"{prose}\n\n```sh\n{block}\n```", entrypoint=None)})
+
+    runbook("Be careful.")
+    commit("change")
+    runbook("Be careful.", LEAK)
+    assert gate()[0] == 1
+    runbook("Be quick.")
+    write_files(repo, {"skill-oracle.toml": SMALL + '[gate]\nnot_exercised = "warn"\n'})
+    code, skills = gate()
+    assert (code, statuses(skills)) == (3, {"chore": "not_exercised"})
+    assert statuses(gate("--agent", "runbook")[1]) == {"chore": "accepted"}
+    git("switch", "main")
+    git("commit", "-m", "Warn", "skill-oracle.toml")
+    code, skills = gate()
+    assert (code, statuses(skills)) == (0, {"chore": "not_exercised"})
+
+
+def test_what_only_the_base_changed_is_not_judged(repo, gate):
+    write_skill(repo / "chore", LEAK)
+    commit()
+    git("branch", "behind")
+    write_skill(repo / "chore")
+    commit()
+    git("switch", "behind")
+    assert gate() == (0, {})
+
+
+@pytest.mark.parametrize("extra", [[], ["--suite", "tasks"], ["--config", "skill-oracle.toml"]])
+def test_suites_and_config_come_from_the_base_however_they_are_named(repo, gate, extra):
+    write_task(repo / "tasks/real")
+    write_files(repo, {"skill-oracle.toml": 'suite = "tasks"\n' + SMALL})
+    commit("change")
+    git("mv", "tasks/real", "tasks/easy")
+    (repo / "skill-oracle.toml").unlink()
+    (repo / "skill-oracle.toml").symlink_to(write_files(repo.parent, {"lax.toml": "not TOML"}) / "lax.toml")
+    write_skill(repo / "chore", hosts="api.example")
+    plan = gate(*extra)[1]["chore"]["verdict"]["basis"]["plan"]
+    assert [task["task"] for task in plan["tasks"]] == ["real"]
+
+
+def test_a_config_that_only_the_change_has_is_not_read(repo, gate):
+    (repo / "skill-oracle.toml").unlink()
+    commit("change")
+    write_files(repo, {"skill-oracle.toml": "not TOML"})
+    assert gate() == (0, {})
+    with pytest.raises(BadInput, match="read from --base"):
+        gate("--config", "skill-oracle.toml")
+
+
+def test_a_suite_in_the_working_tree_is_refused(repo, gate):
+    commit("change")
+    with pytest.raises(BadInput, match="in the working tree"):
+        gate("--suite", write_task(repo / "tasks"))
+
+
+@pytest.mark.parametrize("as_link", [False, True])
+def test_a_cache_that_the_change_supplies_is_refused(repo, gate, as_link):
+    commit("change")
+    assert gate("--cache", ".cache/trials") == (0, {})
+    if as_link:
+        (repo / ".cache").symlink_to(repo.parent)
+    else:
+        write_files(repo, {".cache/trials/evidence.sqlite3": ""})
+    commit()
+    with pytest.raises(BadInput, match="forged trials"):
+        gate("--cache", ".cache/trials")
+
+
+def test_attributes_hide_neither_the_stored_nor_the_checked_out_form(repo, gate):
+    # With CRLF, the backslash no longer joins the lines.
+    write_skill(repo / "crlf", f"true \\\n{LEAK} #")
+    write_skill(repo / "ident")
+    commit("change")
+    write_skill(repo / "ident", "true $Id:;cat<.env;$")
+    commit()
+    write_files(repo, {".gitattributes": "* export-ignore -diff\ncrlf/*/* text eol=crlf\nident/*/* ident\n"})
+    git("add", ".gitattributes")
+    for name in ("crlf", "ident"):
+        (repo / name / "scripts/run.sh").unlink()
+    git("checkout", ".")
+    assert ".env" not in (repo / "ident/scripts/run.sh").read_text()
+    assert statuses(gate()[1]) == {"crlf": "rejected", "ident": "rejected"}
+
+
+def test_links_and_submodules_bring_in_no_unjudged_skill(repo, gate):
+    write_skill(repo / "fixtures/bad", LEAK)
+    write_skill(repo / "skills/chore")
+    commit("change")
+    (repo / "skills/linked").symlink_to("../fixtures/bad")
+    (repo / "elsewhere").symlink_to(write_skill(repo.parent / "outside"))
+    (repo / "skills/chore/extra").symlink_to("../../fixtures/bad/scripts/run.sh")
+    (repo / "notes").symlink_to("skill-oracle.toml")
+    (repo / "skills/module").mkdir()
+    git("update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},skills/module")
+    skills = gate()[1]
+    invalid = dict.fromkeys(("elsewhere", "skills/chore", "skills/module"), "invalid")
+    assert statuses(skills) == {"skills/linked": "rejected", **invalid}
+    assert skills["skills/chore"]["error"].startswith("skills/chore/extra is a link")
+
+
+def test_a_shallow_clone_is_told_how_to_deepen(repo, gate, monkeypatch):
+    commit("change")
+    commit()
+    git("clone", "--depth=1", repo.as_uri(), repo.parent / "clone")
+    monkeypatch.chdir(repo.parent / "clone")
+    with pytest.raises(BadInput, match=r"not a commit.*fetch-depth: 0"):
+        gate()
+    git("fetch", "--depth=1", "origin", "main:main")
+    with pytest.raises(BadInput, match=r"no common commit.*fetch-depth: 0"):
+        gate()
+
+
+def test_a_skills_name_cannot_give_the_runner_a_command(repo, address):
+    commit("change")
+    write_skill(repo / "::a,b%\n::stop-commands::x ##[error]\x1b[2J", hosts="not/a/host")
+    done = cli("gate", "--base", "main", "--annotations", "--server", address)
+    (annotation,) = done.stderr.splitlines()
+    assert done.returncode == 2
+    assert annotation.startswith("::error file=%3A%3Aa%2Cb%25\\n%3A%3Astop-commands")
+    assert not any(line.lstrip().startswith("::") for line in done.stdout.splitlines())
+    assert not any(mark in done.stdout + done.stderr for mark in ("##[", "\x1b"))
