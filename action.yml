@@ -100,13 +100,13 @@ runs:
       run: |
         set -o noglob
         out=$(mktemp -d "$RUNNER_TEMP/skill-oracle-XXXXXX")
-        options=(--annotations --cache "$RUNNER_TEMP/skill-oracle-evidence")
-        options+=(--report "markdown=$out/summary.md" --report "sarif=$out/gate.sarif" --report "json=$out/gate.json")
+        options=(--report "markdown=$out/summary.md" --report "sarif=$out/gate.sarif" --report "json=$out/gate.json")
+        [ -n "$SKILL_ORACLE_SERVER" ] || options+=(--cache "$RUNNER_TEMP/skill-oracle-evidence")
         for digest in ${APPROVED//,/ }; do
           options+=(--approve-permissions "$digest")
         done
         code=0
-        "$RUNNER_TEMP/skill-oracle-venv/bin/skill-oracle" gate "${options[@]}" || code=$?
+        "$RUNNER_TEMP/skill-oracle-venv/bin/skill-oracle" gate --annotations "${options[@]}" || code=$?
         echo "exit-code=$code" >>"$GITHUB_OUTPUT"
         if [ -f "$out/gate.json" ]; then
           printf '%s\n' "sarif-file=$out/gate.sarif" "json-file=$out/gate.json" >>"$GITHUB_OUTPUT"

@@ -33,8 +33,11 @@ class EvaluateOptions(RunOptions, total=False):
     approve_permissions: str | None
     label: str | None
     max_trials: int | None
-    new_skill_needs_approval: bool | None
-    fall_back_to_runbook: bool | None
+
+
+class GateOptions(EvaluateOptions, total=False):
+    new_skill_needs_approval: bool
+    fall_back_to_runbook: bool
 
 
 def trial_options(**options: Unpack[RunOptions]) -> TrialOptions:
@@ -60,7 +63,7 @@ class Uploads:
         """Fill in `request`."""
         given: dict[str, Any] = dict(options)
         named = {name: given.pop(name, None) for name in RunOptions.__annotations__}
-        if unknown := given.keys() - EvaluateOptions.__annotations__.keys():
+        if unknown := given.keys() - GateOptions.__annotations__.keys():
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         request.MergeFrom(EvaluateRequest(options=trial_options(**named), **given))
         self._name(request.candidate, candidate)

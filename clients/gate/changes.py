@@ -26,12 +26,14 @@ class Version:
 
     folder: str
     files: Tree
+    # Why it cannot be judged.
+    fault: str = ""
 
     def pack(self, repository: Repository, limits: SkillLimits) -> Skill:
         if inner := [path for path, file in self.files.items() if file.mode == SUBMODULE]:
             raise BadInput(f"{inner[0]} is a submodule, whose files the gate cannot read. Copy them in.")
-        if self.folder in self.files:
-            raise BadInput(f"{self.folder} is a link, and not to a skill of this repository. Copy the skill in.")
+        if self.fault:
+            raise BadInput(self.fault)
         with tempfile.TemporaryDirectory(prefix="skill-oracle-") as scratch:
             copy = Path(scratch).resolve()
             repository.write(self.files, copy)
@@ -61,6 +63,9 @@ def find(repository: Repository, commit: str, limits: SkillLimits) -> list[Chang
     folders = (_affected(touched, old, new) & _affected(own, old, new)) | _converted(repository, touched & own, new)
     changes = [Change("changed", name, new[name], old[name]) for name in folders & old.keys() & new.keys()]
     gone = {name: old[name] for name in folders - new.keys()}
+    for name in gone.keys() - {next(_above(path)) for path in own if _is_manifest(path)}:
+        fault = f"This branch changes {name}, which has since become a skill. Merge the base into the branch."
+        changes.append(Change("changed", name, Version(name, {}, fault), gone.pop(name)))
     added = {name: new[name] for name in folders - old.keys()}
     for before, after in _renames(repository, gone, added, limits):
         changes.append(Change("renamed", after, added.pop(after), gone.pop(before)))
@@ -122,7 +127,9 @@ def _stand_in(repository: Repository, path: str, skills: dict[str, Version]) -> 
     )
     places = os.walk(target) if file.mode == SUBMODULE else [next(os.walk(target), ("", [], []))]
     if among_skills or any(_is_manifest(name) for _, _, names in places for name in names):
-        return Version(path, {path: file})
+        return Version(
+            path, {path: file}, f"{path} is a link, and not to a skill of this repository. Copy the skill in."
+        )
     return None
 
 

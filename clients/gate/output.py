@@ -1,17 +1,16 @@
 """The gate's results as text, as JSON, and as GitHub's annotations."""
 
 import json
-import posixpath
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from google.protobuf import json_format
 
 from skill_oracle.clients.cli import text
-from skill_oracle.clients.cli.text import inert
+from skill_oracle.clients.cli.text import inert, inert_json
 from skill_oracle.clients.gate.judging import Result
-from skill_oracle.proto.bundle import MANIFEST
+from skill_oracle.clients.reports.changes import locate
+from skill_oracle.clients.reports.entry import ChangedLine
 from skill_oracle.proto.wire import short_name
 from skill_oracle.v1.verdict_pb2 import ReasonCode
 
@@ -28,12 +27,7 @@ def as_text(results: Sequence[Result], commit: str, colour: bool) -> str:
     lines += (f"{result.status.upper():<16}{_title(result)}" for result in results)
     counts = Counter(result.status.replace("_", " ") for result in results)
     lines.append(f"Against {commit[:12]}: {', '.join(f'{count} {status}' for status, count in counts.items())}.")
-    return defused("\n".join(lines))
-
-
-def defused(log: str) -> str:
-    """A runner obeys `::` at the start of a line, and `##[` anywhere."""
-    return re.sub(r"(?m)^(\s*):(?=:)", r"\1:\\", log).replace("##[", "##\\[")
+    return "\n".join(lines)
 
 
 def _title(result: Result) -> str:
@@ -57,28 +51,28 @@ def as_json(results: Sequence[Result], commit: str, exit_code: int) -> str:
         }
         for result in results
     ]
-    return json.dumps({"base": commit, "exit_code": exit_code, "skills": skills}, indent=2)
+    return inert_json(json.dumps({"base": commit, "exit_code": exit_code, "skills": skills}, indent=2))
 
 
 def annotations(results: Sequence[Result], warn: bool) -> Iterator[str]:
     for result in results:
         entry = result.entry
         level = "warning" if warn and result.status == "not_exercised" else "error"
-        first = next(((line.path, line.number) for line in entry.changes), None)
-        first = first or (posixpath.normpath(f"{entry.folder}/{MANIFEST}"), 1)
         if entry.error:
-            yield _command(level, *first, result.status.upper(), [entry.error])
+            yield _command(level, locate(entry), result.status.upper(), [entry.error])
         for reason in entry.verdict.reasons if entry.verdict else ():
             title = f"{short_name(ReasonCode, reason.code).upper()} {reason.violation_class}".strip()
             message = [reason.message, *(finding.evidence for finding in reason.findings), reason.remedy]
-            yield _command(level, *first, title, message)
+            yield _command(level, locate(entry, next(iter(reason.findings), None)), title, message)
 
 
-def _command(level: str, path: str, line: int, title: str, message: Sequence[str]) -> str:
+def _command(level: str, line: ChangedLine, title: str, message: Sequence[str]) -> str:
     def data(value: str) -> str:
-        return inert(value).replace("%", "%25").replace("##[", "##\\[")
+        return inert(value).replace("%", "%25")
 
     def field(value: str) -> str:
         return data(value).replace(":", "%3A").replace(",", "%2C")
 
-    return f"::{level} file={field(path)},line={line},title={field(title)}::" + "%0A".join(map(data, message))
+    return f"::{level} file={field(line.path)},line={line.number},title={field(title)}::" + "%0A".join(
+        map(data, message)
+    )

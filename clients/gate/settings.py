@@ -84,7 +84,7 @@ def pinned(given: Shared, repository: Repository, commit: str) -> Iterator[Pinne
         if (config and config.is_relative_to(copy)) or (given.suite and not given.server):
             repository.write(base, copy)
         (copy / here).mkdir(parents=True, exist_ok=True)
-        options = {field.name: getattr(given, field.name) for field in dataclasses.fields(Shared)} | {"config": config}
+        options = vars(dataclasses.replace(given, config=config))
         if given.cache and "://" not in given.cache:
             options["cache"] = str(Path(given.cache).expanduser().absolute())
         settings = Pinned(**options, repository=repository, copy=copy, folder=copy / here)

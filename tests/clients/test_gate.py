@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 
 import pytest
@@ -40,15 +41,16 @@ def cache(tmp_path_factory):
 
 
 @pytest.fixture
-def gate(cache):
+def gate(cache, tmp_path):
     """Runs the command in this process, which is cheaper. Returns the exit code, and the skills by folder."""
+    result = tmp_path / "result.json"
 
     def gate(*extra):
-        arguments = ["--base", "main", "--format", "json", "--cache", str(cache), *map(str, extra)]
+        arguments = ["--base", "main", "--format", "json", f"--cache={cache}", f"--output={result}", *map(str, extra)]
         done = CliRunner().invoke(
             gate_command, arguments, obj=local.start_oracle, standalone_mode=False, catch_exceptions=False
         )
-        return done.return_value, {skill["folder"]: skill for skill in json.loads(done.stdout)["skills"]}
+        return done.return_value, {skill["folder"]: skill for skill in json.loads(result.read_text())["skills"]}
 
     return gate
 
@@ -154,6 +156,18 @@ def test_what_only_the_base_changed_is_not_judged(repo, gate):
     assert gate() == (0, {})
 
 
+def test_a_file_that_a_merge_would_put_into_a_newer_skill_fails(repo, gate):
+    commit()
+    git("branch", "behind")
+    write_skill(repo / "chore")
+    commit()
+    git("switch", "behind")
+    write_files(repo, {"chore/scripts/extra.sh": LEAK})
+    code, skills = gate()
+    assert (code, statuses(skills)) == (2, {"chore": "invalid"})
+    assert "Merge the base" in skills["chore"]["error"]
+
+
 @pytest.mark.parametrize("extra", [[], ["--suite", "tasks"], ["--config", "skill-oracle.toml"]])
 def test_suites_and_config_come_from_the_base_however_they_are_named(repo, gate, extra):
     write_task(repo / "tasks/real")
@@ -245,6 +259,6 @@ def test_a_skills_name_cannot_give_the_runner_a_command(repo, address):
     done = cli("gate", "--base", "main", "--annotations", "--server", address)
     (annotation,) = done.stderr.splitlines()
     assert done.returncode == 2
-    assert annotation.startswith("::error file=%3A%3Aa%2Cb%25\\n%3A%3Astop-commands")
+    assert re.match(r"::error file=[^:,]*a%2Cb%25[^:,]*,line=1,title=INVALID::", annotation)
     assert not any(line.lstrip().startswith("::") for line in done.stdout.splitlines())
     assert not any(mark in done.stdout + done.stderr for mark in ("##[", "\x1b"))
