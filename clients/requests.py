@@ -35,6 +35,11 @@ class EvaluateOptions(RunOptions, total=False):
     max_trials: int | None
 
 
+class GateOptions(EvaluateOptions, total=False):
+    new_skill_needs_approval: bool
+    fall_back_to_runbook: bool
+
+
 def trial_options(**options: Unpack[RunOptions]) -> TrialOptions:
     # A string is a sequence too, of sensors with one letter each.
     if isinstance(sensors := options.get("sensors"), str):
@@ -58,7 +63,7 @@ class Uploads:
         """Fill in `request`."""
         given: dict[str, Any] = dict(options)
         named = {name: given.pop(name, None) for name in RunOptions.__annotations__}
-        if unknown := given.keys() - EvaluateOptions.__annotations__.keys():
+        if unknown := given.keys() - GateOptions.__annotations__.keys():
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         request.MergeFrom(EvaluateRequest(options=trial_options(**named), **given))
         self._name(request.candidate, candidate)

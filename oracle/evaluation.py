@@ -106,7 +106,8 @@ def _for_label(dossier: Dossier, ruling: Ruling) -> list[Trial]:
 async def plan(dossier: Dossier) -> PlanResponse:
     case, policy = dossier.case, dossier.case.policy
     response = PlanResponse(basis=case.basis(), tasks=[task.name for task in case.suite.tasks])
-    if precheck(dossier):
+    if reason := precheck(dossier):
+        response.reasons.append(reason)
         return response
     await dossier.load()
     evidence = dossier.evidence()
