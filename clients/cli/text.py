@@ -206,10 +206,8 @@ def plan(response: PlanResponse, colour: bool) -> str:
         f"{response.clean_trials} if the candidate shows no violation."
     )
     if not response.most_trials:
-        # The response does not say which.
-        head = (
-            "Would run no trial: stored trials settle the verdict, or the candidate declares wider permissions "
-            "than its baseline, or the agent has nothing to run. Leave out --dry-run to see which."
+        head = "Would run no trial. " + " ".join(
+            [inert(one.message) for one in response.reasons] or ["Stored ones settle it."]
         )
     setting = (
         f"Policy {basis.policy_name}, agent {basis.agent_name}, suite {inert(basis.suite_name)} "
