@@ -17,6 +17,10 @@ _MOST_OF_EACH = 2000
 async def roll_out(dossier: Dossier, request: RolloutRequest) -> RolloutResponse:
     case, asked = dossier.case, request.evaluation
     tasks = {task.name: task for task in case.suite.tasks}
+    if case.policy.name == "confirm":
+        raise BadInput(
+            "Rollouts under confirm would show its fresh trials and held-out traps. Use the policy optimiser."
+        )
     if request.number >= case.policy.extended_trials:
         raise BadInput(f"The policy {case.policy.name} has only {case.policy.extended_trials} trials for each task.")
     trials = [Trial("candidate", choose("task", name, tasks).name, request.number) for name in request.tasks or tasks]
