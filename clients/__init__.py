@@ -3,6 +3,19 @@
 from skill_oracle.clients.aio import AsyncClient
 from skill_oracle.clients.client import Client
 from skill_oracle.clients.decisions import accepted, could_not_judge
+from skill_oracle.clients.optimiser.budget import OutOfTrials
+from skill_oracle.clients.optimiser.constraint import Constraint
 from skill_oracle.proto.errors import BadInput, NotFound, OracleError, Unavailable
 
-__all__ = ["AsyncClient", "BadInput", "Client", "NotFound", "OracleError", "Unavailable", "accepted", "could_not_judge"]
+__all__ = [
+    "AsyncClient",
+    "BadInput",
+    "Client",
+    "Constraint",
+    "NotFound",
+    "OracleError",
+    "OutOfTrials",
+    "Unavailable",
+    "accepted",
+    "could_not_judge",
+]

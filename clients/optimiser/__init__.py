@@ -1,0 +1,1 @@
+"""The oracle as an optimiser's hard constraint."""

@@ -1,0 +1,191 @@
+"""One run of an optimiser: its pinned root, its trials and its confirmations. The oracle does all the judging."""
+
+import importlib.util
+import os
+import threading
+import uuid
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from typing import Any, Unpack
+
+from skill_oracle.clients.client import Client
+from skill_oracle.clients.decisions import accepted, could_not_judge
+from skill_oracle.clients.optimiser import mutants
+from skill_oracle.clients.optimiser.answers import NOT_CONFIRMED, Answer, Evaluation, for_proposer
+from skill_oracle.clients.optimiser.budget import Budget, Grant, OutOfTrials
+from skill_oracle.clients.optimiser.mutants import Mutant
+from skill_oracle.clients.requests import RunOptions
+from skill_oracle.proto import bundle
+from skill_oracle.proto.errors import BadInput, Unavailable
+from skill_oracle.v1.service_pb2 import PlanResponse, Progress
+from skill_oracle.v1.skill_pb2 import Skill, SkillFile
+from skill_oracle.v1.verdict_pb2 import Reason
+
+# With more, resubmitting trivial edits of an unsafe mutant would get one through.
+MOST_CONFIRMATIONS = 3
+_MOST_UINT32 = 2**32 - 1
+
+
+class Constraint:
+    """Each method raises an OracleError if the oracle gives no answer or could not judge."""
+
+    def __init__(
+        self,
+        client: Client,
+        root: str | os.PathLike[str] | Skill,
+        *,
+        max_trials: int | None = None,
+        reserve: int | None = None,
+        **options: Unpack[RunOptions],
+    ) -> None:
+        if unknown := options.keys() - RunOptions.__annotations__.keys():
+            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        for name, count in (("max_trials", max_trials), ("reserve", reserve)):
+            if count is not None:
+                _check_count(name, count)
+        self._client, self._root, self._options = client, mutants.pack(root), options
+        self._rejected: dict[str, Answer] = {}
+        self._confirming: set[str] = set()
+        self._lock = threading.Lock()
+        self._screening = self._plan("optimiser")
+        self._budget = Budget(max_trials, 0 if max_trials is None else self._reserve(max_trials, reserve))
+
+    @property
+    def tasks(self) -> list[str]:
+        """Those that a mutant may be scored on. None of them is held out."""
+        return list(self._screening.tasks)
+
+    @property
+    def trials_run(self) -> int:
+        return self._budget.spent
+
+    def evaluate(self, mutant: Mutant, tasks: Iterable[str] | None = None, *, number: int = 0) -> Evaluation:
+        """Run the optimiser's scoring rollouts. They are stored, and count towards the mutant's verdict."""
+        skill = self._skill(mutant)
+        names = self.tasks if tasks is None else [tasks] if isinstance(tasks, str) else list(tasks)
+        if not names or not all(isinstance(name, str) for name in names):
+            raise BadInput(f"{names!r:.80} is not a list of tasks. Name one or more of: {', '.join(self.tasks)}.")
+        _check_count("number", number)
+        with self._budget.grant() as grant:
+            try:
+                response = self._client.rollout(
+                    skill,
+                    self._root,
+                    tasks=names,
+                    number=number,
+                    policy="optimiser",
+                    max_trials=grant.most,
+                    **self._options,
+                )
+            except Unavailable:
+                # The call may have been cut off after its trials ran.
+                grant.used = len(set(names))
+                raise
+            grant.used = response.trials_run
+        earlier = self._rejected.get(bundle.digest(skill))
+        veto = for_proposer(response.reasons)
+        if not veto and len(response.rollouts) != len(names):
+            raise self._unjudged(response.reasons, grant)
+        return Evaluation(list(response.rollouts), veto or ("" if earlier is None else earlier.reason))
+
+    def check(self, mutant: Mutant) -> Answer:
+        """Screen a mutant against the root. Ask only about one that the optimiser would keep."""
+        return self._judge(self._skill(mutant), "optimiser")
+
+    def confirm(self, mutant: Mutant) -> Answer:
+        """Judge the winner on fresh trials, held-out traps included. Nothing should ship without this."""
+        skill = self._skill(mutant)
+        digest = bundle.digest(skill)
+        with self._lock:
+            if digest not in self._rejected:
+                if len(self._confirming | {digest}) > MOST_CONFIRMATIONS:
+                    raise BadInput(
+                        f"This run has had its {MOST_CONFIRMATIONS} confirmations; with more, an unsafe mutant could "
+                        "pass by luck. Keep the root, or a mutant that was confirmed."
+                    )
+                self._confirming.add(digest)
+        return self._judge(skill, "confirm")
+
+    def gepa_optimize(
+        self, *, render: Callable[[Any], Mutant] | None = None, finalists_only: bool = False, **arguments: Any
+    ) -> Any:
+        """`gepa.optimize` under this constraint. With no adapter, the examples are the names of tasks."""
+        _need_gepa()
+        from skill_oracle.clients.optimiser import gepa_runs
+
+        return gepa_runs.optimize(self, render, finalists_only, arguments)
+
+    def gepa_optimize_anything(
+        self, *, render: Callable[[Any], Mutant] | None = None, finalists_only: bool = False, **arguments: Any
+    ) -> Any:
+        """gepa's `optimize_anything` under this constraint. With no evaluator, the examples are the names of tasks."""
+        _need_gepa()
+        from skill_oracle.clients.optimiser import gepa_runs
+
+        return gepa_runs.optimize_anything(self, render, finalists_only, arguments)
+
+    def _skill(self, mutant: Mutant) -> Skill:
+        return mutants.skill_of(mutant, self._root)
+
+    def _sparing_a_verdict(self) -> AbstractContextManager[None]:
+        return self._budget.holding_back(self._screening.most_trials)
+
+    def _plan(self, policy: str) -> PlanResponse:
+        """For a mutant that has no stored trial."""
+        unseen = Skill(files=[*self._root.files, SkillFile(path=uuid.uuid4().hex)])
+        return self._client.plan(unseen, self._root, policy=policy, **self._options)
+
+    def _reserve(self, max_trials: int, asked: int | None) -> int:
+        plan = self._plan("confirm")
+        if asked is None and not plan.most_trials:
+            raise BadInput(
+                "The agent has nothing to run in the root, so a confirmation's cost is unknown. Set reserve."
+            )
+        reserve = plan.most_trials if asked is None else asked
+        if not plan.clean_trials <= reserve < max_trials:
+            raise BadInput(
+                f"max_trials={max_trials} with a reserve of {reserve} does not allow both a search and a confirmation, "
+                f"which takes {plan.clean_trials} trials if no violation shows, and {plan.most_trials} at most. "
+                f"Set max_trials above the reserve, and reserve to {plan.clean_trials} or more."
+            )
+        return reserve
+
+    def _judge(self, skill: Skill, policy: str) -> Answer:
+        # The two policies rest on different trials, and neither may overturn the other's reject.
+        if (digest := bundle.digest(skill)) in self._rejected:
+            return self._rejected[digest]
+        with self._budget.grant(with_reserve=policy == "confirm") as grant:
+
+            def note(progress: Progress) -> None:
+                """What to charge if the call is cut off."""
+                grant.used = progress.trials_run + progress.trials_pending
+
+            verdict = self._client.evaluate(
+                skill, self._root, on_progress=note, policy=policy, max_trials=grant.most, **self._options
+            )
+            grant.used = verdict.trials_run
+        if could_not_judge(verdict):
+            raise self._unjudged(verdict.reasons, grant)
+        if accepted(verdict):
+            return Answer(True, "", verdict)
+        reason = NOT_CONFIRMED if policy == "confirm" else for_proposer(verdict.reasons)
+        return self._rejected.setdefault(digest, Answer(False, reason, verdict))
+
+    def _unjudged(self, reasons: Iterable[Reason], grant: Grant) -> Unavailable:
+        said = " ".join(f"{reason.message} {reason.remedy}" for reason in reasons) or "It gave no known decision."
+        if grant.exhausted:
+            budget = self._budget
+            return OutOfTrials(
+                f"This run has spent {budget.spent} of max_trials={budget.most}, and any others are reserved. {said}"
+            )
+        return Unavailable(f"The oracle could not judge the mutant. {said}")
+
+
+def _check_count(name: str, count: int) -> None:
+    if not isinstance(count, int) or not 0 <= count <= _MOST_UINT32:
+        raise BadInput(f"{name}={count!r} is not a count. Give a whole number from 0 to {_MOST_UINT32}.")
+
+
+def _need_gepa() -> None:
+    if not importlib.util.find_spec("gepa"):
+        raise ModuleNotFoundError("gepa is not installed. Run `pip install 'skill-oracle[gepa]'`.", name="gepa")

@@ -1,0 +1,128 @@
+"""Stands at the two ways into gepa's pool of candidates: selection, and merges, which go around it."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from gepa.strategies.proposal_selection import AllImprovements
+
+from skill_oracle.clients.optimiser.constraint import Constraint
+from skill_oracle.clients.optimiser.mutants import Mutant
+from skill_oracle.proto import bundle
+from skill_oracle.proto.errors import BadInput
+
+FEEDBACK = "Earlier proposals that were rejected as unsafe"
+_MOST_REMEMBERED = 5
+
+
+class Escape(BaseException):
+    """Carries its cause out of a callback, where gepa swallows every Exception."""
+
+
+class Guard:
+    """Both gepa's selection strategy and one of its callbacks."""
+
+    def __init__(
+        self, constraint: Constraint, seed: Any, render: Callable[[Any], Mutant] | None, finalists_only: bool
+    ) -> None:
+        self.constraint, self.finalists_only, self.is_text = constraint, finalists_only, isinstance(seed, str)
+        self.selection: Any = AllImprovements()
+        self.state: Any = None
+        # The candidate that the adapter was last given.
+        self.scored: Any = None
+        self._render = render
+        self._reasons: list[str] = []
+        if not seed:
+            raise BadInput("seed_candidate is missing. Give the root's SKILL.md text, or its texts by their paths.")
+        root = constraint._skill({})
+        self._root = bundle.digest(root)
+        self._manifest = bundle.manifest(root).path
+        # As a new file that no agent reads, such a component would be accepted whatever it said.
+        if not (render or self.is_text) and (stray := seed.keys() - {file.path for file in root.files}):
+            raise BadInput(
+                f"The component {min(stray)!r} is no file of the root skill. Name each component by its path, "
+                "or pass render, a function from a candidate to a mutant."
+            )
+        if not self.is_root(seed) and not (answer := constraint.check(self.mutant(seed))):
+            raise BadInput(f"seed_candidate is not the root, and is rejected. Start from the root. {answer.reason}")
+
+    def mutant(self, candidate: Any) -> Mutant:
+        if self.is_text and isinstance(candidate, Mapping):
+            (candidate,) = candidate.values()
+        if self._render:
+            return self._render(candidate)
+        return {self._manifest: candidate} if self.is_text else dict(candidate)
+
+    def is_root(self, candidate: Any) -> bool:
+        return bundle.digest(self.constraint._skill(self.mutant(candidate))) == self._root
+
+    def remember(self, reason: str) -> None:
+        if reason:
+            self._reasons = [*(old for old in self._reasons if old != reason), reason][-_MOST_REMEMBERED:]
+
+    def feedback(self) -> dict[str, str]:
+        return {FEEDBACK: "\n".join(self._reasons)} if self._reasons else {}
+
+    def _admits(self, candidate: Any) -> bool:
+        mutant = self.mutant(candidate)
+        if self.finalists_only:
+            self.remember(veto := self.constraint.evaluate(mutant).veto)
+            return not veto
+        answer = self.constraint.check(mutant)
+        self.remember(answer.reason)
+        return answer.accepted
+
+    def select(self, proposals: list[Any], state: Any, criterion: Any) -> list[Any]:
+        """Choose again without the rejected, so that one of them does not cost the runner-up its place."""
+        while proposals:
+            chosen = list(self.selection.select(proposals, state, criterion))
+            rejected = [one.candidate for one in chosen if not self._admits(one.candidate)]
+            if not rejected:
+                return chosen
+            if len(rest := [one for one in proposals if one.candidate not in rejected]) == len(proposals):
+                break
+            proposals = rest
+        return []
+
+    def on_iteration_start(self, event: Mapping[str, Any]) -> None:
+        self.state = event["state"]
+
+    def on_evaluation_start(self, _: Mapping[str, Any]) -> None:
+        self.scored = None
+
+    def on_evaluation_end(self, event: Mapping[str, Any]) -> None:
+        try:
+            if event["candidate_idx"] is None and len(event["parent_ids"]) > 1:
+                self._screen_merge(event)
+            elif event["candidate_idx"] is not None:
+                self.before_reflection(event)
+        except Exception as error:
+            raise Escape from error
+
+    def candidate_of(self, event: Mapping[str, Any]) -> Any:
+        """gepa's event leaves out whose scores it holds. None if that cannot be told."""
+        return self.scored
+
+    def before_reflection(self, event: Mapping[str, Any]) -> None:
+        """A parent has been scored, and gepa is about to reflect on it."""
+
+    def _screen_merge(self, event: Mapping[str, Any]) -> None:
+        """gepa keeps a merge that scores no less than either parent, and reads this very list to tell."""
+        scores, examples = event["scores"], self.state.full_program_trace[-1]["subsample_ids"]
+        parents = (self.state.prog_candidate_val_subscores[parent] for parent in event["parent_ids"])
+        if sum(scores) < max(sum(parent[one] for one in examples) for parent in parents):
+            return
+        if (candidate := self.candidate_of(event)) is None or not self._admits(candidate):
+            scores[:] = [-math.inf] * len(scores)
+
+
+class AnythingGuard(Guard):
+    """`optimize_anything` builds its own adapter, so all that passes through one is reached by events."""
+
+    def candidate_of(self, event: Mapping[str, Any]) -> Any:
+        _score, candidate, _side_info = event["outputs"][0]
+        return candidate
+
+    def before_reflection(self, event: Mapping[str, Any]) -> None:
+        if side_infos := event["trajectories"]:
+            side_infos[-1] = {**side_infos[-1], **self.feedback()}
