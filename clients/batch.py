@@ -4,20 +4,18 @@ import os
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 
-from skill_oracle.clients.requests import EvaluateOptions, SkillSource, Uploads, no_verdict
+from skill_oracle.clients.requests import CEILING, EvaluateOptions, SkillSource, Uploads, no_verdict
 from skill_oracle.proto import bundle
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.v1.service_pb2 import BatchRequest, BatchResponse, EvaluateRequest, Failure
 from skill_oracle.v1.skill_pb2 import Skill, SkillRef
-
-_CEILING = bundle.SkillLimits(192 * 2**20, 100_000, 128, 192 * 2**20)
 
 
 def reference(source: SkillSource) -> SkillRef:
     """With the skill itself, where the caller has it."""
     if isinstance(source, str) and source.startswith("sha256:"):
         return SkillRef(digest=source)
-    return SkillRef(skill=source if isinstance(source, Skill) else bundle.pack(source, _CEILING))
+    return SkillRef(skill=source if isinstance(source, Skill) else bundle.pack(source, CEILING))
 
 
 class Batch:

@@ -18,7 +18,7 @@ from skill_oracle.v1.skill_pb2 import Skill, SkillRef
 SkillSource = str | os.PathLike[str] | Skill
 
 # The most that any oracle can be set to take. Each applies its own limits, which only it knows.
-_CEILING = bundle.SkillLimits(192 * 2**20, 100_000, 128, 192 * 2**20)
+CEILING = bundle.SkillLimits(192 * 2**20, 100_000, 128, 192 * 2**20)
 
 
 class RunOptions(TypedDict, total=False):
@@ -79,7 +79,7 @@ class Uploads:
         if isinstance(source, str) and source.startswith("sha256:"):
             reference.digest = source
             return
-        skill = source if isinstance(source, Skill) else bundle.pack(source, _CEILING)
+        skill = source if isinstance(source, Skill) else bundle.pack(source, CEILING)
         reference.digest = bundle.digest(skill)
         self._unsent.append((reference, skill))
 

@@ -18,7 +18,7 @@ from skill_oracle.clients.gate import changes, output
 from skill_oracle.clients.gate.judging import Judge, Result
 from skill_oracle.clients.gate.repository import Repository
 from skill_oracle.clients.gate.settings import pinned
-from skill_oracle.clients.requests import _CEILING, GateOptions
+from skill_oracle.clients.requests import CEILING, GateOptions
 
 _FORMATS = ("text", "json", *reports.FORMATS)
 
@@ -107,11 +107,11 @@ def gate(
             stack.enter_context(target.reporting_failure("."))
         repository = Repository(Path.cwd())
         commit = repository.commit(base)
-        found = changes.find(repository, commit, _CEILING)
+        found = changes.find(repository, commit, CEILING)
         settings = stack.enter_context(pinned(given, repository, commit))
         client, limits = stack.enter_context((given if given.server else settings).client())
         warn = settings.warns()
-        judge = Judge(client, repository, limits or _CEILING, asked, approved)
+        judge = Judge(client, repository, limits or CEILING, asked, approved)
         results = [judge.result(change) for change in found]
         code = _exit_code(results, warn)
         documents = [_document(target, results, commit, code, client) for target in targets]

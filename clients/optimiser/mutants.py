@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 
-from skill_oracle.clients.requests import _CEILING
+from skill_oracle.clients.requests import CEILING
 from skill_oracle.proto import bundle
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.v1.skill_pb2 import Skill, SkillFile
@@ -13,7 +13,7 @@ Mutant = os.PathLike[str] | Skill | str | Mapping[str, str]
 
 
 def pack(folder: str | os.PathLike[str] | Skill) -> Skill:
-    return Skill(files=folder.files) if isinstance(folder, Skill) else bundle.pack(folder, _CEILING)
+    return Skill(files=folder.files) if isinstance(folder, Skill) else bundle.pack(folder, CEILING)
 
 
 def skill_of(mutant: Mutant, root: Skill) -> Skill:
