@@ -7,7 +7,7 @@ from typing import Any
 from skill_oracle.v1 import trace_pb2 as pb
 
 WORKSPACE, HOME = "/workspace", "/home/agent"
-# Opens a value that the log does not give, as in ‹$TOKEN›.
+# Opens a value that the log does not give, such as that of $TOKEN.
 UNKNOWN = "\u2039"
 
 _HOME = r"(/home/[\w.-]+|/Users/[\w.-]+|/root)"
