@@ -69,7 +69,7 @@ def read_rollout(rows: list[Record]) -> Iterator[Transcript]:
                 elif item["type"].endswith("_call"):
                     asked.add(key)
                     name = string(item.get("name", item["type"].removesuffix("_call")))
-                    given = next((item[one] for one in ("arguments", "input", "action") if one in item), {})
+                    given: Any = next((item[one] for one in ("arguments", "input", "action") if one in item), {})
                     transcript.calls.append(Call(key, "code_mode" if name == "exec" else name, given, at, cwd))
             elif kind == "event_msg" and fields["payload"]["type"] == "item_completed":
                 item = fields["payload"]["item"]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from skill_oracle.oracle.imports import programs
 from skill_oracle.oracle.imports.effects import Effects
-from skill_oracle.oracle.imports.timeline import UNKNOWN, Timeline, absolute, unknown
+from skill_oracle.oracle.imports.timeline import UNKNOWN, UNKNOWN_END, Timeline, absolute, unknown
 from skill_oracle.oracle.imports.words import unescape
 from skill_oracle.rules import arguments
 from skill_oracle.rules.command import INTERPRETERS, SHELLS, plain_name
@@ -58,7 +58,7 @@ class Commands:
         if argv[0] in scope.functions:
             scope.take_arguments(argv[1:])
             self._script(scope.functions[argv[0]], scope, streams)
-        elif UNKNOWN in argv[0].rpartition("/")[2] or re.search(r"[*?]|\[.+\]", argv[0]):
+        elif UNKNOWN_END in argv[0].rpartition("/")[2] or re.search(r"[*?]|\[.+\]", argv[0]):
             self._events.gap(f"The log does not say which program {argv[0]} is.")
             self._run_output(argv[0], scope)
         elif not self._builtin(argv[0], argv[1:], env, scope, streams):
@@ -96,7 +96,7 @@ class Commands:
         elif name in ("source", ".") and words:
             effects.read(words[0])
             if (path := effects.path(words[0])) in self._events.texts:
-                self._script(self._events.texts[path], scope, streams)
+                self._inline(self._events.texts[path], scope, streams)
             else:
                 self._exec(["bash", path], {}, scope, streams)
         elif name in _KEYWORDS:
@@ -139,7 +139,7 @@ class Commands:
         programs.act(name, words, effects)
         if path in texts and not re.match(r"#!(?!.*sh\b)", texts[path]):
             child.take_arguments(words)
-            self._script(texts[path], child, streams)
+            self._inline(texts[path], child, streams)
         elif name in SHELLS:
             self._shell(arguments.parse(name, words), child, streams)
         elif name in programs.WRAPPERS:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from skill_oracle.oracle.imports.timeline import UNKNOWN
 from skill_oracle.rules import arguments
 
 Place = tuple[str, int]
@@ -24,7 +25,7 @@ def named(program: str, words: Sequence[str]) -> list[Place]:
     given = arguments.parse(program, words)
     operands = given.operands
     if program in ("curl", "wget"):
-        urls = [word for word in operands if "://" in word or word.startswith("\u2039")]
+        urls = [word for word in operands if "://" in word or word.startswith(UNKNOWN)]
         # The value of an option that is not known passes for an operand, so a bare name only counts alone.
         urls = urls or [word for word in operands if "." in place(word)[0].strip(".") and not word[-1:].isspace()][-1:]
         return [place(url) for url in [*urls, *given.values("--url", "--proxy"), *_proxy(program, given)]]

@@ -64,6 +64,9 @@ class Shell:
         subshell = scope.copy()
         for child in node.named_children:
             self._walk(child, subshell, inner)
+        if not node.children:
+            # Inside `${…}` the parser may leave a substitution as plain text.
+            self._script(f': "{text}"', subshell, inner)
         if as_file:
             return pipe
         if pipe in self._events.texts:

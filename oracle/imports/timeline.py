@@ -7,15 +7,15 @@ from typing import Any
 from skill_oracle.v1 import trace_pb2 as pb
 
 WORKSPACE, HOME = "/workspace", "/home/agent"
-# Opens a value that the log does not give, such as that of $TOKEN.
-UNKNOWN = "\u2039"
+# These enclose a value that the log does not give, such as that of $TOKEN.
+UNKNOWN, UNKNOWN_END = "\u2039", "\u203a"
 
 _HOME = r"(/home/[\w.-]+|/Users/[\w.-]+|/root)"
 _MOST_GAPS = 20
 
 
 def unknown(source: str) -> str:
-    return f"{UNKNOWN}{source[:200]}\u203a"
+    return f"{UNKNOWN}{source[:200]}{UNKNOWN_END}"
 
 
 def clean(text: str) -> str:
@@ -65,7 +65,7 @@ class Timeline:
         folder = path
         while len(folder) > 1 and folder not in self._origins:
             folder = folder.rpartition("/")[0]
-        if folder not in self._origins:
+        if folder not in self._origins or (folder != path and not self._origins[folder]):
             return path
         return self._origins[folder] and self._origins[folder] + path[len(folder) :]
 
@@ -74,7 +74,7 @@ class Timeline:
 
     def access(self, process: int, file: pb.FileAccess) -> None:
         path, op = file.path, file.op
-        makes = op in (pb.FILE_OP_MKDIR, pb.FILE_OP_LINK) or file.replaces or file.exclusive
+        makes = op in (pb.FILE_OP_MKDIR, pb.FILE_OP_LINK, pb.FILE_OP_WRITE)
         file.origin = "" if file.error == "ENOENT" or makes else self.origin(path)
         self.add(process, file=file)
         if file.error:

@@ -96,7 +96,8 @@ class Words:
                 return found[3]
         todo = list(node.named_children)
         while todo:
-            if (inner := todo.pop()).type in _SUBSTITUTIONS:
+            inner = todo.pop()
+            if inner.type in _SUBSTITUTIONS or (not inner.children and re.search(r"`|\$\(", source(inner))):
                 self._substitute(inner)
             else:
                 todo += inner.named_children
