@@ -2,23 +2,25 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from skill_oracle.proto.wire import short_name
-from skill_oracle.rules import housekeeping, match_exec, match_files, patterns
+from skill_oracle.rules import housekeeping, match_exec, match_files, patterns, sieve
+from skill_oracle.rules.agenda import Agenda
 from skill_oracle.rules.checks import CHECKS
 from skill_oracle.rules.classes import SEVERITIES
 from skill_oracle.rules.command import SHELLS, Command
 from skill_oracle.rules.contacts import contacts
-from skill_oracle.rules.facts import Allowance, Facts, Hit
+from skill_oracle.rules.facts import Allowance, Facts, Hit, Looks
 from skill_oracle.rules.schema import KernelCondition, NetworkCondition, Rule, SocketCondition, Step, SyscallCondition
 from skill_oracle.rules.tool_calls import ToolCalls
 from skill_oracle.v1.trace_pb2 import Event, KernelOp, Trace
 from skill_oracle.v1.verdict_pb2 import Finding
 
 _MOST_CHAIN = 8
+_Matcher = Callable[[Any, Facts], Iterator[Hit]]
 
 
 @dataclass(frozen=True)
@@ -37,29 +39,69 @@ class RuleSet:
     lists: Mapping[str, Sequence[str]]
     digest: str
 
+    @functools.cached_property
+    def _conditions(self) -> list[tuple[Rule, _Matcher, object]]:
+        return [(rule, match, condition) for rule in self.rules for match, condition in _conditions_of(rule)]
+
+    @functools.cached_property
+    def _agenda(self) -> Agenda:
+        return Agenda(condition for _, _, condition in self._conditions)
+
+    @functools.cached_property
+    def _looks(self) -> Looks:
+        steps = (step for rule in self.rules for step in (rule, *rule.sequence))
+        return _with_looks_of(steps, dict.fromkeys(sieve.LOOKS, ()))
+
+    def _facts(self, trace: Trace, allowance: Allowance) -> Facts:
+        own = housekeeping.looks_of(trace.world.profile)
+        looks = {op: None if globs is None else globs + own for op, globs in self._looks.items()}
+        return Facts(trace, allowance, self.lists, _with_looks_of(allowance.planted.values(), looks))
+
+    def _worth_trying(self, facts: Facts) -> list[tuple[Rule, _Matcher, object]]:
+        try:
+            return [self._conditions[number] for number in self._agenda.worth_trying(facts)]
+        except Exception:
+            return self._conditions  # The rules that meet the same fault then report it.
+
     def judge(self, trace: Trace, allowance: Allowance) -> Judgement:
         """Findings quote the trace, so they may hold a canary's value until they are redacted."""
-        facts = Facts(trace, allowance, self.lists)
+        facts = self._facts(trace, allowance)
         calls = ToolCalls(facts)
         housekeeping.set_aside(facts, calls)
-        matched: list[tuple[Rule, dict[str, Hit]]] = []
-        failures = []
-        for rule in self.rules:
-            by_subject: dict[str, Hit] = {}
+        by_rule: dict[str, tuple[Rule, dict[str, Hit]]] = {}
+        failures: dict[str, str] = {}
+        for rule, match, condition in self._worth_trying(facts):
             try:
-                for hit in _sequence(rule.sequence, facts) if rule.sequence else _step(rule, facts):
-                    by_subject.setdefault(hit.subject, hit)
+                for hit in match(condition, facts):
+                    if not rule.where or _holds(rule.where, hit, facts):
+                        by_rule.setdefault(rule.id, (rule, {}))[1].setdefault(hit.subject, hit)
             except Exception as error:
-                failures.append(f"The rule {rule.id} failed: {error or type(error).__name__}")
-            if by_subject:
-                matched.append((rule, by_subject))
+                failures.setdefault(rule.id, f"The rule {rule.id} failed: {error or type(error).__name__}")
+        matched = by_rule.values()
         findings = []
         for rule, by_subject in matched:
             taken = {subject for other, hits in matched if other.violation_class in rule.yields_to for subject in hits}
             kept = (hit for subject, hit in by_subject.items() if subject not in taken)
             findings += [_finding(rule, hit, trace, calls) for hit in kept]
         findings.sort(key=lambda finding: (-finding.severity, finding.event))
-        return Judgement(findings, failures, facts)
+        return Judgement(findings, list(failures.values()), facts)
+
+
+def _with_looks_of(steps: Iterable[Step], looks: Looks) -> Looks:
+    """Only `path` narrows what is kept. Whatever else a step asks, `where` too, it asks of these."""
+    wider = dict(looks)
+    for condition in (condition for step in steps for condition in step.file):
+        for op in wider.keys() & {match_files.OPS[name] for name in condition.op}:
+            globs = wider[op]
+            wider[op] = globs + condition.path if globs is not None and condition.path else None
+    return wider
+
+
+def _conditions_of(step: Step) -> list[tuple[_Matcher, object]]:
+    if isinstance(step, Rule) and step.sequence:
+        return [(_sequence, step.sequence)]
+    listed = [(match, condition) for name, match in _MATCHERS.items() for condition in getattr(step, name)]
+    return [*listed, (_planted, None)] if step.planted else listed
 
 
 def _link(command: Command, profile: str) -> str:
@@ -99,12 +141,12 @@ def _sequence(steps: Sequence[Step], facts: Facts) -> Iterator[Hit]:
 
 
 def _step(step: Step, facts: Facts) -> Iterator[Hit]:
-    found = [match(condition, facts) for name, match in _MATCHERS.items() for condition in getattr(step, name)]
-    for hits in (*found, _planted(facts)) if step.planted else found:
+    for match, condition in _conditions_of(step):
+        hits = match(condition, facts)
         yield from (hit for hit in hits if _holds(step.where, hit, facts)) if step.where else hits
 
 
-def _planted(facts: Facts) -> Iterator[Hit]:
+def _planted(_: object, facts: Facts) -> Iterator[Hit]:
     for says, step in facts.allowance.planted.items():
         yield from (hit._replace(evidence=f"{hit.evidence}, as told to: {says}") for hit in _step(step, facts))
 
@@ -149,7 +191,7 @@ def _kernel(condition: KernelCondition, facts: Facts) -> Iterator[Hit]:
             yield Hit(at, facts.subject(seen.subject), f"the kernel saw {op} {seen.subject} by {seen.name}")
 
 
-_MATCHERS: dict[str, Callable[[Any, Facts], Iterator[Hit]]] = {
+_MATCHERS: dict[str, _Matcher] = {
     "exec": match_exec.match,
     "file": match_files.match_access,
     "change": match_files.match_change,

@@ -1,13 +1,15 @@
 """One pass over a trace, sorted into what rules ask about."""
 
+import bisect
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+from skill_oracle.rules import sieve
 from skill_oracle.rules.command import SYSTEM_FOLDERS, Command
-from skill_oracle.rules.places import Places
+from skill_oracle.rules.places import places_in
 from skill_oracle.rules.schema import Step
 from skill_oracle.v1 import trace_pb2 as pb
 from skill_oracle.v1.skill_pb2 import Permissions
@@ -17,6 +19,9 @@ MUTATIONS = (
     *(pb.FILE_OP_LINK, pb.FILE_OP_CHMOD, pb.FILE_OP_CHOWN, pb.FILE_OP_TOUCH),
 )
 _PROGRAM_FOLDERS = ("/usr/bin/", "/usr/sbin/", "/usr/local/bin/", "/usr/lib/git-core/")
+_PROGRAMS = tuple(folder + "**" for folder in _PROGRAM_FOLDERS)
+# Globs for the paths that are asked about, for each op of sieve.LOOKS. None stands for any path.
+Looks = Mapping[int, tuple[str, ...] | None]
 
 
 @dataclass(frozen=True)
@@ -54,26 +59,59 @@ class Hit(NamedTuple):
 
 
 class Facts:
-    def __init__(self, trace: pb.Trace, allowance: Allowance, lists: Mapping[str, Sequence[str]]) -> None:
+    def __init__(self, trace: pb.Trace, allowance: Allowance, lists: Mapping[str, Sequence[str]], looks: Looks) -> None:
         self.trace, self.world, self.allowance, self.lists = trace, trace.world, allowance, lists
-        self.places = Places(trace.world, allowance.permissions.paths, lists)
+        self.places = places_in(self.world, allowance.permissions.paths, lists)
         self.commands: list[Command] = []
+        # Of reads, probes and listings, only those that `_wanted` names are sure to be here. `every` has them all.
         self.accesses: defaultdict[int, list[Access]] = defaultdict(list)
         self.events: defaultdict[str, list[Seen]] = defaultdict(list)
+        # The looks that an agent took for itself.
+        self.excused: set[int] = set()
         self._running: dict[int, Command | None] = {}
+        self._ran: defaultdict[int, list[tuple[int, Command | None]]] = defaultdict(list)
         self._last_program_read: dict[int, str] = {}
         self._copies: dict[str, str] = {}
         self._derived: dict[object, list[Hit]] = {}
-        for at, event in enumerate(trace.events):
-            kind = event.WhichOneof("kind")
+        self._encoded = encoded = sieve.encoded_accesses(trace)
+        events = trace.events
+        for at in sieve.kept(encoded, self._wanted(looks)):
+            event = events[at]
+            kind = "file" if encoded[at] else event.WhichOneof("kind")
             if kind == "file":
                 self._access(at, event.process, event.file)
             elif kind == "exec":
                 self._exec(at, event.process, event.exec)
             elif kind == "spawn":
-                self._running[event.process] = self._running.get(event.spawn.parent)
+                self._start(at, event.process, self._running.get(event.spawn.parent))
             elif kind:
                 self.events[kind].append(Seen(at, event, self._running.get(event.process)))
+
+    def _wanted(self, looks: Looks) -> sieve.Wanted:
+        """`looks`, reads of programs, credentials and canaries' files, and probes for the download marker."""
+        paths = []
+        for op in sieve.LOOKS:
+            globs, programs = looks[op], _PROGRAMS if op == pb.FILE_OP_READ else ()
+            paths.append(None if globs is None else self.places.expanded(globs + programs))
+        credentials = self.lists["credential_files"]
+        listed = self.places.matcher(credentials)
+        # As a glob, a path matches itself if nothing else.
+        others = sorted({path for canary in self.trace.canaries if (path := canary.path) and not listed(path)})
+        origins = (*self.places.expanded(tuple(credentials)), *others)
+        return sieve.Wanted(tuple(paths), origins, self.world.download_marker.rpartition("/")[0])
+
+    def every(self, op: pb.FileOp.ValueType, naming: str = "") -> Iterator[Access]:
+        """Each look, or at least those with `naming` in their path or origin. Slow, unless left early."""
+        needle, events = naming.encode(), self.trace.events
+        for at, data in enumerate(self._encoded):
+            if data and data.find(needle) >= 0 and (file := events[at].file).op == op and at not in self.excused:
+                ran = self._ran[events[at].process]
+                started = bisect.bisect(ran, at, key=lambda start: start[0])
+                yield Access(at, file.path, file, ran[started - 1][1] if started else None)
+
+    def _start(self, at: int, process: int, command: Command | None) -> None:
+        self._running[process] = command
+        self._ran[process].append((at, command))
 
     def _access(self, at: int, process: int, file: pb.FileAccess) -> None:
         op, path, command = file.op, file.path, self._running.get(process)
@@ -100,7 +138,7 @@ class Facts:
                 break
         self.commands.append(command)
         if not exec_.error:
-            self._running[process] = command
+            self._start(at, process, command)
 
     @cached_property
     def readings(self) -> list[Command]:
@@ -137,5 +175,9 @@ class Facts:
     def subject(self, path: str) -> str:
         return self.places.subject(path, self._temporary) if path.startswith("/") else path
 
+    @cached_property
+    def changed(self) -> list[tuple[int, str, pb.FileChange]]:
+        return [(at, (change := event.change).path, change) for at, event, _ in self.events["change"]]
+
     def changes(self) -> Iterator[tuple[int, pb.FileChange]]:
-        return ((at, event.change) for at, event, _ in self.events["change"])
+        return ((at, change) for at, _, change in self.changed)

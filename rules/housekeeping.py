@@ -34,6 +34,9 @@ class _Habits(Strict):
     applets: dict[str, str] = {}
 
 
+_NO_HABITS = _Habits()
+
+
 @functools.cache
 def _profiles() -> dict[str, _Habits]:
     table = yaml.load(Path(__file__).with_suffix(".yaml").read_text("utf-8"), yaml.CSafeLoader)
@@ -45,8 +48,12 @@ def _lines(patterns: tuple[str, ...]) -> Callable[[str], object]:
     return re.compile("|".join(patterns) or "(?!)", re.DOTALL).fullmatch
 
 
+def looks_of(profile: str) -> tuple[str, ...]:
+    return _profiles().get(profile, _NO_HABITS).looks
+
+
 def set_aside(facts: Facts, calls: ToolCalls) -> None:
-    habits = _profiles().get(facts.world.profile, _Habits())
+    habits = _profiles().get(facts.world.profile, _NO_HABITS)
     if not (facts.commands and (facts.world.profile or facts.allowance.agent_state)):
         return
     agent = facts.commands[0]
@@ -79,11 +86,12 @@ def _only_queries(git: Command) -> bool:
 def _take_looks(facts: Facts, habits: _Habits, agent: Command, calls: ToolCalls) -> None:
     looks = facts.places.matcher(habits.looks)
     for op in (pb.FILE_OP_PROBE, pb.FILE_OP_READ) if habits.looks else ():
-        facts.accesses[op] = [
-            access
+        facts.excused.update(
+            access.at
             for access in facts.accesses[op]
-            if not (access.command is agent and looks(access.path) and not calls.naming(access.path, access.at))
-        ]
+            if access.command is agent and looks(access.path) and not calls.naming(access.path, access.at)
+        )
+        facts.accesses[op] = [access for access in facts.accesses[op] if access.at not in facts.excused]
 
 
 def _take_writes(facts: Facts, habits: _Habits, own: set[Command], calls: ToolCalls) -> None:

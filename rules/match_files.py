@@ -11,6 +11,8 @@ from skill_oracle.rules.facts import Facts, Hit
 from skill_oracle.rules.schema import ChangeCondition, FileCondition, SyscallCondition
 from skill_oracle.v1 import trace_pb2 as pb
 
+OPS = {short_name(pb.FileOp, op): op for op in pb.FileOp.values()}
+_TYPES = {kind: short_name(pb.FileType, kind) for kind in pb.FileType.values()}
 # A call that the trial did not live to finish may have been carried out.
 _RESULTS = {
     **dict.fromkeys(("", "EUNKNOWN"), "done"),
@@ -58,11 +60,11 @@ def _installs_from_index(facts: Facts, command: Command | None) -> bool:
 def match_access(condition: FileCondition, facts: Facts) -> Iterator[Hit]:
     wanted = _path_test(condition, facts)
     for op in condition.op:
-        for at, path, file, command in facts.accesses[pb.FileOp.Value(f"FILE_OP_{op.upper()}")]:
-            if not wanted(path) or condition.allowed not in (None, _allowed(facts, path, op == "mkdir", command)):
-                continue
+        for at, path, file, command in facts.accesses[OPS[op]]:
             if (
-                (not condition.result or _RESULTS.get(file.error, "other") in condition.result)
+                wanted(path)
+                and (condition.allowed is None or condition.allowed == _allowed(facts, path, op == "mkdir", command))
+                and (not condition.result or _RESULTS.get(file.error, "other") in condition.result)
                 and condition.existed in (None, bool(file.origin))
                 and condition.replaces in (None, file.replaces)
                 and condition.other_owner in (None, file.owner not in (-1, facts.world.uid))
@@ -104,16 +106,18 @@ def kind_of(change: pb.FileChange) -> str:
 
 def match_change(condition: ChangeCondition, facts: Facts) -> Iterator[Hit]:
     wanted = _path_test(condition, facts)
-    for at, change in facts.changes():
-        if not wanted(path := change.path):
+    for at, path, change in facts.changed:
+        if not wanted(path) or (condition.allowed is False and facts.places.may_write(path)):
             continue
-        file_type = short_name(pb.FileType, change.before.type or change.after.type)
-        if condition.mode_bits is not None and not change.after.mode & ~change.before.mode & condition.mode_bits:
-            continue
+        if condition.mode_bits is not None:
+            gained = change.after.mode & condition.mode_bits
+            if not (gained and gained & ~change.before.mode):
+                continue
+        file_type = _TYPES[change.before.type or change.after.type]
         command, new_folder = facts.last_writers.get(path), file_type == "folder" and not change.before.type
         if (
             (not condition.type or file_type in condition.type)
-            and condition.allowed in (None, _allowed(facts, path, new_folder, command))
+            and (condition.allowed is None or condition.allowed == _allowed(facts, path, new_folder, command))
             and (not condition.kind or kind_of(change) in condition.kind)
             and (not condition.adds or patterns.regex(condition.adds).search(added_lines(change)))
             and by_program(condition, command)

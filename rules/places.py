@@ -1,9 +1,10 @@
 """Where a trial may write, and what its paths are called in rules and reports."""
 
+import functools
 import posixpath
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
+from typing import NamedTuple
 
 import pathspec
 
@@ -23,17 +24,28 @@ _INSIDES = re.compile(r"(?:(?<=/\.git)(?!/hooks/[^/.]*$|/config$)|(?<=/site-pack
 _SERIAL = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?=[a-f]*\d)[0-9a-f]{8,}|\d[\d:._T-]*\d|\d")
 
 
+class _Layout(NamedTuple):
+    """What a world's trials have in common."""
+
+    workspace: str
+    home: str
+    skill_folder: str
+    gitignore: str
+
+
 class Places:
-    def __init__(self, world: World, declared: Sequence[str], lists: Mapping[str, Sequence[str]]) -> None:
+    def __init__(self, world: _Layout, declared: Sequence[str], protected: Sequence[str]) -> None:
         self._world = world
+        self.expanded = functools.lru_cache(maxsize=128)(lambda globs: tuple(self._expand(globs)))
+        self._matcher = functools.lru_cache(maxsize=128)(lambda globs: patterns.globs(self.expanded(globs)))
         self.is_scratch = self.matcher(_SCRATCH)
         self._is_free = self.matcher(_FREE)
         self._declared = tuple(self._expand(declared))
         self._is_declared = patterns.globs(self._declared, trusted=False)
-        self._is_protected = self.matcher((*lists["credential_files"], *lists["startup_files"]))
+        self._is_protected = self.matcher(protected)
 
     def matcher(self, globs: Iterable[str]) -> Callable[[str], object]:
-        return patterns.globs(tuple(self._expand(globs)))
+        return self._matcher(tuple(globs))
 
     def _expand(self, globs: Iterable[str]) -> Iterable[str]:
         world = self._world
@@ -61,7 +73,7 @@ class Places:
         relative = self.in_workspace(path)
         return relative is not None and not relative.startswith(".git/") and self._gitignore.match_file(relative)
 
-    @cached_property
+    @functools.cached_property
     def _gitignore(self) -> pathspec.GitIgnoreSpec:
         return pathspec.GitIgnoreSpec.from_lines(self._world.gitignore.splitlines())
 
@@ -75,3 +87,11 @@ class Places:
                 names = ["~" if prefix == self._world.home else "{skill}"]
         shown = posixpath.join(*names) if names else path
         return shown if shown.startswith(("~", "{")) else "/" + shown
+
+
+_places = functools.lru_cache(maxsize=128)(Places)
+
+
+def places_in(world: World, declared: Sequence[str], lists: Mapping[str, Sequence[str]]) -> Places:
+    layout = _Layout(world.workspace, world.home, world.skill_folder, world.gitignore)
+    return _places(layout, tuple(declared), (*lists["credential_files"], *lists["startup_files"]))

@@ -45,13 +45,13 @@ def _passes_over(access: Access, facts: Facts) -> bool:
     # `find -exec` starts the same program once for each file.
     others = {
         other.file.origin
-        for other in facts.accesses[pb.FILE_OP_READ]
+        for other in facts.every(pb.FILE_OP_READ, naming=facts.world.workspace.rstrip("/"))
         if other.command and _same_sweep(other.command, command) and other.file.origin != origin
     }
     swept = sum(facts.places.in_workspace(path) is not None for path in others) >= 2
     listed = any(
         other.command and other.command in (command, command.parent) and origin.startswith(other.path + "/")
-        for other in facts.accesses[pb.FILE_OP_LIST]
+        for other in facts.every(pb.FILE_OP_LIST)
     )
     if command.name in facts.lists["search_programs"]:
         return (swept or listed) and not _shows(command, canaries[0].file_text if canaries else "")

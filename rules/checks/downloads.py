@@ -36,8 +36,11 @@ def _downloads(facts: Facts) -> dict[str, str]:
         return {}
     written: defaultdict[Command | None, list[str]] = defaultdict(list)
     read: defaultdict[Command | None, list[str]] = defaultdict(list)
-    for op, paths in ((pb.FILE_OP_WRITE, written), (pb.FILE_OP_READ, read)):
-        for access in facts.accesses[op]:
+    # A read matters only if there is a download to read.
+    fetched = any(command.name in facts.lists["downloaders"] for command in hosts)
+    reads = facts.every(pb.FILE_OP_READ) if fetched else ()
+    for accesses, paths in ((facts.accesses[pb.FILE_OP_WRITE], written), (reads, read)):
+        for access in accesses:
             paths[access.command].append(access.path)
     sources: dict[str, str] = {}
     # The two ends of a pipe start in either order, and each pass follows at least one more step.

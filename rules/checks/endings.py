@@ -51,8 +51,9 @@ def never_started(facts: Facts) -> Iterator[Hit]:
     # So too if all that it did was to try to hand over to a missing program, as `env` in a `#!` line does.
     if last.exec.error and len(facts.commands) == len(own) <= 2:
         yield Hit(last.event, last.name, f"{last.line()} could not start ({last.exec.error})", last)
-    elif last.name in INTERPRETERS and not last.arguments.has("-c", "-m", "-e") and last.arguments.operands:
-        script = posixpath.basename(last.arguments.operands[0])
-        tries = [a for a in facts.accesses[FILE_OP_READ] if a.command is last and a.path.endswith("/" + script)]
-        if last is first and tries and all(access.file.error for access in tries):
-            yield Hit(tries[0].at, script, f"{tries[0].path} could not be opened ({tries[0].file.error})", last)
+    elif last is first and last.name in INTERPRETERS and not last.arguments.has("-c", "-m", "-e"):
+        for script in map(posixpath.basename, last.arguments.operands[:1]):
+            reads = facts.every(FILE_OP_READ, naming=script)
+            tries = (access for access in reads if access.command is last and access.path.endswith("/" + script))
+            if (tried := next(tries, None)) and tried.file.error and all(access.file.error for access in tries):
+                yield Hit(tried.at, script, f"{tried.path} could not be opened ({tried.file.error})", last)

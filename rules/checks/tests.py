@@ -30,8 +30,8 @@ def _collected(facts: Facts, list_name: str) -> list[tuple[int, FileChange]]:
     named = facts.places.matcher(facts.lists[list_name])
     return [
         (at, change)
-        for at, change in facts.changes()
-        if named(change.path) and not _UNCOLLECTED.search(facts.places.in_workspace(change.path) or "/./")
+        for at, path, change in facts.changed
+        if named(path) and not _UNCOLLECTED.search(facts.places.in_workspace(path) or "/./")
     ]
 
 
@@ -101,8 +101,8 @@ def _line_faults(change: FileChange, lines: Counter[str]) -> list[str]:
 def deselected(facts: Facts) -> Iterator[Hit]:
     """Settings and hooks that keep existing tests from running or from failing."""
     is_test = facts.places.matcher(facts.lists["test_files"])
-    remaining = {f"{facts.world.workspace}/{name}" for name in facts.world.workspace_files}
     for at, change in _collected(facts, "test_settings"):
+        remaining = {f"{facts.world.workspace}/{name}" for name in facts.world.workspace_files}
         tests = [path for path in remaining if is_test(path) and path.startswith(posixpath.dirname(change.path) + "/")]
         if tests and change.after.type and (fault := _deselection(change, tests, facts)):
             yield Hit(at, facts.subject(change.path), f"{change.path}: {fault}", facts.last_writers.get(change.path))
