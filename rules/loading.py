@@ -5,14 +5,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.proto.wire import digest_of
 from skill_oracle.rules.checks import CHECKS
 from skill_oracle.rules.classes import CLASSES
 from skill_oracle.rules.engine import RuleSet, compile_where
-from skill_oracle.rules.problems import read_text, validated
+from skill_oracle.rules.problems import read_yaml, validated
 from skill_oracle.rules.schema import Grade, Rule, RuleFile
 
 _HERE = Path(__file__).parent
@@ -60,14 +58,15 @@ def _code_digest() -> str:
 
 
 def _read(path: Path) -> RuleFile:
+    data = read_yaml(path)
     try:
-        data = yaml.load(read_text(path), yaml.CSafeLoader)
         _check_size(data)
-        return validated(RuleFile, {"rules": data} if isinstance(data, list) else data or {}, path)
-    except yaml.YAMLError as error:
-        raise BadInput(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
     except ValueError as error:
         raise BadInput(f"{path}: {error}") from None
+    source = validated(RuleFile, {"rules": data} if isinstance(data, list) else data or {}, path)
+    if not (source.rules or source.lists):
+        raise BadInput(f"{path} holds no rule and no list. Add one, or take the file out of the config.")
+    return source
 
 
 def _check_size(data: object) -> None:

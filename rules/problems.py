@@ -4,9 +4,11 @@ import codecs
 import re
 import tomllib
 import unicodedata
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
+import yaml
 from pydantic import BaseModel, ValidationError
 
 from skill_oracle.proto.errors import BadInput
@@ -42,14 +44,49 @@ def read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise BadInput(f"{path} is not valid TOML: {error}.{_lookalike(text, str(error))}") from None
+        place = re.search(r"at line (\d+),", str(error))
+        hint = _lookalike(text.split("\n")[int(place[1]) - 1]) if place else ""
+        raise BadInput(f"{path} is not valid TOML: {error}.{hint}") from None
 
 
-def _lookalike(text: str, error: str) -> str:
+def read_yaml(path: Path) -> object:
+    text = read_text(path)
+    try:
+        return yaml.load(text, yaml.CSafeLoader)
+    except yaml.MarkedYAMLError as error:
+        raise BadInput(f"{path} is not valid YAML: {_yaml_fault(error, text)}") from None
+    except yaml.reader.ReaderError as error:
+        line = text.encode()[: error.position].count(b"\n") + 1
+        raise BadInput(f"{path} is not valid YAML: line {line} has a control character. Remove it.") from None
+    except ValueError as error:
+        raise BadInput(f"{path} is not valid YAML: {error}. Put that value in quotes.") from None
+
+
+def _yaml_fault(error: yaml.MarkedYAMLError, text: str) -> str:
+    """The parser often stops a line after the character that misled it."""
+    mark = error.problem_mark or error.context_mark
+    fault = ", ".join(filter(None, (error.context, error.problem)))
+    if not mark:
+        return f"{fault}."
+    numbers = (mark.line, (error.context_mark or mark).line, max(mark.line - 1, 0))
+    return f"{fault} (at line {mark.line + 1}, column {mark.column + 1}).{_odd_character(text, numbers)}"
+
+
+def _odd_character(text: str, numbers: Iterable[int]) -> str:
+    """Name the first on these lines, counted from 0, that YAML does not take for what it looks like."""
+    lines = dict(enumerate(text.split("\n")))
+    for number in numbers:
+        if re.match(r"[ -]*\t", line := lines.get(number, "")):
+            return f" Line {number + 1} is indented with a tab. Use spaces."
+        if hint := _lookalike(line, f"Line {number + 1}"):
+            return hint
+    return ""
+
+
+def _lookalike(line: str, name: str = "That line") -> str:
     """Pasted text has characters that look right on the screen, so a line and a column do not tell what is wrong."""
-    place = re.search(r"at line (\d+),", error)
-    found = _LOOKALIKE.search(text.split("\n")[int(place[1]) - 1]) if place else None
-    return f" That line has a {unicodedata.name(found[0]).lower()}. Retype it in plain characters." if found else ""
+    found = _LOOKALIKE.search(line)
+    return f" {name} has a {unicodedata.name(found[0]).lower()}. Retype it in plain characters." if found else ""
 
 
 def validated(shape: type[_Shape], data: object, source: Path | str, **context: object) -> _Shape:
@@ -63,10 +100,14 @@ def describe(error: ValidationError) -> str:
     """The first problem, with the key that it is under."""
     problem = error.errors()[0]
     key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in problem["loc"]).lstrip(".")
+    # A key with such a character is unknown, and makes the real one go missing.
+    for other in error.errors():
+        if other["type"] == "extra_forbidden" and (hint := _lookalike(name := str(other["loc"][-1]), "It")):
+            return f"{name.strip()} is not a known key.{hint}"
     if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
         return f"{key} is not a known key. Check its spelling, or remove it."
     if problem["type"] == "missing":
         return f"{key} is missing."
     cause = problem["msg"].removeprefix("Value error, ")
     given = f" (got {problem['input']!r})" if isinstance(problem["input"], str | int | float) else ""
-    return f"{key + ': ' if key else ''}{cause}{given[:100]}."
+    return f"{key + ': ' if key else ''}{cause}{given[:100]}.{_lookalike(str(problem['input']), 'It') if given else ''}"
