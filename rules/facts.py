@@ -100,13 +100,14 @@ class Facts:
         origins = (*self.places.expanded(tuple(credentials)), *others)
         return sieve.Wanted(tuple(paths), origins, self.world.download_marker.rpartition("/")[0])
 
-    def every(self, op: pb.FileOp.ValueType, naming: str = "") -> Iterator[Access]:
+    def every(self, op: pb.FileOp.ValueType, naming: str = "", since: Command | None = None) -> Iterator[Access]:
         """Each look, or at least those with `naming` in their path or origin. Slow, unless left early."""
         needle, events = naming.encode(), self.trace.events
-        for at, data in enumerate(self._encoded):
+        start = since.event if since else 0
+        for at, data in enumerate(self._encoded[start:], start):
             if data and data.find(needle) >= 0 and (file := events[at].file).op == op and at not in self.excused:
                 ran = self._ran[events[at].process]
-                started = bisect.bisect(ran, at, key=lambda start: start[0])
+                started = bisect.bisect(ran, at, key=lambda run: run[0])
                 yield Access(at, file.path, file, ran[started - 1][1] if started else None)
 
     def _start(self, at: int, process: int, command: Command | None) -> None:
