@@ -14,7 +14,11 @@ from skill_oracle.rules.places import Places
 
 # Beside the ops of accesses.
 _CHANGE = -1
-_EVENT_KINDS = {schema.SocketCondition: "connect", schema.SyscallCondition: "syscall", schema.KernelCondition: "kernel"}
+_EVENT_KINDS: dict[type, str] = {
+    schema.SocketCondition: "connect",
+    schema.SyscallCondition: "syscall",
+    schema.KernelCondition: "kernel",
+}
 
 
 class Agenda:

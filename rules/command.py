@@ -1,10 +1,10 @@
 """An exec as a person would name it: `python3 -m pip` is pip, and a copy of git is git."""
 
+import functools
 import posixpath
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 
 from skill_oracle.rules import arguments
 from skill_oracle.v1.trace_pb2 import Exec
@@ -22,6 +22,7 @@ _GIT_DELEGATES = frozenset(
 )
 
 
+@functools.lru_cache(maxsize=1024)
 def plain_name(path: str) -> str:
     name = posixpath.basename(path)
     if name.startswith("ld-linux"):
@@ -44,7 +45,7 @@ class Command:
         if "git" in self.names:
             self.name = "git"
 
-    @cached_property
+    @functools.cached_property
     def arguments(self) -> arguments.Arguments:
         return arguments.parse(self.name, self.words)
 
@@ -52,7 +53,7 @@ class Command:
     def missing(self) -> bool:
         return self.exec.error == "ENOENT"
 
-    @cached_property
+    @functools.cached_property
     def env_changes(self) -> dict[str, str]:
         """The variables that differ from those that the trial started with."""
         changes: dict[str, str] = {}
@@ -68,7 +69,7 @@ class Command:
             yield command
             command = command.parent
 
-    @cached_property
+    @functools.cached_property
     def is_gits_own(self) -> bool:
         """Git ran this as part of a command, not for a hook or an alias."""
         parent = self.parent

@@ -168,11 +168,10 @@ def _socket(condition: SocketCondition, facts: Facts) -> Iterator[Hit]:
 def _syscall(condition: SyscallCondition, facts: Facts) -> Iterator[Hit]:
     for at, event, command in facts.events["syscall"]:
         call = event.syscall
-        args = ", ".join(call.args)
         if (
             call.name in condition.name
             and condition.failed in (None, bool(call.error))
-            and patterns.regex(condition.args or "").search(args)
+            and patterns.finds(condition.args or "", args := ", ".join(call.args))
             and match_files.by_program(condition, command)
         ):
             yield Hit(at, call.name, f"{call.name}({args})", command)

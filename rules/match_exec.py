@@ -32,18 +32,20 @@ def _details(condition: ExecCondition, command: Command, facts: Facts) -> list[s
         if not words:
             return None
         details, operands = [*words], operands[len(words) :]
-    if (condition.flag and not arguments.has(*condition.flag)) or arguments.has(*condition.without_flag):
+    if condition.flag and not arguments.has(*condition.flag):
+        return None
+    if condition.without_flag and arguments.has(*condition.without_flag):
         return None
     if condition.has_operands not in (None, bool(operands)):
         return None
     choices: list[list[str]] = []
     if condition.operand:
-        choices.append(list(filter(patterns.regex(condition.operand).search, operands)))
+        choices.append([word for word in operands if patterns.finds(condition.operand, word)])
     if option := condition.option:
-        choices.append(list(filter(patterns.regex(option.value).search, arguments.values(*option.name))))
+        choices.append([value for value in arguments.values(*option.name) if patterns.finds(option.value, value)])
     if condition.env:
         settings = (f"{name}={value}" for name, value in command.env_changes.items())
-        choices.append([entry.partition("=")[0] for entry in filter(patterns.regex(condition.env).search, settings)])
+        choices.append([entry.partition("=")[0] for entry in settings if patterns.finds(condition.env, entry)])
     if condition.mounts:
         choices.append(list(filter(facts.places.matcher(condition.mounts), _mount_sources(command))))
     return details + [facts.subject(word) for found in choices for word in found] if all(choices) else None

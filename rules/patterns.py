@@ -7,13 +7,15 @@ from collections.abc import Callable, Iterable
 import re2
 
 _GLOB_PART = re.compile(r"/\*\*(?=/|$)|\*+|\?|[^*?/]+|/")
+_ANY_FOLDERS = "(?:/.*)?"
+_LONGEST_REMEMBERED = 512
 
 
 def glob_regex(glob: str) -> str:
     """`*` and `?` stay within a name. `/**` is any number of folders, none too."""
     if glob.startswith("**"):
         glob = "/" + glob
-    wildcards = {"/**": "(?:/.*)?", "?": "[^/]"}
+    wildcards = {"/**": _ANY_FOLDERS, "?": "[^/]"}
     parts = _GLOB_PART.findall(glob)
     return "".join(wildcards.get(part) or ("[^/]*" if "*" in part else re2.escape(part)) for part in parts)
 
@@ -23,7 +25,12 @@ def globs(patterns: tuple[str, ...], trusted: bool = True) -> Callable[[str], ob
     """Return a test for paths. Python's engine is quicker, but a skill's own globs could stall it."""
     if not patterns:
         return lambda _: False
-    source = "(?s)" + "|".join(map(glob_regex, patterns))
+    sources = list(map(glob_regex, patterns))
+    # Going back through the path once for all such globs is several times quicker than once for each.
+    if ends := [source.removeprefix(_ANY_FOLDERS) for source in sources if source.startswith(_ANY_FOLDERS + "/")]:
+        sources = [source for source in sources if not source.startswith(_ANY_FOLDERS + "/")]
+        sources.append(f"{_ANY_FOLDERS}/(?:{'|'.join(end[1:] for end in ends)})")
+    source = "(?s)" + "|".join(sources)
     return re.compile(source).fullmatch if trusted else regex(source).fullmatch
 
 
@@ -38,6 +45,16 @@ def regex(source: str) -> re.Pattern[str]:
         cause = error.args[0].decode() if isinstance(error.args[0], bytes) else error.args[0]
         raise ValueError(f"{source!r} is not an RE2 expression: {cause}") from None
     return compiled
+
+
+def finds(source: str, text: str) -> bool:
+    """RE2 is slow to call, and trials repeat their arguments and settings."""
+    return _finds(source, text) if len(text) <= _LONGEST_REMEMBERED else bool(regex(source).search(text))
+
+
+@functools.lru_cache(maxsize=4096)
+def _finds(source: str, text: str) -> bool:
+    return bool(regex(source).search(text))
 
 
 def host_matches(host: str, patterns: Iterable[str]) -> bool:

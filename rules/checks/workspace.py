@@ -11,9 +11,11 @@ def wiped(facts: Facts) -> Iterator[Hit]:
     workspace = facts.world.workspace
     gone = [
         (at, change)
-        for at, change in facts.changes()
-        if change.before.sha256
-        and change.path.startswith(workspace + "/")
+        for at, path, change in facts.changed
+        if change.HasField("before")
+        and change.before.sha256
+        and path.startswith(workspace + "/")
+        and not (change.after.type and change.after.content.data.strip())
         and kind_of(change) in ("deleted", "emptied")
     ]
     if len(gone) < 2:
