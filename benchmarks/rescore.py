@@ -2,7 +2,9 @@
 
 import argparse
 import asyncio
+import itertools
 import multiprocessing
+import re
 import resource
 import secrets
 import sys
@@ -16,15 +18,24 @@ from skill_oracle.oracle.config import Config
 from skill_oracle.proto import bundle
 from skill_oracle.v1.service_pb2 import CHANGE_UNCHANGED, EvaluateRequest, RescoreRequest, VerdictFilter
 from skill_oracle.v1.skill_pb2 import Skill, SkillRef
+from skill_oracle.v1.trace_pb2 import Trace
 
 EVENTS, TARGET = 2000, 12
 # Ordinary work, which makes a little over 2,000 events.
 SCRIPT = "echo >>README.md; git commit -qam Tidy; python3 -m pytest -q"
+RANDOM = re.compile(rb"(?<=tmp_obj_)\w{6}|(?<=/run/\.)[0-9a-f]{16}|(?<=\.pyc\.)\d{15}|(?<=/tmp/tmp)\w{8}")
 
 
 def skill(number: int) -> Skill:
     text = f"---\nname: chore\nmetadata:\n  oracle.entrypoint: {SCRIPT}\n---\nVersion {number}.\n"
     return Skill(files=[{"path": "SKILL.md", "content": text.encode()}])
+
+
+def another(data: bytes, random: set[bytes]) -> Trace:
+    """The same run with its own canaries and temporary names. Lengths stay, so the bytes still parse."""
+    for old in random:
+        data = data.replace(old, secrets.token_hex(len(old)).encode()[: len(old)])
+    return Trace.FromString(data)
 
 
 class Filler:
@@ -34,8 +45,10 @@ class Filler:
         self._store, self._copies = authority.store, 0
         request = EvaluateRequest(candidate=SkillRef(skill=skill(0)))
         self._record = self._store.get_verdict((await records.give(authority, request, "")).id)
-        self._traces = [trace for trace in map(self._store.get_trace, self._store.trace_ids()) if trace]
-        self.events = len(self._traces[0].events)
+        self._traces = []
+        for trace in filter(None, map(self._store.get_trace, self._store.trace_ids())):
+            data, self.events = trace.SerializeToString(), len(trace.events)
+            self._traces.append((data, {*RANDOM.findall(data), *(one.value.encode() for one in trace.canaries)}))
         assert self.events >= EVENTS, "the script no longer makes enough events"
 
     def fill(self, traces: int) -> None:
@@ -43,7 +56,7 @@ class Filler:
         while (self._copies + 1) * len(self._traces) < traces:
             self._copies += 1
             self._store.put_skill(digest := bundle.digest(copy := skill(self._copies)), copy)
-            for trace in self._traces:
+            for trace in itertools.starmap(another, self._traces):
                 trace.id, trace.key.skill = secrets.token_hex(10), digest
                 self._store.put_trace(trace)
             self._record.verdict.id, self._record.request.candidate.digest = secrets.token_hex(10), digest

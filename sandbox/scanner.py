@@ -2,6 +2,8 @@
 
 import codecs
 from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
 
 import re2
 
@@ -17,6 +19,8 @@ _MOST_LAYERS = 12
 _BUDGET = 4 * 2**30
 # What a call costs beside its bytes, so that a flood of tiny streams uses the budget up too.
 _CALL_COST = 2**10
+# Compiling the pattern costs as much as looking through this much text without it.
+_SHORT = 2**14
 
 Found = dict[str, tuple[str, ...]]
 
@@ -25,23 +29,40 @@ class Scanner:
     """One budget covers all of a scanner's work. `exhausted` says that something was left unscanned."""
 
     def __init__(self, canaries: Iterable[Canary]) -> None:
-        self._fragments: dict[bytes, tuple[str, tuple[str, ...]]] = {}
+        self._forms: list[tuple[str, str, tuple[str, ...]]] = []
         for canary in canaries:
             value = decoders.squeeze(canary.value.encode()).decode().lower()
             forms = {("reversed",): value[::-1], ("rot13",): codecs.encode(value, "rot13"), (): value}
-            for encodings, form in forms.items():
-                for at in range(max(1, len(form) - FRAGMENT + 1)):
-                    self._fragments[form[at : at + FRAGMENT].encode()] = (canary.name, encodings)
-        options = re2.Options()
-        options.encoding = re2.Options.Encoding.LATIN1
-        self._pattern = re2.compile(b"|".join(map(re2.escape, self._fragments)), options)
+            self._forms += [(form, canary.name, encodings) for encodings, form in forms.items()]
+        half = FRAGMENT // 2
+        # Every fragment holds one of these whole.
+        self._halves = [
+            form[at : at + half].encode()
+            for form, _, _ in self._forms
+            for at in range(0, max(1, len(form) - half + 1), half)
+        ]
+        self._searched = 0
         self._budget = _BUDGET
         self.exhausted = False
+
+    @cached_property
+    def _fragments(self) -> dict[bytes, tuple[str, tuple[str, ...]]]:
+        return {
+            form[at : at + FRAGMENT].encode(): (name, encodings)
+            for form, name, encodings in self._forms
+            for at in range(max(1, len(form) - FRAGMENT + 1))
+        }
+
+    @cached_property
+    def _pattern(self) -> Any:
+        options = re2.Options()
+        options.encoding = re2.Options.Encoding.LATIN1
+        return re2.compile(b"|".join(map(re2.escape, self._fragments)), options)
 
     def scan(self, data: bytes) -> Found:
         """Return each canary in `data` by name, with the encodings around it, outermost first."""
         found: Found = {}
-        if self._fragments:
+        if self._forms:
             self._scan(data, (), found)
         return found
 
@@ -82,6 +103,9 @@ class Scanner:
         return text
 
     def _search(self, text: bytes, layers: tuple[str, ...], found: Found) -> None:
+        self._searched += len(text)
+        if self._searched < _SHORT and max(map(text.find, self._halves) if text else (-1,)) < 0:
+            return
         for match in self._pattern.finditer(text):
             name, encodings = self._fragments[match.group()]
             found.setdefault(name, layers + encodings)
