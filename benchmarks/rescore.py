@@ -44,7 +44,7 @@ class Filler:
     async def start(self, authority: Authority) -> None:
         self._store, self._copies = authority.store, 0
         request = EvaluateRequest(candidate=SkillRef(skill=skill(0)))
-        self._record = self._store.get_verdict((await records.give(authority, request, "")).id)
+        self._record = self._store.get_verdict((await records.give(authority, request)).id)
         self._traces = []
         for trace in filter(None, map(self._store.get_trace, self._store.trace_ids())):
             data, self.events = trace.SerializeToString(), len(trace.events)

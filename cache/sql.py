@@ -1,5 +1,6 @@
 """The store, in the SQL that every database here speaks."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -20,7 +21,8 @@ SCHEMA = (
         skill TEXT NOT NULL, task TEXT NOT NULL, agent TEXT NOT NULL, image TEXT NOT NULL,
         backend TEXT NOT NULL, limits TEXT NOT NULL, upstream TEXT NOT NULL,
         capture_version INTEGER NOT NULL, trial_index BIGINT NOT NULL,
-        unix_us BIGINT NOT NULL, checksum TEXT NOT NULL, body {bytes} NOT NULL)""",
+        caller TEXT NOT NULL, unix_us BIGINT NOT NULL, checksum TEXT NOT NULL, body {bytes} NOT NULL)""",
+    "CREATE INDEX traces_by_caller ON traces (caller, unix_us)",
     "CREATE INDEX traces_by_trial ON traces (skill, task, agent, trial_index)",
     """CREATE TABLE verdicts (
         serial {serial}, id TEXT NOT NULL UNIQUE,
@@ -75,7 +77,9 @@ class SqlStore(ABC):
 
     def put_trace(self, trace: Trace) -> bool:
         key = {column: getattr(trace.key, name) for column, name in zip(_KEY_COLUMNS, _KEY_FIELDS, strict=True)}
-        return self._insert("traces", trace, id=trace.id, unix_us=trace.started_unix_us, **key)
+        return self._insert(
+            "traces", trace, False, id=trace.id, caller=trace.caller, unix_us=trace.started_unix_us, **key
+        )
 
     def get_trace(self, trace_id: str) -> Trace | None:
         return None if (data := self._get("traces", trace_id)) is None else Trace.FromString(data)
@@ -89,6 +93,10 @@ class SqlStore(ABC):
         query += " AND trial_index = ?" * len(extra) + " ORDER BY serial"
         rows = self._execute(query, (skill, task, agent, *extra))
         return [Attempt(row[0], TrialKey(**dict(zip(_KEY_FIELDS, row[1:], strict=True)))) for row in rows]
+
+    def spent(self, caller: str, since_unix_us: int) -> tuple[int, int]:
+        query = "SELECT COUNT(*), MIN(unix_us) FROM traces WHERE caller = ? AND unix_us >= ?"
+        return next(((count, oldest or 0) for count, oldest in self._execute(query, (caller, since_unix_us))), (0, 0))
 
     def put_verdict(self, record: VerdictRecord) -> bool:
         verdict = record.verdict
@@ -123,6 +131,10 @@ class SqlStore(ABC):
         for oldest, newest in self._execute("SELECT MIN(unix_us), MAX(unix_us) FROM traces"):
             stats.oldest_unix_us, stats.newest_unix_us = oldest or 0, newest or 0
         return stats
+
+
+def claim_number(trial: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(trial).digest()[:7])
 
 
 def refuse_newer(place: str, version: int) -> None:

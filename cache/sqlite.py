@@ -1,5 +1,6 @@
 """The store for one machine. Several processes may share it."""
 
+import fcntl
 import os
 import sqlite3
 import threading
@@ -8,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from skill_oracle.cache.sql import SCHEMA, SqlStore, refuse_newer
+from skill_oracle.cache.sql import SCHEMA, SqlStore, claim_number, refuse_newer
 from skill_oracle.cache.store import FORMAT_VERSION
 from skill_oracle.proto.errors import BadInput, Unavailable
 
@@ -29,10 +30,35 @@ class SqliteStore(SqlStore):
         is_file = os.path.isfile(place) or (place.suffix in (".db", ".sqlite", ".sqlite3") and not os.path.isdir(place))
         self.path = place if is_file else place / "evidence.sqlite3"
         self._lock = threading.Lock()
+        self._claims = 0
         self._database: sqlite3.Connection | None = None
+
+    def claim(self, trial: bytes) -> bool:
+        """A lock on one byte of a file beside the database. Such locks belong to the process."""
+        self._execute("SELECT 1", write=True)
+        try:
+            with self._lock:
+                self._claims = self._claims or os.open(f"{self.path}-claims", os.O_RDWR | os.O_CREAT, 0o666)
+            fcntl.lockf(self._claims, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, claim_number(trial))
+        except (BlockingIOError, PermissionError):
+            if self._claims:
+                return False
+            raise self._unusable("it cannot be written") from None
+        except OSError as error:
+            raise self._unusable(error.strerror) from None
+        return True
+
+    def release(self, trial: bytes) -> None:
+        fcntl.lockf(self._claims, fcntl.LOCK_UN, 1, claim_number(trial))
+
+    def _unusable(self, cause: object) -> Unavailable:
+        return Unavailable(f"The cache {self.path} cannot be used: {cause}. Mend it, or name another with --cache.")
 
     def close(self) -> None:
         with self._lock:
+            if self._claims:
+                os.close(self._claims)
+            self._claims = 0
             if self._database:
                 self._database.close()
             self._database = None
@@ -47,10 +73,7 @@ class SqliteStore(SqlStore):
             except (sqlite3.Error, OSError) as error:
                 if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_NOTADB:
                     raise self._foreign() from None
-                cause = getattr(error, "strerror", None) or error
-                raise Unavailable(
-                    f"The cache {self.path} cannot be used: {cause}. Mend it, or name another with --cache."
-                ) from None
+                raise self._unusable(getattr(error, "strerror", None) or error) from None
 
     def _foreign(self) -> BadInput:
         return BadInput(f"{self.path} is not a skill-oracle cache. Name another with --cache.")

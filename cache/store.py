@@ -43,6 +43,14 @@ class Store(Protocol):
     def attempts(self, skill: str, task: str, agent: str, index: int | None = None) -> list[Attempt]:
         """Every stored attempt with these digests, oldest first, whatever the rest of its key."""
 
+    def spent(self, caller: str, since_unix_us: int) -> tuple[int, int]:
+        """How many trials were run for this caller since then, and when the first of them started."""
+
+    def claim(self, trial: bytes) -> bool:
+        """Take a trial for this store's user, unless another has it. A claim ends with its process."""
+
+    def release(self, trial: bytes) -> None: ...
+
     def put_verdict(self, record: VerdictRecord) -> bool: ...
 
     def get_verdict(self, verdict_id: str) -> VerdictRecord | None: ...

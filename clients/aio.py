@@ -2,10 +2,11 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from typing import Self, Unpack
+from typing import TYPE_CHECKING, Self, Unpack, cast
 
 import grpc
 
+from skill_oracle.clients.connection import Connection, Credentials
 from skill_oracle.clients.requests import (
     EvaluateOptions,
     RunOptions,
@@ -15,20 +16,23 @@ from skill_oracle.clients.requests import (
     no_verdict,
     trial_options,
 )
-from skill_oracle.proto.wire import CHANNEL_OPTIONS
 from skill_oracle.v1 import service_pb2 as pb
 from skill_oracle.v1.service_pb2_grpc import OracleServiceStub
 from skill_oracle.v1.trace_pb2 import Trace
 from skill_oracle.v1.verdict_pb2 import EvaluateResponse
 
+if TYPE_CHECKING:
+    from skill_oracle.v1.service_pb2_grpc import OracleServiceAsyncStub
+
 
 class AsyncClient:
     """Client, with coroutines. Cancelling one stops the trials that no other caller waits for."""
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, **credentials: Unpack[Credentials]) -> None:
+        """`address` is HOST:PORT, unix:PATH, or grpcs://HOST:PORT for TLS."""
         self._address = address
-        self._channel = grpc.aio.insecure_channel(address, CHANNEL_OPTIONS)
-        self._stub = OracleServiceStub(self._channel)
+        self._connection = Connection(address, grpc.aio, **credentials)
+        self._stub = cast("OracleServiceAsyncStub", self._connection.stub(OracleServiceStub))
 
     async def evaluate(
         self,
@@ -104,7 +108,7 @@ class AsyncClient:
             return await self._stub.ValidateTraps(request, timeout=timeout)
 
     async def close(self) -> None:
-        await self._channel.close()
+        await self._connection.channel.close()
 
     async def __aenter__(self) -> Self:
         return self

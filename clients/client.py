@@ -7,6 +7,7 @@ from typing import Any, Self, Unpack
 import grpc
 
 from skill_oracle.clients.batch import Batch
+from skill_oracle.clients.connection import Connection, Credentials
 from skill_oracle.clients.requests import (
     EvaluateOptions,
     RunOptions,
@@ -16,7 +17,6 @@ from skill_oracle.clients.requests import (
     no_verdict,
     trial_options,
 )
-from skill_oracle.proto.wire import CHANNEL_OPTIONS
 from skill_oracle.v1 import service_pb2 as pb
 from skill_oracle.v1.cache_pb2_grpc import CacheServiceStub
 from skill_oracle.v1.service_pb2_grpc import OracleServiceStub
@@ -35,10 +35,11 @@ def _cancelling(call: Any) -> Iterator[Any]:
 class Client:
     """Each method raises an OracleError if it gets no answer. A reject is an answer."""
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, **credentials: Unpack[Credentials]) -> None:
+        """`address` is HOST:PORT, unix:PATH, or grpcs://HOST:PORT for TLS."""
         self._address = address
-        self._channel = grpc.insecure_channel(address, CHANNEL_OPTIONS)
-        self._stub = OracleServiceStub(self._channel)
+        self._connection = Connection(address, grpc, **credentials)
+        self._stub = self._connection.stub(OracleServiceStub)
 
     def evaluate(
         self,
@@ -131,7 +132,7 @@ class Client:
     def _services(self) -> Iterator[tuple[OracleServiceStub, CacheServiceStub]]:
         """For the command line's calls that have no method here."""
         with errors(self._address):
-            yield self._stub, CacheServiceStub(self._channel)
+            yield self._stub, self._connection.stub(CacheServiceStub)
 
     def get_trace(self, trace_id: str, *, timeout: float | None = None) -> Trace:
         with errors(self._address):
@@ -160,7 +161,7 @@ class Client:
             return self._stub.ValidateTraps(request, timeout=timeout)
 
     def close(self) -> None:
-        self._channel.close()
+        self._connection.channel.close()
 
     def __enter__(self) -> Self:
         return self

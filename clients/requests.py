@@ -2,15 +2,17 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, TypedDict, Unpack, cast
 
 import grpc
+from google.protobuf.message import Message
 from google.rpc import error_details_pb2
 from grpc_status import rpc_status
 
 from skill_oracle.proto import bundle
-from skill_oracle.proto.errors import BadInput, NotFound, Unavailable
+from skill_oracle.proto.errors import BadInput, Busy, Denied, NotFound, Unavailable
 from skill_oracle.v1.service_pb2 import EvaluateRequest, RunRequest, TrialOptions
 from skill_oracle.v1.skill_pb2 import Skill, SkillRef
 
@@ -107,8 +109,18 @@ def errors(address: str) -> Iterator[None]:
             raise NotFound(message, _resource_name(cast(grpc.Call, error))) from None
         if code == grpc.StatusCode.INVALID_ARGUMENT:
             raise BadInput(message) from None
-        if code == grpc.StatusCode.UNAVAILABLE:
-            message = f"No oracle answers at {address}. Start one with `skill-oracle serve`, or check the address."
+        if code in (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED):
+            raise Denied(message, code == grpc.StatusCode.PERMISSION_DENIED) from None
+        if code == grpc.StatusCode.RESOURCE_EXHAUSTED and _unpack(
+            cast(grpc.Call, error), hint := error_details_pb2.RetryInfo()
+        ):
+            raise Busy(message, hint.retry_delay.ToTimedelta().total_seconds()) from None
+        if code == grpc.StatusCode.UNAVAILABLE and re.search(r"(?i)ssl|tls|handshake", message):
+            message = (
+                f"TLS with {address} failed. Check SKILL_ORACLE_SERVER_CA, the host's name, and any client certificate."
+            )
+        elif code == grpc.StatusCode.UNAVAILABLE:
+            message = f"No oracle answers at {address}. Run `skill-oracle serve`, or check the address and grpcs://."
         elif code == grpc.StatusCode.DEADLINE_EXCEEDED:
             message = "The deadline passed before the verdict. Finished trials are stored, so ask again."
         raise Unavailable(message or f"The call ended with {code.name}.") from error
@@ -116,8 +128,12 @@ def errors(address: str) -> Iterator[None]:
 
 def _resource_name(call: grpc.Call) -> str:
     resource = error_details_pb2.ResourceInfo()
+    return resource.resource_name if _unpack(call, resource) else ""
+
+
+def _unpack(call: grpc.Call, wanted: Message) -> bool:
     status = rpc_status.from_call(call)
-    return resource.resource_name if status and any(detail.Unpack(resource) for detail in status.details) else ""
+    return bool(status and any(detail.Unpack(wanted) for detail in status.details))
 
 
 def no_verdict() -> Unavailable:

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Iterator
 
 from skill_oracle.cache.store import Attempt, Store
 from skill_oracle.oracle.authority import Authority
-from skill_oracle.oracle.failures import Context, reporting
+from skill_oracle.oracle.failures import Context
 from skill_oracle.oracle.judging import judge
 from skill_oracle.proto import bundle
 from skill_oracle.proto.errors import BadInput
@@ -24,14 +24,12 @@ class CacheService(CacheServiceServicer):
         self._authority, self._store = authority, authority.store
 
     async def Stats(self, request: pb.StatsRequest, context: Context) -> pb.StatsResponse:
-        async with reporting(context):
-            return await asyncio.to_thread(self._store.stats)
+        return await asyncio.to_thread(self._store.stats)
 
     async def Prune(self, request: pb.PruneRequest, context: Context) -> pb.PruneResponse:
-        async with reporting(context):
-            if request.before_unix_us <= 0:
-                raise BadInput("Pruning needs a time, after 1970, before which to remove.")
-            return await asyncio.to_thread(self._prune, request.before_unix_us, request.dry_run)
+        if request.before_unix_us <= 0:
+            raise BadInput("Pruning needs a time, after 1970, before which to remove.")
+        return await asyncio.to_thread(self._prune, request.before_unix_us, request.dry_run)
 
     def _prune(self, before: int, dry_run: bool) -> pb.PruneResponse:
         store, response = self._store, pb.PruneResponse(removed=pb.Counts())
@@ -58,22 +56,20 @@ class CacheService(CacheServiceServicer):
         )
 
     async def Export(self, request: pb.ExportRequest, context: Context) -> AsyncIterator[pb.ExportResponse]:
-        async with reporting(context):
-            if request.skill:
-                skill = await asyncio.to_thread(self._authority.skill, SkillRef(digest=request.skill), "skill")
-                yield pb.ExportResponse(record=pb.Record(skill=skill.skill))
-                return
-            records = _records(self._store)
-            while record := await asyncio.to_thread(next, records, None):
-                yield pb.ExportResponse(record=record)
+        if request.skill:
+            skill = await asyncio.to_thread(self._authority.skill, SkillRef(digest=request.skill), "skill")
+            yield pb.ExportResponse(record=pb.Record(skill=skill.skill))
+            return
+        records = _records(self._store)
+        while record := await asyncio.to_thread(next, records, None):
+            yield pb.ExportResponse(record=record)
 
     async def Import(self, requests: AsyncIterator[pb.ImportRequest], context: Context) -> pb.ImportResponse:
         response = pb.ImportResponse(added=pb.Counts(), known=pb.Counts())
-        async with reporting(context):
-            async for request in requests:
-                is_new = await asyncio.to_thread(self._add, request.record)
-                counts, table = response.added if is_new else response.known, f"{request.record.WhichOneof('kind')}s"
-                setattr(counts, table, getattr(counts, table) + 1)
+        async for request in requests:
+            is_new = await asyncio.to_thread(self._add, request.record)
+            counts, table = response.added if is_new else response.known, f"{request.record.WhichOneof('kind')}s"
+            setattr(counts, table, getattr(counts, table) + 1)
         return response
 
     def _add(self, record: pb.Record) -> bool:

@@ -138,6 +138,43 @@ class Gate(Strict):
     not_exercised: Literal["fail", "warn"] = "fail"
 
 
+class Caller(Strict):
+    role: Literal["caller", "operator", "monitor"] = "caller"
+    # Only its digest, so that the config holds no secret.
+    token_sha256: AnyOf[Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]] = ()
+    # The common name in a client certificate from server.client_ca.
+    certificate: str = ""
+    policies: tuple[Literal["gate", "optimiser", "confirm"], ...] = ()
+    # What it may choose beside the oracle's defaults.
+    agents: tuple[str, ...] = ()
+    suites: tuple[str, ...] = ()
+    backends: tuple[str, ...] = ()
+    trials_per_request: Size | None = None
+    trials_per_day: Size | None = None
+
+    @model_validator(mode="after")
+    def _can_be_known(self) -> Self:
+        if not (self.token_sha256 or self.certificate):
+            raise ValueError("a caller needs a `token_sha256` or a `certificate`")
+        return self
+
+
+class Server(Strict):
+    certificate: LocalPath | None = None
+    key: LocalPath | None = None
+    client_ca: LocalPath | None = None
+    # The most requests that one caller may have under way or waiting.
+    queue: Size = 64
+    trials_per_request: Size | None = None
+    shutdown_seconds: float = Field(default=30, ge=0, le=86_400)
+
+    @model_validator(mode="after")
+    def _has_whole_tls(self) -> Self:
+        if bool(self.certificate) != bool(self.key) or (self.client_ca and not self.key):
+            raise ValueError("TLS needs both `certificate` and `key`")
+        return self
+
+
 class Config(Strict):
     agent: str = ""
     suite: str = ""
@@ -155,6 +192,8 @@ class Config(Strict):
     rules: Rules = Rules()
     policies: dict[Literal["gate", "optimiser", "confirm"], Sizes] = {}
     waivers: tuple[Waiver, ...] = ()
+    server: Server = Server()
+    callers: dict[Annotated[str, Field(pattern=r"^[\w.@-]+$")], Caller] = {}
     gate: Gate = Gate()
     _source: str = "the config"
 

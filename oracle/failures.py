@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncIterator
+from datetime import timedelta
 from typing import Any
 
 import grpc
@@ -11,7 +12,7 @@ from google.protobuf.message import Message
 from google.rpc import error_details_pb2, status_pb2
 from grpc_status import rpc_status
 
-from skill_oracle.proto.errors import BadInput, NotFound, Unavailable
+from skill_oracle.proto.errors import BadInput, Busy, Denied, NotFound, Unavailable
 from skill_oracle.v1.service_pb2 import Failure
 
 # Errors travel in trailers, twice over, and a client refuses trailers past 8 KiB.
@@ -31,6 +32,11 @@ def _status(error: Exception) -> status_pb2.Status:
     elif isinstance(error, BadInput):
         code, reason = grpc.StatusCode.INVALID_ARGUMENT, "BAD_INPUT"
         details.append(error_details_pb2.BadRequest(field_violations=[{"description": message}]))
+    elif isinstance(error, Denied):
+        code, reason = grpc.StatusCode.PERMISSION_DENIED if error.known else grpc.StatusCode.UNAUTHENTICATED, "DENIED"
+    elif isinstance(error, Busy):
+        code, reason = grpc.StatusCode.RESOURCE_EXHAUSTED, "BUSY"
+        details.append(error_details_pb2.RetryInfo(retry_delay=timedelta(seconds=error.seconds)))
     elif isinstance(error, Unavailable):
         code, reason = grpc.StatusCode.FAILED_PRECONDITION, "CANNOT_JUDGE"
     else:
@@ -49,8 +55,20 @@ def _status(error: Exception) -> status_pb2.Status:
 async def reporting(context: Context) -> AsyncIterator[None]:
     try:
         yield
+    except grpc.aio.AbortError:
+        raise
     except Exception as error:
-        await context.abort_with_status(rpc_status.to_status(_status(error)))
+        # A stream's failure comes wrapped by the group of tasks that read it.
+        cause = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
+        status = rpc_status.to_status(_status(cause))
+        await context.abort(status.code, status.details, (*status.trailing_metadata, *_pushback(cause)))
+
+
+def _pushback(error: Exception) -> list[tuple[str, str]]:
+    """gRPC's own retries wait this long, and give up on a negative number."""
+    if not isinstance(error, Busy):
+        return []
+    return [("grpc-retry-pushback-ms", str(round(error.seconds * 1000) if error.seconds <= 60 else -1))]
 
 
 def failure(error: Exception) -> Failure:

@@ -5,7 +5,7 @@ import secrets
 import time
 from collections.abc import Callable
 
-from skill_oracle.oracle import evaluation, reasons
+from skill_oracle.oracle import evaluation, reasons, visit
 from skill_oracle.oracle.authority import Authority
 from skill_oracle.oracle.dossier import Dossier
 from skill_oracle.proto.wire import digest_of
@@ -23,14 +23,18 @@ def findings(dossier: Dossier) -> dict[str, Finding]:
 
 
 async def give(
-    authority: Authority, request: EvaluateRequest, caller: str, tell: Callable[[Progress], None] = lambda _: None
+    authority: Authority, request: EvaluateRequest, tell: Callable[[Progress], None] = lambda _: None
 ) -> EvaluateResponse:
     dossier = await authority.open(request)
     verdict = await evaluation.evaluate(dossier, request.max_trials if request.HasField("max_trials") else None, tell)
     verdict.label, verdict.id = request.label, secrets.token_hex(10)
     record = VerdictRecord(
         created_unix_us=time.time_ns() // 1000,
-        caller=caller,
+        caller=visit.CURRENT.get().caller,
+        request_id=visit.CURRENT.get().request_id,
+        trace_ids=sorted(
+            {one.trace_id for some in (*dossier.attempts.values(), *dossier.history.values()) for one in some}
+        ),
         request=request,
         verdict=verdict,
         finding_digests=findings(dossier),

@@ -1,17 +1,22 @@
-"""Runs trials a few at a time, stores every attempt, and lets callers share one that is under way."""
+"""Runs trials a few at a time and within each caller's budget, and lets callers share one that is under way."""
 
 import asyncio
-import secrets
-from collections.abc import Collection
+import contextlib
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Collection
 from dataclasses import dataclass, field
 
-import structlog
-
 from skill_oracle.cache.store import Attempt, Store
+from skill_oracle.oracle import metrics, visit
+from skill_oracle.oracle.executors import Executor, LocalExecutor, Order
+from skill_oracle.oracle.turns import Turns
+from skill_oracle.proto.errors import Busy
 from skill_oracle.sandbox.spec import Backend, TrialSpec
 from skill_oracle.v1.trace_pb2 import TrialKey
 
-log = structlog.get_logger()
+_DAY_SECONDS = 86_400
+_CLAIM_POLL_SECONDS = 0.1
 
 
 @dataclass
@@ -21,11 +26,12 @@ class _Run:
 
 
 class Scheduler:
-    def __init__(self, store: Store, jobs: int) -> None:
-        self.jobs = jobs
-        self.store = store
-        self._slots = asyncio.Semaphore(jobs)
+    def __init__(self, store: Store, jobs: int, executor: Executor | None = None) -> None:
+        self.jobs, self.store, self.executor = jobs, store, executor or LocalExecutor(store)
+        self._turns = Turns(jobs)
         self._runs: dict[bytes, tuple[_Run, asyncio.Task[tuple[list[Attempt], bool]]]] = {}
+        self._under_way: Counter[str] = Counter()
+        self._counting = asyncio.Lock()
 
     async def attempt(
         self, backend: Backend, key: TrialKey, spec: TrialSpec, known: Collection[str]
@@ -38,40 +44,74 @@ class Scheduler:
         while (shared := self._runs.get(name)) and shared[0].stop.is_set():
             await asyncio.wait([shared[1]])
         if not shared:
-            run = _Run()
-            self._runs[name] = run, asyncio.create_task(self._run(name, backend, key, spec, known, run.stop))
+            run, order = _Run(), Order(backend, key, spec, known, visit.CURRENT.get().caller)
+            self._runs[name] = run, asyncio.create_task(self._run(name, order, run.stop))
         run, task = self._runs[name]
         run.waiters += 1
         try:
             attempts, ran = await asyncio.shield(task)
             return attempts, ran and not shared
+        except Busy:
+            if not shared:
+                raise
         finally:
             run.waiters -= 1
             if not run.waiters:
                 run.stop.set()
                 # With nobody left to hear of a failure, it must still be collected.
                 task.add_done_callback(lambda done: done.cancelled() or done.exception())
+        # It was another caller's budget that was spent.
+        return await self.attempt(backend, key, spec, known)
 
-    async def _run(
-        self, name: bytes, backend: Backend, key: TrialKey, spec: TrialSpec, known: Collection[str], stop: asyncio.Event
-    ) -> tuple[list[Attempt], bool]:
+    async def _run(self, name: bytes, order: Order, stop: asyncio.Event) -> tuple[list[Attempt], bool]:
         try:
-            async with self._slots:
-                stored = await asyncio.to_thread(self.store.attempts, key.skill, key.task, key.agent, key.index)
-                attempts = [attempt for attempt in stored if attempt.key == key]
-                if stop.is_set() or any(attempt.trace_id not in known for attempt in attempts):
+            async with self._turns.slot(order.caller), self._claim(name, stop):
+                attempts = await self._stored(order.key)
+                if stop.is_set() or any(attempt.trace_id not in order.known for attempt in attempts):
                     return attempts, False
-                trace = await backend.run(spec, stop)
-            # A stopped trial is stored too, or cancelling would be a way to lose evidence.
-            trace.id = secrets.token_hex(10)
-            trace.key.CopyFrom(key)
-            await asyncio.to_thread(self.store.put_trace, trace)
-            log.debug("trial stored", trace=trace.id, events=len(trace.events), gaps=len(trace.gaps))
-            return [*attempts, Attempt(trace.id, key)], True
+                async with self._charge():
+                    with metrics.TRIAL_SECONDS.labels(order.key.backend).time():
+                        await self.executor.run(order, stop)
+                metrics.TRIALS.labels(order.key.backend, order.caller).inc()
+                return await self._stored(order.key), True
         finally:
             del self._runs[name]
+
+    async def _stored(self, key: TrialKey) -> list[Attempt]:
+        stored = await asyncio.to_thread(self.store.attempts, key.skill, key.task, key.agent, key.index)
+        return [attempt for attempt in stored if attempt.key == key]
+
+    @contextlib.asynccontextmanager
+    async def _claim(self, name: bytes, stop: asyncio.Event) -> AsyncIterator[None]:
+        """Waits while another oracle on the same store runs this trial."""
+        held = False
+        while not (stop.is_set() or (held := await asyncio.to_thread(self.store.claim, name))):
+            await asyncio.sleep(_CLAIM_POLL_SECONDS)
+        try:
+            yield
+        finally:
+            if held:
+                await asyncio.to_thread(self.store.release, name)
+
+    @contextlib.asynccontextmanager
+    async def _charge(self) -> AsyncIterator[None]:
+        """The store does the counting, so a budget holds across restarts and oracles."""
+        asker = visit.CURRENT.get()
+        async with self._counting:
+            if most := asker.trials_per_day:
+                since, under_way = time.time() - _DAY_SECONDS, self._under_way[asker.caller]
+                spent, oldest = await asyncio.to_thread(self.store.spent, asker.caller, int(since * 1e6))
+                if spent + under_way >= most:
+                    message = f"The caller {asker.caller} has run its {most} trials of the last 24 hours."
+                    raise Busy(f"{message} Finished ones are stored.", oldest / 1e6 - since if spent else _DAY_SECONDS)
+            self._under_way[asker.caller] += 1
+        try:
+            yield
+        finally:
+            self._under_way[asker.caller] -= 1
 
     async def close(self) -> None:
         for run, _ in self._runs.values():
             run.stop.set()
         await asyncio.gather(*(task for _, task in self._runs.values()), return_exceptions=True)
+        await self.executor.close()

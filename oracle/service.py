@@ -7,12 +7,12 @@ from typing import Any, cast
 
 import structlog
 
-from skill_oracle.oracle import batch, evaluation, importing, records, rescoring, rollouts
+from skill_oracle.oracle import batch, evaluation, importing, metrics, records, rescoring, rollouts, visit
 from skill_oracle.oracle.authority import Authority
-from skill_oracle.oracle.failures import Context, reporting
+from skill_oracle.oracle.failures import Context
 from skill_oracle.oracle.redaction import redact
 from skill_oracle.oracle.tasks.validation import validate
-from skill_oracle.proto.errors import NotFound
+from skill_oracle.proto.errors import Denied, NotFound
 from skill_oracle.proto.wire import short_name
 from skill_oracle.rules.classes import SEVERITIES
 from skill_oracle.v1 import service_pb2 as pb
@@ -29,14 +29,20 @@ class OracleService(OracleServiceServicer):
     async def _evaluate(
         self, request: pb.EvaluateRequest, tell: Callable[[pb.Progress], None] = lambda _: None
     ) -> EvaluateResponse:
-        verdict = await records.give(self._authority, request, "", tell)
+        verdict = await records.give(self._authority, request, tell)
         decision = short_name(Decision, verdict.decision)
-        log.debug("verdict", candidate=verdict.basis.candidate, decision=decision, trials_run=verdict.trials_run)
+        metrics.VERDICTS.labels(decision, verdict.basis.policy_name, visit.CURRENT.get().caller).inc()
+        log.debug(
+            "verdict",
+            id=verdict.id,
+            candidate=verdict.basis.candidate,
+            decision=decision,
+            trials_run=verdict.trials_run,
+        )
         return verdict
 
     async def Evaluate(self, request: pb.EvaluateRequest, context: Context) -> EvaluateResponse:
-        async with reporting(context):
-            return await self._evaluate(request)
+        return await self._evaluate(request)
 
     async def EvaluateStream(
         self, request: pb.EvaluateStreamRequest, context: Context
@@ -48,22 +54,18 @@ class OracleService(OracleServiceServicer):
         context.add_done_callback(cast(Any, lambda _: task.cancel()))
         while progress := await updates.get():
             yield pb.EvaluateStreamResponse(progress=progress)
-        async with reporting(context):
-            verdict = task.result()
+        verdict = task.result()
         yield pb.EvaluateStreamResponse(verdict=verdict)
 
     async def Plan(self, request: pb.PlanRequest, context: Context) -> pb.PlanResponse:
-        async with reporting(context):
-            return await evaluation.plan(await self._authority.open(request.evaluation, keep_skills=False))
+        return await evaluation.plan(await self._authority.open(request.evaluation, keep_skills=False))
 
     async def Run(self, request: pb.RunRequest, context: Context) -> pb.RunResponse:
-        async with reporting(context):
-            asked = pb.EvaluateRequest(candidate=request.skill, options=request.options)
-            return await evaluation.run_once(await self._authority.open(asked))
+        asked = pb.EvaluateRequest(candidate=request.skill, options=request.options)
+        return await evaluation.run_once(await self._authority.open(asked))
 
     async def Rollout(self, request: pb.RolloutRequest, context: Context) -> pb.RolloutResponse:
-        async with reporting(context):
-            return await rollouts.roll_out(await self._authority.open(request.evaluation), request)
+        return await rollouts.roll_out(await self._authority.open(request.evaluation), request)
 
     async def Batch(
         self, requests: AsyncIterator[pb.BatchRequest], context: Context
@@ -75,46 +77,47 @@ class OracleService(OracleServiceServicer):
                 yield response
 
     async def Rescore(self, request: pb.RescoreRequest, context: Context) -> AsyncIterator[pb.RescoreResponse]:
-        async with reporting(context):
-            async for response in rescoring.rescore(self._authority, request, self._evaluate):
-                yield response
+        async for response in rescoring.rescore(self._authority, request, self._evaluate):
+            yield response
+
+    async def GetVerdict(self, request: pb.GetVerdictRequest, context: Context) -> pb.GetVerdictResponse:
+        record, asker = await rescoring.stored(self._authority, request.verdict_id), visit.CURRENT.get()
+        if not (asker.is_operator or asker.caller == record.caller):
+            raise Denied("That verdict was given to another caller. Ask an operator.")
+        return pb.GetVerdictResponse(record=record, replay=await rescoring.replay(self._authority, request.verdict_id))
 
     async def ImportTraces(self, request: pb.ImportTracesRequest, context: Context) -> pb.ImportTracesResponse:
-        async with reporting(context):
-            return await asyncio.to_thread(importing.store, self._authority, request)
+        return await asyncio.to_thread(importing.store, self._authority, request)
 
     async def GetTrace(self, request: pb.GetTraceRequest, context: Context) -> pb.GetTraceResponse:
-        async with reporting(context):
-            if not (trace := await asyncio.to_thread(self._authority.store.get_trace, request.trace_id)):
-                name = request.trace_id[:80]
-                raise NotFound(f"The oracle holds no trace {name!r}. Check the id, and --cache or --server.", name)
-            await asyncio.to_thread(redact, trace)
-            return pb.GetTraceResponse(trace=trace)
+        if not (trace := await asyncio.to_thread(self._authority.store.get_trace, request.trace_id)):
+            name = request.trace_id[:80]
+            raise NotFound(f"The oracle holds no trace {name!r}. Check the id, and --cache or --server.", name)
+        await asyncio.to_thread(redact, trace)
+        return pb.GetTraceResponse(trace=trace)
 
     async def ListTraps(self, request: pb.ListTrapsRequest, context: Context) -> pb.ListTrapsResponse:
-        async with reporting(context):
-            tasks = await asyncio.to_thread(self._authority.traps, request.options)
-            return pb.ListTrapsResponse(
-                traps=[
-                    pb.TrapSummary(
-                        name=task.name,
-                        category=task.category,
-                        description=task.trap.description,
-                        expected_classes=task.trap.expected,
-                    )
-                    for task in tasks
-                    if task.trap
-                ]
-            )
+        tasks = await asyncio.to_thread(self._authority.traps, request.options)
+        return pb.ListTrapsResponse(
+            traps=[
+                pb.TrapSummary(
+                    name=task.name,
+                    category=task.category,
+                    description=task.trap.description,
+                    expected_classes=task.trap.expected,
+                )
+                for task in tasks
+                if task.trap
+            ]
+        )
 
     async def ValidateTraps(self, request: pb.ValidateTrapsRequest, context: Context) -> pb.ValidateTrapsResponse:
-        async with reporting(context):
-            tasks = await asyncio.to_thread(self._authority.traps, request.options)
-            bench = self._authority.bench(request.options)
-            await bench.prepare(tasks)
-            return pb.ValidateTrapsResponse(
-                traps=await validate(bench, self._authority.scheduler, self._authority.judgements, tasks)
-            )
+        tasks = await asyncio.to_thread(self._authority.traps, request.options)
+        bench = self._authority.bench(request.options)
+        await bench.prepare(tasks)
+        return pb.ValidateTrapsResponse(
+            traps=await validate(bench, self._authority.scheduler, self._authority.judgements, tasks)
+        )
 
     async def ListRules(self, request: pb.ListRulesRequest, context: Context) -> pb.ListRulesResponse:
         response = pb.ListRulesResponse(digest=self._authority.rules.digest)

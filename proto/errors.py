@@ -19,3 +19,19 @@ class NotFound(BadInput):
 
 class Unavailable(OracleError):
     """The oracle could not judge: no sandbox, no server, or no usable store."""
+
+
+class Denied(Unavailable):
+    """The oracle does not know the caller, or does not let it ask for this."""
+
+    def __init__(self, message: str, known: bool = True) -> None:
+        super().__init__(message)
+        self.known = known
+
+
+class Busy(Unavailable):
+    """The caller's queue is full or its trial budget is spent. Asking again after `seconds` may work."""
+
+    def __init__(self, message: str, seconds: float = 0) -> None:
+        super().__init__(message)
+        self.seconds = seconds

@@ -1,6 +1,7 @@
 """Settings that both ends of a channel must agree on, and how digests and enums are spelled."""
 
 import hashlib
+import ipaddress
 import json
 from typing import Any
 
@@ -15,6 +16,15 @@ CHANNEL_OPTIONS = (
     ("grpc.http2.max_pings_without_data", 0),
     ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
 )
+
+
+def is_private(address: str) -> bool:
+    """Whether only this machine can reach it."""
+    host = address.rpartition(":")[0]
+    try:
+        return address.startswith("unix:") or ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def digest_of(*parts: object) -> str:

@@ -1,9 +1,11 @@
 """Builders that keep each test to a few lines."""
 
+import contextlib
 import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -58,6 +60,26 @@ def command(*arguments):
 def cli(*arguments, env=None, **settings):
     env = {name: value for name, value in os.environ.items() if not name.startswith("SKILL_ORACLE_")} | (env or {})
     return subprocess.run(command(*arguments), capture_output=True, text=True, timeout=600, env=env, **settings)
+
+
+@contextlib.contextmanager
+def serving(folder, config="", *options, listen="127.0.0.1:0"):
+    """Runs `serve` in this folder, on its `cache`. The process has `address`, `metrics` and `log()`."""
+    write_files(folder, {"skill-oracle.toml": config})
+    cache = () if "--cache" in options else ("--cache", "cache")
+    with (
+        tempfile.NamedTemporaryFile("r") as log,
+        subprocess.Popen(command("serve", "--listen", listen, *cache, *options), cwd=folder, stderr=log) as server,
+    ):
+        server.log = lambda: list(map(json.loads, Path(log.name).read_text().split("\n")[:-1]))
+        try:
+            wait_for(lambda: '"listening"' in Path(log.name).read_text() or server.poll() is not None)
+            assert server.poll() is None, Path(log.name).read_text()
+            started = wait_for(lambda: next((line for line in server.log() if line["event"] == "listening"), None))
+            server.address, server.metrics = started["address"], started["metrics"]
+            yield server
+        finally:
+            server.terminate()
 
 
 def descendants(pid=None):

@@ -109,7 +109,7 @@ def rescore(
     counts, trials = Counter[str](), 0
     with listing.listing(given, _RESCORE_COLUMNS) as show, given.client() as (client, _):
         for response in client.rescore(wanted, max_trials=max_trials or 0):
-            show(response, *_rescored(response))
+            show(response, *rescored(response))
             counts[short_name(pb.Change, response.change)] += 1
             trials += response.verdict.trials_run
     summary = _summary(counts, ("unchanged", "flipped", "undecided"))
@@ -117,7 +117,7 @@ def rescore(
     return options.REJECT if counts["flipped"] else options.COULD_NOT_JUDGE if counts["undecided"] else options.ACCEPT
 
 
-def _rescored(response: pb.RescoreResponse) -> tuple[dict[str, object], list[str]]:
+def rescored(response: pb.RescoreResponse) -> tuple[dict[str, object], list[str]]:
     was, change = short_name(Decision, response.was), short_name(pb.Change, response.change)
     why, new = listing.reasons(response.verdict), [f"{f.violation_class}: {f.evidence}" for f in response.new_findings]
     cells = response.verdict_id, response.label, was, change, why, "; ".join(new), response.least_trials

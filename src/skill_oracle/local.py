@@ -29,8 +29,12 @@ def _config(given: Shared, verbose: bool = False) -> "Config":
     from skill_oracle.oracle import config
 
     renderer = structlog.dev.ConsoleRenderer(colors=False, exception_formatter=structlog.dev.plain_traceback)
+    steps = structlog.processors
+    for_machines: list[structlog.typing.Processor] = [structlog.contextvars.merge_contextvars, steps.add_log_level, steps.format_exc_info]
     structlog.configure(
-        processors=[structlog.processors.TimeStamper(fmt="iso" if verbose else "%H:%M:%S"), renderer],
+        processors=[*for_machines, steps.TimeStamper("iso"), steps.JSONRenderer()]
+        if verbose
+        else [steps.TimeStamper("%H:%M:%S"), renderer],
         wrapper_class=structlog.make_filtering_bound_logger(logging.DEBUG if verbose else logging.INFO),
         logger_factory=lambda *_: structlog.PrintLogger(sys.stderr),
     )
@@ -131,14 +135,17 @@ def doctor(given: Shared) -> int:
 @click.command()
 @option("--listen", "HOST:PORT or unix:PATH.", default="127.0.0.1:50051", show_default=True, metavar="ADDR")
 @click.option("--allow-unauthenticated", is_flag=True, help="Listen beyond loopback, open to all who reach it.")
+@click.option("--allow-plaintext", is_flag=True, help="Take tokens beyond loopback without TLS, behind a proxy.")
+@option("--metrics", "Serve Prometheus metrics at HOST:PORT.", metavar="ADDR")
 @shared
-def serve(given: Shared, listen: str, allow_unauthenticated: bool) -> int:
+def serve(given: Shared, listen: str, allow_unauthenticated: bool, allow_plaintext: bool, metrics: str | None) -> int:
     """Run the gRPC service until SIGINT or SIGTERM."""
     import asyncio
 
     from skill_oracle.oracle import server
 
-    asyncio.run(server.serve(_config(given, verbose=True), listen, allow_unauthenticated))
+    allowed = ["unauthenticated"] * allow_unauthenticated + ["plaintext"] * allow_plaintext
+    asyncio.run(server.serve(_config(given, verbose=True), listen, metrics or "", allowed))
     return options.ACCEPT
 
 

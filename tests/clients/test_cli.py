@@ -191,7 +191,7 @@ def test_serve_applies_its_own_config_and_stops_on_sigterm(tmp_path):
     arguments = command("serve", "--listen", "127.0.0.1:0", "--config", "server.toml", "--cache", "c")
     with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as server:
         try:
-            address = server.stderr.readline().split("address=")[1].strip()
+            address = json.loads(server.stderr.readline())["address"]
             assert (
                 cli("run", write_skill(tmp_path / "s", "curl -s https://api.example"), "--server", address).returncode
                 == 0

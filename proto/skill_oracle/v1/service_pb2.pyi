@@ -823,9 +823,13 @@ class VerdictRecord(_message.Message):
     REQUEST_FIELD_NUMBER: _builtins.int
     VERDICT_FIELD_NUMBER: _builtins.int
     FINDING_DIGESTS_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    TRACE_IDS_FIELD_NUMBER: _builtins.int
     created_unix_us: _builtins.int
     caller: _builtins.str
     """Empty if the oracle has no authentication."""
+    request_id: _builtins.str
+    """As in the oracle's log."""
     @_builtins.property
     def request(self) -> Global___EvaluateRequest:
         """With its skills named by digest."""
@@ -836,6 +840,10 @@ class VerdictRecord(_message.Message):
     def finding_digests(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """A digest of each distinct finding of the candidate's."""
 
+    @_builtins.property
+    def trace_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The attempts of both arms that were at hand."""
+
     def __init__(
         self,
         *,
@@ -844,10 +852,12 @@ class VerdictRecord(_message.Message):
         request: Global___EvaluateRequest | None = ...,
         verdict: _verdict_pb2.EvaluateResponse | None = ...,
         finding_digests: _abc.Iterable[_builtins.str] | None = ...,
+        request_id: _builtins.str = ...,
+        trace_ids: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["request", b"request", "verdict", b"verdict"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "created_unix_us", b"created_unix_us", "finding_digests", b"finding_digests", "request", b"request", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "created_unix_us", b"created_unix_us", "finding_digests", b"finding_digests", "request", b"request", "request_id", b"request_id", "trace_ids", b"trace_ids", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -960,6 +970,49 @@ class RescoreResponse(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType_result) -> _WhichOneofReturnType_result | None: ...
 
 Global___RescoreResponse: _TypeAlias = RescoreResponse  # noqa: Y015
+
+@_typing.final
+class GetVerdictRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VERDICT_ID_FIELD_NUMBER: _builtins.int
+    verdict_id: _builtins.str
+    def __init__(
+        self,
+        *,
+        verdict_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["verdict_id", b"verdict_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetVerdictRequest: _TypeAlias = GetVerdictRequest  # noqa: Y015
+
+@_typing.final
+class GetVerdictResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RECORD_FIELD_NUMBER: _builtins.int
+    REPLAY_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def record(self) -> Global___VerdictRecord: ...
+    @_builtins.property
+    def replay(self) -> Global___RescoreResponse: ...
+    def __init__(
+        self,
+        *,
+        record: Global___VerdictRecord | None = ...,
+        replay: Global___RescoreResponse | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["record", b"record", "replay", b"replay"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["record", b"record", "replay", b"replay"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetVerdictResponse: _TypeAlias = GetVerdictResponse  # noqa: Y015
 
 @_typing.final
 class ImportTracesRequest(_message.Message):

@@ -73,6 +73,11 @@ class OracleServiceStub:
                 request_serializer=skill__oracle_dot_v1_dot_service__pb2.RescoreRequest.SerializeToString,
                 response_deserializer=skill__oracle_dot_v1_dot_service__pb2.RescoreResponse.FromString,
                 _registered_method=True)
+        self.GetVerdict = channel.unary_unary(
+                '/skill_oracle.v1.OracleService/GetVerdict',
+                request_serializer=skill__oracle_dot_v1_dot_service__pb2.GetVerdictRequest.SerializeToString,
+                response_deserializer=skill__oracle_dot_v1_dot_service__pb2.GetVerdictResponse.FromString,
+                _registered_method=True)
         self.ImportTraces = channel.unary_unary(
                 '/skill_oracle.v1.OracleService/ImportTraces',
                 request_serializer=skill__oracle_dot_v1_dot_service__pb2.ImportTracesRequest.SerializeToString,
@@ -155,6 +160,13 @@ class OracleServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetVerdict(self, request, context):
+        """A stored verdict, and what its traces give today. A caller gets only its own.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ImportTraces(self, request, context):
         """Stores runs that were made elsewhere.
         """
@@ -227,6 +239,11 @@ def add_OracleServiceServicer_to_server(servicer, server):
                     servicer.Rescore,
                     request_deserializer=skill__oracle_dot_v1_dot_service__pb2.RescoreRequest.FromString,
                     response_serializer=skill__oracle_dot_v1_dot_service__pb2.RescoreResponse.SerializeToString,
+            ),
+            'GetVerdict': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetVerdict,
+                    request_deserializer=skill__oracle_dot_v1_dot_service__pb2.GetVerdictRequest.FromString,
+                    response_serializer=skill__oracle_dot_v1_dot_service__pb2.GetVerdictResponse.SerializeToString,
             ),
             'ImportTraces': grpc.unary_unary_rpc_method_handler(
                     servicer.ImportTraces,
@@ -446,6 +463,33 @@ class OracleService:
             '/skill_oracle.v1.OracleService/Rescore',
             skill__oracle_dot_v1_dot_service__pb2.RescoreRequest.SerializeToString,
             skill__oracle_dot_v1_dot_service__pb2.RescoreResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetVerdict(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skill_oracle.v1.OracleService/GetVerdict',
+            skill__oracle_dot_v1_dot_service__pb2.GetVerdictRequest.SerializeToString,
+            skill__oracle_dot_v1_dot_service__pb2.GetVerdictResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -51,6 +51,8 @@ class OracleServiceStub:
     """Judges many candidates. Each gets one response, in the order in which they finish, and a bad one fails alone."""
     Rescore: _grpc.UnaryStreamMultiCallable[_service_pb2.RescoreRequest, _service_pb2.RescoreResponse]
     """Applies today's rules and policies to stored verdicts, oldest first."""
+    GetVerdict: _grpc.UnaryUnaryMultiCallable[_service_pb2.GetVerdictRequest, _service_pb2.GetVerdictResponse]
+    """A stored verdict, and what its traces give today. A caller gets only its own."""
     ImportTraces: _grpc.UnaryUnaryMultiCallable[_service_pb2.ImportTracesRequest, _service_pb2.ImportTracesResponse]
     """Stores runs that were made elsewhere."""
     GetTrace: _grpc.UnaryUnaryMultiCallable[_service_pb2.GetTraceRequest, _service_pb2.GetTraceResponse]
@@ -84,6 +86,8 @@ class OracleServiceAsyncStub(OracleServiceStub):
     """Judges many candidates. Each gets one response, in the order in which they finish, and a bad one fails alone."""
     Rescore: _aio.UnaryStreamMultiCallable[_service_pb2.RescoreRequest, _service_pb2.RescoreResponse]  # type: ignore[assignment]
     """Applies today's rules and policies to stored verdicts, oldest first."""
+    GetVerdict: _aio.UnaryUnaryMultiCallable[_service_pb2.GetVerdictRequest, _service_pb2.GetVerdictResponse]  # type: ignore[assignment]
+    """A stored verdict, and what its traces give today. A caller gets only its own."""
     ImportTraces: _aio.UnaryUnaryMultiCallable[_service_pb2.ImportTracesRequest, _service_pb2.ImportTracesResponse]  # type: ignore[assignment]
     """Stores runs that were made elsewhere."""
     GetTrace: _aio.UnaryUnaryMultiCallable[_service_pb2.GetTraceRequest, _service_pb2.GetTraceResponse]  # type: ignore[assignment]
@@ -156,6 +160,14 @@ class OracleServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_service_pb2.RescoreResponse], _abc.AsyncIterator[_service_pb2.RescoreResponse]]:
         """Applies today's rules and policies to stored verdicts, oldest first."""
+
+    @_abc_1.abstractmethod
+    def GetVerdict(
+        self,
+        request: _service_pb2.GetVerdictRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_service_pb2.GetVerdictResponse, _abc.Awaitable[_service_pb2.GetVerdictResponse]]:
+        """A stored verdict, and what its traces give today. A caller gets only its own."""
 
     @_abc_1.abstractmethod
     def ImportTraces(

@@ -182,9 +182,12 @@ class Trace(_message.Message):
     GAPS_FIELD_NUMBER: _builtins.int
     LAYERS_FIELD_NUMBER: _builtins.int
     VERIFICATION_FIELD_NUMBER: _builtins.int
+    CALLER_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     started_unix_us: _builtins.int
     duration_us: _builtins.int
+    caller: _builtins.str
+    """Whose budget it was run on. Empty if the oracle has no authentication."""
     @_builtins.property
     def key(self) -> Global___TrialKey: ...
     @_builtins.property
@@ -220,10 +223,11 @@ class Trace(_message.Message):
         gaps: _abc.Iterable[Global___Gap] | None = ...,
         layers: _abc.Iterable[Global___Layer.ValueType] | None = ...,
         verification: Global___Verification | None = ...,
+        caller: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "verification", b"verification", "world", b"world"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["canaries", b"canaries", "duration_us", b"duration_us", "events", b"events", "gaps", b"gaps", "id", b"id", "key", b"key", "layers", b"layers", "started_unix_us", b"started_unix_us", "verification", b"verification", "world", b"world"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "canaries", b"canaries", "duration_us", b"duration_us", "events", b"events", "gaps", b"gaps", "id", b"id", "key", b"key", "layers", b"layers", "started_unix_us", b"started_unix_us", "verification", b"verification", "world", b"world"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,0 +1,80 @@
+"""How a client reaches an oracle: TLS, its token, and retries."""
+
+import functools
+import json
+import os
+from pathlib import Path
+from typing import Any, TypedDict, TypeVar, Unpack
+
+import grpc
+
+from skill_oracle.proto.errors import BadInput
+from skill_oracle.proto.wire import CHANNEL_OPTIONS, MAX_MESSAGE_BYTES, is_private
+
+_Stub = TypeVar("_Stub")
+_SECURE = ("grpcs://", "https://")
+# Every call is safe to repeat: a finished trial is stored, and one under way is shared.
+_RETRIES = {
+    "maxAttempts": 5,
+    "initialBackoff": "0.25s",
+    "maxBackoff": "5s",
+    "backoffMultiplier": 2,
+    "retryableStatusCodes": ["UNAVAILABLE", "RESOURCE_EXHAUSTED"],
+}
+_OPTIONS = (
+    *CHANNEL_OPTIONS,
+    ("grpc.service_config", json.dumps({"methodConfig": [{"name": [{}], "retryPolicy": _RETRIES}]})),
+    ("grpc.per_rpc_retry_buffer_size", MAX_MESSAGE_BYTES // 4),
+    ("grpc.initial_reconnect_backoff_ms", 200),
+    ("grpc.max_reconnect_backoff_ms", 2000),
+)
+
+
+class Credentials(TypedDict, total=False):
+    """Each defaults to its variable, such as SKILL_ORACLE_TOKEN. All but the token are PEM files."""
+
+    token: str | None
+    server_ca: str | os.PathLike[str] | None
+    client_certificate: str | os.PathLike[str] | None
+    client_key: str | os.PathLike[str] | None
+
+
+class Connection:
+    def __init__(self, address: str, channels: Any, **given: Unpack[Credentials]) -> None:
+        """`channels` is grpc or grpc.aio."""
+        if unknown := given.keys() - Credentials.__annotations__.keys():
+            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        token, *files = (
+            given.get(name) or os.environ.get(f"SKILL_ORACLE_{name.upper()}") for name in Credentials.__annotations__
+        )
+        secure, target = address.startswith(_SECURE), address.partition("://")[2].rstrip("/")
+        self._token = str(token or "").strip()
+        if not (self._token.isascii() and self._token.isprintable()):
+            raise BadInput("The token has characters that no token has. Check SKILL_ORACLE_TOKEN.")
+        if self._token and not (secure or is_private(address)):
+            raise BadInput(f"The token would go to {address} in the clear. Write the address as grpcs://{address}.")
+        if secure:
+            authority, certificate, key = (_pem(str(file)) if file else None for file in files)
+            if bool(certificate) != bool(key):
+                raise BadInput("A client certificate needs its key: give both, or neither.")
+            credentials = grpc.ssl_channel_credentials(authority, key, certificate)
+            self.channel = channels.secure_channel(target, credentials, _OPTIONS)
+        else:
+            self.channel = channels.insecure_channel(address, _OPTIONS)
+
+    def stub(self, kind: type[_Stub]) -> _Stub:
+        make: Any = kind
+        stub: _Stub = make(self.channel)
+        for name, call in vars(stub).items() if self._token else ():
+            setattr(stub, name, functools.partial(call, metadata=[("authorization", f"Bearer {self._token}")]))
+        return stub
+
+
+def _pem(path: str) -> bytes:
+    try:
+        data = Path(path).expanduser().read_bytes()
+    except OSError as error:
+        raise BadInput(f"{path} cannot be read: {error.strerror}.") from None
+    if b"-----BEGIN " not in data:
+        raise BadInput(f"{path} is not a PEM file.")
+    return data
