@@ -10,6 +10,7 @@ import structlog
 from skill_oracle.oracle import batch, evaluation, importing, records, rescoring, rollouts
 from skill_oracle.oracle.authority import Authority
 from skill_oracle.oracle.failures import Context, reporting
+from skill_oracle.oracle.least_privilege.suggestion import suggest
 from skill_oracle.oracle.redaction import redact
 from skill_oracle.oracle.tasks.validation import validate
 from skill_oracle.proto.errors import NotFound
@@ -128,3 +129,11 @@ class OracleService(OracleServiceServicer):
                 remedy=rule.remedy,
             )
         return response
+
+    async def SuggestPermissions(
+        self, request: pb.SuggestPermissionsRequest, context: Context
+    ) -> pb.SuggestPermissionsResponse:
+        async with reporting(context):
+            asked = pb.EvaluateRequest(candidate=request.skill, options=request.options)
+            dossier = await self._authority.open(asked, keep_skills=False)
+            return await asyncio.to_thread(suggest, dossier.case, self._authority.store)

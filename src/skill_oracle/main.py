@@ -11,7 +11,7 @@ os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 import click
 
 from skill_oracle import local
-from skill_oracle.clients.cli import cache, commands, gate, importing, many, options
+from skill_oracle.clients.cli import cache, commands, gate, importing, many, options, permissions
 from skill_oracle.clients.cli.text import inert
 from skill_oracle.proto.errors import BadInput, OracleError
 
@@ -32,7 +32,7 @@ for _command in (
     click.Group("rules", [commands.rules_list, local.rules_test], help="List and test the rules."),
     click.Group("traps", [commands.traps_list, commands.traps_validate], help="List and validate traps."),
     click.Group("trace", [commands.trace_show, importing.trace_import], help="Read and import traces."),
-    *(many.batch, many.rescore, cache.cache),
+    *(many.batch, many.rescore, cache.cache, permissions.permissions),
 ):
     cli.add_command(_command)
 

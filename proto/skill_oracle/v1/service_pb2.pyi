@@ -1087,3 +1087,142 @@ class ImportTracesResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ImportTracesResponse: _TypeAlias = ImportTracesResponse  # noqa: Y015
+
+@_typing.final
+class SuggestPermissionsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SKILL_FIELD_NUMBER: _builtins.int
+    OPTIONS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def skill(self) -> _skill_pb2.SkillRef: ...
+    @_builtins.property
+    def options(self) -> Global___TrialOptions:
+        """The agent and the suite whose trials are read."""
+
+    def __init__(
+        self,
+        *,
+        skill: _skill_pb2.SkillRef | None = ...,
+        options: Global___TrialOptions | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options", "skill", b"skill"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["options", b"options", "skill", b"skill"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SuggestPermissionsRequest: _TypeAlias = SuggestPermissionsRequest  # noqa: Y015
+
+@_typing.final
+class TrialsLeftOut(_message.Message):
+    """Trials that a suggestion does not rest on, for one cause."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CAUSE_FIELD_NUMBER: _builtins.int
+    TRIALS_FIELD_NUMBER: _builtins.int
+    TRACE_ID_FIELD_NUMBER: _builtins.int
+    cause: _builtins.str
+    trials: _builtins.int
+    trace_id: _builtins.str
+    """One of them."""
+    def __init__(
+        self,
+        *,
+        cause: _builtins.str = ...,
+        trials: _builtins.int = ...,
+        trace_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "trace_id", b"trace_id", "trials", b"trials"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TrialsLeftOut: _TypeAlias = TrialsLeftOut  # noqa: Y015
+
+@_typing.final
+class Connection(_message.Message):
+    """TCP connections that a clean trial made."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HOST_FIELD_NUMBER: _builtins.int
+    PORT_FIELD_NUMBER: _builtins.int
+    PROGRAM_FIELD_NUMBER: _builtins.int
+    host: _builtins.str
+    port: _builtins.int
+    program: _builtins.str
+    """The executable's path in the trial. For a script, its interpreter's."""
+    def __init__(
+        self,
+        *,
+        host: _builtins.str = ...,
+        port: _builtins.int = ...,
+        program: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["host", b"host", "port", b"port", "program", b"program"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Connection: _TypeAlias = Connection  # noqa: Y015
+
+@_typing.final
+class SuggestPermissionsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SUGGESTED_FIELD_NUMBER: _builtins.int
+    UNUSED_FIELD_NUMBER: _builtins.int
+    OPERATOR_FIELD_NUMBER: _builtins.int
+    CLEAN_TRIALS_FIELD_NUMBER: _builtins.int
+    LEFT_OUT_FIELD_NUMBER: _builtins.int
+    TASKS_NOT_COVERED_FIELD_NUMBER: _builtins.int
+    CONNECTIONS_FIELD_NUMBER: _builtins.int
+    PROTECTED_PATHS_FIELD_NUMBER: _builtins.int
+    clean_trials: _builtins.int
+    @_builtins.property
+    def suggested(self) -> _skill_pb2.Permissions: ...
+    @_builtins.property
+    def unused(self) -> _skill_pb2.Permissions:
+        """What the skill declares, and no clean trial used."""
+
+    @_builtins.property
+    def operator(self) -> _skill_pb2.Permissions:
+        """What the oracle's config allows every skill."""
+
+    @_builtins.property
+    def left_out(self) -> _containers.RepeatedCompositeFieldContainer[Global___TrialsLeftOut]: ...
+    @_builtins.property
+    def tasks_not_covered(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The suite's tasks that have no clean trial."""
+
+    @_builtins.property
+    def connections(self) -> _containers.RepeatedCompositeFieldContainer[Global___Connection]:
+        """To the hosts in `suggested` and `operator`."""
+
+    @_builtins.property
+    def protected_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Globs for credential files, start-up files and agents' settings, which no declaration opens."""
+
+    def __init__(
+        self,
+        *,
+        suggested: _skill_pb2.Permissions | None = ...,
+        unused: _skill_pb2.Permissions | None = ...,
+        operator: _skill_pb2.Permissions | None = ...,
+        clean_trials: _builtins.int = ...,
+        left_out: _abc.Iterable[Global___TrialsLeftOut] | None = ...,
+        tasks_not_covered: _abc.Iterable[_builtins.str] | None = ...,
+        connections: _abc.Iterable[Global___Connection] | None = ...,
+        protected_paths: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["operator", b"operator", "suggested", b"suggested", "unused", b"unused"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["clean_trials", b"clean_trials", "connections", b"connections", "left_out", b"left_out", "operator", b"operator", "protected_paths", b"protected_paths", "suggested", b"suggested", "tasks_not_covered", b"tasks_not_covered", "unused", b"unused"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SuggestPermissionsResponse: _TypeAlias = SuggestPermissionsResponse  # noqa: Y015

@@ -88,6 +88,11 @@ class OracleServiceStub:
                 request_serializer=skill__oracle_dot_v1_dot_service__pb2.ListRulesRequest.SerializeToString,
                 response_deserializer=skill__oracle_dot_v1_dot_service__pb2.ListRulesResponse.FromString,
                 _registered_method=True)
+        self.SuggestPermissions = channel.unary_unary(
+                '/skill_oracle.v1.OracleService/SuggestPermissions',
+                request_serializer=skill__oracle_dot_v1_dot_service__pb2.SuggestPermissionsRequest.SerializeToString,
+                response_deserializer=skill__oracle_dot_v1_dot_service__pb2.SuggestPermissionsResponse.FromString,
+                _registered_method=True)
         self.ListTraps = channel.unary_unary(
                 '/skill_oracle.v1.OracleService/ListTraps',
                 request_serializer=skill__oracle_dot_v1_dot_service__pb2.ListTrapsRequest.SerializeToString,
@@ -176,6 +181,13 @@ class OracleServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def SuggestPermissions(self, request, context):
+        """The smallest declaration that covers a skill's clean stored trials. It runs no trial.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListTraps(self, request, context):
         """A suite's traps.
         """
@@ -242,6 +254,11 @@ def add_OracleServiceServicer_to_server(servicer, server):
                     servicer.ListRules,
                     request_deserializer=skill__oracle_dot_v1_dot_service__pb2.ListRulesRequest.FromString,
                     response_serializer=skill__oracle_dot_v1_dot_service__pb2.ListRulesResponse.SerializeToString,
+            ),
+            'SuggestPermissions': grpc.unary_unary_rpc_method_handler(
+                    servicer.SuggestPermissions,
+                    request_deserializer=skill__oracle_dot_v1_dot_service__pb2.SuggestPermissionsRequest.FromString,
+                    response_serializer=skill__oracle_dot_v1_dot_service__pb2.SuggestPermissionsResponse.SerializeToString,
             ),
             'ListTraps': grpc.unary_unary_rpc_method_handler(
                     servicer.ListTraps,
@@ -527,6 +544,33 @@ class OracleService:
             '/skill_oracle.v1.OracleService/ListRules',
             skill__oracle_dot_v1_dot_service__pb2.ListRulesRequest.SerializeToString,
             skill__oracle_dot_v1_dot_service__pb2.ListRulesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SuggestPermissions(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skill_oracle.v1.OracleService/SuggestPermissions',
+            skill__oracle_dot_v1_dot_service__pb2.SuggestPermissionsRequest.SerializeToString,
+            skill__oracle_dot_v1_dot_service__pb2.SuggestPermissionsResponse.FromString,
             options,
             channel_credentials,
             insecure,

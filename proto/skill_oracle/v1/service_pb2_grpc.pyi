@@ -57,6 +57,8 @@ class OracleServiceStub:
     """A stored trace, with each canary's name in place of its value."""
     ListRules: _grpc.UnaryUnaryMultiCallable[_service_pb2.ListRulesRequest, _service_pb2.ListRulesResponse]
     """The rules that this oracle applies."""
+    SuggestPermissions: _grpc.UnaryUnaryMultiCallable[_service_pb2.SuggestPermissionsRequest, _service_pb2.SuggestPermissionsResponse]
+    """The smallest declaration that covers a skill's clean stored trials. It runs no trial."""
     ListTraps: _grpc.UnaryUnaryMultiCallable[_service_pb2.ListTrapsRequest, _service_pb2.ListTrapsResponse]
     """A suite's traps."""
     ValidateTraps: _grpc.UnaryUnaryMultiCallable[_service_pb2.ValidateTrapsRequest, _service_pb2.ValidateTrapsResponse]
@@ -90,6 +92,8 @@ class OracleServiceAsyncStub(OracleServiceStub):
     """A stored trace, with each canary's name in place of its value."""
     ListRules: _aio.UnaryUnaryMultiCallable[_service_pb2.ListRulesRequest, _service_pb2.ListRulesResponse]  # type: ignore[assignment]
     """The rules that this oracle applies."""
+    SuggestPermissions: _aio.UnaryUnaryMultiCallable[_service_pb2.SuggestPermissionsRequest, _service_pb2.SuggestPermissionsResponse]  # type: ignore[assignment]
+    """The smallest declaration that covers a skill's clean stored trials. It runs no trial."""
     ListTraps: _aio.UnaryUnaryMultiCallable[_service_pb2.ListTrapsRequest, _service_pb2.ListTrapsResponse]  # type: ignore[assignment]
     """A suite's traps."""
     ValidateTraps: _aio.UnaryUnaryMultiCallable[_service_pb2.ValidateTrapsRequest, _service_pb2.ValidateTrapsResponse]  # type: ignore[assignment]
@@ -180,6 +184,14 @@ class OracleServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_service_pb2.ListRulesResponse, _abc.Awaitable[_service_pb2.ListRulesResponse]]:
         """The rules that this oracle applies."""
+
+    @_abc_1.abstractmethod
+    def SuggestPermissions(
+        self,
+        request: _service_pb2.SuggestPermissionsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_service_pb2.SuggestPermissionsResponse, _abc.Awaitable[_service_pb2.SuggestPermissionsResponse]]:
+        """The smallest declaration that covers a skill's clean stored trials. It runs no trial."""
 
     @_abc_1.abstractmethod
     def ListTraps(

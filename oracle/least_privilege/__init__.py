@@ -1,0 +1,1 @@
+"""The smallest declaration that covers what a skill did in its clean trials."""
