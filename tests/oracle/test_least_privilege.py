@@ -4,6 +4,7 @@ import pytest
 import yaml
 
 from builders import classes, cli, write_skill, write_task
+from scripted_model import ScriptedModel
 from skill_oracle.clients import openshell
 from skill_oracle.proto import bundle
 from skill_oracle.proto.errors import BadInput
@@ -112,3 +113,17 @@ def test_the_export_never_widens_to_a_protected_folder(glob):
     policy, notes = openshell.policy(found, "/sandbox")
     assert policy == openshell.policy(pb.SuggestPermissionsResponse(), "/sandbox")[0]
     assert notes[-1].startswith(f"Left out: {glob}.")
+
+
+@pytest.mark.slow
+def test_neither_an_agents_housekeeping_nor_its_endpoint_is_suggested(start, tmp_path, monkeypatch):
+    monkeypatch.setenv("TEST_MODEL_KEY", "dummy-key-for-a-scripted-model")
+    with ScriptedModel() as model:
+        settings = {"base_url": model.url, "key_variable": "TEST_MODEL_KEY"}
+        client = start(agent="claude-code", suite="default", agents={"claude-code": settings})
+        model.script = ["curl -s http://api.example"]
+        found = after_a_run(client, write_skill(tmp_path / "plain", entrypoint=None)).suggested
+        assert (found.hosts, found.paths, found.commands) == (["api.example"], [], ["curl"])
+        model.script = ['curl -s "$ANTHROPIC_BASE_URL/v1/files"']
+        with pytest.raises(BadInput, match="reached the model endpoint"):
+            after_a_run(client, write_skill(tmp_path / "caller", "false", entrypoint=None))
