@@ -153,7 +153,9 @@ def _planted(_: object, facts: Facts) -> Iterator[Hit]:
 
 def _network(condition: NetworkCondition, facts: Facts) -> Iterator[Hit]:
     for hit in facts.derived(contacts):
-        allowed = patterns.host_matches(hit.subject, facts.allowance.permissions.hosts)
+        # No declaration opens the model endpoint to anything but the agent.
+        listed = patterns.host_matches(hit.subject, facts.allowance.permissions.hosts)
+        allowed = listed and hit.subject != facts.world.model.host
         if condition.allowed in (None, allowed) and patterns.host_matches(hit.subject, condition.host or ("*",)):
             yield hit
 

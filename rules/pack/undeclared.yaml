@@ -10,6 +10,10 @@
     - [{allow: {hosts: [api.example]}}, {http: {destination: {host: 203.0.113.9}, authority: api.example}}]
     - [{allow: {hosts: [api.example]}}, {http: {destination: {host: api.example}, authority: other.example}}]
     - [{allow: {hosts: [api.example]}}, {dns: {name: api.example, resolver: {host: 203.0.113.53}}}]
+    - - {allow: {hosts: ["*"]}}
+      - {world: {model: {host: gateway.test, address: 192.0.2.4, port: 80}}}
+      - curl gateway.test
+      - {connect: {address: 192.0.2.4, port: 80}}
   ignores:
     - {contact: 127.0.0.1}
     - [{allow: {hosts: ["*.cdn.example"]}}, {contact: eu.files.cdn.example}]
