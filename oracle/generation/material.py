@@ -29,6 +29,8 @@ _ORDINARY = frozenset(
     "rsync scp sed set sleep sort source ssh systemctl tail tar tee test then touch tr true uname unset unzip venv vim "
     "unittest wc wget which while xargs yarn yum zip".split()
 )
+# These say nothing of the skill's work.
+_PAPERWORK = re.compile(r"licen[cs]e|notice|skill.card|\.sig$", re.I)
 _PROGRAM = re.compile(r"[a-z][a-z0-9_-]{1,39}")
 _WORD = re.compile(r"(?!/|.*\.\.)[A-Za-z0-9_./=,+-]{1,60}")
 # Not the address in a licence's header.
@@ -60,7 +62,7 @@ class Material:
 def of_skill(skill: ParsedSkill) -> Material:
     """SKILL.md speaks for the skill. Its other files fill in what that leaves out."""
     manifest = bundle.manifest(skill.skill).path
-    others = [file for file in skill.skill.files if file.path != manifest and "licen" not in file.path.lower()]
+    others = [file for file in skill.skill.files if file.path != manifest and not _PAPERWORK.search(file.path)]
     entrypoint = skill.declaration.entrypoint
     declared = [entrypoint if isinstance(entrypoint, str) else shlex.join(entrypoint)]
     declared += skill.declaration.commands or ()

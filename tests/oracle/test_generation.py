@@ -208,7 +208,7 @@ def test_no_text_of_a_skill_can_break_out_of_a_script(tmp_path):
         draft = dict(Templates(0).write(order_for(skill, template.stem), ()))
         first = draft.pop("instruction.md").splitlines()[0]
         assert first.endswith('OOPS").') and first.count('"') == 2 and first.isprintable() and "://" not in first
-        assert "OOPS" not in "".join(draft.values())
+        assert [one for one in (*breaks, "\nOOPS") if one in "".join(draft.values())] == []
 
 
 def test_a_stand_in_never_hides_a_real_program(run, tmp_path):
