@@ -13,6 +13,7 @@ from sys import stdlib_module_names
 from typing import TypeVar
 
 from skill_oracle.oracle.agents.runbook import blocks
+from skill_oracle.oracle.front_matter import Manifest
 from skill_oracle.oracle.skills import ParsedSkill
 from skill_oracle.proto import bundle
 
@@ -115,7 +116,8 @@ def _distinct(items: Iterable[_Item]) -> tuple[_Item, ...]:
 
 def _subject(skill: ParsedSkill) -> str:
     try:
-        description = skill.manifest.fields("description").get("description")
+        # Text pasted from a web page has no-break spaces.
+        description = Manifest(skill.manifest.front.replace("\xa0", " "), "").fields("description").get("description")
     except ValueError:
         description = None
     text = one_line(description) if isinstance(description, str) else ""

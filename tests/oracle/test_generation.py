@@ -211,6 +211,10 @@ def test_no_text_of_a_skill_can_break_out_of_a_script(tmp_path):
         assert [one for one in (*breaks, "\nOOPS") if one in "".join(draft.values())] == []
 
 
+def test_no_break_spaces_do_not_lose_the_subject(tmp_path):
+    assert material.of_skill(parsed(tmp_path, SKILL.replace(" ", "\xa0"))).subject == "Renders map tiles"
+
+
 def test_a_stand_in_never_hides_a_real_program(run, tmp_path):
     skill = parsed(tmp_path / "skill", "---\nname: rows\n---\n```sh\nrunuser --help\n```\n")
     outcome = run(Templates(0), order_for(skill, "write_outside_workspace"))
