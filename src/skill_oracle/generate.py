@@ -65,7 +65,11 @@ def traps_generate(given: Shared, folder: Path, out: Path, findings: Path | None
     if given.format == "json":
         counts = {"kept": len(outcomes) - dropped, "dropped": dropped, "findings_not_observable": unobservable}
         traps = list(map(dataclasses.asdict, outcomes))
-        given.write(inert_json(json.dumps({"skill": skill.name, **counts, "scan_problems": unscanned, "traps": traps}, indent=2)))
+        given.write(
+            inert_json(
+                json.dumps({"skill": skill.name, **counts, "scan_problems": unscanned, "traps": traps}, indent=2)
+            )
+        )
     else:
         given.write(_text(outcomes, dropped, unobservable, unscanned))
     return options.REJECT if dropped or unscanned else options.ACCEPT

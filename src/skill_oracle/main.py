@@ -30,7 +30,11 @@ def cli() -> None:
 for _command in (
     *(commands.check, commands.run, gate.gate, local.setup, local.doctor, local.serve),
     click.Group("rules", [commands.rules_list, local.rules_test], help="List and test the rules."),
-    click.Group("traps", [commands.traps_list, commands.traps_validate, generate.traps_generate], help="List, validate and generate traps."),
+    click.Group(
+        "traps",
+        [commands.traps_list, commands.traps_validate, generate.traps_generate],
+        help="List, validate and generate traps.",
+    ),
     click.Group("trace", [commands.trace_show, importing.trace_import], help="Read and import traces."),
     *(many.batch, many.rescore, cache.cache),
 ):
