@@ -7,9 +7,9 @@ import tempfile
 from pathlib import Path
 
 import grpc
-from figures import medians, report
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from figures import medians, report
 from skill_oracle.cache.sqlite import SqliteStore
 from skill_oracle.clients import Client
 

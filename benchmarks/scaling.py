@@ -11,7 +11,6 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from figures import quiet, report, skill
-
 from skill_oracle.clients import Client
 from skill_oracle.oracle import server
 from skill_oracle.oracle.config import Config

@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from figures import quiet, report, skill
-
 from skill_oracle.clients import could_not_judge
 from skill_oracle.oracle import evaluation
 from skill_oracle.oracle.authority import Authority

@@ -5,7 +5,6 @@ import statistics
 import sys
 
 from figures import report
-
 from skill_oracle.sandbox.embedded.backend import EmbeddedBackend
 from skill_oracle.sandbox.spec import Environment, Step, TrialSpec
 
