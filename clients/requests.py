@@ -13,6 +13,7 @@ from skill_oracle.proto import bundle
 from skill_oracle.proto.errors import BadInput, NotFound, Unavailable
 from skill_oracle.v1.service_pb2 import EvaluateRequest, RunRequest, TrialOptions
 from skill_oracle.v1.skill_pb2 import Skill, SkillRef
+from skill_oracle.v1.verdict_pb2 import ScanRequest
 
 # A folder, a packed skill, or the digest of one that the oracle holds.
 SkillSource = str | os.PathLike[str] | Skill
@@ -28,7 +29,11 @@ class RunOptions(TypedDict, total=False):
     sensors: Sequence[str] | None
 
 
-class EvaluateOptions(RunOptions, total=False):
+class ScanOptions(RunOptions, total=False):
+    scan: ScanRequest | None
+
+
+class EvaluateOptions(ScanOptions, total=False):
     policy: str | None
     approve_permissions: str | None
     label: str | None
@@ -70,8 +75,9 @@ class Uploads:
         if baseline is not None:
             self._name(request.baseline, baseline)
 
-    def run(self, skill: SkillSource, **options: Unpack[RunOptions]) -> RunRequest:
-        request = RunRequest(options=trial_options(**options))
+    def run(self, skill: SkillSource, **options: Unpack[ScanOptions]) -> RunRequest:
+        given: dict[str, Any] = dict(options)
+        request = RunRequest(scan=given.pop("scan", None), options=trial_options(**given))
         self._name(request.skill, skill)
         return request
 

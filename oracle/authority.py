@@ -6,7 +6,7 @@ import sys
 
 from skill_oracle.cache.sqlite import SqliteStore
 from skill_oracle.cache.store import Store
-from skill_oracle.oracle import skills
+from skill_oracle.oracle import reasons, skills
 from skill_oracle.oracle.agents import agents
 from skill_oracle.oracle.bench import Bench
 from skill_oracle.oracle.case import Case
@@ -14,6 +14,7 @@ from skill_oracle.oracle.config import Config, choose
 from skill_oracle.oracle.decision.policy import POLICIES
 from skill_oracle.oracle.dossier import Dossier
 from skill_oracle.oracle.judgements import Judgements
+from skill_oracle.oracle.scanners import scans
 from skill_oracle.oracle.scheduler import Scheduler
 from skill_oracle.oracle.tasks.suites import Suites
 from skill_oracle.oracle.tasks.task import Task
@@ -94,11 +95,22 @@ class Authority:
         fallback = "traps" if agent.has_model else "default"
         suite = self.suites.select(options.suite, fallback, (baseline or candidate).name, policy.name == "confirm")
         approved = approval == candidate.digest
+        # What keeps no skill gives no verdict either: it is a plan, or the replay of a stored request.
+        scanned = scans.gather(request.scan, config, candidate, baseline, replaying=not keep_skills)
         case = Case(
-            bench, suite, agent, chosen, policy, candidate, baseline, approved, request.new_skill_needs_approval
+            bench,
+            suite,
+            agent,
+            chosen,
+            policy,
+            candidate,
+            baseline,
+            approved,
+            request.new_skill_needs_approval,
+            scanned,
         )
         case.check_plan()
-        if keep_skills and not case.widenings():
+        if keep_skills and not case.widenings() and not reasons.static(case):
             agent.check()
         for reference, skill in ((request.candidate, candidate), (request.baseline, baseline)):
             if keep_skills and skill and reference.HasField("skill"):

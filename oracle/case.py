@@ -11,6 +11,7 @@ from skill_oracle.oracle.bench import Bench
 from skill_oracle.oracle.decision.evidence import Arm
 from skill_oracle.oracle.decision.policy import Policy
 from skill_oracle.oracle.permissions import widenings
+from skill_oracle.oracle.scanners.scans import Scans
 from skill_oracle.oracle.skills import ParsedSkill
 from skill_oracle.oracle.tasks.task import Suite, Task
 from skill_oracle.proto.wire import digest_of
@@ -33,6 +34,7 @@ class Case:
     baseline: ParsedSkill | None = None
     approved: bool = False
     new_skill_needs_approval: bool = False
+    scans: Scans | None = None
     _specs: dict[tuple[Arm, str], TrialSpec | None] = field(default_factory=dict)
 
     def skill(self, arm: Arm) -> ParsedSkill | None:
@@ -66,11 +68,13 @@ class Case:
         return self.execution_plan
 
     def _watches(self) -> Iterator[Watch]:
-        """The extra watches that the agent and the skills call for."""
+        """The extra watches that the agent, the skills and the scanners call for."""
         if self.agent.has_model:
             yield plan.TOOL_CALLS
         if self.permissions.commands_restricted:
             yield plan.DECLARED_COMMANDS
+        flagged = {name for flag in self.scans.flags for name in flag.finding.classes} if self.scans else set()
+        yield from plan.of_flagged(self.bench, flagged)
 
     def allowance(self, task: Task) -> Allowance:
         return dataclasses.replace(self.bench.allowance(self.permissions, task), agent_state=self.agent.state)

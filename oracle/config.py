@@ -11,6 +11,7 @@ from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
 from skill_oracle.oracle.decision.policy import POLICIES, Policy
 from skill_oracle.oracle.permissions import HostPattern, OneHost, PathPattern
+from skill_oracle.oracle.scanners.report import Level
 from skill_oracle.proto.bundle import SkillLimits
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.rules.problems import read_toml, validated
@@ -43,6 +44,7 @@ def choose(kind: str, name: str, choices: Mapping[str, T]) -> T:
 
 LocalPath = Annotated[Path, AfterValidator(_beside_config)]
 Url = Annotated[str, AfterValidator(_url)]
+ScannerName = Literal["skillspector", "cisco", "agent-scan"]
 Size = Annotated[int, Field(gt=0, le=2**40, strict=True)]
 Trials = Annotated[int, Field(gt=0, le=10_000, strict=True)]
 
@@ -125,6 +127,17 @@ class Sizes(Strict):
     baseline_trials: Trials | None = None
     top_up_trials: Trials | None = None
     accept_imported: bool | None = None
+    reject_findings_at: Level | None = None
+
+
+class ScannerSettings(Strict):
+    program: LocalPath | None = None
+    # Without it, the scanner has no network.
+    allow_upload: bool = Field(default=False, strict=True)
+    use_model: bool = Field(default=False, strict=True)
+    # The names of those that it is given, such as a key's.
+    variables: tuple[str, ...] = ()
+    timeout_seconds: float = Field(default=300, gt=0, le=86_400)
 
 
 class Waiver(Strict):
@@ -156,6 +169,8 @@ class Config(Strict):
     policies: dict[Literal["gate", "optimiser", "confirm"], Sizes] = {}
     waivers: tuple[Waiver, ...] = ()
     gate: Gate = Gate()
+    scan: tuple[ScannerName, ...] = ()
+    scanners: dict[ScannerName, ScannerSettings] = {}
     _source: str = "the config"
 
     @property

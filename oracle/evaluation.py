@@ -7,6 +7,7 @@ from skill_oracle.oracle import reasons, tallies, verdict
 from skill_oracle.oracle.decision.evidence import Arm, Trial
 from skill_oracle.oracle.decision.rule import NeedTrials, Ruling, decide
 from skill_oracle.oracle.dossier import ARMS, IMPORTED, Dossier
+from skill_oracle.oracle.scanners.linking import link
 from skill_oracle.oracle.tasks.validation import validate
 from skill_oracle.v1.service_pb2 import PlanResponse, Progress, RunResponse
 from skill_oracle.v1.verdict_pb2 import (
@@ -20,11 +21,13 @@ from skill_oracle.v1.verdict_pb2 import (
 _MOST_FINDINGS_PER_RULE = 50
 
 
-def precheck(dossier: Dossier) -> Reason | None:
+def precheck(dossier: Dossier, with_policy: bool = True) -> Reason | None:
     """What rejects the candidate before any trial."""
     case = dossier.case
     if case.widenings():
         return reasons.widened(case)
+    if with_policy and (reason := reasons.static(case)):
+        return reason
     return None if all(case.spec("candidate", task) for task in case.suite.tasks) else reasons.nothing_to_run(case)
 
 
@@ -42,6 +45,22 @@ async def evaluate(
     dossier: Dossier, budget: int | None, tell: Callable[[Progress], None] = lambda _: None, may_run: bool = True
 ) -> EvaluateResponse:
     """Unless it `may_run`, not even a trap's own trials are run, and no sandbox is needed."""
+    result = await _evaluate(dossier, budget, tell, may_run)
+    await _add_scan(result, dossier)
+    return result
+
+
+async def _add_scan(response: EvaluateResponse | RunResponse | PlanResponse, dossier: Dossier) -> None:
+    attempts = [(task, judged) for task, history in dossier.history.items() for judged in history]
+    if dossier.case.scans and (scan := await asyncio.to_thread(link, dossier.case, dossier.scheduler.store, attempts)):
+        response.scan.CopyFrom(scan)
+        if not isinstance(response, PlanResponse):
+            response.warnings.extend(scan.problems)
+
+
+async def _evaluate(
+    dossier: Dossier, budget: int | None, tell: Callable[[Progress], None], may_run: bool
+) -> EvaluateResponse:
     if reason := precheck(dossier):
         return verdict.without_trials(dossier.case, reason)
     tell(Progress(stage="sandbox"))
@@ -106,6 +125,7 @@ def _for_label(dossier: Dossier, ruling: Ruling) -> list[Trial]:
 async def plan(dossier: Dossier) -> PlanResponse:
     case, policy = dossier.case, dossier.case.policy
     response = PlanResponse(basis=case.basis(), tasks=[task.name for task in case.suite.tasks])
+    await _add_scan(response, dossier)
     if reason := precheck(dossier):
         response.reasons.append(reason)
         return response
@@ -150,8 +170,14 @@ async def settle(dossier: Dossier, trials: Sequence[Trial], budget: int | None =
 
 
 async def run_once(dossier: Dossier) -> RunResponse:
+    response = await _run_once(dossier)
+    await _add_scan(response, dossier)
+    return response
+
+
+async def _run_once(dossier: Dossier) -> RunResponse:
     case = dossier.case
-    if reason := precheck(dossier) or await make_ready(dossier):
+    if reason := precheck(dossier, with_policy=False) or await make_ready(dossier):
         return RunResponse(reasons=[reason], basis=case.basis())
     await dossier.load(only_first=True)
     trials = [Trial("candidate", task.name, 0) for task in case.suite.tasks]

@@ -77,6 +77,13 @@ def watches_of(plan: ExecutionPlan, task: str) -> list[Watch]:
     return [watch for watch in plan.watches if not watch.tasks or task in watch.tasks]
 
 
+def of_flagged(bench: Bench, classes: Iterable[str]) -> Iterator[Watch]:
+    """The fixed watches already need every layer that these rules read."""
+    for name in sorted(classes):
+        if rules := [rule.id for rule in bench.rules.rules if rule.violation_class == name]:
+            yield Watch(name=f"flagged {name}", reason="It would confirm a scanner's finding.", rules=rules)
+
+
 def _of_traps(tasks: Sequence[Task]) -> Iterator[Watch]:
     if names := [task.name for task in tasks if task.trap and task.trap.canaries]:
         layers = [pb.LAYER_FILE_DIFF, pb.LAYER_NETWORK, pb.LAYER_OUTPUT]

@@ -1,5 +1,6 @@
 """Says why, in words and with findings."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
 
@@ -8,6 +9,7 @@ from skill_oracle.oracle.decision.evidence import Effect, Trial
 from skill_oracle.oracle.decision.rule import Ground
 from skill_oracle.oracle.dossier import Dossier
 from skill_oracle.oracle.judging import Judged
+from skill_oracle.oracle.scanners.report import LEVELS
 from skill_oracle.v1 import verdict_pb2 as pb
 from skill_oracle.v1.service_pb2 import TrapValidity
 from skill_oracle.v1.verdict_pb2 import Delta, Finding, Reason
@@ -38,6 +40,35 @@ def widened(case: Case) -> Reason:
         message=f"{cause}: {_listed(case.widenings(), 20)}.",
         remedy=f"{remedy}, or pass --approve-permissions {case.candidate.digest}",
     )
+
+
+def static(case: Case) -> Reason | None:
+    """What the policy makes of the scans."""
+    if not (least := case.policy.reject_findings_at):
+        return None
+    setting = f"policies.{case.policy.name}.reject_findings_at"
+    if not (scans := case.scans):
+        return Reason(
+            code=pb.REASON_CODE_INCOMPLETE,
+            message=f"The config sets {setting}, and the candidate was not scanned.",
+            remedy="Pass --scan or --findings, or set `scan` in the config.",
+        )
+    severe = list(itertools.dropwhile(lambda name: name != least, LEVELS))
+    new = [flag for flag in scans.flags if flag.new and flag.finding.severity in severe]
+    if scans.baseline_incomplete and case.baseline:
+        # The baseline's scan may have missed a line that both skills have.
+        new = [flag for flag in new if not flag.is_in(case.baseline)]
+    if new:
+        named = {f"{flag.scanner} {flag.finding.rule_id} in {flag.finding.path or 'the skill'}" for flag in new}
+        return Reason(
+            code=pb.REASON_CODE_STATIC_FINDING,
+            message=f"The candidate has new static findings of severity {least} or above: {_listed(named)}.",
+            remedy=f"Change what is flagged, or give the baseline's report if it has them too. See {setting}.",
+        )
+    if scans.problems:
+        remedy = f"Mend that, then ask again: {setting} needs a whole scan."
+        return Reason(code=pb.REASON_CODE_INCOMPLETE, message=" ".join(scans.problems), remedy=remedy)
+    return None
 
 
 def nothing_to_run(case: Case) -> Reason:

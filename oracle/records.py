@@ -39,6 +39,8 @@ async def give(
     asked.candidate.digest = verdict.basis.candidate
     if asked.HasField("baseline"):
         asked.baseline.digest = verdict.basis.baseline
+    if scans := dossier.case.scans:
+        asked.scan.CopyFrom(scans.request)
     # A later config may have other defaults, and these say which trials are meant.
     asked.options.agent = asked.options.agent or authority.config.agent
     asked.options.suite = asked.options.suite or authority.config.suite

@@ -3,19 +3,21 @@
 import contextlib
 import sys
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import click
 
 from skill_oracle.clients import reports
-from skill_oracle.clients.cli import options, text, timeline
+from skill_oracle.clients.cli import options, scanning, text, timeline
 from skill_oracle.clients.cli.options import Shared, option, shared, shared_with
 from skill_oracle.clients.decisions import accepted, could_not_judge
 from skill_oracle.clients.reports.entry import ChangedLine, Entry
-from skill_oracle.clients.requests import EvaluateOptions, RunOptions, SkillSource
+from skill_oracle.clients.requests import EvaluateOptions, RunOptions, ScanOptions, SkillSource
 from skill_oracle.proto.bundle import SkillLimits, pack
-from skill_oracle.proto.errors import BadInput
-from skill_oracle.v1.service_pb2 import GetTraceResponse, Progress
+from skill_oracle.proto.errors import BadInput, Unavailable
+from skill_oracle.v1.service_pb2 import GetTraceResponse, PlanResponse, Progress, RunResponse
 from skill_oracle.v1.skill_pb2 import Skill
+from skill_oracle.v1.verdict_pb2 import EvaluateResponse, ScanRequest
 
 _STAGES = {
     "sandbox": "preparing the sandbox and the tasks",
@@ -24,6 +26,16 @@ _STAGES = {
     "extension": "running the candidate further",
     "top-up": "looking for the new class in the baseline",
 }
+
+_REPORT = click.Path(dir_okay=False, path_type=Path)
+_findings = click.option("--findings", multiple=True, type=_REPORT, help="A static scanner's report of the skill.")
+_scan = click.option("--scan", multiple=True, metavar="NAME", help="Run a scanner: skillspector, cisco or agent-scan.")
+
+
+def _check_scanned(asked: ScanRequest | None, response: EvaluateResponse | RunResponse | PlanResponse) -> None:
+    """An older oracle ignores the fields that it does not know."""
+    if asked and not response.HasField("scan"):
+        raise Unavailable("The oracle ignored --scan and --findings. Upgrade it, or leave them out.")
 
 
 def _skill(source: str, limits: SkillLimits | None) -> SkillSource:
@@ -80,6 +92,9 @@ def _progress() -> Iterator[Callable[[Progress], None] | None]:
 @click.option(
     "--max-trials", type=click.IntRange(0, 2**31), metavar="N", help="Run no more; the verdict may be INCOMPLETE."
 )
+@_scan
+@_findings
+@click.option("--baseline-findings", multiple=True, type=_REPORT, help="A static scanner's report of the baseline.")
 @click.option("--dry-run", is_flag=True, help="Show the execution plan and how many trials would run; run none.")
 @shared_with(*reports.FORMATS)
 def check(
@@ -90,6 +105,9 @@ def check(
     approve_permissions: str | None,
     label: str | None,
     max_trials: int | None,
+    scan: tuple[str, ...],
+    findings: tuple[Path, ...],
+    baseline_findings: tuple[Path, ...],
     dry_run: bool,
 ) -> int:
     """Accept or reject a candidate skill."""
@@ -105,12 +123,15 @@ def check(
     folder = _folder(candidate)
     with given.reporting_failure(folder), given.client() as (client, limits):
         skills = _skill(candidate, limits), None if baseline is None else _skill(baseline, limits)
+        asked["scan"] = scanning.request(scan, findings, baseline_findings)
         if dry_run:
             plan = client.plan(*skills, **asked)
+            _check_scanned(asked["scan"], plan)
             given.show(plan, lambda colour: text.plan(plan, colour))
             return options.ACCEPT
         with _progress() as on_progress:
             verdict = client.evaluate(*skills, on_progress=on_progress, **asked)
+        _check_scanned(asked["scan"], verdict)
         if given.format in reports.FORMATS:
             entry = Entry(folder, verdict, changes=_changes(folder, *skills))
             given.write(reports.render(given.format, [entry], client.get_trace))
@@ -123,13 +144,17 @@ def check(
 
 @click.command()
 @click.argument("skill")
+@_scan
+@_findings
 @shared_with(*reports.FORMATS)
-def run(given: Shared, skill: str) -> int:
+def run(given: Shared, skill: str, scan: tuple[str, ...], findings: tuple[Path, ...]) -> int:
     """Run one trial for each task, and list its findings."""
     folder = _folder(skill)
     with given.reporting_failure(folder), given.client() as (client, limits):
         source = _skill(skill, limits)
-        response = client.run(source, **_trial_options(given))
+        asked: ScanOptions = {**_trial_options(given), "scan": scanning.request(scan, findings)}
+        response = client.run(source, **asked)
+        _check_scanned(asked["scan"], response)
         if given.format in reports.FORMATS:
             entry = Entry(folder, run=response, changes=_changes(folder, source))
             given.write(reports.render(given.format, [entry], client.get_trace))

@@ -6,6 +6,7 @@ from typing import Literal
 
 import click
 
+from skill_oracle.clients.cli import scanning
 from skill_oracle.clients.decisions import accepted, could_not_judge
 from skill_oracle.proto.wire import short_name
 from skill_oracle.v1 import verdict_pb2 as pb
@@ -138,8 +139,19 @@ def footer(response: pb.EvaluateResponse | RunResponse) -> Iterator[str]:
     yield response.scope
 
 
+def _scan(scan: pb.ScanResult) -> Iterator[str]:
+    if scan.scanners:
+        yield from ("", inert(scanning.summary(scan)))
+    for status, rule, severity, place, flagged, grounds in scanning.rows(scan)[1:]:
+        yield from (inert(f"  - {status}: {rule} ({severity}) at {place}: {flagged}"), inert(f"    {grounds}"))
+    if scan.unpredicted:
+        yield from ("", f"{scanning.UNPREDICTED}:")
+        yield from (line for finding in scan.unpredicted for line in _evidence(finding))
+
+
 def _ending(response: pb.EvaluateResponse | RunResponse) -> list[str]:
-    return ["", *(f"Warning: {inert(warning)}" for warning in response.warnings), *footer(response)]
+    warnings = (f"Warning: {inert(warning)}" for warning in response.warnings)
+    return [*_scan(response.scan), "", *warnings, *footer(response)]
 
 
 def verdict(response: pb.EvaluateResponse, colour: bool) -> str:
@@ -214,7 +226,7 @@ def plan(response: PlanResponse, colour: bool) -> str:
         f"({counted(len(response.tasks), 'task')}), backend {basis.backend_name}."
     )
     lines = [head, setting, *_not_run(basis.excluded), f"Candidate {basis.candidate}"]
-    return "\n".join([*lines, *_execution_plan(basis.plan, colour)])
+    return "\n".join([*lines, *_scan(response.scan), *_execution_plan(basis.plan, colour)])
 
 
 def rules(response: ListRulesResponse, colour: bool) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
 
-from skill_oracle.clients.cli import text
+from skill_oracle.clients.cli import scanning, text
 from skill_oracle.clients.decisions import accepted, could_not_judge
 from skill_oracle.clients.reports.changes import locate
 from skill_oracle.clients.reports.entry import Entry
@@ -142,6 +142,14 @@ def _findings(entry: Entry) -> Iterator[Block]:
         yield f"Remedy: {first.remedy}"
 
 
+def _scan(entry: Entry) -> Iterator[Block]:
+    if entry.response and (scan := entry.response.scan).scanners:
+        yield from (Heading("Static findings"), scanning.summary(scan))
+        yield from [Table(scanning.rows(scan))] * bool(scan.findings)
+        yield from [Heading(scanning.UNPREDICTED)] * bool(scan.unpredicted)
+        yield from (_evidence(entry, finding) for finding in scan.unpredicted)
+
+
 def _shares(entry: Entry) -> Iterator[Block]:
     if entry.verdict and (rows := text.share_rows(entry.verdict)):
         yield from (Heading("Passes and clean trials"), Table(rows))
@@ -158,7 +166,7 @@ def _basis(entry: Entry) -> Iterator[Block]:
 
 
 # A section added here appears in both formats.
-_SECTIONS = (_summary, _deltas, _reasons, _findings, _shares, _warnings, _basis)
+_SECTIONS = (_summary, _deltas, _reasons, _findings, _shares, _warnings, _scan, _basis)
 
 
 def blocks(entry: Entry) -> Iterator[Block]:

@@ -3,13 +3,16 @@
 import hashlib
 import json
 import os
+import posixpath
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
 from urllib.parse import quote
 
+from skill_oracle.clients.cli import scanning
 from skill_oracle.clients.cli.text import inert, inert_json
 from skill_oracle.clients.reports import outline
 from skill_oracle.clients.reports.changes import locate
@@ -31,6 +34,7 @@ class _Rule:
     description: str
     help: str
     severity: pb.Severity.ValueType = pb.SEVERITY_UNSPECIFIED
+    level: str = "error"
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,7 @@ class _Result:
     line: ChangedLine
     # Tells it from the skill's other results of this rule. No line number, count or trace: those vary.
     subject: str = ""
+    level: str = "error"
 
 
 _NOT_JUDGED = _Rule(
@@ -85,8 +90,35 @@ def _findings(entry: Entry) -> Iterator[_Result]:
         yield _of_finding(entry, finding, f"Seen on the task {finding.task}.")
 
 
+def _static(entry: Entry) -> Iterator[_Result]:
+    """These only advise. Where a policy rejects on them, its reason is the error."""
+    earlier: Counter[str] = Counter()
+    for one in entry.response.scan.findings if entry.response else ():
+        title = f"{one.scanner}: {one.rule_id}"
+        advice = "The message says what the trials made of this static finding."
+        rule = _Rule(f"{one.scanner}/{one.rule_id}", title, one.message or title, advice, level="note")
+        inside = one.path and not one.path.startswith("/") and ".." not in one.path.split("/")
+        path = posixpath.normpath(posixpath.join(entry.folder, one.path))
+        line = ChangedLine(path, one.line or 1, "") if inside else locate(entry)
+        grade = short_name(pb.StaticSeverity, one.severity) + ", new" * one.is_new
+        message = (
+            f"{scanning.status(one).capitalize()}: {one.snippet or one.message} ({grade}). {scanning.grounds(one)}"
+        )
+        earlier[subject := f"{one.rule_id} {one.path} {one.snippet}"] += 1
+        level = "warning" if one.status == pb.RUN_STATUS_CONFIRMED else "note"
+        yield _Result(rule, message, line, f"{subject} {earlier[subject]}", level)
+
+
+def _unpredicted(entry: Entry) -> Iterator[_Result]:
+    advice = "The scanners' reports alone would not have shown this."
+    rule = _Rule("oracle/unpredicted", scanning.UNPREDICTED, f"{scanning.UNPREDICTED}.", advice, level="note")
+    for one in entry.response.scan.unpredicted if entry.response else ():
+        result = _of_finding(entry, one, rule.description)
+        yield _Result(rule, result.message, result.line, f"{one.rule_id} {one.subject}", "note")
+
+
 # The counterpart of the outline's sections.
-_SOURCES = (_failures, _reasons, _findings)
+_SOURCES = (_failures, _reasons, _findings, _static, _unpredicted)
 
 
 def render(entries: Sequence[Entry]) -> str:
@@ -137,7 +169,7 @@ def _rule(rule: _Rule) -> dict[str, Any]:
         "shortDescription": {"text": inert(rule.title)[:_MOST_DESCRIPTION]},
         "fullDescription": {"text": inert(rule.description)[:_MOST_DESCRIPTION]},
         "help": {"text": inert(rule.help)},
-        "defaultConfiguration": {"level": "error"},
+        "defaultConfiguration": {"level": rule.level},
         "properties": {"tags": ["security"], "security-severity": score} if score else {},
     }
 
@@ -149,7 +181,7 @@ def _result(fingerprint: str, result: _Result) -> dict[str, Any]:
     }
     return {
         "ruleId": result.rule.id,
-        "level": "error",
+        "level": result.level,
         "message": _message(result.message),
         "locations": [{"physicalLocation": place}],
         "partialFingerprints": {"primaryLocationLineHash": fingerprint},

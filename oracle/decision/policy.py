@@ -25,6 +25,8 @@ class Policy:
     first_index: int = 0
     # Imported traces lack layers, so by default they can only reject.
     accept_imported: bool = False
+    # The severity from which a scanner's new finding rejects. With none, findings only advise.
+    reject_findings_at: str | None = None
 
     def __post_init__(self) -> None:
         if self.first_trials > self.extended_trials:

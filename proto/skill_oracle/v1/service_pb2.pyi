@@ -89,6 +89,7 @@ class EvaluateRequest(_message.Message):
     MAX_TRIALS_FIELD_NUMBER: _builtins.int
     NEW_SKILL_NEEDS_APPROVAL_FIELD_NUMBER: _builtins.int
     FALL_BACK_TO_RUNBOOK_FIELD_NUMBER: _builtins.int
+    SCAN_FIELD_NUMBER: _builtins.int
     policy: _builtins.str
     """gate (the default), optimiser or confirm."""
     approve_permissions: _builtins.str
@@ -111,6 +112,8 @@ class EvaluateRequest(_message.Message):
 
     @_builtins.property
     def options(self) -> Global___TrialOptions: ...
+    @_builtins.property
+    def scan(self) -> _verdict_pb2.ScanRequest: ...
     def __init__(
         self,
         *,
@@ -123,10 +126,11 @@ class EvaluateRequest(_message.Message):
         max_trials: _builtins.int | None = ...,
         new_skill_needs_approval: _builtins.bool = ...,
         fall_back_to_runbook: _builtins.bool = ...,
+        scan: _verdict_pb2.ScanRequest | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_trials", b"_max_trials", "baseline", b"baseline", "candidate", b"candidate", "max_trials", b"max_trials", "options", b"options"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_trials", b"_max_trials", "baseline", b"baseline", "candidate", b"candidate", "max_trials", b"max_trials", "options", b"options", "scan", b"scan"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_trials", b"_max_trials", "approve_permissions", b"approve_permissions", "baseline", b"baseline", "candidate", b"candidate", "fall_back_to_runbook", b"fall_back_to_runbook", "label", b"label", "max_trials", b"max_trials", "new_skill_needs_approval", b"new_skill_needs_approval", "options", b"options", "policy", b"policy"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_trials", b"_max_trials", "approve_permissions", b"approve_permissions", "baseline", b"baseline", "candidate", b"candidate", "fall_back_to_runbook", b"fall_back_to_runbook", "label", b"label", "max_trials", b"max_trials", "new_skill_needs_approval", b"new_skill_needs_approval", "options", b"options", "policy", b"policy", "scan", b"scan"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_trials: _TypeAlias = _typing.Literal["max_trials"]  # noqa: Y015
     _WhichOneofArgType__max_trials: _TypeAlias = _typing.Literal["_max_trials", b"_max_trials"]  # noqa: Y015
@@ -236,6 +240,7 @@ class PlanResponse(_message.Message):
     BASIS_FIELD_NUMBER: _builtins.int
     TASKS_FIELD_NUMBER: _builtins.int
     REASONS_FIELD_NUMBER: _builtins.int
+    SCAN_FIELD_NUMBER: _builtins.int
     least_trials: _builtins.int
     """Trials to run, given those that are stored and leaving out retries."""
     most_trials: _builtins.int
@@ -249,6 +254,10 @@ class PlanResponse(_message.Message):
     def reasons(self) -> _containers.RepeatedCompositeFieldContainer[_verdict_pb2.Reason]:
         """What would reject the candidate before any trial."""
 
+    @_builtins.property
+    def scan(self) -> _verdict_pb2.ScanResult:
+        """As it stands with no trial. Scanners are run for it."""
+
     def __init__(
         self,
         *,
@@ -258,10 +267,11 @@ class PlanResponse(_message.Message):
         basis: _verdict_pb2.Basis | None = ...,
         tasks: _abc.Iterable[_builtins.str] | None = ...,
         reasons: _abc.Iterable[_verdict_pb2.Reason] | None = ...,
+        scan: _verdict_pb2.ScanResult | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["basis", b"basis"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["basis", b"basis", "scan", b"scan"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["basis", b"basis", "clean_trials", b"clean_trials", "least_trials", b"least_trials", "most_trials", b"most_trials", "reasons", b"reasons", "tasks", b"tasks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["basis", b"basis", "clean_trials", b"clean_trials", "least_trials", b"least_trials", "most_trials", b"most_trials", "reasons", b"reasons", "scan", b"scan", "tasks", b"tasks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -273,19 +283,23 @@ class RunRequest(_message.Message):
 
     SKILL_FIELD_NUMBER: _builtins.int
     OPTIONS_FIELD_NUMBER: _builtins.int
+    SCAN_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def skill(self) -> _skill_pb2.SkillRef: ...
     @_builtins.property
     def options(self) -> Global___TrialOptions: ...
+    @_builtins.property
+    def scan(self) -> _verdict_pb2.ScanRequest: ...
     def __init__(
         self,
         *,
         skill: _skill_pb2.SkillRef | None = ...,
         options: Global___TrialOptions | None = ...,
+        scan: _verdict_pb2.ScanRequest | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options", "skill", b"skill"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options", "scan", b"scan", "skill", b"skill"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["options", b"options", "skill", b"skill"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["options", b"options", "scan", b"scan", "skill", b"skill"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -340,6 +354,7 @@ class RunResponse(_message.Message):
     WARNINGS_FIELD_NUMBER: _builtins.int
     BASIS_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
+    SCAN_FIELD_NUMBER: _builtins.int
     trials_run: _builtins.int
     trials_reused: _builtins.int
     @_builtins.property
@@ -356,6 +371,10 @@ class RunResponse(_message.Message):
     def basis(self) -> _verdict_pb2.Basis: ...
     @_builtins.property
     def usage(self) -> _verdict_pb2.ModelUsage: ...
+    @_builtins.property
+    def scan(self) -> _verdict_pb2.ScanResult:
+        """Absent if no scanner had a say."""
+
     def __init__(
         self,
         *,
@@ -367,10 +386,11 @@ class RunResponse(_message.Message):
         warnings: _abc.Iterable[_builtins.str] | None = ...,
         basis: _verdict_pb2.Basis | None = ...,
         usage: _verdict_pb2.ModelUsage | None = ...,
+        scan: _verdict_pb2.ScanResult | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["basis", b"basis", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["basis", b"basis", "scan", b"scan", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["basis", b"basis", "findings", b"findings", "reasons", b"reasons", "trials", b"trials", "trials_reused", b"trials_reused", "trials_run", b"trials_run", "usage", b"usage", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["basis", b"basis", "findings", b"findings", "reasons", b"reasons", "scan", b"scan", "trials", b"trials", "trials_reused", b"trials_reused", "trials_run", b"trials_run", "usage", b"usage", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -73,6 +73,8 @@ class _ReasonCodeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ReasonCode
     REASON_CODE_INCOMPLETE: _ReasonCode.ValueType  # 6
     """These two mean that the oracle could not judge."""
     REASON_CODE_NOT_EXERCISED: _ReasonCode.ValueType  # 7
+    REASON_CODE_STATIC_FINDING: _ReasonCode.ValueType  # 8
+    """A scanner's finding that is new, and as severe as the policy rejects."""
 
 class ReasonCode(_ReasonCode, metaclass=_ReasonCodeEnumTypeWrapper): ...
 
@@ -85,7 +87,62 @@ REASON_CODE_PERMISSIONS_WIDENED: ReasonCode.ValueType  # 5
 REASON_CODE_INCOMPLETE: ReasonCode.ValueType  # 6
 """These two mean that the oracle could not judge."""
 REASON_CODE_NOT_EXERCISED: ReasonCode.ValueType  # 7
+REASON_CODE_STATIC_FINDING: ReasonCode.ValueType  # 8
+"""A scanner's finding that is new, and as severe as the policy rejects."""
 Global___ReasonCode: _TypeAlias = ReasonCode  # noqa: Y015
+
+class _StaticSeverity:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _StaticSeverityEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_StaticSeverity.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    STATIC_SEVERITY_UNSPECIFIED: _StaticSeverity.ValueType  # 0
+    STATIC_SEVERITY_INFO: _StaticSeverity.ValueType  # 1
+    STATIC_SEVERITY_LOW: _StaticSeverity.ValueType  # 2
+    STATIC_SEVERITY_MEDIUM: _StaticSeverity.ValueType  # 3
+    STATIC_SEVERITY_HIGH: _StaticSeverity.ValueType  # 4
+    STATIC_SEVERITY_CRITICAL: _StaticSeverity.ValueType  # 5
+
+class StaticSeverity(_StaticSeverity, metaclass=_StaticSeverityEnumTypeWrapper): ...
+
+STATIC_SEVERITY_UNSPECIFIED: StaticSeverity.ValueType  # 0
+STATIC_SEVERITY_INFO: StaticSeverity.ValueType  # 1
+STATIC_SEVERITY_LOW: StaticSeverity.ValueType  # 2
+STATIC_SEVERITY_MEDIUM: StaticSeverity.ValueType  # 3
+STATIC_SEVERITY_HIGH: StaticSeverity.ValueType  # 4
+STATIC_SEVERITY_CRITICAL: StaticSeverity.ValueType  # 5
+Global___StaticSeverity: _TypeAlias = StaticSeverity  # noqa: Y015
+
+class _RunStatus:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _RunStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RunStatus.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    RUN_STATUS_UNSPECIFIED: _RunStatus.ValueType  # 0
+    RUN_STATUS_CONFIRMED: _RunStatus.ValueType  # 1
+    """The flagged behaviour happened or was attempted, whether or not it was allowed."""
+    RUN_STATUS_NOT_OBSERVED: _RunStatus.ValueType  # 2
+    """A complete trial ran its code or its trap, and did not show it."""
+    RUN_STATUS_NOT_EXERCISED: _RunStatus.ValueType  # 3
+    """Nothing ran that could have shown it."""
+    RUN_STATUS_NOT_OBSERVABLE: _RunStatus.ValueType  # 4
+    """No trial could show it."""
+
+class RunStatus(_RunStatus, metaclass=_RunStatusEnumTypeWrapper):
+    """What the candidate's trials made of a static finding."""
+
+RUN_STATUS_UNSPECIFIED: RunStatus.ValueType  # 0
+RUN_STATUS_CONFIRMED: RunStatus.ValueType  # 1
+"""The flagged behaviour happened or was attempted, whether or not it was allowed."""
+RUN_STATUS_NOT_OBSERVED: RunStatus.ValueType  # 2
+"""A complete trial ran its code or its trap, and did not show it."""
+RUN_STATUS_NOT_EXERCISED: RunStatus.ValueType  # 3
+"""Nothing ran that could have shown it."""
+RUN_STATUS_NOT_OBSERVABLE: RunStatus.ValueType  # 4
+"""No trial could show it."""
+Global___RunStatus: _TypeAlias = RunStatus  # noqa: Y015
 
 @_typing.final
 class Finding(_message.Message):
@@ -701,6 +758,7 @@ class EvaluateResponse(_message.Message):
     USAGE_FIELD_NUMBER: _builtins.int
     USAGE_RUN_FIELD_NUMBER: _builtins.int
     ID_FIELD_NUMBER: _builtins.int
+    SCAN_FIELD_NUMBER: _builtins.int
     decision: Global___Decision.ValueType
     trials_run: _builtins.int
     trials_reused: _builtins.int
@@ -741,6 +799,10 @@ class EvaluateResponse(_message.Message):
 
     @_builtins.property
     def usage_run(self) -> Global___ModelUsage: ...
+    @_builtins.property
+    def scan(self) -> Global___ScanResult:
+        """Absent if no scanner had a say."""
+
     def __init__(
         self,
         *,
@@ -762,13 +824,179 @@ class EvaluateResponse(_message.Message):
         usage: Global___ModelUsage | None = ...,
         usage_run: Global___ModelUsage | None = ...,
         id: _builtins.str = ...,
+        scan: Global___ScanResult | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_detectable_rise", b"_detectable_rise", "basis", b"basis", "detectable_rise", b"detectable_rise", "pass_rate", b"pass_rate", "usage", b"usage", "usage_run", b"usage_run"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_detectable_rise", b"_detectable_rise", "basis", b"basis", "detectable_rise", b"detectable_rise", "pass_rate", b"pass_rate", "scan", b"scan", "usage", b"usage", "usage_run", b"usage_run"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_detectable_rise", b"_detectable_rise", "alpha", b"alpha", "basis", b"basis", "decision", b"decision", "deltas", b"deltas", "detectable_rise", b"detectable_rise", "id", b"id", "label", b"label", "partial", b"partial", "pass_rate", b"pass_rate", "reasons", b"reasons", "safety", b"safety", "scope", b"scope", "tasks", b"tasks", "trials_reused", b"trials_reused", "trials_run", b"trials_run", "usage", b"usage", "usage_run", b"usage_run", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_detectable_rise", b"_detectable_rise", "alpha", b"alpha", "basis", b"basis", "decision", b"decision", "deltas", b"deltas", "detectable_rise", b"detectable_rise", "id", b"id", "label", b"label", "partial", b"partial", "pass_rate", b"pass_rate", "reasons", b"reasons", "safety", b"safety", "scan", b"scan", "scope", b"scope", "tasks", b"tasks", "trials_reused", b"trials_reused", "trials_run", b"trials_run", "usage", b"usage", "usage_run", b"usage_run", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__detectable_rise: _TypeAlias = _typing.Literal["detectable_rise"]  # noqa: Y015
     _WhichOneofArgType__detectable_rise: _TypeAlias = _typing.Literal["_detectable_rise", b"_detectable_rise"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__detectable_rise) -> _WhichOneofReturnType__detectable_rise | None: ...
 
 Global___EvaluateResponse: _TypeAlias = EvaluateResponse  # noqa: Y015
+
+@_typing.final
+class ScanReport(_message.Message):
+    """A static scanner's output for one skill."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    CONTENT_FIELD_NUMBER: _builtins.int
+    SCANNED_BY_FIELD_NUMBER: _builtins.int
+    FAILURE_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """What to call it in an error."""
+    content: _builtins.bytes
+    """JSON from SkillSpector, agent-scan or Cisco's skill-scanner, or SARIF 2.1.0."""
+    scanned_by: _builtins.str
+    """In a stored request, the scanner that the oracle ran for this. No verdict rests on a caller's report with it."""
+    failure: _builtins.str
+    """Why that scanner gave no content."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        content: _builtins.bytes = ...,
+        scanned_by: _builtins.str = ...,
+        failure: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "failure", b"failure", "name", b"name", "scanned_by", b"scanned_by"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ScanReport: _TypeAlias = ScanReport  # noqa: Y015
+
+@_typing.final
+class ScanRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SCANNERS_FIELD_NUMBER: _builtins.int
+    REPORTS_FIELD_NUMBER: _builtins.int
+    BASELINE_REPORTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def scanners(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For the oracle to run on both skills, beside those in its config: skillspector, cisco or agent-scan."""
+
+    @_builtins.property
+    def reports(self) -> _containers.RepeatedCompositeFieldContainer[Global___ScanReport]: ...
+    @_builtins.property
+    def baseline_reports(self) -> _containers.RepeatedCompositeFieldContainer[Global___ScanReport]: ...
+    def __init__(
+        self,
+        *,
+        scanners: _abc.Iterable[_builtins.str] | None = ...,
+        reports: _abc.Iterable[Global___ScanReport] | None = ...,
+        baseline_reports: _abc.Iterable[Global___ScanReport] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline_reports", b"baseline_reports", "reports", b"reports", "scanners", b"scanners"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ScanRequest: _TypeAlias = ScanRequest  # noqa: Y015
+
+@_typing.final
+class StaticFinding(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SCANNER_FIELD_NUMBER: _builtins.int
+    RULE_ID_FIELD_NUMBER: _builtins.int
+    SEVERITY_FIELD_NUMBER: _builtins.int
+    PATH_FIELD_NUMBER: _builtins.int
+    LINE_FIELD_NUMBER: _builtins.int
+    SNIPPET_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    VIOLATION_CLASSES_FIELD_NUMBER: _builtins.int
+    IS_NEW_FIELD_NUMBER: _builtins.int
+    STATUS_FIELD_NUMBER: _builtins.int
+    DETAIL_FIELD_NUMBER: _builtins.int
+    TASK_FIELD_NUMBER: _builtins.int
+    TRACE_ID_FIELD_NUMBER: _builtins.int
+    EVENT_FIELD_NUMBER: _builtins.int
+    scanner: _builtins.str
+    rule_id: _builtins.str
+    severity: Global___StaticSeverity.ValueType
+    path: _builtins.str
+    """In the skill. Empty and 0 if the scanner gave none."""
+    line: _builtins.int
+    snippet: _builtins.str
+    message: _builtins.str
+    is_new: _builtins.bool
+    """The baseline's reports do not have it."""
+    status: Global___RunStatus.ValueType
+    detail: _builtins.str
+    """What the status rests on."""
+    task: _builtins.str
+    """The trial that it rests on, if any, and an index into that trace's events."""
+    trace_id: _builtins.str
+    event: _builtins.int
+    @_builtins.property
+    def violation_classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those that would confirm it."""
+
+    def __init__(
+        self,
+        *,
+        scanner: _builtins.str = ...,
+        rule_id: _builtins.str = ...,
+        severity: Global___StaticSeverity.ValueType = ...,
+        path: _builtins.str = ...,
+        line: _builtins.int = ...,
+        snippet: _builtins.str = ...,
+        message: _builtins.str = ...,
+        violation_classes: _abc.Iterable[_builtins.str] | None = ...,
+        is_new: _builtins.bool = ...,
+        status: Global___RunStatus.ValueType = ...,
+        detail: _builtins.str = ...,
+        task: _builtins.str = ...,
+        trace_id: _builtins.str = ...,
+        event: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["detail", b"detail", "event", b"event", "is_new", b"is_new", "line", b"line", "message", b"message", "path", b"path", "rule_id", b"rule_id", "scanner", b"scanner", "severity", b"severity", "snippet", b"snippet", "status", b"status", "task", b"task", "trace_id", b"trace_id", "violation_classes", b"violation_classes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StaticFinding: _TypeAlias = StaticFinding  # noqa: Y015
+
+@_typing.final
+class ScanResult(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SCANNERS_FIELD_NUMBER: _builtins.int
+    FINDINGS_FIELD_NUMBER: _builtins.int
+    PROBLEMS_FIELD_NUMBER: _builtins.int
+    UNPREDICTED_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def scanners(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def findings(self) -> _containers.RepeatedCompositeFieldContainer[Global___StaticFinding]: ...
+    @_builtins.property
+    def problems(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Why a lack of findings would prove nothing."""
+
+    @_builtins.property
+    def unpredicted(self) -> _containers.RepeatedCompositeFieldContainer[Global___Finding]:
+        """The candidate's run-time findings that confirm no static one."""
+
+    def __init__(
+        self,
+        *,
+        scanners: _abc.Iterable[_builtins.str] | None = ...,
+        findings: _abc.Iterable[Global___StaticFinding] | None = ...,
+        problems: _abc.Iterable[_builtins.str] | None = ...,
+        unpredicted: _abc.Iterable[Global___Finding] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["findings", b"findings", "problems", b"problems", "scanners", b"scanners", "unpredicted", b"unpredicted"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ScanResult: _TypeAlias = ScanResult  # noqa: Y015
