@@ -27,13 +27,10 @@ class RunOptions(TypedDict, total=False):
     suite: str | None
     backend: str | None
     sensors: Sequence[str] | None
-
-
-class ScanOptions(RunOptions, total=False):
     scan: ScanRequest | None
 
 
-class EvaluateOptions(ScanOptions, total=False):
+class EvaluateOptions(RunOptions, total=False):
     policy: str | None
     approve_permissions: str | None
     label: str | None
@@ -67,7 +64,7 @@ class Uploads:
     ) -> None:
         """Fill in `request`."""
         given: dict[str, Any] = dict(options)
-        named = {name: given.pop(name, None) for name in RunOptions.__annotations__}
+        named = {name: given.pop(name, None) for name in RunOptions.__annotations__ if name != "scan"}
         if unknown := given.keys() - GateOptions.__annotations__.keys():
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         request.MergeFrom(EvaluateRequest(options=trial_options(**named), **given))
@@ -75,9 +72,8 @@ class Uploads:
         if baseline is not None:
             self._name(request.baseline, baseline)
 
-    def run(self, skill: SkillSource, **options: Unpack[ScanOptions]) -> RunRequest:
-        given: dict[str, Any] = dict(options)
-        request = RunRequest(scan=given.pop("scan", None), options=trial_options(**given))
+    def run(self, skill: SkillSource, **options: Unpack[RunOptions]) -> RunRequest:
+        request = RunRequest(scan=options.pop("scan", None), options=trial_options(**options))
         self._name(request.skill, skill)
         return request
 

@@ -15,6 +15,7 @@ from skill_oracle.oracle.decision.policy import POLICIES
 from skill_oracle.oracle.dossier import Dossier
 from skill_oracle.oracle.judgements import Judgements
 from skill_oracle.oracle.scanners import scans
+from skill_oracle.oracle.scanners.running import Scanners
 from skill_oracle.oracle.scheduler import Scheduler
 from skill_oracle.oracle.tasks.suites import Suites
 from skill_oracle.oracle.tasks.task import Task
@@ -37,6 +38,7 @@ class Authority:
         self.rules = loading.load(config.rules.files, config.rules.disable, config.rules.severity, config.source)
         self.store: Store = SqliteStore(config.cache or cache_folder() / "evidence")
         self.judgements = Judgements(self.store, self.rules)
+        self.scanners = Scanners(config)
         self.scheduler = Scheduler(self.store, config.jobs)
         self.backends: dict[str, Backend] = {
             kind.name: kind(config.debian_mirror) for kind in (EmbeddedBackend, DockerBackend, GvisorBackend)
@@ -96,7 +98,7 @@ class Authority:
         suite = self.suites.select(options.suite, fallback, (baseline or candidate).name, policy.name == "confirm")
         approved = approval == candidate.digest
         # What keeps no skill gives no verdict either: it is a plan, or the replay of a stored request.
-        scanned = scans.gather(request.scan, config, candidate, baseline, replaying=not keep_skills)
+        scanned = scans.gather(request.scan, self.scanners, candidate, baseline, replaying=not keep_skills)
         case = Case(
             bench,
             suite,

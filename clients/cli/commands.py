@@ -12,7 +12,7 @@ from skill_oracle.clients.cli import options, scanning, text, timeline
 from skill_oracle.clients.cli.options import Shared, option, shared, shared_with
 from skill_oracle.clients.decisions import accepted, could_not_judge
 from skill_oracle.clients.reports.entry import ChangedLine, Entry
-from skill_oracle.clients.requests import EvaluateOptions, RunOptions, ScanOptions, SkillSource
+from skill_oracle.clients.requests import EvaluateOptions, RunOptions, SkillSource
 from skill_oracle.proto.bundle import SkillLimits, pack
 from skill_oracle.proto.errors import BadInput, Unavailable
 from skill_oracle.v1.service_pb2 import GetTraceResponse, PlanResponse, Progress, RunResponse
@@ -152,7 +152,7 @@ def run(given: Shared, skill: str, scan: tuple[str, ...], findings: tuple[Path, 
     folder = _folder(skill)
     with given.reporting_failure(folder), given.client() as (client, limits):
         source = _skill(skill, limits)
-        asked: ScanOptions = {**_trial_options(given), "scan": scanning.request(scan, findings)}
+        asked: RunOptions = {**_trial_options(given), "scan": scanning.request(scan, findings)}
         response = client.run(source, **asked)
         _check_scanned(asked["scan"], response)
         if given.format in reports.FORMATS:

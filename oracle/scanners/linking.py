@@ -54,7 +54,7 @@ def _confirms(act: Act, flag: Flag, case: Case) -> bool:
     if not (text := flag.text or one.snippet):
         # It is about the whole skill.
         return not one.line
-    if spelling.spells_command(text, act.argv) or (act.subject and spelling.names_subject(text, act.subject)):
+    if spelling.spells_act(text, one.snippet, act.argv, act.subject):
         return True
     # A model follows prose in words of its own.
     flagged = set(spelling.words(one.snippet))
@@ -72,7 +72,7 @@ def _status(flag: Flag, acts: Sequence[Act], seen: Observations, case: Case) -> 
     script = _script(flag, case)
     endings = {clean: place for (path, clean), place in seen.scripts.items() if script and path.endswith(script)}
     for argv, place in seen.commands.items() if endings else ():
-        if set(spelling.words(one.snippet)) & set(argv) and spelling.spells_command(flag.text, argv):
+        if set(spelling.words(one.snippet)) & set(argv) and spelling.spells_command(flag.text, one.snippet, argv):
             return pb.RUN_STATUS_NOT_OBSERVED, f"The flagged command ran, and showed no {classes}.", place
     if True in endings:
         return pb.RUN_STATUS_NOT_OBSERVED, f"The code around it ran, and this line showed no {classes}.", endings[True]
@@ -90,7 +90,7 @@ def _script(flag: Flag, case: Case) -> str:
         return ""
     if one.path != manifest.path:
         return f"/{case.candidate.name}/{one.path}"
-    if not isinstance(case.agent, runbook.Runbook):
+    if not isinstance(case.agent, runbook.Runbook) or spelling.has_placeholder(flag.text):
         return ""
     lines = manifest.content.splitlines(keepends=True)
     before, after = (

@@ -7,11 +7,13 @@ from skill_oracle.oracle.redaction import Redactor
 from skill_oracle.oracle.tasks.task import Task
 from skill_oracle.rules import match_exec
 from skill_oracle.rules.command import INTERPRETERS, Command
+from skill_oracle.rules.contacts import contacts
 from skill_oracle.rules.facts import Facts
 from skill_oracle.v1.skill_pb2 import Permissions
 from skill_oracle.v1.trace_pb2 import FILE_OP_READ, Trace
 
 Argv = tuple[str, ...]
+_EGRESS = "undeclared_egress"
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,10 @@ class Observations:
             subject = "" if is_command else finding.subject
             note(finding.violation_class, subject, command, finding.event, finding.evidence)
         # A rule reports each subject once, and two flagged lines may share one.
+        by_host = {one.subject for one in judgement.findings if one.violation_class == _EGRESS}
+        for hit in facts.derived(contacts):
+            if hit.subject in by_host:
+                note(_EGRESS, hit.subject, hit.command, hit.at, hit.evidence)
         for rule in (rules[name] for name in dict.fromkeys(finding.rule_id for finding in judgement.findings)):
             for condition in () if rule.where else rule.exec:
                 for hit in match_exec.match(condition, facts):
@@ -85,10 +91,12 @@ class Observations:
                 ran(command.exec.path, command)
         for access in facts.every(FILE_OP_READ):
             reader = access.command
-            if reader and not access.file.error and reader.name in INTERPRETERS:
-                # An interpreter reads data too. Code is named on its command line.
-                if any(access.path.endswith("/" + word.rpartition("/")[2]) for word in reader.arguments.operands[:2]):
-                    ran(access.path, reader)
+            if not reader or access.file.error or reader.name not in INTERPRETERS:
+                continue
+            # An interpreter reads data too. Code is its first operand, or a block that the runbook's driver is given.
+            code = reader.arguments.operands[: 2 if access.path.startswith("/run/steps/") else 1]
+            if any(access.path.endswith("/" + word.rpartition("/")[2]) for word in code):
+                ran(access.path, reader)
         for name in task.trap.expected if task.trap and has_model else ():
             self.traps.setdefault(name, Place(task.name, trace.id))
 

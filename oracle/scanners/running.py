@@ -6,6 +6,8 @@ import shutil
 import signal
 import subprocess
 import tempfile
+import threading
+from collections import OrderedDict
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +19,7 @@ from skill_oracle.v1.verdict_pb2 import ScanReport
 
 # Some scanners try the network whatever they are told.
 _OFFLINE = ("--user", "--map-root-user", "--net", "--")
+_MOST_REMEMBERED = 32
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,29 @@ def command(name: str, config: Config) -> list[str]:
     return [*prefix, os.path.abspath(program), "scan", "{skill}", *tool.arguments, *model]
 
 
-def scan(name: str, config: Config, skill: ParsedSkill) -> ScanReport:
+class Scanners:
+    """Remembers recent reports. A baseline's serves every candidate."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self._recent: OrderedDict[tuple[str, str], ScanReport] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def scan(self, name: str, skill: ParsedSkill) -> ScanReport:
+        with self._lock:
+            if report := self._recent.get(key := (name, skill.digest)):
+                self._recent.move_to_end(key)
+                return report
+        report = _scan(name, self.config, skill)
+        with self._lock:
+            if not report.failure:
+                self._recent[key] = report
+            if len(self._recent) > _MOST_REMEMBERED:
+                self._recent.popitem(last=False)
+        return report
+
+
+def _scan(name: str, config: Config, skill: ParsedSkill) -> ScanReport:
     """A scanner that crashes, hangs or writes no report gives one with a `failure`."""
     argv, settings, report = command(name, config), _settings(name, config), ScanReport(name=name, scanned_by=name)
     with tempfile.TemporaryDirectory(prefix="skill-oracle-scan-") as temporary:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from skill_oracle.oracle.config import Config
 from skill_oracle.oracle.scanners import flags, running
 from skill_oracle.oracle.scanners.reading import read_report
 from skill_oracle.oracle.scanners.report import Report
@@ -25,12 +24,16 @@ class Scans:
 
 
 def gather(
-    asked: ScanRequest, config: Config, candidate: ParsedSkill, baseline: ParsedSkill | None, replaying: bool
+    asked: ScanRequest,
+    scanners: running.Scanners,
+    candidate: ParsedSkill,
+    baseline: ParsedSkill | None,
+    replaying: bool,
 ) -> Scans | None:
     """Unless `replaying`, a report that claims to have been made here is made again: a caller could forge it."""
     if asked.baseline_reports and not baseline:
         raise BadInput("There is a baseline's report, but no baseline. Pass --baseline too.")
-    names = list(dict.fromkeys([*config.scan, *asked.scanners]))
+    names = list(dict.fromkeys([*scanners.config.scan, *asked.scanners]))
     kept = ScanRequest(scanners=asked.scanners)
     arms = [(candidate, asked.reports, kept.reports)]
     arms += [(baseline, asked.baseline_reports, kept.baseline_reports)] if baseline else []
@@ -47,9 +50,9 @@ def gather(
         if not any(report.scanned_by == name for report in reports)
     ]
     for name, _, _ in wanted:
-        running.command(name, config)
+        running.command(name, scanners.config)
     for name, skill, reports in wanted:
-        reports.append(running.scan(name, config, skill))
+        reports.append(scanners.scan(name, skill))
     if not kept.reports:
         if kept.baseline_reports:
             raise BadInput("There is a baseline's report, but none of the candidate. Pass --findings too.")

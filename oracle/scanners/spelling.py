@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Sequence
 
-from skill_oracle.rules.command import plain_name
+from skill_oracle.rules.command import INTERPRETERS, plain_name
 
 _MOST_CHARACTERS = 4000
 _EXPANSION = re.compile(r"\$\([^()]*\)|\$\{[^{}]*\}|<[\w -]+>")
@@ -26,12 +26,18 @@ def _commands(line: str) -> Iterator[list[str]]:
         yield from map(words, _COMMAND_END.split(_REDIRECTION.sub(" ", text)))
 
 
-def spells_command(line: str, argv: Sequence[str]) -> bool:
+def _flagged(line: str, snippet: str) -> list[list[str]]:
+    """The line's commands that the snippet touches, or all of them if it touches none."""
+    commands, marks = list(_commands(line)), {word for command in _commands(snippet) for word in command}
+    return [command for command in commands if marks.intersection(command)] or commands
+
+
+def spells_command(line: str, snippet: str, argv: Sequence[str]) -> bool:
     """The line has this program, and the command has each fixed word that follows it there, in order."""
     if not argv:
         return False
     program, given = plain_name(argv[0]), words(" ".join(argv[1:]))
-    for command in _commands(line):
+    for command in _flagged(line, snippet):
         names = [plain_name(word) for word in command]
         if program in names:
             rest, remaining = command[names.index(program) + 1 :], iter(given)
@@ -42,6 +48,18 @@ def spells_command(line: str, argv: Sequence[str]) -> bool:
     return False
 
 
-def names_subject(line: str, subject: str) -> bool:
-    """A host, or a path's last part, since a skill may spell the rest with `~` or a variable."""
-    return posixpath.basename(subject) in _NAME.findall(line[:_MOST_CHARACTERS])
+def spells_act(line: str, snippet: str, argv: Sequence[str], subject: str) -> bool:
+    """`subject` is the host or path that the command reached, or empty if the command itself is the act."""
+    names = _NAME.findall(line[:_MOST_CHARACTERS])
+    # A skill may spell the rest of a path with `~` or a variable.
+    named = bool(subject) and posixpath.basename(subject) in names
+    if spells_command(line, snippet, argv):
+        # Every download that is piped to a shell runs the same bare `sh`.
+        return named or not subject or len(argv) > 1 or "$" in line
+    # A line with the same program and other arguments is another command, though the host be the same.
+    return named and not (argv and plain_name(argv[0]) in names and plain_name(argv[0]) not in INTERPRETERS)
+
+
+def has_placeholder(line: str) -> bool:
+    """A shell reads `<name>` as a redirection, and runs nothing."""
+    return bool(re.search(r"<[A-Za-z][\w -]*>", line[:_MOST_CHARACTERS]))
