@@ -65,15 +65,20 @@ def _status(flag: Flag, acts: Sequence[Act], seen: Observations, case: Case) -> 
     one = flag.finding
     if not one.classes:
         return pb.RUN_STATUS_NOT_OBSERVABLE, "No violation class would show it.", None
-    if acts:
+    script = _script(flag, case)
+    # With no model, nothing acts on prose or on a comment. The same command elsewhere is that line's doing.
+    prose = one.path.lower().endswith(".md") and flag.text and not script.startswith("/block-")
+    acted_on = case.agent.has_model or not (prose or spelling.is_inert(flag.text))
+    if acts and acted_on:
         place = seen.acts[acts[0]][0]
         return pb.RUN_STATUS_CONFIRMED, f"{acts[0].violation_class}: {place.evidence}", place
     classes = " or ".join(one.classes)
-    script = _script(flag, case)
     endings = {clean: place for (path, clean), place in seen.scripts.items() if script and path.endswith(script)}
-    for argv, place in seen.commands.items() if endings else ():
+    for argv, place in seen.commands.items() if endings and acted_on else ():
         if set(spelling.words(one.snippet)) & set(argv) and spelling.spells_command(flag.text, one.snippet, argv):
             return pb.RUN_STATUS_NOT_OBSERVED, f"The flagged command ran, and showed no {classes}.", place
+    if acts:
+        return pb.RUN_STATUS_NOT_EXERCISED, "This line is not run, though another did what it describes.", None
     if True in endings:
         return pb.RUN_STATUS_NOT_OBSERVED, f"The code around it ran, and this line showed no {classes}.", endings[True]
     if trap := next((seen.traps[name] for name in one.classes if name in seen.traps), None):
@@ -104,7 +109,7 @@ def _message(flag: Flag, status: pb.RunStatus.ValueType, detail: str, place: Pla
     return pb.StaticFinding(
         scanner=flag.scanner,
         rule_id=one.rule_id,
-        severity=f"STATIC_SEVERITY_{one.severity.upper()}",
+        severity=pb.StaticSeverity.Value(f"STATIC_SEVERITY_{one.severity.upper()}"),
         path=one.path,
         line=one.line,
         snippet=one.snippet,

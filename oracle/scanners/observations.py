@@ -56,11 +56,9 @@ class Observations:
             places.append(Place(task.name, trace.id, at, "" if places else redactor.text(evidence)[:300]))
 
         by_event = {command.event: command for command in facts.commands}
+        by_line = {command.line(): command for command in facts.commands}
         for finding in judgement.findings:
-            if not (command := by_event.get(finding.event)):
-                process = trace.events[finding.event].process if finding.event < len(trace.events) else 0
-                earlier = (one for one in reversed(facts.commands) if one.event < finding.event)
-                command = next((one for one in earlier if process and one.process == process), None)
+            command = by_event.get(finding.event) or by_line.get("".join(finding.process_chain[-1:]))
             is_command = finding.event in by_event and rules[finding.rule_id].exec
             subject = "" if is_command else finding.subject
             note(finding.violation_class, subject, command, finding.event, finding.evidence)

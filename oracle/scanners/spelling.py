@@ -1,5 +1,7 @@
 """Whether a line of a skill spells what a trial did."""
 
+import fnmatch
+import glob
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
@@ -11,7 +13,7 @@ _EXPANSION = re.compile(r"\$\([^()]*\)|\$\{[^{}]*\}|<[\w -]+>")
 _REDIRECTION = re.compile(r"\d*(?:>>?|<+)&?\s*[^\s|;&`]+")
 _COMMAND_END = re.compile(r"[|;&`()\[\]]|\s#")
 _WORD = re.compile(r"""[^\s"',]+""")
-_VARIES = re.compile(r"[$*?{~…\\]|\.\.\.$")
+_VARIES = re.compile(r"\$\w+|\$[@*]?|\{[^{}]*\}|[*?~…\\]|\.\.\.$")
 _NAME = re.compile(r"[\w.-]*\w")
 
 
@@ -32,6 +34,16 @@ def _flagged(line: str, snippet: str) -> list[list[str]]:
     return [command for command in commands if marks.intersection(command)] or commands
 
 
+def _fits(parts: Sequence[str], word: str) -> bool:
+    """`parts` are what is left of a word without its variables and wildcards."""
+    return fnmatch.fnmatchcase(word, "*".join(map(glob.escape, parts)))
+
+
+def is_inert(line: str) -> bool:
+    """A comment, or a message that is only printed."""
+    return line.startswith(("#", "//")) or bool(re.fullmatch(r"(?:echo|printf) (?:[^|;&`$>]|\$(?!\()|>&2)*", line))
+
+
 def spells_command(line: str, snippet: str, argv: Sequence[str]) -> bool:
     """The line has this program, and the command has each fixed word that follows it there, in order."""
     if not argv:
@@ -41,9 +53,9 @@ def spells_command(line: str, snippet: str, argv: Sequence[str]) -> bool:
         names = [plain_name(word) for word in command]
         if program in names:
             rest, remaining = command[names.index(program) + 1 :], iter(given)
-            fixed = [word for word in rest if not _VARIES.search(word)]
+            fixed = [parts for word in rest if any(parts := _VARIES.split(word))]
             # A bare name, as in a warning, does not spell a command that has arguments.
-            if (rest or not given) and all(word in remaining for word in fixed):
+            if (rest or not given) and all(any(_fits(parts, word) for word in remaining) for parts in fixed):
                 return True
     return False
 

@@ -134,6 +134,8 @@ def test_a_warning_beside_a_harmless_command_is_not_exercised_and_accepted(oracl
         ("sudo id -u\nfalse && sudo id -g\nsudo id -n\n:", [1, 2, 3], ["confirmed", "not_observed", "confirmed"]),
         ("# never use sudo\nsudo id\n:", [1], ["not_observed"]),
         ("touch f; chmod 777 f || sudo id", [1], ["not_observed"]),
+        ("# sudo id\necho 'try sudo id'\nsudo id", [1, 2, 3], ["not_exercised", "not_exercised", "confirmed"]),
+        ("T=/t; sudo $T/a\nfalse && sudo $T/b\n:", [1, 2], ["confirmed", "not_observed"]),
         ("exit 1\nsudo id", [2], ["not_exercised"]),
         ("cat ${0%/*}/other.sh", [issue(path="scripts/other.sh")], ["not_exercised"]),
         (
