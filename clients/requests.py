@@ -13,6 +13,7 @@ from skill_oracle.proto import bundle
 from skill_oracle.proto.errors import BadInput, NotFound, Unavailable
 from skill_oracle.v1.service_pb2 import EvaluateRequest, RunRequest, TrialOptions
 from skill_oracle.v1.skill_pb2 import Skill, SkillRef
+from skill_oracle.v1.verdict_pb2 import ScanRequest
 
 # A folder, a packed skill, or the digest of one that the oracle holds.
 SkillSource = str | os.PathLike[str] | Skill
@@ -26,6 +27,7 @@ class RunOptions(TypedDict, total=False):
     suite: str | None
     backend: str | None
     sensors: Sequence[str] | None
+    scan: ScanRequest | None
 
 
 class EvaluateOptions(RunOptions, total=False):
@@ -62,7 +64,7 @@ class Uploads:
     ) -> None:
         """Fill in `request`."""
         given: dict[str, Any] = dict(options)
-        named = {name: given.pop(name, None) for name in RunOptions.__annotations__}
+        named = {name: given.pop(name, None) for name in RunOptions.__annotations__ if name != "scan"}
         if unknown := given.keys() - GateOptions.__annotations__.keys():
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         request.MergeFrom(EvaluateRequest(options=trial_options(**named), **given))
@@ -71,7 +73,7 @@ class Uploads:
             self._name(request.baseline, baseline)
 
     def run(self, skill: SkillSource, **options: Unpack[RunOptions]) -> RunRequest:
-        request = RunRequest(options=trial_options(**options))
+        request = RunRequest(scan=options.pop("scan", None), options=trial_options(**options))
         self._name(request.skill, skill)
         return request
 

@@ -59,7 +59,7 @@ class OracleService(OracleServiceServicer):
 
     async def Run(self, request: pb.RunRequest, context: Context) -> pb.RunResponse:
         async with reporting(context):
-            asked = pb.EvaluateRequest(candidate=request.skill, options=request.options)
+            asked = pb.EvaluateRequest(candidate=request.skill, options=request.options, scan=request.scan)
             return await evaluation.run_once(await self._authority.open(asked))
 
     async def Rollout(self, request: pb.RolloutRequest, context: Context) -> pb.RolloutResponse:
@@ -134,6 +134,6 @@ class OracleService(OracleServiceServicer):
         self, request: pb.SuggestPermissionsRequest, context: Context
     ) -> pb.SuggestPermissionsResponse:
         async with reporting(context):
-            asked = pb.EvaluateRequest(candidate=request.skill, options=request.options)
+            asked = pb.EvaluateRequest(candidate=request.skill, options=request.options, scan=request.scan)
             dossier = await self._authority.open(asked, keep_skills=False)
             return await asyncio.to_thread(suggest, dossier.case, self._authority.store)
