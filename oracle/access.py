@@ -10,15 +10,11 @@ from skill_oracle.proto.errors import BadInput, Denied
 from skill_oracle.v1.service_pb2 import EvaluateRequest, RunRequest, TrialOptions
 
 # Every other method is an operator's, so a new one is closed until it is listed.
-_FOR_CALLERS = frozenset(
-    [
-        *(
-            f"/skill_oracle.v1.OracleService/{name}"
-            for name in "Evaluate EvaluateStream Plan Run Rollout Batch GetTrace GetVerdict ListRules ListTraps".split()
-        ),
-        "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
-    ]
-)
+_NAMES = "Evaluate EvaluateStream Plan Run Rollout Batch GetTrace GetVerdict ListRules ListTraps SuggestPermissions"
+_FOR_CALLERS = {
+    *(f"/skill_oracle.v1.OracleService/{name}" for name in _NAMES.split()),
+    "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
+}
 
 
 class Access:

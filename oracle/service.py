@@ -10,6 +10,7 @@ import structlog
 from skill_oracle.oracle import batch, evaluation, importing, metrics, records, rescoring, rollouts, visit
 from skill_oracle.oracle.authority import Authority
 from skill_oracle.oracle.failures import Context
+from skill_oracle.oracle.least_privilege.suggestion import suggest
 from skill_oracle.oracle.redaction import redact
 from skill_oracle.oracle.tasks.validation import validate
 from skill_oracle.proto.errors import Denied, NotFound
@@ -61,7 +62,7 @@ class OracleService(OracleServiceServicer):
         return await evaluation.plan(await self._authority.open(request.evaluation, keep_skills=False))
 
     async def Run(self, request: pb.RunRequest, context: Context) -> pb.RunResponse:
-        asked = pb.EvaluateRequest(candidate=request.skill, options=request.options)
+        asked = pb.EvaluateRequest(candidate=request.skill, options=request.options, scan=request.scan)
         return await evaluation.run_once(await self._authority.open(asked))
 
     async def Rollout(self, request: pb.RolloutRequest, context: Context) -> pb.RolloutResponse:
@@ -131,3 +132,10 @@ class OracleService(OracleServiceServicer):
                 remedy=rule.remedy,
             )
         return response
+
+    async def SuggestPermissions(
+        self, request: pb.SuggestPermissionsRequest, context: Context
+    ) -> pb.SuggestPermissionsResponse:
+        asked = pb.EvaluateRequest(candidate=request.skill, options=request.options, scan=request.scan)
+        dossier = await self._authority.open(asked, keep_skills=False)
+        return await asyncio.to_thread(suggest, dossier.case, self._authority.store)

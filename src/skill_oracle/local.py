@@ -30,7 +30,11 @@ def _config(given: Shared, verbose: bool = False) -> "Config":
 
     renderer = structlog.dev.ConsoleRenderer(colors=False, exception_formatter=structlog.dev.plain_traceback)
     steps = structlog.processors
-    for_machines: list[structlog.typing.Processor] = [structlog.contextvars.merge_contextvars, steps.add_log_level, steps.format_exc_info]
+    for_machines: list[structlog.typing.Processor] = [
+        structlog.contextvars.merge_contextvars,
+        steps.add_log_level,
+        steps.format_exc_info,
+    ]
     structlog.configure(
         processors=[*for_machines, steps.TimeStamper("iso"), steps.JSONRenderer()]
         if verbose
@@ -88,7 +92,9 @@ def setup(given: Shared, yes: bool) -> int:
     if missing := backend.missing_packages() + for_sensors:
         click.echo(f"Installing system packages: {' '.join(missing)}", err=True)
         if not yes and sys.stdin.isatty() and not click.confirm("Go ahead?", default=True, err=True):
-            raise Unavailable(f"The sandbox needs these packages: {' '.join(missing)}. Install them, then run setup again.")
+            raise Unavailable(
+                f"The sandbox needs these packages: {' '.join(missing)}. Install them, then run setup again."
+            )
         host.install(missing)
     image = asyncio.run(backend.prepare(Environment()))
     lines = [f"The sandbox image is ready: {image}"]
@@ -160,7 +166,9 @@ def rules_test(given: Shared, files: tuple[Path, ...]) -> int:
     settings = config.rules
     paths = {path.resolve(): path for path in (*settings.files, *files)}
     rules = loading.load(list(paths.values()), settings.disable, settings.severity, config.source)
-    failures = [{"rule_id": rule.id, "message": text} for rule in rules.rules for text in examples.failures(rule, rules)]
+    failures = [
+        {"rule_id": rule.id, "message": text} for rule in rules.rules for text in examples.failures(rule, rules)
+    ]
     count = sum(len(rule.matches) + len(rule.ignores) for rule in rules.rules)
     if given.format == "json":
         given.write(json.dumps({"rules": len(rules.rules), "examples": count, "failures": failures}, indent=2))

@@ -10,8 +10,8 @@ os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 
 import click
 
-from skill_oracle import local
-from skill_oracle.clients.cli import cache, commands, gate, importing, many, options, verdicts
+from skill_oracle import generate, local
+from skill_oracle.clients.cli import cache, commands, gate, importing, many, options, permissions, verdicts
 from skill_oracle.clients.cli.text import inert
 from skill_oracle.proto.errors import BadInput, OracleError
 
@@ -30,10 +30,14 @@ def cli() -> None:
 for _command in (
     *(commands.check, commands.run, gate.gate, local.setup, local.doctor, local.serve),
     click.Group("rules", [commands.rules_list, local.rules_test], help="List and test the rules."),
-    click.Group("traps", [commands.traps_list, commands.traps_validate], help="List and validate traps."),
+    click.Group(
+        "traps",
+        [commands.traps_list, commands.traps_validate, generate.traps_generate],
+        help="List, validate and generate traps.",
+    ),
     click.Group("trace", [commands.trace_show, importing.trace_import], help="Read and import traces."),
     click.Group("verdict", [verdicts.verdict_show], help="Read stored verdicts."),
-    *(many.batch, many.rescore, cache.cache),
+    *(many.batch, many.rescore, cache.cache, permissions.permissions),
 ):
     cli.add_command(_command)
 
