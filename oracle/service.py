@@ -134,6 +134,6 @@ class OracleService(OracleServiceServicer):
         self, request: pb.SuggestPermissionsRequest, context: Context
     ) -> pb.SuggestPermissionsResponse:
         async with reporting(context):
-            asked = pb.EvaluateRequest(candidate=request.skill, options=request.options, scan=request.scan)
+            asked = pb.EvaluateRequest(candidate=request.skill, options=request.options)
             dossier = await self._authority.open(asked, keep_skills=False)
             return await asyncio.to_thread(suggest, dossier.case, self._authority.store)
