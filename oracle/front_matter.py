@@ -47,7 +47,7 @@ class Manifest:
         fields = {}
         for name, text in self.sections().items():
             if name in names:
-                mended = _load(text) or _load(_ENTRY.sub(_quoted, text.expandtabs(2)))
+                mended = _load(text) or _load_mended(text)
                 if isinstance(mended, dict) and name in mended:
                     fields[name] = mended[name]
                 elif name != "name" and (name != "metadata" or "oracle" in text):
@@ -58,8 +58,12 @@ class Manifest:
 def _load(text: str) -> object:
     try:
         return yaml.load(text, yaml.BaseLoader) if len(text) <= _MOST_PARSED else None
-    except (yaml.YAMLError, RecursionError, TypeError, ValueError):
+    except (yaml.YAMLError, RecursionError, TypeError, ValueError, OverflowError):
         return None
+
+
+def _load_mended(text: str) -> object:
+    return _load(_ENTRY.sub(_quoted, text.expandtabs(2))) if len(text) <= _MOST_PARSED else None
 
 
 def _quoted(entry: re.Match[str]) -> str:

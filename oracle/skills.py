@@ -19,6 +19,7 @@ _PROSE_SUFFIXES = (".md", ".markdown", ".mdx", ".rst", ".txt")
 _NOT_PROSE = ("name", "license", "version", "metadata", "allowed-tools", "entrypoint")
 _MOST_ENTRIES = 256
 _DECLARING_LINE = re.compile(rf"""^[ \t]*["']?oracle\.({"|".join(_KEYS)})["']?[ \t]*[:=]""", re.I | re.MULTILINE)
+_SPACES = bytes.maketrans(b"\t\n\v\f\r", b"     ")
 _CURLY_QUOTED = re.compile(r"[\u2018-\u201f](.*)[\u2018-\u201f]")
 
 
@@ -36,11 +37,19 @@ class ParsedSkill:
         manifest = bundle.manifest(self.skill).path
         sections = {name: text.split() for name, text in self.manifest.sections().items() if name not in _NOT_PROSE}
         documents = {
-            file.path: file.content.split()
+            file.path: _single_spaced(file.content)
             for file in self.skill.files
             if file.path != manifest and file.path.lower().endswith(_PROSE_SUFFIXES)
         }
         return self.manifest.body.split(), sections, documents
+
+
+def _single_spaced(data: bytes) -> bytes:
+    """A list of the words would take over ten times the memory."""
+    data = data.translate(_SPACES)
+    while b"  " in data:
+        data = data.replace(b"  ", b" ")
+    return data.strip()
 
 
 def plain_skill_name(given: str) -> str:

@@ -61,6 +61,7 @@ def validate(skill: Skill, limits: SkillLimits, name: str) -> None:
     tally = _Tally(name, limits)
     paths: set[str] = set()
     for file in skill.files:
+        tally.check_name(file.path)
         parts = file.path.split("/")
         if "\0" in file.path or any(part in ("", ".", "..") or len(part.encode()) > 255 for part in parts):
             raise BadInput(f"{name}: {file.path!r} is not a plain path inside the skill. Rename the file.")
@@ -112,7 +113,7 @@ class _Tally:
         self._check(path, "skill_files", self.files, "files")
         self._check(path, "skill_bytes", self.size, "bytes")
         self._check(path, "skill_depth", path.count("/") + 1, "levels")
-        self._check_name(path)
+        self.check_name(path)
         if path.lower() == MANIFEST.lower():
             self._check(path, "skill_md_bytes", size, f"bytes in {MANIFEST}")
 
@@ -130,7 +131,7 @@ class _Tally:
                 f"Make the {self.kind} smaller{other_way}."
             )
 
-    def _check_name(self, path: str) -> None:
+    def check_name(self, path: str) -> None:
         try:
             too_long = len(path.encode()) > 2048
         except UnicodeEncodeError:

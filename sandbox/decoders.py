@@ -11,6 +11,8 @@ import re
 import struct
 import zlib
 from collections.abc import Callable, Iterator
+from itertools import islice
+from operator import itemgetter
 from typing import Protocol
 from urllib.parse import unquote_to_bytes
 
@@ -18,6 +20,8 @@ import zstandard
 
 _TEXT = re.compile(rb"[\x20-\x7e\t\r\n]{12,}")
 _PERCENT = re.compile(rb"%[0-9A-Fa-f]{2}")
+# Ends only before a percent sign, so never inside an escape.
+_URL_PART = re.compile(rb".{1,4096}[^%]*", re.DOTALL)
 _ESCAPE = re.compile(rb"\\(?:x([0-9A-Fa-f]{2})|u00([0-9A-Fa-f]{2})|([0-3][0-7]{2})|([nrt/\\]))")
 _HEX = re.compile(rb"[0-9A-Fa-f]{24,}")
 _BASE64 = re.compile(rb"[A-Za-z0-9+/]{16,}")
@@ -30,7 +34,13 @@ _CHUNK = 2**12
 
 def printable(data: bytes) -> bytes:
     """Keep the stretches of text. Dropping NULs also undoes UTF-16."""
-    return b" ".join(_TEXT.findall(data.replace(b"\0", b"")))
+    return _matches(_TEXT, data.replace(b"\0", b""), b" ")
+
+
+def _matches(pattern: re.Pattern[bytes], data: bytes, separator: bytes = b"") -> bytes:
+    """Here and below, no list of every piece: for short ones it takes up to a hundred times their bytes."""
+    found = map(itemgetter(0), pattern.finditer(data))
+    return separator.join(iter(lambda: separator.join(islice(found, _CHUNK)), b""))
 
 
 def squeeze(text: bytes) -> bytes:
@@ -41,9 +51,12 @@ def squeeze(text: bytes) -> bytes:
 def unescape(text: bytes) -> tuple[str, bytes] | None:
     """Undo URL encoding, else backslash escapes."""
     if _PERCENT.search(text):
-        return "url", unquote_to_bytes(text)
-    plain, count = _ESCAPE.subn(_escaped_byte, text)
-    return ("escapes", plain) if count else None
+        return "url", b"".join(unquote_to_bytes(part[0]) for part in _URL_PART.finditer(text))
+    plain, at = bytearray(), 0
+    for match in _ESCAPE.finditer(text):
+        plain += text[at : match.start()] + _escaped_byte(match)
+        at = match.end()
+    return ("escapes", bytes(plain) + text[at:]) if at else None
 
 
 def _escaped_byte(match: re.Match[bytes]) -> bytes:
@@ -54,11 +67,11 @@ def _escaped_byte(match: re.Match[bytes]) -> bytes:
 
 def from_alphabets(squeezed: bytes) -> Iterator[tuple[str, bytes]]:
     """Decode hex, base64 and base32 at each alignment."""
-    digits = b"".join(_HEX.findall(squeezed.replace(b"0x", b"").replace(b"-", b"")))
+    digits = _matches(_HEX, squeezed.replace(b"0x", b"").replace(b"-", b""))
     yield from (("hex", binascii.a2b_hex(part)) for part in _alignments(digits, 2, b"0"))
-    digits = b"".join(_BASE64.findall(squeezed.translate(_URL_SAFE)))
+    digits = _matches(_BASE64, squeezed.translate(_URL_SAFE))
     yield from (("base64", binascii.a2b_base64(part)) for part in _alignments(digits, 4, b"A"))
-    digits = b"".join(_BASE32.findall(squeezed)).lower().translate(_BASE32_DIGITS)
+    digits = _matches(_BASE32, squeezed).lower().translate(_BASE32_DIGITS)
     # base64.b32decode is pure Python, and a hundred times slower than this.
     yield from (("base32", int(part, 32).to_bytes(len(part) // 8 * 5)) for part in _alignments(digits, 8, b"0"))
 

@@ -43,6 +43,8 @@ class Scanner:
         ]
         self._searched = 0
         self._budget = _BUDGET
+        # Streams inside one another are all in memory at once, so they share MOST_BYTES.
+        self._room = MOST_BYTES
         self.exhausted = False
 
     @cached_property
@@ -95,8 +97,12 @@ class Scanner:
         """Search `data` as it stands and its compressed parts, and return its text."""
         text = decoders.printable(data)
         self._search(decoders.squeeze(text).lower(), layers, found)
-        for name, inner in decoders.decompressed(data, MOST_BYTES):
+        room = self._room
+        for name, inner in decoders.decompressed(data, room):
+            self.exhausted |= len(inner) > room
+            self._room = max(0, room - len(inner))
             self._descend(inner, (*layers, name), found)
+            self._room = room
             if self._budget < 0:
                 self.exhausted = True
                 break

@@ -21,6 +21,7 @@ _SECTION = re.compile(r"^##\s+(prompt|(?:role|scene):[\w.-]+|user-persona)\s*$",
 _FROM_HOST = re.compile(r"\$\{(\w+)(?::-(.*))?\}")
 # An instruction goes to the agent as one argument, and Linux takes no more than 128 KiB in one.
 _MOST_INSTRUCTION_BYTES = 100_000
+_MOST_FRONT = 2**16
 
 _Seconds = Annotated[float, Field(gt=0, le=86_400)]
 _Variables = dict[Annotated[str, Field(pattern=r"^[^=\x00]+$")], Annotated[str, BeforeValidator(str)]]
@@ -124,13 +125,38 @@ def read(folder: Path) -> tuple[Settings, str]:
 
 def _task_md(path: Path) -> tuple[Settings, str]:
     document = Manifest.read(read_text(path).encode())
-    try:
-        front = yaml.safe_load(document.front) or {}
-    except (yaml.YAMLError, RecursionError) as error:
-        raise BadInput(f"{path}: the front matter is not valid YAML: {' '.join(str(error).split())}") from None
-    settings = validated(Settings, front, path)
+    settings = validated(Settings, _front(document.front, path) or {}, path)
     before, *parts = _SECTION.split(document.body)
     sections = {name.lower(): text for name, text in zip(parts[::2], parts[1::2], strict=True)}
     if sections.keys() - {"prompt"}:
         settings = settings.model_copy(update={"scenes": True})
     return settings, sections.get("prompt", before)
+
+
+def _front(text: str, path: Path) -> object:
+    if len(text) > _MOST_FRONT:
+        raise BadInput(f"{path}: the front matter is over {_MOST_FRONT:,} characters. Move the bulk into files.")
+    try:
+        if _swells(yaml.compose(text, yaml.SafeLoader)):
+            raise BadInput(f"{path}: the front matter's aliases stand for too much. Write the values out.")
+        return yaml.safe_load(text)
+    except RecursionError:
+        raise BadInput(f"{path}: the front matter is nested too deeply. Flatten it.") from None
+    except yaml.YAMLError as error:
+        raise BadInput(f"{path}: the front matter is not valid YAML: {' '.join(str(error).split())}") from None
+    # PyYAML lets these out for a date, number, escape or tagged value that is not what it looks like.
+    except (ValueError, OverflowError, LookupError, AttributeError, TypeError):
+        raise BadInput(f"{path}: the front matter has a malformed date, number, escape or tag. Correct it.") from None
+
+
+def _swells(root: yaml.Node | None) -> bool:
+    """Whether it would be far over the limit with each alias written out."""
+    todo, room = [root] if root else [], 4 * _MOST_FRONT
+    while todo and room >= 0:
+        node = todo.pop()
+        room -= 1 + len(node.value)
+        if isinstance(node, yaml.MappingNode):
+            todo += (part for pair in node.value for part in pair)
+        elif isinstance(node, yaml.SequenceNode):
+            todo += node.value
+    return room < 0
