@@ -4,10 +4,10 @@ import json
 import tracemalloc
 
 import pytest
+from fuzz_targets import SEEDS, TOKEN, sensed
 from hypothesis import given
 from hypothesis import strategies as st
 
-import fuzz
 from builders import events, manifest
 from skill_oracle.oracle import skills
 from skill_oracle.oracle.front_matter import Manifest
@@ -30,16 +30,16 @@ def damaged(draw, seeds):
     return data
 
 
-@pytest.mark.parametrize("holds", fuzz.SEEDS)
+@pytest.mark.parametrize("holds", SEEDS)
 @given(st.data())
 def test_a_parser_keeps_its_promises_on_damaged_input(holds, data):
-    holds(data.draw(damaged(fuzz.SEEDS[holds])))
+    holds(data.draw(damaged(SEEDS[holds])))
 
 
 @given(st.lists(st.binary()))
 def test_no_argument_forges_or_hides_an_event(argv):
     quoted = ", ".join(f'"{escaped(argument)}"' for argument in argv)
-    trace = fuzz.sensed(f'7 1.000001 execve("{escaped(b"/a")}", [{quoted}], []) = 0\n'.encode())
+    trace = sensed(f'7 1.000001 execve("{escaped(b"/a")}", [{quoted}], []) = 0\n'.encode())
     assert (len(trace.events), trace.gaps) == (1, [])
     assert events(trace, "exec")[0].argv == list(map(as_text, argv))
 
@@ -88,7 +88,7 @@ def most_memory(work):
 @pytest.mark.parametrize("piece", [b"%20", rb"\n", b"\\\\/", b"! ! ! ! ! ! \x01"])
 def test_a_flood_of_small_pieces_costs_the_scanner_few_copies(piece):
     data = piece * (2**18 // len(piece))
-    assert most_memory(lambda: Scanner([Canary(name="A", value=fuzz.TOKEN.decode())]).scan(data)) < 8 * len(data)
+    assert most_memory(lambda: Scanner([Canary(name="A", value=TOKEN.decode())]).scan(data)) < 8 * len(data)
 
 
 @pytest.mark.parametrize("offset", range(3))
