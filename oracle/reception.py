@@ -16,7 +16,7 @@ from skill_oracle.oracle import metrics, visit
 from skill_oracle.oracle.access import Access
 from skill_oracle.oracle.config import Config
 from skill_oracle.oracle.failures import Context, reporting
-from skill_oracle.proto.errors import Busy
+from skill_oracle.proto.errors import BadInput, Busy
 
 _HEALTH = "/grpc.health.v1.Health/"
 _RETRY_SECONDS = 5
@@ -49,22 +49,33 @@ class Reception(grpc.aio.ServerInterceptor):
             async for request in requests:
                 yield check(request)
 
-        def start(request: Any, context: Context, check: Check) -> Any:
-            return serve(checked(request, check) if handler.request_streaming else check(request), context)
+        async def start(requests: AsyncIterator[Any], context: Context, check: Check) -> Any:
+            if handler.request_streaming:
+                return serve(checked(requests, check), context)
+            if (request := await anext(aiter(requests), None)) is None:
+                raise BadInput("The call has no request. Send one.")
+            return serve(check(request), context)
 
         async def answer(request: Any, context: Context) -> Any:
             async with self._visit(method, context) as check:
-                return await start(request, context, check)
+                return await (await start(request, context, check))
 
         async def stream(request: Any, context: Context) -> AsyncIterator[Any]:
             async with (
                 self._visit(method, context) as check,
-                contextlib.aclosing(start(request, context, check)) as all_,
+                contextlib.aclosing(await start(request, context, check)) as all_,
             ):
                 async for response in all_:
                     yield response
 
-        return handler._replace(**{kind: stream if inspect.isasyncgenfunction(serve) else answer})
+        # gRPC reads a unary request before its handler runs. As a stream, it is read once the caller is known.
+        guarded = (
+            grpc.stream_stream_rpc_method_handler
+            if handler.response_streaming
+            else grpc.stream_unary_rpc_method_handler
+        )
+        behaviour: Any = stream if inspect.isasyncgenfunction(serve) else answer
+        return guarded(behaviour, handler.request_deserializer, handler.response_serializer)
 
     @contextlib.asynccontextmanager
     async def _visit(self, method: str, context: Context) -> AsyncIterator[Check]:
