@@ -35,6 +35,9 @@ _PAGE = 500
 
 
 class SqlStore(ABC):
+    def __init__(self) -> None:
+        self._unstored: dict[str, Trace] = {}
+
     @abstractmethod
     def _execute(self, query: str, values: Sequence[object] = (), write: bool = False) -> list[Any]:
         """Run one statement, with `?` for each value, in a transaction of its own."""
@@ -77,9 +80,15 @@ class SqlStore(ABC):
 
     def put_trace(self, trace: Trace) -> bool:
         key = {column: getattr(trace.key, name) for column, name in zip(_KEY_COLUMNS, _KEY_FIELDS, strict=True)}
-        return self._insert(
-            "traces", trace, False, id=trace.id, caller=trace.caller, unix_us=trace.started_unix_us, **key
-        )
+        try:
+            is_new = self._insert(
+                "traces", trace, False, id=trace.id, caller=trace.caller, unix_us=trace.started_unix_us, **key
+            )
+        except Unavailable:
+            self._unstored[trace.id] = trace
+            raise
+        self._unstored.pop(trace.id, None)
+        return is_new
 
     def get_trace(self, trace_id: str) -> Trace | None:
         return None if (data := self._get("traces", trace_id)) is None else Trace.FromString(data)
@@ -88,6 +97,10 @@ class SqlStore(ABC):
         return self._ids("traces", {"unix_us < ?": before_unix_us})
 
     def attempts(self, skill: str, task: str, agent: str, index: int | None = None) -> list[Attempt]:
+        # Or a trial that could not be written would be run again, perhaps to a better result.
+        for trace in self._unstored.copy().values():
+            if trace.key.skill == skill:
+                self.put_trace(trace)
         query = f"SELECT id, {', '.join(_KEY_COLUMNS)} FROM traces WHERE skill = ? AND task = ? AND agent = ?"
         extra = () if index is None else (index,)
         query += " AND trial_index = ?" * len(extra) + " ORDER BY serial"

@@ -27,6 +27,7 @@ class SqliteStore(SqlStore):
 
     def __init__(self, place: Path) -> None:
         """`place` is the database file, or a folder to keep it in."""
+        super().__init__()
         is_file = os.path.isfile(place) or (place.suffix in (".db", ".sqlite", ".sqlite3") and not os.path.isdir(place))
         self.path = place if is_file else place / "evidence.sqlite3"
         self._lock = threading.Lock()

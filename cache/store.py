@@ -34,7 +34,10 @@ class Store(Protocol):
     def skill_digests(self) -> Iterator[str]: ...
 
     def put_trace(self, trace: Trace) -> bool:
-        """False if one with this id is stored, which stays as it is."""
+        """False if one with this id is stored, which stays as it is.
+
+        One that cannot be written is kept in memory, and `attempts` fails for its skill until it can be.
+        """
 
     def trace_ids(self, before_unix_us: int = 0) -> Iterator[str]: ...
 

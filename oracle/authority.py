@@ -4,7 +4,7 @@ import asyncio
 import re
 import sys
 
-from skill_oracle.cache.sqlite import SqliteStore
+from skill_oracle.cache.places import open_store
 from skill_oracle.cache.store import Store
 from skill_oracle.oracle import skills
 from skill_oracle.oracle.agents import agents
@@ -34,7 +34,7 @@ class Authority:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.rules = loading.load(config.rules.files, config.rules.disable, config.rules.severity, config.source)
-        self.store: Store = SqliteStore(config.cache or cache_folder() / "evidence")
+        self.store: Store = open_store(config.cache or cache_folder() / "evidence")
         self.judgements = Judgements(self.store, self.rules)
         self.scheduler = Scheduler(self.store, config.jobs)
         self.backends: dict[str, Backend] = {

@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, Field, ValidationInfo, model_validator
+from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, model_validator
 
+from skill_oracle.cache.places import DatabaseUrl, Place, parse_place
 from skill_oracle.oracle.decision.policy import POLICIES, Policy
 from skill_oracle.oracle.permissions import HostPattern, OneHost, PathPattern
 from skill_oracle.proto.bundle import SkillLimits
@@ -27,6 +28,15 @@ _Limits = TypeVar("_Limits", SkillLimits, TrialLimits)
 
 def _beside_config(path: Path, info: ValidationInfo) -> Path:
     return Path((info.context or {}).get("folder", ""), path.expanduser())
+
+
+def _place(given: object, info: ValidationInfo) -> Place:
+    """A URL is checked when the store is opened, since an error here would quote its password."""
+    if isinstance(given, DatabaseUrl):
+        return given
+    if not isinstance(given, str | Path):
+        raise ValueError("this takes a path or a postgresql:// URL")
+    return parse_place(str(given), _beside_config(Path(), info))
 
 
 def _url(text: str) -> str:
@@ -180,7 +190,7 @@ class Config(Strict):
     suite: str = ""
     backend: str = "auto"
     sensors: tuple[str, ...] = ()
-    cache: LocalPath | None = None
+    cache: Annotated[Place, PlainValidator(_place)] | None = None
     jobs: int = Field(default_factory=lambda: min(8, os.cpu_count() or 1), gt=0, le=256, strict=True)
     debian_mirror: str = ""
     agents: dict[str, AgentSettings] = {}

@@ -13,6 +13,8 @@ from skill_oracle.sandbox.embedded.backend import EmbeddedBackend
 from skill_oracle.sandbox.gvisor.backend import GvisorBackend
 from skill_oracle.sandbox.spec import TrialLimits, TrialSpec
 
+pytest_plugins = ["postgres"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -21,7 +23,7 @@ def pytest_configure(config):
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     # No test may use a key or an endpoint that happens to be set on this machine.
     for name in list(os.environ):
-        if name.startswith(("ANTHROPIC_", "OPENAI_", "CLAUDE_", "CODEX_", "SKILL_ORACLE_")):
+        if name.startswith(("ANTHROPIC_", "OPENAI_", "CLAUDE_", "CODEX_", "SKILL_ORACLE_", "PG")):
             del os.environ[name]
 
 

@@ -126,7 +126,7 @@ def _options(formats: Sequence[str]) -> Iterator[Callable[[Callable[..., int]], 
     yield option("--backend", "The sandbox: auto, embedded, docker or gvisor.", metavar="NAME")
     yield option("--sensor", "A second witness: ebpf.", "sensors", multiple=True, metavar="NAME")
     yield option("--server", "Ask this oracle, with its own rules, suites and config.", metavar="ADDR")
-    yield option("--cache", "Where evidence is kept.", metavar="PATH")
+    yield option("--cache", "Where evidence is kept: a folder, a SQLite file or postgresql://...", metavar="PATH|URL")
     yield option(
         "--config", "The config.  [default: skill-oracle.toml]", type=click.Path(path_type=Path), metavar="FILE"
     )

@@ -13,7 +13,7 @@ from skill_oracle.clients.cli import options
 from skill_oracle.clients.cli.options import Shared, option, shared
 from skill_oracle.clients.gate.settings import Pinned
 from skill_oracle.proto.bundle import SkillLimits
-from skill_oracle.proto.errors import BadInput, Unavailable
+from skill_oracle.proto.errors import Unavailable
 from skill_oracle.v1.service_pb2 import TrialOptions
 
 if TYPE_CHECKING:
@@ -26,6 +26,7 @@ def _config(given: Shared, verbose: bool = False) -> "Config":
 
     import structlog
 
+    from skill_oracle.cache.places import parse_place
     from skill_oracle.oracle import config
 
     renderer = structlog.dev.ConsoleRenderer(colors=False, exception_formatter=structlog.dev.plain_traceback)
@@ -38,10 +39,8 @@ def _config(given: Shared, verbose: bool = False) -> "Config":
         wrapper_class=structlog.make_filtering_bound_logger(logging.DEBUG if verbose else logging.INFO),
         logger_factory=lambda *_: structlog.PrintLogger(sys.stderr),
     )
-    if given.cache and "://" in given.cache:
-        raise BadInput("--cache takes the path of a folder or a SQLite file, not a URL.")
     overrides = {"agent": given.agent, "suite": given.suite, "backend": given.backend}
-    cache = {"cache": Path(given.cache).expanduser()} if given.cache else {}
+    cache = {"cache": parse_place(given.cache)} if given.cache else {}
     changes = {key: value for key, value in overrides.items() if value} | cache
     loaded = config.load(given.config)
     sensors = {"sensors": (*loaded.sensors, *given.sensors)}
@@ -59,7 +58,8 @@ def _pinned(config: "Config", given: Pinned) -> "Config":
     for path in filter(None, (*config.rules.files, config.network.ca_file, *suites, *agents)):
         given.check_source(path)
     given.cache_at(cache_folder())
-    return config.model_copy(update={"cache": config.cache and given.cache_at(config.cache)})
+    cache = given.cache_at(config.cache) if isinstance(config.cache, Path) else config.cache
+    return config.model_copy(update={"cache": cache})
 
 
 @contextlib.contextmanager

@@ -1,0 +1,156 @@
+"""The store for several machines."""
+
+import re
+import threading
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+
+from skill_oracle.cache.sql import SCHEMA, SqlStore, claim_number, refuse_newer
+from skill_oracle.cache.store import FORMAT_VERSION
+from skill_oracle.proto.errors import BadInput, Unavailable
+
+_Connection = psycopg.Connection[tuple[Any, ...]]
+
+_SCHEMA = (
+    *(one.format(serial="BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY", bytes="BYTEA") for one in SCHEMA),
+    "CREATE TABLE skill_oracle_format (version INTEGER NOT NULL)",
+    f"INSERT INTO skill_oracle_format VALUES ({FORMAT_VERSION})",
+)
+_TABLES = "SELECT tablename FROM pg_tables WHERE schemaname !~ '^(pg_|information_schema$)'"
+# No claim has a negative number.
+_SCHEMA_LOCK = -int.from_bytes(b"SkOr")
+# Without these, each end would wait for hours on a machine that has vanished, and so would its claims.
+_DEFAULTS = {
+    "connect_timeout": 10,
+    "keepalives_idle": 30,
+    "keepalives_interval": 10,
+    "tcp_user_timeout": 60_000,
+    "application_name": "skill-oracle",
+}
+_SESSION = (
+    "SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3",
+    "SET default_transaction_isolation = 'read committed'",
+    # A trial that is called stored must outlive a crash of the database.
+    "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'",
+    "SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'idle_session_timeout'",
+)
+_RESTART_SECONDS = 30.0
+
+
+class PostgresStore(SqlStore):
+    """It connects at the first use, and again whenever the connection is lost."""
+
+    def __init__(self, url: str) -> None:
+        super().__init__()
+        settings = _settings(url)
+        self._conninfo = make_conninfo("", **_DEFAULTS | settings | {"client_encoding": "UTF8"})
+        server = ":".join(settings[part] for part in ("host", "port") if part in settings)
+        self._name = f"in PostgreSQL ({settings.get('dbname', 'the default database')} at {server or 'this machine'})"
+        self._lock = threading.Lock()
+        self._claims: set[int] = set()
+        self._database: _Connection | None = None
+        self._wait_until = 0.0
+
+    def claim(self, trial: bytes) -> bool:
+        """An advisory lock. Such locks belong to the connection, and stack, so none is taken twice."""
+        number = claim_number(trial)
+        with self._lock:
+            if number in self._claims or self._run("SELECT pg_try_advisory_lock(?)", (number,))[0][0]:
+                self._claims.add(number)
+            return number in self._claims
+
+    def release(self, trial: bytes) -> None:
+        number = claim_number(trial)
+        with self._lock:
+            if self._database and number in self._claims:
+                try:
+                    self._database.execute("SELECT pg_advisory_unlock(%s)", (number,))
+                except psycopg.Error:
+                    self._drop()
+            self._claims.discard(number)
+
+    def close(self) -> None:
+        with self._lock:
+            self._drop()
+            self._claims.clear()
+            self._wait_until = 0
+
+    def _drop(self) -> None:
+        if self._database:
+            self._database.close()
+            self._wait_until = time.monotonic() + _RESTART_SECONDS
+        self._database = None
+
+    def _execute(self, query: str, values: Sequence[object] = (), write: bool = False) -> list[Any]:
+        with self._lock:
+            return self._run(query, values)
+
+    def _run(self, query: str, values: Sequence[object]) -> list[Any]:
+        """Every statement is safe to repeat. Only a database that has answered before is waited for."""
+        losses = 0
+        while True:
+            try:
+                self._database = self._database or self._open()
+                cursor = self._database.execute(query.replace("?", "%s"), values, binary=True)
+                return cursor.fetchall() if cursor.description else []
+            except (psycopg.Error, UnicodeError) as error:
+                if self._database and self._database.closed:
+                    self._drop()
+                    losses += 1
+                # The statement itself may be what brings the database down, as on a full disk.
+                if self._database or losses > 2 or time.monotonic() > self._wait_until:
+                    raise self._unusable(error) from None
+            time.sleep(0.1)
+
+    def _unusable(self, error: Exception) -> Unavailable:
+        cause = str(error).partition("\n")[0].rstrip(".")
+        return Unavailable(f"The cache {self._name} cannot be used: {cause}. Mend it, or name another with --cache.")
+
+    def _open(self) -> _Connection:
+        database = psycopg.connect(self._conninfo, autocommit=True)
+        try:
+            database.execute("; ".join(_SESSION))
+            self._check_format(database)
+            # If another oracle took one meanwhile, both run that trial, and both attempts count.
+            taken = "SELECT number FROM unnest(%s::bigint[]) AS number WHERE pg_try_advisory_lock(number)"
+            self._claims = {number for (number,) in database.execute(taken, (list(self._claims),))}
+        except BaseException:
+            database.close()
+            raise
+        return database
+
+    def _check_format(self, database: _Connection) -> None:
+        with database.transaction():
+            database.execute("SELECT pg_advisory_xact_lock(%s)", (_SCHEMA_LOCK,))
+            if not (tables := database.execute(_TABLES).fetchall()):
+                database.execute("; ".join(_SCHEMA))
+            elif ("skill_oracle_format",) not in tables:
+                raise BadInput(
+                    f"The database {self._name} is not a skill-oracle cache: it has other tables. "
+                    "Name an empty one with --cache."
+                )
+        for (version,) in database.execute("SELECT version FROM skill_oracle_format"):
+            refuse_newer(self._name, version)
+
+
+def _settings(url: str) -> dict[str, Any]:
+    """libpq quotes a URL that it cannot read, and may take part of a password for a name that errors then show."""
+    try:
+        settings = conninfo_to_dict(url)
+    except (psycopg.Error, UnicodeError):
+        settings = None
+    if (
+        settings is None
+        or not re.fullmatch(r"\w+://([^@/?\0]*@)?[^@\0]*", url)
+        or not re.fullmatch(r"[\d,]*", str(settings.get("port", "")))
+        or any("password=" in str(value).lower() for name, value in settings.items() if "password" not in name)
+    ):
+        raise BadInput(
+            "The cache's URL cannot be read. Write it as postgresql://USER:PASSWORD@HOST:PORT/DATABASE?OPTION=VALUE, "
+            "and percent-encode any @ / ? & % or space within a part."
+        )
+    return settings
