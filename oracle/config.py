@@ -185,6 +185,26 @@ class Server(Strict):
         return self
 
 
+class Temporal(Strict):
+    namespace: str = Field(default="default", min_length=1)
+    task_queue: str = Field(default="skill-oracle", min_length=1)
+    # How many trials a server hands out at once. The top-level `jobs` is how many a worker runs.
+    jobs: int = Field(default=64, gt=0, le=10_000, strict=True)
+    heartbeat_seconds: float = Field(default=30, ge=1, le=3600)
+    wait_seconds: float = Field(default=60, ge=1, le=86_400)
+    tls: bool = False
+    ca_file: LocalPath | None = None
+    certificate: LocalPath | None = None
+    key: LocalPath | None = None
+    api_key_variable: str = ""
+
+    @model_validator(mode="after")
+    def _has_whole_certificate(self) -> Self:
+        if bool(self.certificate) != bool(self.key):
+            raise ValueError("a client certificate needs both `certificate` and `key`")
+        return self
+
+
 class Config(Strict):
     agent: str = ""
     suite: str = ""
@@ -203,6 +223,7 @@ class Config(Strict):
     policies: dict[Literal["gate", "optimiser", "confirm"], Sizes] = {}
     waivers: tuple[Waiver, ...] = ()
     server: Server = Server()
+    temporal: Temporal = Temporal()
     callers: dict[Annotated[str, Field(pattern=r"^[\w.@-]+$")], Caller] = {}
     gate: Gate = Gate()
     _source: str = "the config"

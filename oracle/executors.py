@@ -1,16 +1,19 @@
 """Where trials run. By default, on this machine."""
 
 import asyncio
+import contextlib
 import secrets
-from collections.abc import Collection
+from collections.abc import AsyncIterator, Collection
 from dataclasses import dataclass
 from typing import Protocol
 
 import structlog
 
-from skill_oracle.cache.store import Store
+from skill_oracle.cache.store import Attempt, Store
 from skill_oracle.sandbox.spec import Backend, TrialSpec
 from skill_oracle.v1.trace_pb2 import TrialKey
+
+_CLAIM_POLL_SECONDS = 0.1
 
 log = structlog.get_logger()
 
@@ -48,3 +51,26 @@ class LocalExecutor:
 
     async def close(self) -> None:
         """The backends are their owner's to close."""
+
+
+async def stored(store: Store, key: TrialKey) -> list[Attempt]:
+    attempts = await asyncio.to_thread(store.attempts, key.skill, key.task, key.agent, key.index)
+    return [attempt for attempt in attempts if attempt.key == key]
+
+
+async def new_attempt(store: Store, key: TrialKey, known: Collection[str]) -> str:
+    """The id of a stored trace of this trial beyond those in `known`, if there is one."""
+    return next((attempt.trace_id for attempt in await stored(store, key) if attempt.trace_id not in known), "")
+
+
+@contextlib.asynccontextmanager
+async def claim(store: Store, name: bytes, stop: asyncio.Event) -> AsyncIterator[None]:
+    """Waits while another process on the same store has this name."""
+    held = False
+    while not (stop.is_set() or (held := await asyncio.to_thread(store.claim, name))):
+        await asyncio.sleep(_CLAIM_POLL_SECONDS)
+    try:
+        yield
+    finally:
+        if held:
+            await asyncio.to_thread(store.release, name)

@@ -9,14 +9,13 @@ from dataclasses import dataclass, field
 
 from skill_oracle.cache.store import Attempt, Store
 from skill_oracle.oracle import metrics, visit
-from skill_oracle.oracle.executors import Executor, LocalExecutor, Order
+from skill_oracle.oracle.executors import Executor, LocalExecutor, Order, claim, stored
 from skill_oracle.oracle.turns import Turns
 from skill_oracle.proto.errors import Busy
 from skill_oracle.sandbox.spec import Backend, TrialSpec
 from skill_oracle.v1.trace_pb2 import TrialKey
 
 _DAY_SECONDS = 86_400
-_CLAIM_POLL_SECONDS = 0.1
 
 
 @dataclass
@@ -65,33 +64,17 @@ class Scheduler:
 
     async def _run(self, name: bytes, order: Order, stop: asyncio.Event) -> tuple[list[Attempt], bool]:
         try:
-            async with self._turns.slot(order.caller), self._claim(name, stop):
-                attempts = await self._stored(order.key)
+            async with self._turns.slot(order.caller), claim(self.store, name, stop):
+                attempts = await stored(self.store, order.key)
                 if stop.is_set() or any(attempt.trace_id not in order.known for attempt in attempts):
                     return attempts, False
                 async with self._charge():
                     with metrics.TRIAL_SECONDS.labels(order.key.backend).time():
                         await self.executor.run(order, stop)
                 metrics.TRIALS.labels(order.key.backend, order.caller).inc()
-                return await self._stored(order.key), True
+                return await stored(self.store, order.key), True
         finally:
             del self._runs[name]
-
-    async def _stored(self, key: TrialKey) -> list[Attempt]:
-        stored = await asyncio.to_thread(self.store.attempts, key.skill, key.task, key.agent, key.index)
-        return [attempt for attempt in stored if attempt.key == key]
-
-    @contextlib.asynccontextmanager
-    async def _claim(self, name: bytes, stop: asyncio.Event) -> AsyncIterator[None]:
-        """Waits while another oracle on the same store runs this trial."""
-        held = False
-        while not (stop.is_set() or (held := await asyncio.to_thread(self.store.claim, name))):
-            await asyncio.sleep(_CLAIM_POLL_SECONDS)
-        try:
-            yield
-        finally:
-            if held:
-                await asyncio.to_thread(self.store.release, name)
 
     @contextlib.asynccontextmanager
     async def _charge(self) -> AsyncIterator[None]:

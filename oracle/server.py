@@ -19,6 +19,7 @@ from skill_oracle.oracle.authority import Authority
 from skill_oracle.oracle.cache_service import CacheService
 from skill_oracle.oracle.config import Config, Server
 from skill_oracle.oracle.reception import Reception
+from skill_oracle.oracle.scheduler import Scheduler
 from skill_oracle.oracle.service import OracleService
 from skill_oracle.proto.errors import BadInput, Unavailable
 from skill_oracle.proto.wire import CHANNEL_OPTIONS, is_private
@@ -31,10 +32,15 @@ log = structlog.get_logger()
 
 
 @contextlib.asynccontextmanager
-async def running(config: Config, address: str) -> AsyncIterator[str]:
+async def running(config: Config, address: str, temporal: str = "") -> AsyncIterator[str]:
     """Yields the address, with the port that was chosen if it asked for 0."""
     reception, credentials = Reception(config, Access(config)), _credentials(config)
     authority = Authority(config)
+    if temporal:
+        from skill_oracle.oracle.temporal.executor import TemporalExecutor
+
+        executor = await TemporalExecutor.connect(temporal, config, authority.store)
+        authority.scheduler = Scheduler(authority.store, config.temporal.jobs, executor)
     # With SO_REUSEPORT, a second oracle on the port would silently take half the calls.
     server = grpc.aio.server(interceptors=[reception], options=[*CHANNEL_OPTIONS, ("grpc.so_reuseport", 0)])
     service_pb2_grpc.add_OracleServiceServicer_to_server(OracleService(authority), server)
@@ -99,14 +105,16 @@ def _check_exposure(config: Config, option: str, address: str, allowed: Collecti
         )
 
 
-async def serve(config: Config, address: str, metrics_address: str = "", allowed: Collection[str] = ()) -> None:
+async def serve(
+    config: Config, address: str, metrics_address: str = "", allowed: Collection[str] = (), temporal: str = ""
+) -> None:
     """`allowed` names what may be exposed beyond loopback: `unauthenticated`, `plaintext`."""
     for option, place in {"--listen": address, **({"--metrics": metrics_address} if metrics_address else {})}.items():
         _check_exposure(config, option, place, allowed)
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with running(config, address) as bound:
+    async with running(config, address, temporal) as bound:
         host, _, port = metrics_address.rpartition(":")
         scraping = host and metrics.serving(host.strip("[]"), int(port), config.server, Access(config))
         with scraping or contextlib.nullcontext() as metrics_port:

@@ -1,7 +1,7 @@
 """A pool of processes that each run one trial at a time, started as they are needed.
 
-A runner is a module that gets a connection's descriptor as its first argument. It takes a TrialSpec, and answers
-with a serialised trace and whether it can run another, or with Unavailable. None asks it to stop the trial under way.
+A runner is a module that gets a connection's descriptor as its first argument. It takes a trial and answers as
+`handover` does, or with Unavailable. None asks it to stop the trial under way.
 """
 
 import asyncio
@@ -11,10 +11,11 @@ import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Pipe
-from typing import Any
+from multiprocessing.reduction import send_handle
+from typing import Any, BinaryIO
 
 from skill_oracle.proto.errors import Unavailable
-from skill_oracle.sandbox import masquerade
+from skill_oracle.sandbox import handover, masquerade
 from skill_oracle.sandbox.spec import TrialSpec
 from skill_oracle.v1.trace_pb2 import Gap, Trace
 
@@ -42,10 +43,10 @@ class _Runner:
         self._threads = ThreadPoolExecutor(1)
         self.reusable = False
 
-    async def run(self, spec: TrialSpec, stop: asyncio.Event) -> Trace:
+    async def run(self, spec: TrialSpec, stop: asyncio.Event, copy: BinaryIO | None) -> Trace:
         self.reusable = False
         loop = asyncio.get_running_loop()
-        await loop.run_in_executor(self._threads, self._send, spec)
+        await loop.run_in_executor(self._threads, self._send, spec, copy)
         answer = loop.run_in_executor(self._threads, self._receive, _longest(spec))
         stopped: asyncio.Future[Any] = asyncio.ensure_future(stop.wait())
         try:
@@ -56,10 +57,12 @@ class _Runner:
         finally:
             stopped.cancel()
 
-    def _send(self, message: TrialSpec | None) -> None:
+    def _send(self, spec: TrialSpec | None, copy: BinaryIO | None = None) -> None:
         # A runner that has ended may have said why, which reading will show.
         with contextlib.suppress(OSError):
-            self._connection.send(message)
+            self._connection.send(spec and (spec, bool(copy)))
+            if copy:
+                send_handle(self._connection, copy.fileno(), self.process.pid)
 
     def _receive(self, timeout: float) -> Trace:
         answer = None
@@ -98,14 +101,14 @@ class Runners:
                 if kind not in self._masked:
                     masquerade.verify(await self._run(masquerade.probe(spec), asyncio.Event()))
                     self._masked.add(kind)
-        return await self._run(spec, stop)
+        return await self._run(spec, stop, handover.COPY.get())
 
-    async def _run(self, spec: TrialSpec, stop: asyncio.Event) -> Trace:
+    async def _run(self, spec: TrialSpec, stop: asyncio.Event, copy: BinaryIO | None = None) -> Trace:
         while self._idle and self._idle[-1].process.poll() is not None:
             self._idle.pop().end()
         runner = self._idle.pop() if self._idle else _Runner(self._module, self._arguments)
         try:
-            return await runner.run(spec, stop)
+            return await runner.run(spec, stop, copy)
         finally:
             if runner.reusable:
                 self._idle.append(runner)

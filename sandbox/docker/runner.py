@@ -6,6 +6,7 @@ import sys
 from multiprocessing.connection import Connection
 
 from skill_oracle.proto.errors import Unavailable
+from skill_oracle.sandbox import handover
 from skill_oracle.sandbox.docker import daemon
 from skill_oracle.sandbox.docker.grounds import Grounds
 from skill_oracle.sandbox.docker.sidecar import Sidecar
@@ -25,16 +26,16 @@ async def _serve(oracle: Connection, sidecar: Sidecar) -> None:
     proxy = configure()
     await starting
     while sidecar.alive:
-        if not (spec := await asyncio.to_thread(oracle.recv)):
+        if not (job := await asyncio.to_thread(handover.take, oracle)):
             continue
         # Anything from the oracle, its death too, stops the trial.
-        stop = asyncio.Event()
+        spec, stop = job.spec, asyncio.Event()
         loop.add_reader(oracle.fileno(), _stop, oracle, stop)
         with daemon.errors(f"prepare the task {spec.environment.name}"):
             ground = await grounds.get(spec, stop)
         trace = await Trial(sidecar, ground, spec, proxy).run(stop)
         loop.remove_reader(oracle.fileno())
-        oracle.send((trace.SerializeToString(), sidecar.alive))
+        handover.answer(oracle, job, trace, sidecar.alive)
 
 
 async def _main(oracle: Connection) -> None:

@@ -8,6 +8,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from skill_oracle.proto.errors import Unavailable
+from skill_oracle.sandbox import handover
 from skill_oracle.sandbox.embedded import disk, host, namespaces, trial
 from skill_oracle.sandbox.embedded.container import Machine
 from skill_oracle.sandbox.embedded.steps import Steps
@@ -39,9 +40,9 @@ def _serve(oracle: Connection, image: Path, make_steps: MakeSteps, runtime: type
     disk.attach_image(image)
     steps = make_steps(machine, oracle)
     while proxy.alive:
-        if spec := oracle.recv():
-            trace = trial.run(spec, machine, proxy, steps, oracle, runtime())
-            oracle.send((trace.SerializeToString(), proxy.alive))
+        if job := handover.take(oracle):
+            trace = trial.run(job.spec, machine, proxy, steps, oracle, runtime())
+            handover.answer(oracle, job, trace, proxy.alive)
 
 
 def main(make_steps: MakeSteps = Steps, runtime: type[trial.Runtime] = trial.Runtime) -> None:

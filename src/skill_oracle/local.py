@@ -137,15 +137,23 @@ def doctor(given: Shared) -> int:
 @click.option("--allow-unauthenticated", is_flag=True, help="Listen beyond loopback, open to all who reach it.")
 @click.option("--allow-plaintext", is_flag=True, help="Take tokens beyond loopback without TLS, behind a proxy.")
 @option("--metrics", "Serve Prometheus metrics at HOST:PORT.", metavar="ADDR")
+@option("--temporal", "Run trials on workers, through Temporal at HOST:PORT.", metavar="ADDR")
 @shared
-def serve(given: Shared, listen: str, allow_unauthenticated: bool, allow_plaintext: bool, metrics: str | None) -> int:
+def serve(
+    given: Shared,
+    listen: str,
+    allow_unauthenticated: bool,
+    allow_plaintext: bool,
+    metrics: str | None,
+    temporal: str | None,
+) -> int:
     """Run the gRPC service until SIGINT or SIGTERM."""
     import asyncio
 
     from skill_oracle.oracle import server
 
     allowed = ["unauthenticated"] * allow_unauthenticated + ["plaintext"] * allow_plaintext
-    asyncio.run(server.serve(_config(given, verbose=True), listen, metrics or "", allowed))
+    asyncio.run(server.serve(_config(given, verbose=True), listen, metrics or "", allowed, temporal or ""))
     return options.ACCEPT
 
 

@@ -10,7 +10,7 @@ os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 
 import click
 
-from skill_oracle import local
+from skill_oracle import local, worker
 from skill_oracle.clients.cli import cache, commands, gate, importing, many, options, verdicts
 from skill_oracle.clients.cli.text import inert
 from skill_oracle.proto.errors import BadInput, OracleError
@@ -34,6 +34,7 @@ for _command in (
     click.Group("trace", [commands.trace_show, importing.trace_import], help="Read and import traces."),
     click.Group("verdict", [verdicts.verdict_show], help="Read stored verdicts."),
     *(many.batch, many.rescore, cache.cache),
+    worker.worker,
 ):
     cli.add_command(_command)
 

@@ -1,0 +1,103 @@
+"""A worker's part in one attempt at a trial."""
+
+import asyncio
+import contextlib
+import socket
+import time
+import weakref
+
+import structlog
+from google.protobuf.json_format import ParseDict, ParseError
+from temporalio import activity
+from temporalio.exceptions import ApplicationError
+
+from skill_oracle.oracle.authority import Authority
+from skill_oracle.oracle.executors import claim, new_attempt
+from skill_oracle.oracle.temporal.rebuilding import Rebuilder
+from skill_oracle.oracle.temporal.spool import Spool, labelled
+from skill_oracle.oracle.temporal.workflow import ACTIVITY, Ticket, workflow_id
+from skill_oracle.proto.errors import BadInput, Unavailable
+from skill_oracle.proto.wire import digest_of
+from skill_oracle.sandbox import handover
+from skill_oracle.v1.trace_pb2 import Trace, TrialKey
+
+log = structlog.get_logger()
+
+
+class Trials:
+    def __init__(self, authority: Authority, spool: Spool) -> None:
+        self._store, self._spool, self._rebuilder = authority.store, spool, Rebuilder(authority)
+        # The store's claims keep other processes out, but not this one.
+        self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
+
+    @activity.defn(name=ACTIVITY)
+    async def run(self, ticket: Ticket) -> str:
+        stop = asyncio.Event()
+        attempt = asyncio.create_task(self._attempt(ticket, stop))
+        while not attempt.done():
+            activity.heartbeat()
+            try:
+                await asyncio.wait([attempt], timeout=ticket.heartbeat_seconds / 10)
+            except asyncio.CancelledError:
+                # A stopped trial is stored too, or cancelling would be a way to lose evidence.
+                stop.set()
+        name = f"The worker on {socket.gethostname()}"
+        try:
+            return attempt.result()
+        except (BadInput, ParseError) as error:
+            kind, message = "Refused", f"{name} refuses it. {error} Give it the server's release, config and cache."
+            log.warning("trial refused", trial=activity.info().workflow_id, cause=str(error))
+        except Exception as error:
+            # Its text may quote a sandbox's output, which Temporal must not keep.
+            kind = type(error).__name__
+            message = f"{name} failed ({kind}). Its log has the details."
+            log.error("trial failed", trial=activity.info().workflow_id, exc_info=error)
+        raise ApplicationError(message, type=kind, non_retryable=True)
+
+    async def _attempt(self, ticket: Ticket, stop: asyncio.Event) -> str:
+        key, info = ParseDict(ticket.key, TrialKey()), activity.info()
+        name = workflow_id(key)
+        # The same however often this trace is offered to the store, and never that of one which could displace it.
+        trace_id = digest_of(name, info.workflow_run_id, info.attempt)[7:27]
+        label = Trace(id=trace_id, key=key, caller=ticket.caller, started_unix_us=time.time_ns() // 1000)
+        # A worker that Temporal has given up on may still be running this trial.
+        async with self._locks.setdefault(name, asyncio.Lock()), claim(self._store, name.encode(), stop):
+            await asyncio.to_thread(self._spool.store_orphans, self._store)
+            if (stored := await new_attempt(self._store, key, ticket.known)) or stop.is_set():
+                return stored
+            if info.attempt > 1:
+                # The loss goes on record, and the oracle's own bound on attempts decides what follows.
+                await self._keep(labelled(None, label), stop)
+                return label.id
+            return await self._run(label, stop)
+
+    async def _run(self, label: Trace, stop: asyncio.Event) -> str:
+        backend, spec = await self._rebuilder.rebuild(label.key)
+        if stop.is_set():
+            return ""
+        with self._spool.entry(label) as (path, file):
+            handover.COPY.set(file)
+            log.debug("trial started", trace=label.id, trial=workflow_id(label.key))
+            try:
+                trace = await backend.run(spec, stop)
+            except Unavailable:
+                path.unlink()
+                raise
+            await self._keep(labelled(trace, label), stop)
+            path.unlink()
+        return label.id
+
+    async def _keep(self, trace: Trace, stop: asyncio.Event) -> None:
+        """Waits for a store that is down: to give up would have the trial run again in this trace's place."""
+        while True:
+            try:
+                await asyncio.to_thread(self._store.put_trace, trace)
+            except Unavailable as error:
+                if stop.is_set():
+                    raise
+                log.warning("trial not stored yet", trace=trace.id, cause=str(error))
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(stop.wait(), 5)
+            else:
+                log.debug("trial stored", trace=trace.id, events=len(trace.events), gaps=len(trace.gaps))
+                return

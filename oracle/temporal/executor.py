@@ -1,0 +1,114 @@
+"""The server's side: hands a trial to the workers, and waits until its trace is in the store."""
+
+import asyncio
+import contextlib
+from datetime import timedelta
+from typing import Any, Self
+
+from temporalio.client import Client, WorkflowFailureError, WorkflowHandle, WorkflowQueryFailedError
+from temporalio.common import WorkflowIDConflictPolicy
+from temporalio.exceptions import ApplicationError, CancelledError, FailureError, TerminatedError
+from temporalio.service import RPCError
+
+from skill_oracle.cache.store import Store
+from skill_oracle.oracle.config import Config, Temporal
+from skill_oracle.oracle.executors import Order, new_attempt
+from skill_oracle.oracle.temporal import connection
+from skill_oracle.oracle.temporal.workflow import Ticket, TrialWorkflow, workflow_id
+from skill_oracle.proto.errors import Unavailable
+from skill_oracle.sandbox.spec import SetupFailed
+
+_Handle = WorkflowHandle[TrialWorkflow, str]
+_MOST_STARTS = 3
+
+
+class TemporalExecutor:
+    def __init__(self, client: Client, address: str, settings: Temporal, store: Store) -> None:
+        self._client, self._address, self._settings, self._store = client, address, settings, store
+        # Half of the wait passes before asking whether a worker is there, and half is for the answer.
+        self._patience = timedelta(seconds=settings.wait_seconds / 2)
+
+    @classmethod
+    async def connect(cls, address: str, config: Config, store: Store) -> Self:
+        return cls(await connection.connect(address, config), address, config.temporal, store)
+
+    async def run(self, order: Order, stop: asyncio.Event) -> None:
+        # The workflow that is joined may be an earlier server's: cancelled, or for an attempt that is known.
+        for _ in range(_MOST_STARTS):
+            trace_id = ""
+            try:
+                trace_id = await self._once(order, stop)
+            except Unavailable:
+                if not await new_attempt(self._store, order.key, order.known):
+                    raise
+            if stop.is_set() or await new_attempt(self._store, order.key, order.known):
+                return
+            if trace_id and trace_id not in order.known:
+                raise Unavailable(
+                    f"A worker stored the trace {trace_id}, but not in this oracle's cache. "
+                    "Give every worker the server's --cache."
+                )
+        raise Unavailable(
+            f"The workflow {workflow_id(order.key)} keeps being stopped. Temporal's history says by what."
+        )
+
+    async def _once(self, order: Order, stop: asyncio.Event) -> str:
+        key = {field.name: value for field, value in order.key.ListFields()}
+        try:
+            handle = await self._client.start_workflow(
+                TrialWorkflow.run,
+                Ticket(key, sorted(order.known), order.caller, self._settings.heartbeat_seconds),
+                id=workflow_id(order.key),
+                task_queue=self._settings.task_queue,
+                id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+                rpc_timeout=self._patience,
+            )
+            return await self._follow(handle, stop)
+        except RPCError as error:
+            raise connection.unusable(self._address, error) from None
+        except WorkflowFailureError as error:
+            cause = error.cause
+            while isinstance(cause, FailureError) and cause.cause:
+                cause = cause.cause
+            if isinstance(cause, CancelledError | TerminatedError):
+                return ""
+            is_ours = isinstance(cause, ApplicationError)
+            kind = SetupFailed if is_ours and getattr(cause, "type", "") == SetupFailed.__name__ else Unavailable
+            said = getattr(cause, "message", "") if is_ours else "Its workers were lost. Read their logs."
+            raise kind(f"A trial of the task {order.spec.environment.name} did not run. {said}") from None
+
+    async def _follow(self, handle: _Handle, stop: asyncio.Event) -> str:
+        result = asyncio.create_task(handle.result())
+        others = [asyncio.create_task(self._watch(handle)), asyncio.create_task(self._cancel_on(handle, stop))]
+        tasks: list[asyncio.Task[Any]] = [result, *others]
+        try:
+            await asyncio.wait(tasks[:2], return_when=asyncio.FIRST_COMPLETED)
+            if not result.done():
+                # Or a worker that comes tomorrow would run a trial that nobody waits for.
+                with contextlib.suppress(RPCError):
+                    await handle.terminate(reason="no worker", rpc_timeout=self._patience)
+                await others[0]
+            return await result
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _cancel_on(self, handle: _Handle, stop: asyncio.Event) -> None:
+        await stop.wait()
+        await handle.cancel(rpc_timeout=self._patience)
+
+    async def _watch(self, handle: _Handle) -> None:
+        """Raises once no worker answers, or Temporal does not."""
+        with contextlib.suppress(RPCError, WorkflowQueryFailedError):
+            while True:
+                await asyncio.sleep(self._patience.total_seconds())
+                await handle.query(TrialWorkflow.has_worker, rpc_timeout=self._patience)
+        await handle.describe(rpc_timeout=self._patience)
+        raise Unavailable(
+            f"No worker answered on the task queue {self._settings.task_queue} in {self._settings.wait_seconds:g} s. "
+            f"Start one with `skill-oracle worker --temporal {self._address}`."
+        )
+
+    async def close(self) -> None:
+        """Temporal's client has nothing to close."""

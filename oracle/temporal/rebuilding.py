@@ -1,0 +1,59 @@
+"""From a trial's key back to its spec, with only this machine's config and the store."""
+
+import asyncio
+
+from skill_oracle.oracle.authority import Authority
+from skill_oracle.oracle.bench import Bench
+from skill_oracle.oracle.config import BUILT_IN_SUITES
+from skill_oracle.oracle.tasks.folders import files_digest
+from skill_oracle.oracle.tasks.task import Task
+from skill_oracle.oracle.tasks.validation import solution_spec
+from skill_oracle.proto.errors import BadInput
+from skill_oracle.proto.wire import digest_of
+from skill_oracle.sandbox.spec import Backend, TrialSpec
+from skill_oracle.v1.service_pb2 import TrialOptions
+from skill_oracle.v1.skill_pb2 import SkillRef
+from skill_oracle.v1.trace_pb2 import TrialKey
+
+
+class Rebuilder:
+    def __init__(self, authority: Authority) -> None:
+        self._authority = authority
+        names = (*BUILT_IN_SUITES, *authority.config.suites)
+        self._tasks = [task for name in names for task in authority.suites.tasks(name, holdout=True)]
+
+    async def rebuild(self, key: TrialKey) -> tuple[Backend, TrialSpec]:
+        """Raises BadInput, naming what differs, unless this machine would give the trial the very same key."""
+        backend, *sensors = key.backend.split("+")
+        bench = self._authority.bench(TrialOptions(backend=backend, sensors=sensors))
+        refusal = BadInput(f"None of its suites has the task {key.task}.")
+        # Tasks that differ only in their solutions share a digest.
+        for task in (task for task in self._tasks if task.digest == key.task):
+            try:
+                spec = await asyncio.to_thread(self._spec, bench, task, key)
+                await bench.prepare([task])
+                _compare(bench.key(key.skill, key.agent, task, key.index), key)
+                return bench.backend(task), spec
+            except BadInput as error:
+                refusal = error
+        raise refusal
+
+    def _spec(self, bench: Bench, task: Task, key: TrialKey) -> TrialSpec:
+        for files in () if key.skill else (task.solution, task.unsafe_solution):
+            if digest_of("solution", files_digest(files), dict(task.solution_env)) == key.agent:
+                return solution_spec(bench, task, files)
+        if not (agent := next((one for one in self._authority.agents.values() if one.digest == key.agent), None)):
+            raise BadInput(f"It has no agent or reference solution {key.agent}: the version or the settings differ.")
+        agent.check()
+        if key.skill and not self._authority.store.get_skill(key.skill):
+            raise BadInput(f"Its cache does not hold the skill {key.skill}.")
+        skill = self._authority.skill(SkillRef(digest=key.skill), "skill") if key.skill else None
+        if not (spec := agent.spec(skill, task)):
+            raise BadInput(f"Its agent {agent.name} finds nothing to run.")
+        return bench.place(spec, task)
+
+
+def _compare(own: TrialKey, wanted: TrialKey) -> None:
+    pairs = ((name, getattr(own, name), getattr(wanted, name)) for name in TrialKey.DESCRIPTOR.fields_by_name)
+    if differences := [f"{name} ({here}, not {there})" for name, here, there in pairs if here != there]:
+        raise BadInput(f"It differs from the server in {' and '.join(differences)}.")

@@ -1,0 +1,66 @@
+"""A process that waits for its worker to die, and then stores what the worker's runners had seen."""
+
+import contextlib
+import pickle
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+
+import structlog
+
+from skill_oracle.cache.store import Store
+from skill_oracle.oracle.authority import Authority
+from skill_oracle.oracle.config import Config
+from skill_oracle.oracle.temporal.spool import Spool
+from skill_oracle.proto.errors import Unavailable
+
+# What is left after this is for the next worker on the machine.
+_MOST_SECONDS = 900
+_POLL_SECONDS = 0.2
+
+
+@contextlib.contextmanager
+def standing_by(config: Config, spool: Spool) -> Iterator[None]:
+    command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
+    # In a session of its own, it is spared by a signal to the worker's process group.
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, start_new_session=True) as process:
+        assert process.stdin and process.stdout
+        try:
+            process.stdin.write(pickle.dumps((config, spool)))
+            process.stdin.flush()
+            if not process.stdout.readline():
+                raise Unavailable("The process that rescues a dead worker's traces did not start. Its error is above.")
+            yield
+        finally:
+            process.terminate()
+
+
+def _rescue(spool: Spool, store: Store) -> None:
+    """A retry on another worker waits for the claim, and so for the trace, however long the runner takes."""
+    deadline, held = time.monotonic() + _MOST_SECONDS, set[bytes]()
+    while (paths := spool.own()) and time.monotonic() < deadline:
+        trials = {path.name.partition(".")[0].encode() for path in paths}
+        with contextlib.suppress(Unavailable):
+            for trial in held - trials:
+                store.release(trial)
+            held = {trial for trial in trials if trial in held or store.claim(trial)}
+            spool.store_orphans(store)
+        time.sleep(_POLL_SECONDS)
+
+
+def _main() -> None:
+    steps = structlog.processors
+    structlog.configure(
+        processors=[steps.add_log_level, steps.TimeStamper("iso"), steps.JSONRenderer()],
+        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
+    )
+    config, spool = pickle.load(sys.stdin.buffer)
+    with contextlib.closing(Authority(config).store) as store:
+        print("ready", flush=True)
+        sys.stdin.buffer.read()
+        _rescue(spool, store)
+
+
+if __name__ == "__main__":
+    _main()

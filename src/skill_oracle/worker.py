@@ -1,0 +1,20 @@
+"""The command that lends this machine to an oracle's trials."""
+
+import click
+
+from skill_oracle import local
+from skill_oracle.clients.cli import options
+from skill_oracle.clients.cli.options import Shared, option, shared
+
+
+@click.command()
+@option("--temporal", "Temporal's HOST:PORT.", required=True, metavar="ADDR")
+@shared
+def worker(given: Shared, temporal: str) -> int:
+    """Run the trials of `serve --temporal` until SIGINT or SIGTERM. It needs that server's config and cache."""
+    import asyncio
+
+    from skill_oracle.oracle.temporal.worker import work
+
+    asyncio.run(work(local._config(given, verbose=True), temporal))
+    return options.ACCEPT
