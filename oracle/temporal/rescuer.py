@@ -9,9 +9,8 @@ from collections.abc import Iterator
 
 import structlog
 
+from skill_oracle.cache.places import Place, open_store
 from skill_oracle.cache.store import Store
-from skill_oracle.oracle.authority import Authority
-from skill_oracle.oracle.config import Config
 from skill_oracle.oracle.temporal.spool import Spool
 from skill_oracle.proto.errors import Unavailable
 
@@ -21,19 +20,18 @@ _POLL_SECONDS = 0.2
 
 
 @contextlib.contextmanager
-def standing_by(config: Config, spool: Spool) -> Iterator[None]:
+def standing_by(cache: Place, spool: Spool) -> Iterator[None]:
     command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
     # In a session of its own, it is spared by a signal to the worker's process group.
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, start_new_session=True) as process:
-        assert process.stdin and process.stdout
-        try:
-            process.stdin.write(pickle.dumps((config, spool)))
-            process.stdin.flush()
-            if not process.stdout.readline():
-                raise Unavailable("The process that rescues a dead worker's traces did not start. Its error is above.")
-            yield
-        finally:
-            process.terminate()
+    process = subprocess.Popen(command, stdin=pipe, stdout=pipe, start_new_session=True)
+    assert process.stdin and process.stdout
+    # It is not waited for: it may be waiting for this process to let go of its runners.
+    with process.stdin, process.stdout:
+        process.stdin.write(pickle.dumps((cache, spool)))
+        process.stdin.flush()
+        if not process.stdout.readline():
+            raise Unavailable("The process that rescues a dead worker's traces did not start. Its error is above.")
+        yield
 
 
 def _rescue(spool: Spool, store: Store) -> None:
@@ -55,8 +53,8 @@ def _main() -> None:
         processors=[steps.add_log_level, steps.TimeStamper("iso"), steps.JSONRenderer()],
         logger_factory=structlog.PrintLoggerFactory(sys.stderr),
     )
-    config, spool = pickle.load(sys.stdin.buffer)
-    with contextlib.closing(Authority(config).store) as store:
+    cache, spool = pickle.load(sys.stdin.buffer)
+    with contextlib.closing(open_store(cache)) as store:
         print("ready", flush=True)
         sys.stdin.buffer.read()
         _rescue(spool, store)
