@@ -9,7 +9,7 @@ from skill_oracle.cache.store import Store
 from skill_oracle.proto.errors import BadInput, Unavailable
 
 # Near misses too. Taken for a folder, one would start an empty cache, with a password in its name.
-_MEANS_DATABASE = re.compile(r"://|^\W*postgres(ql)?:|(^|\s)(host|dbname|password)\s*=", re.IGNORECASE)
+_MEANS_DATABASE = re.compile(r"://|\bpostgres(ql)?:|^(host|dbname)\s*=|\spassword\s*=", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ def open_store(place: Place) -> Store:
         from skill_oracle.cache.postgres import PostgresStore
     except ImportError:
         raise Unavailable(
-            "A cache in PostgreSQL needs psycopg, which cannot be loaded. Install skill-oracle with its `postgres` extra."
+            "A cache in PostgreSQL needs psycopg, which cannot be loaded. "
+            "Install skill-oracle with its `postgres` extra."
         ) from None
     return PostgresStore(place.text)

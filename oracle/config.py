@@ -34,9 +34,11 @@ def _place(given: object, info: ValidationInfo) -> Place:
     """A URL is checked when the store is opened, since an error here would quote its password."""
     if isinstance(given, DatabaseUrl):
         return given
-    if not isinstance(given, str | Path):
+    if isinstance(given, Path):
+        return _beside_config(given, info)
+    if not isinstance(given, str):
         raise ValueError("this takes a path or a postgresql:// URL")
-    return parse_place(str(given), _beside_config(Path(), info))
+    return parse_place(given, _beside_config(Path(), info))
 
 
 def _url(text: str) -> str:

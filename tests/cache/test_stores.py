@@ -11,9 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from postgres import PASSWORD, execute
 
 from builders import cli, wait_for, write_files, write_skill
-from postgres import PASSWORD, execute
 from skill_oracle.cache.places import open_store, parse_place
 from skill_oracle.cache.store import Corrupt
 from skill_oracle.oracle import config
