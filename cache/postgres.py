@@ -24,7 +24,7 @@ _TABLES = "SELECT tablename FROM pg_tables WHERE schemaname !~ '^(pg_|informatio
 # No claim has a negative number.
 _SCHEMA_LOCK = -int.from_bytes(b"SkOr")
 # Without these, each end would wait for hours on a machine that has vanished, and so would its claims.
-_DEFAULTS = {
+_DEFAULTS: dict[str, Any] = {
     "connect_timeout": 10,
     "keepalives_idle": 30,
     "keepalives_interval": 10,

@@ -67,12 +67,13 @@ def left_running():
 
 
 def kill_in_mid_work(server, skills, endless, moments):
-    """`endless` gives a sandbox that would not end by itself."""
+    """`endless`, if given, adds a sandbox that would not end by itself."""
     trials, seconds, has_begun = moments.randrange(2), moments.uniform(0, 0.15), threading.Event()
     with Client(server.address) as client, ThreadPoolExecutor() as pool:
         try:
-            pool.submit(client.run, endless)
-            wait_for(lambda: "sleep 983" in descendants(server.pid).values())
+            if endless:
+                pool.submit(client.run, endless)
+                wait_for(lambda: "sleep 983" in descendants(server.pid).values())
             asked = pool.submit(client.evaluate, *skills, on_progress=lambda at: at.trials_pending and has_begun.set())
             wait_for(lambda: asked.done() or (has_begun.is_set() and len(logged(server)) >= trials))
             time.sleep(seconds)
@@ -88,10 +89,11 @@ def kill_in_mid_work(server, skills, endless, moments):
 def test_twenty_kills_lose_no_trial_and_change_no_verdict(place, left_running, tmp_path):
     skills = [write_skill(tmp_path / name, f": {name}; {STRAYS}") for name in ("candidate", "baseline")]
     endless, moments, finished = write_skill(tmp_path / "endless", "sleep 983; :"), random.Random(20), set()
-    config = "jobs = 3\n" + sizes(30)
-    for _ in range(20):
-        with serving(tmp_path, config, "--cache", place) as server:
-            kill_in_mid_work(server, skills, endless, moments)
+    config = sizes(25)
+    # Each job starts a runner and a proxy, which is most of what this test costs.
+    for jobs in (2, 1, 1, 1, 1) * 4:
+        with serving(tmp_path, f"jobs = {jobs}\n{config}", "--cache", place) as server:
+            kill_in_mid_work(server, skills, jobs > 1 and endless, moments)
             finished |= logged(server)
         with contextlib.suppress(AssertionError):
             wait_for(lambda: not left_running(), 20)
