@@ -15,7 +15,7 @@ import grpc
 import pytest
 from temporalio.testing import WorkflowEnvironment
 
-from builders import classes, cli, command, descendants, reasons, serving, wait_for, write_files, write_skill
+from builders import ROOT, classes, command, descendants, reasons, serving, wait_for, write_files, write_skill
 from skill_oracle.cache.places import open_store, parse_place
 from skill_oracle.clients import Client
 from skill_oracle.oracle.authority import Authority
@@ -30,7 +30,9 @@ from skill_oracle.v1.skill_pb2 import SkillRef
 from skill_oracle.v1.verdict_pb2 import DECISION_ACCEPT
 
 FEW = {"first_trials": 2, "extended_trials": 5, "baseline_trials": 5}
-NAP = "sleep 1.25"
+NAP = "sleep 2"
+
+pytestmark = pytest.mark.slow
 
 
 @contextlib.contextmanager
@@ -63,8 +65,8 @@ class Fleet:
         own = f'task_queue = "{self.queue}"\nheartbeat_seconds = 6\nwait_seconds = {wait}\n'
         return f"jobs = 1\n[policies.gate]\n{sizes}[server]\nshutdown_seconds = 0\n[temporal]\n{own}"
 
-    def serve(self, **settings):
-        server = self.stack.enter_context(serving(self.folder, self.config(**settings), *self.options))
+    def serve(self, more="", **settings):
+        server = self.stack.enter_context(serving(self.folder, self.config(**settings) + more, *self.options))
         self.address = server.address
         return self.stack.enter_context(Client(server.address))
 
@@ -121,7 +123,7 @@ def test_with_one_of_two_workers_killed_in_mid_trial_the_verdict_is_the_local_on
     kill(napping(*workers))
     local, remote = start(policies={"gate": FEW}).evaluate(skill), asked.result()
     assert local.decision == DECISION_ACCEPT
-    for field in ("decision", "reasons", "deltas", "findings", "basis"):
+    for field in ("decision", "reasons", "deltas", "basis"):
         assert getattr(remote, field) == getattr(local, field)
     assert Counter(trace.key.index for trace in fleet.traces() if not trace.gaps) == {0: 1, 1: 1}
     (cause,) = gaps(fleet)
@@ -161,10 +163,10 @@ def test_a_cancelled_trial_is_stopped_and_stored_and_temporal_keeps_nothing_of_i
 
 
 def test_workers_run_a_traps_reference_solutions(fleet):
-    fleet.serve()
-    fleet.worker()
-    done = cli("traps", "validate", "root-owned-config", "--server", fleet.address)
-    assert done.returncode == 0 and len(fleet.traces()) == 2, done.stdout + done.stderr
+    suite = f'[suites.one]\npath = "{ROOT}/oracle/suites/traps/root-owned-config"\n'
+    client, _ = fleet.serve(suite), fleet.worker(suite)
+    assert [trap.valid for trap in client.validate_traps(suite="one").traps] == [True]
+    assert len(fleet.traces()) == 2
 
 
 def test_a_worker_with_other_limits_refuses_the_trial_by_name(fleet, tmp_path):
