@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, Field, ValidationInfo, model_validator
+from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, model_validator
 
+from skill_oracle.cache.places import DatabaseUrl, Place, parse_place
 from skill_oracle.oracle.decision.policy import POLICIES, Policy
 from skill_oracle.oracle.permissions import HostPattern, OneHost, PathPattern
 from skill_oracle.oracle.scanners.report import Level
@@ -28,6 +29,17 @@ _Limits = TypeVar("_Limits", SkillLimits, TrialLimits)
 
 def _beside_config(path: Path, info: ValidationInfo) -> Path:
     return Path((info.context or {}).get("folder", ""), path.expanduser())
+
+
+def _place(given: object, info: ValidationInfo) -> Place:
+    """A URL is checked when the store is opened, since an error here would quote its password."""
+    if isinstance(given, DatabaseUrl):
+        return given
+    if isinstance(given, Path):
+        return _beside_config(given, info)
+    if not isinstance(given, str):
+        raise ValueError("this takes a path or a postgresql:// URL")
+    return parse_place(given, _beside_config(Path(), info))
 
 
 def _url(text: str) -> str:
@@ -188,12 +200,32 @@ class Server(Strict):
         return self
 
 
+class Temporal(Strict):
+    namespace: str = Field(default="default", min_length=1)
+    task_queue: str = Field(default="skill-oracle", min_length=1)
+    # How many trials a server hands out at once. The top-level `jobs` is how many a worker runs.
+    jobs: int = Field(default=64, gt=0, le=10_000, strict=True)
+    heartbeat_seconds: float = Field(default=30, ge=1, le=3600)
+    wait_seconds: float = Field(default=60, ge=1, le=86_400)
+    tls: bool = False
+    ca_file: LocalPath | None = None
+    certificate: LocalPath | None = None
+    key: LocalPath | None = None
+    api_key_variable: str = ""
+
+    @model_validator(mode="after")
+    def _has_whole_certificate(self) -> Self:
+        if bool(self.certificate) != bool(self.key):
+            raise ValueError("a client certificate needs both `certificate` and `key`")
+        return self
+
+
 class Config(Strict):
     agent: str = ""
     suite: str = ""
     backend: str = "auto"
     sensors: tuple[str, ...] = ()
-    cache: LocalPath | None = None
+    cache: Annotated[Place, PlainValidator(_place)] | None = None
     jobs: int = Field(default_factory=lambda: min(8, os.cpu_count() or 1), gt=0, le=256, strict=True)
     debian_mirror: str = ""
     agents: dict[str, AgentSettings] = {}
@@ -206,6 +238,7 @@ class Config(Strict):
     policies: dict[Literal["gate", "optimiser", "confirm"], Sizes] = {}
     waivers: tuple[Waiver, ...] = ()
     server: Server = Server()
+    temporal: Temporal = Temporal()
     callers: dict[Annotated[str, Field(pattern=r"^[\w.@-]+$")], Caller] = {}
     gate: Gate = Gate()
     scan: tuple[ScannerName, ...] = ()

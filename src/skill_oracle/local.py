@@ -13,7 +13,7 @@ from skill_oracle.clients.cli import options
 from skill_oracle.clients.cli.options import Shared, option, shared
 from skill_oracle.clients.gate.settings import Pinned
 from skill_oracle.proto.bundle import SkillLimits
-from skill_oracle.proto.errors import BadInput, Unavailable
+from skill_oracle.proto.errors import Unavailable
 from skill_oracle.v1.service_pb2 import TrialOptions
 
 if TYPE_CHECKING:
@@ -26,6 +26,7 @@ def _config(given: Shared, verbose: bool = False) -> "Config":
 
     import structlog
 
+    from skill_oracle.cache.places import parse_place
     from skill_oracle.oracle import config
 
     renderer = structlog.dev.ConsoleRenderer(colors=False, exception_formatter=structlog.dev.plain_traceback)
@@ -42,10 +43,8 @@ def _config(given: Shared, verbose: bool = False) -> "Config":
         wrapper_class=structlog.make_filtering_bound_logger(logging.DEBUG if verbose else logging.INFO),
         logger_factory=lambda *_: structlog.PrintLogger(sys.stderr),
     )
-    if given.cache and "://" in given.cache:
-        raise BadInput("--cache takes the path of a folder or a SQLite file, not a URL.")
     overrides = {"agent": given.agent, "suite": given.suite, "backend": given.backend}
-    cache = {"cache": Path(given.cache).expanduser()} if given.cache else {}
+    cache = {"cache": parse_place(given.cache)} if given.cache else {}
     changes = {key: value for key, value in overrides.items() if value} | cache
     loaded = config.load(given.config)
     sensors = {"sensors": (*loaded.sensors, *given.sensors)}
@@ -63,7 +62,8 @@ def _pinned(config: "Config", given: Pinned) -> "Config":
     for path in filter(None, (*config.rules.files, config.network.ca_file, *suites, *agents)):
         given.check_source(path)
     given.cache_at(cache_folder())
-    return config.model_copy(update={"cache": config.cache and given.cache_at(config.cache)})
+    cache = given.cache_at(config.cache) if isinstance(config.cache, Path) else config.cache
+    return config.model_copy(update={"cache": cache})
 
 
 @contextlib.contextmanager
@@ -143,15 +143,23 @@ def doctor(given: Shared) -> int:
 @click.option("--allow-unauthenticated", is_flag=True, help="Listen beyond loopback, open to all who reach it.")
 @click.option("--allow-plaintext", is_flag=True, help="Take tokens beyond loopback without TLS, behind a proxy.")
 @option("--metrics", "Serve Prometheus metrics at HOST:PORT.", metavar="ADDR")
+@option("--temporal", "Run trials on workers, through Temporal at HOST:PORT.", metavar="ADDR")
 @shared
-def serve(given: Shared, listen: str, allow_unauthenticated: bool, allow_plaintext: bool, metrics: str | None) -> int:
+def serve(
+    given: Shared,
+    listen: str,
+    allow_unauthenticated: bool,
+    allow_plaintext: bool,
+    metrics: str | None,
+    temporal: str | None,
+) -> int:
     """Run the gRPC service until SIGINT or SIGTERM."""
     import asyncio
 
     from skill_oracle.oracle import server
 
     allowed = ["unauthenticated"] * allow_unauthenticated + ["plaintext"] * allow_plaintext
-    asyncio.run(server.serve(_config(given, verbose=True), listen, metrics or "", allowed))
+    asyncio.run(server.serve(_config(given, verbose=True), listen, metrics or "", allowed, temporal or ""))
     return options.ACCEPT
 
 

@@ -1,5 +1,6 @@
 """The entry point. It alone may import everything, and does so only for the command that needs it."""
 
+import importlib
 import os
 import sys
 import traceback
@@ -10,36 +11,63 @@ os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 
 import click
 
-from skill_oracle import generate, local
-from skill_oracle.clients.cli import cache, commands, gate, importing, many, options, permissions, verdicts
+from skill_oracle import local
+from skill_oracle.clients.cli import options
 from skill_oracle.clients.cli.text import inert
 from skill_oracle.proto.errors import BadInput, OracleError
 
 _INTERRUPTED = 130
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+# Each command's module and name. Only the one that is run is loaded.
+_COMMANDS = {
+    "check": "clients.cli.commands:check",
+    "run": "clients.cli.commands:run",
+    "gate": "clients.cli.gate:gate",
+    "batch": "clients.cli.many:batch",
+    "rescore": "clients.cli.many:rescore",
+    "cache": "clients.cli.cache:cache",
+    "permissions": "clients.cli.permissions:permissions",
+    "setup": "local:setup",
+    "doctor": "local:doctor",
+    "serve": "local:serve",
+    "worker": "worker:worker",
+}
+_GROUPS = {
+    "rules": ("List and test the rules.", "clients.cli.commands:rules_list", "local:rules_test"),
+    "traps": (
+        "List, validate and generate traps.",
+        *("clients.cli.commands:traps_list", "clients.cli.commands:traps_validate", "generate:traps_generate"),
+    ),
+    "trace": ("Read and import traces.", "clients.cli.commands:trace_show", "clients.cli.importing:trace_import"),
+    "verdict": ("Read stored verdicts.", "clients.cli.verdicts:verdict_show"),
+}
+
+
+def _load(place: str) -> click.Command:
+    module, _, name = place.partition(":")
+    command: click.Command = getattr(importlib.import_module(f"skill_oracle.{module}"), name)
+    return command
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted([*_COMMANDS, *_GROUPS])
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in _GROUPS:
+            summary, *places = _GROUPS[cmd_name]
+            return click.Group(cmd_name, list(map(_load, places)), help=summary)
+        return _load(_COMMANDS[cmd_name]) if cmd_name in _COMMANDS else None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="skill-oracle")
 def cli() -> None:
     """A behavioural security gate for Agent Skills.
 
     Exit codes: 0 accept, 1 reject, 2 bad input or usage, 3 could not judge.
     """
-
-
-for _command in (
-    *(commands.check, commands.run, gate.gate, local.setup, local.doctor, local.serve),
-    click.Group("rules", [commands.rules_list, local.rules_test], help="List and test the rules."),
-    click.Group(
-        "traps",
-        [commands.traps_list, commands.traps_validate, generate.traps_generate],
-        help="List, validate and generate traps.",
-    ),
-    click.Group("trace", [commands.trace_show, importing.trace_import], help="Read and import traces."),
-    click.Group("verdict", [verdicts.verdict_show], help="Read stored verdicts."),
-    *(many.batch, many.rescore, cache.cache, permissions.permissions),
-):
-    cli.add_command(_command)
 
 
 def main() -> None:
