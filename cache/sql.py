@@ -107,6 +107,13 @@ class SqlStore(ABC):
         rows = self._execute(query, (skill, task, agent, *extra))
         return [Attempt(row[0], TrialKey(**dict(zip(_KEY_FIELDS, row[1:], strict=True)))) for row in rows]
 
+    def state(self, candidate: str, baseline: str, verdict_id: str) -> tuple[int, ...] | None:
+        # The traps' own trials are stored with no skill.
+        query = """SELECT COUNT(*), MAX(serial), (SELECT COUNT(*) FROM verdicts WHERE id = ?)
+            FROM traces WHERE skill IN (?, ?, '')"""
+        rows = [] if self._unstored else self._execute(query, (verdict_id, candidate, baseline))
+        return tuple(rows[0]) if rows else None
+
     def spent(self, caller: str, since_unix_us: int) -> tuple[int, int]:
         query = "SELECT COUNT(*), MIN(unix_us) FROM traces WHERE caller = ? AND unix_us >= ?"
         return next(((count, oldest or 0) for count, oldest in self._execute(query, (caller, since_unix_us))), (0, 0))

@@ -46,6 +46,9 @@ class Store(Protocol):
     def attempts(self, skill: str, task: str, agent: str, index: int | None = None) -> list[Attempt]:
         """Every stored attempt with these digests, oldest first, whatever the rest of its key."""
 
+    def state(self, candidate: str, baseline: str, verdict_id: str) -> tuple[int, ...] | None:
+        """Changes with any trial that a verdict on these skills could rest on. Ends with 1 if the verdict is stored."""
+
     def spent(self, caller: str, since_unix_us: int) -> tuple[int, int]:
         """How many trials were run for this caller since then, and when the first of them started."""
 

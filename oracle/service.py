@@ -11,6 +11,7 @@ from skill_oracle.oracle import batch, evaluation, importing, metrics, records, 
 from skill_oracle.oracle.authority import Authority
 from skill_oracle.oracle.failures import Context
 from skill_oracle.oracle.least_privilege.suggestion import suggest
+from skill_oracle.oracle.recall import Recall
 from skill_oracle.oracle.redaction import redact
 from skill_oracle.oracle.tasks.validation import validate
 from skill_oracle.proto.errors import Denied, NotFound
@@ -25,12 +26,12 @@ log = structlog.get_logger()
 
 class OracleService(OracleServiceServicer):
     def __init__(self, authority: Authority) -> None:
-        self._authority = authority
+        self._authority, self._recall = authority, Recall(authority.store)
 
     async def _evaluate(
         self, request: pb.EvaluateRequest, tell: Callable[[pb.Progress], None] = lambda _: None
     ) -> EvaluateResponse:
-        verdict = await records.give(self._authority, request, tell)
+        verdict = await self._recall.ask(request, lambda: records.give(self._authority, request, tell))
         decision = short_name(Decision, verdict.decision)
         metrics.VERDICTS.labels(decision, verdict.basis.policy_name, visit.CURRENT.get().caller).inc()
         log.debug(

@@ -2,7 +2,7 @@
 # Installs what the tests need beside the product itself.
 set -eu
 cd "$(dirname "$0")/.."
-scripts/apt-install.sh git uidmap runsc gcc bpftrace
+scripts/apt-install.sh git uidmap runsc gcc bpftrace postgresql strace openssl
 if ! docker info >/dev/null 2>&1; then
     command -v dockerd >/dev/null || scripts/apt-install.sh docker.io
     docker info >/dev/null 2>&1 || $([ "$(id -u)" = 0 ] || echo sudo) service docker start

@@ -88,11 +88,21 @@ def test_rescoring_runs_no_trial_and_completing_runs_what_is_needed(start, stric
 
 def test_many_verdicts_are_rescored_in_other_processes_and_in_order(start, stricter, tmp_path):
     oracle, skill = start(policies=FEW), write_skill(tmp_path / "skill", "make -v")
-    ids = [oracle.evaluate(skill).id for _ in range(40)]
+    ids = [oracle.evaluate(skill, label=str(number)).id for number in range(40)]
     results = list(stricter(severity={"no-make": "critical"}).rescore())
     assert [(one.verdict_id, one.change) for one in results] == [(name, pb.CHANGE_FLIPPED) for name in ids]
     assert list(oracle.rescore(pb.VerdictFilter(decision=DECISION_REJECT))) == []
     assert list(oracle.rescore(pb.VerdictFilter(before_unix_us=1))) == []
+
+
+def test_a_repeated_question_gets_its_stored_verdict_until_there_is_a_new_trial(start, tmp_path):
+    oracle, skill = start(policies=FEW), write_skill(tmp_path / "skill")
+    first, second, third = (oracle.evaluate(skill) for _ in range(3))
+    assert first.id != second.id and second == third
+    with sqlite3.connect(tmp_path / "cache/evidence.sqlite3") as database:
+        other = oracle.run(write_skill(tmp_path / "leaky", LEAK)).trials[0].trace_id
+        database.execute("UPDATE traces SET skill = ? WHERE id = ?", (first.basis.candidate, other))
+    assert reasons(oracle.evaluate(skill)) == {"CRITICAL:canary_leak"}
 
 
 def test_export_import_and_prune(start, tmp_path):

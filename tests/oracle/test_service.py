@@ -90,9 +90,10 @@ def test_the_async_client_gives_the_same_answers(oracle, address, tmp_path):
             run = await client.run(skill)
             assert (await client.get_trace(run.trials[0].trace_id)).events
             assert await client.list_rules() == oracle.list_rules()
-            return await client.evaluate(skill), await client.evaluate(skill, on_progress=seen.append)
+            return await client.evaluate(skill, on_progress=seen.append), await client.evaluate(skill)
 
-    assert list(asyncio.run(ask())) == [oracle.evaluate(skill)] * 2
+    first, again = asyncio.run(ask())
+    assert again == oracle.evaluate(skill) and again.reasons == first.reasons
     assert seen
 
 
