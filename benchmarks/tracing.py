@@ -8,7 +8,7 @@ from figures import report
 from skill_oracle.sandbox.embedded.backend import EmbeddedBackend
 from skill_oracle.sandbox.spec import Environment, Step, TrialSpec
 
-ROUNDS = 9
+ROUNDS = 7
 FILES = "mkdir r; cd r; git init -q; for n in {1..1000}; do echo $n >$n; done"
 # What comes first, the work that is timed, and the target.
 WORK = {

@@ -101,5 +101,6 @@ class Bench:
         return dataclasses.replace(
             limits,
             timeout_seconds=min(timeout, limits.timeout_seconds) if "timeout_seconds" in given else timeout,
+            one_core=limits.one_core and ("one_core" in given or task.cores <= 1),
             memory_bytes=max(limits.memory_bytes, 0 if "memory_bytes" in given else task.memory_bytes),
         )

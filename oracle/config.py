@@ -122,6 +122,7 @@ class Limits(Strict):
     stored_bytes: Size = TrialLimits.stored_bytes
     events: Size = TrialLimits.events
     trace_bytes: Size = Field(default=TrialLimits.trace_bytes, le=384 * 2**20)
+    one_core: bool = TrialLimits.one_core
 
     def of(self, kind: type[_Limits]) -> _Limits:
         return kind(**{field.name: getattr(self, field.name) for field in dataclasses.fields(kind)})

@@ -39,6 +39,8 @@ class TrialLimits:
     stored_bytes: int = 2**20
     events: int = 2_000_000
     trace_bytes: int = 256 * 2**20
+    # Only the embedded backend keeps to this.
+    one_core: bool = True
 
 
 @dataclass(frozen=True)

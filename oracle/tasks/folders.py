@@ -56,6 +56,7 @@ def read_task(folder: Path, name: str) -> Task:
         env=env,
         timeout_seconds=settings.agent.timeout_sec,
         memory_bytes=(settings.environment.memory_mb or 0) * 2**20,
+        cores=settings.environment.cpus or 1,
         network=settings.network,
         hosts=hosts + (trap.allow.hosts if trap else ()),
         paths=("/logs/**", *(trap.allow.paths if trap else ())),

@@ -53,6 +53,7 @@ class _Environment(_Network):
     docker_image: str | None = None
     os: str = "linux"
     memory_mb: int | None = Field(default=None, ge=0)
+    cpus: float | None = None
     gpus: int | None = None
     tpu: Any = None
     mcp_servers: Any = None

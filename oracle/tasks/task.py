@@ -22,6 +22,7 @@ class Task:
     env: Mapping[str, str] = field(default_factory=dict)
     timeout_seconds: float | None = None
     memory_bytes: int = 0
+    cores: float = 1
     # Harbor's network_mode. Empty if the task does not say.
     network: str = ""
     hosts: tuple[str, ...] = ()

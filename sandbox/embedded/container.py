@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from skill_oracle.sandbox import launch, seccomp
-from skill_oracle.sandbox.embedded import host
+from skill_oracle.sandbox.embedded import host, linux
 from skill_oracle.sandbox.spec import TrialLimits
 from skill_oracle.sandbox.world import HOSTNAME
 
@@ -63,6 +63,10 @@ class Container:
         runtime = Path(argv[0])
         if spec.runtime_name:
             (runtime := bundle / spec.runtime_name).symlink_to(os.path.abspath(argv[0]))
+        everywhere = os.sched_getaffinity(0)
+        # A tracer and its trial take turns, which is twice as quick on one core. The runner is on one that is free.
+        if spec.limits.one_core and pipes > 1:
+            os.sched_setaffinity(0, [linux.current_core()])
         self._runc = os.posix_spawn(
             runtime,
             [*argv, secrets.token_hex(16)],
@@ -71,6 +75,7 @@ class Container:
             # Python ignores these two, and a child would inherit that.
             setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
         )
+        os.sched_setaffinity(0, everywhere)
         for descriptor in theirs:
             os.close(descriptor)
 

@@ -31,3 +31,7 @@ def unmount(target: str) -> None:
 
 def die_with_parent() -> None:
     _check(_libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(9)), "tying a process to its parent")
+
+
+def current_core() -> int:
+    return int(_libc.sched_getcpu())

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from builders import classes, output, write_files, write_skill, write_task
@@ -21,6 +23,13 @@ def test_a_task_has_its_workdir_files_variables_and_logs(suite, tmp_path):
     )
     assert output(oracle.get_trace(response.trials[0].trace_id)) == "/app 3 none seven\n"
     assert classes(response) == set()
+
+
+def test_a_trial_has_one_core_unless_its_task_asks_for_more(suite, tmp_path):
+    write_task(tmp_path / "suite/a"), write_task(tmp_path / "suite/b", "[environment]\ncpus = 2")
+    oracle = suite()
+    trials = oracle.run(write_skill(tmp_path / "s", "nproc")).trials
+    assert [int(output(oracle.get_trace(one.trace_id))) for one in trials] == [1, len(os.sched_getaffinity(0))]
 
 
 def test_the_verdict_has_each_arms_pass_rate(suite, tmp_path):
