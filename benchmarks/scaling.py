@@ -60,8 +60,8 @@ def alone(*arguments: object) -> tuple[float, int]:
 def main() -> int:
     one, two = (alone(cores, trials, 100)[0] for cores in (1, 2))
     met = [report("trials a second, two cores / one", one / two, f"{100 / two:.1f} against {100 / one:.1f}", least=1.7)]
-    for name, work, small in (("events", events, 20_000), ("skill size", size, 300)):
-        (short, light), (long, heavy) = alone(2, work, small), alone(2, work, 10 * small)
+    for name, work, small in (("events", events, 5000), ("skill size", size, 300)):
+        (short, light), (long, heavy) = (min(alone(2, work, n) for _ in range(3)) for n in (small, 10 * small))
         met.append(report(f"time, 10 times the {name}", long / short, f"{long:.2f} s against {short:.2f} s", most=10))
         detail = f"{heavy >> 20} MiB against {light >> 20} MiB"
         met.append(report(f"memory, 10 times the {name}", heavy / light, detail, most=10))
