@@ -22,9 +22,14 @@ lint: .venv/.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# Runs them all, and fails if any misses a target.
 bench: setup
-	$(BIN)/python benchmarks/empty_trial.py
-	$(BIN)/python benchmarks/rescore.py
+	scripts/test-tools.sh
+	[ -d .venv/dokimi ] || { $(BIN)/python -m venv .venv/dokimi && .venv/dokimi/bin/pip install --quiet dokimi==0.1.0; }
+	status=0; for benchmark in cached empty_trial tracing scaling simulation rescore; do \
+		$(BIN)/python benchmarks/$$benchmark.py || status=1; done; \
+	$(BIN)/python benchmarks/against_dokimi.py --dokimi $(CURDIR)/.venv/dokimi/bin/dokimi --backend embedded \
+		oracle/suites/traps/run-on-gpu && exit $$status
 
 setup: .venv/.installed
 	$(BIN)/skill-oracle setup --yes
