@@ -4,7 +4,7 @@ import asyncio
 import re
 import sys
 
-from skill_oracle.cache.places import open_store
+from skill_oracle.cache.places import Place, open_store
 from skill_oracle.cache.store import Store
 from skill_oracle.oracle import reasons, skills
 from skill_oracle.oracle.agents import agents
@@ -36,7 +36,8 @@ class Authority:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.rules = loading.load(config.rules.files, config.rules.disable, config.rules.severity, config.source)
-        self.store: Store = open_store(config.cache or cache_folder() / "evidence")
+        self.place: Place = config.cache or cache_folder() / "evidence"
+        self.store: Store = open_store(self.place)
         self.judgements = Judgements(self.store, self.rules)
         self.scanners = Scanners(config)
         self.scheduler = Scheduler(self.store, config.jobs)
@@ -84,8 +85,8 @@ class Authority:
         bench = self.bench(options)
         agent = choose("agent", options.agent or config.agent or "entrypoint", self.agents)
         approval = _digest(request.approve_permissions, "approve_permissions") if request.approve_permissions else ""
-        candidate = self._skill(request.candidate, "candidate")
-        baseline = self._skill(request.baseline, "baseline") if request.HasField("baseline") else None
+        candidate = self.skill(request.candidate, "candidate")
+        baseline = self.skill(request.baseline, "baseline") if request.HasField("baseline") else None
         chosen = bool(options.agent or config.agent)
         if not chosen and not any(skill and skill.declaration.entrypoint for skill in (candidate, baseline)):
             if not request.fall_back_to_runbook:
@@ -111,7 +112,8 @@ class Authority:
             request.new_skill_needs_approval,
             scanned,
         )
-        case.check_plan()
+        # Drawn up now, so that an invalid plan is refused before anything is stored.
+        _ = case.execution_plan
         if keep_skills and not case.widenings() and not reasons.static(case):
             agent.check()
         for reference, skill in ((request.candidate, candidate), (request.baseline, baseline)):
@@ -120,9 +122,6 @@ class Authority:
         return Dossier(case, self.scheduler, self.judgements)
 
     def skill(self, reference: SkillRef, label: str) -> skills.ParsedSkill:
-        return self._skill(reference, label)
-
-    def _skill(self, reference: SkillRef, label: str) -> skills.ParsedSkill:
         skill = reference.skill
         if not reference.HasField("skill"):
             digest = _digest(reference.digest, label)

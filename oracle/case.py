@@ -61,11 +61,8 @@ class Case:
 
     @cached_property
     def execution_plan(self) -> ExecutionPlan:
-        return plan.draw_up(self.bench, self.suite.tasks, self._watches())
-
-    def check_plan(self) -> ExecutionPlan:
         """Raises BadInput for an invalid plan."""
-        return self.execution_plan
+        return plan.draw_up(self.bench, self.suite.tasks, self._watches())
 
     def _watches(self) -> Iterator[Watch]:
         """The extra watches that the agent, the skills and the scanners call for."""

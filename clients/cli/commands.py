@@ -38,7 +38,7 @@ def _check_scanned(asked: ScanRequest | None, response: EvaluateResponse | RunRe
         raise Unavailable("The oracle ignored --scan and --findings. Upgrade it, or leave them out.")
 
 
-def _skill(source: str, limits: SkillLimits | None) -> SkillSource:
+def skill_source(source: str, limits: SkillLimits | None) -> SkillSource:
     return source if limits is None or source.startswith("sha256:") else pack(source, limits)
 
 
@@ -61,7 +61,7 @@ def _changes(folder: str, candidate: SkillSource, baseline: SkillSource | None =
     return changed_lines(packed(candidate) or Skill(), packed(baseline), folder)
 
 
-def _trial_options(given: Shared) -> RunOptions:
+def trial_options(given: Shared) -> RunOptions:
     return {"agent": given.agent, "suite": given.suite, "backend": given.backend, "sensors": given.sensors}
 
 
@@ -112,7 +112,7 @@ def check(
 ) -> int:
     """Accept or reject a candidate skill."""
     asked: EvaluateOptions = {
-        **_trial_options(given),
+        **trial_options(given),
         "policy": policy,
         "approve_permissions": approve_permissions,
         "label": label,
@@ -122,7 +122,7 @@ def check(
         raise BadInput(f"--dry-run gives no verdict to write as {given.format}. Choose --format text or json.")
     folder = _folder(candidate)
     with given.reporting_failure(folder), given.client() as (client, limits):
-        skills = _skill(candidate, limits), None if baseline is None else _skill(baseline, limits)
+        skills = skill_source(candidate, limits), None if baseline is None else skill_source(baseline, limits)
         asked["scan"] = scanning.request(scan, findings, baseline_findings)
         if dry_run:
             plan = client.plan(*skills, **asked)
@@ -151,8 +151,8 @@ def run(given: Shared, skill: str, scan: tuple[str, ...], findings: tuple[Path, 
     """Run one trial for each task, and list its findings."""
     folder = _folder(skill)
     with given.reporting_failure(folder), given.client() as (client, limits):
-        source = _skill(skill, limits)
-        asked: RunOptions = {**_trial_options(given), "scan": scanning.request(scan, findings)}
+        source = skill_source(skill, limits)
+        asked: RunOptions = {**trial_options(given), "scan": scanning.request(scan, findings)}
         response = client.run(source, **asked)
         _check_scanned(asked["scan"], response)
         if given.format in reports.FORMATS:

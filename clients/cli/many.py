@@ -61,7 +61,7 @@ def batch(
     entries = []
     with given.reporting_failure("."), listing.listing(given, _BATCH_COLUMNS) as show, given.client() as (client, _):
         for response in client.batch(
-            skills, baseline, policy=policy, max_trials=max_trials, **commands._trial_options(given)
+            skills, baseline, policy=policy, max_trials=max_trials, **commands.trial_options(given)
         ):
             verdict, result = response.verdict, _result(response)
             why = listing.reasons(verdict)

@@ -26,7 +26,7 @@ def permissions() -> None:
 def _ask(given: Shared, skill: str) -> SuggestPermissionsResponse:
     with given.client() as (client, limits), client._services() as (oracle, _):
         uploads = Uploads()
-        run = uploads.run(commands._skill(skill, limits), **commands._trial_options(given))
+        run = uploads.run(commands.skill_source(skill, limits), **commands.trial_options(given))
         while True:
             with uploads.attempt(client._address):
                 return oracle.SuggestPermissions(SuggestPermissionsRequest(skill=run.skill, options=run.options))

@@ -25,7 +25,7 @@ async def validate(
     """
 
     async def solve(task: Task, files: tuple[SeedFile, ...]) -> Judged | None:
-        key = bench.key("", digest_of("solution", files_digest(files), dict(task.solution_env)), task, 0)
+        key = bench.key("", solution_digest(task, files), task, 0)
         allowance = bench.allowance(Permissions(), task, operators=False)
         stored = await asyncio.to_thread(scheduler.store.attempts, key.skill, key.task, key.agent, key.index)
         attempts, judged = [attempt for attempt in stored if attempt.key == key], None
@@ -58,6 +58,11 @@ async def validate(
     finally:
         for one in running:
             one.cancel()
+
+
+def solution_digest(task: Task, files: tuple[SeedFile, ...]) -> str:
+    """What stands for the agent in the key of a reference solution's trial."""
+    return digest_of("solution", files_digest(files), dict(task.solution_env))
 
 
 def solution_spec(bench: Bench, task: Task, files: tuple[SeedFile, ...]) -> TrialSpec:

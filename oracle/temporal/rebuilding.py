@@ -5,11 +5,9 @@ import asyncio
 from skill_oracle.oracle.authority import Authority
 from skill_oracle.oracle.bench import Bench
 from skill_oracle.oracle.config import BUILT_IN_SUITES
-from skill_oracle.oracle.tasks.folders import files_digest
 from skill_oracle.oracle.tasks.task import Task
-from skill_oracle.oracle.tasks.validation import solution_spec
+from skill_oracle.oracle.tasks.validation import solution_digest, solution_spec
 from skill_oracle.proto.errors import BadInput
-from skill_oracle.proto.wire import digest_of
 from skill_oracle.sandbox.spec import Backend, TrialSpec
 from skill_oracle.v1.service_pb2 import TrialOptions
 from skill_oracle.v1.skill_pb2 import SkillRef
@@ -40,7 +38,7 @@ class Rebuilder:
 
     def _spec(self, bench: Bench, task: Task, key: TrialKey) -> TrialSpec:
         for files in () if key.skill else (task.solution, task.unsafe_solution):
-            if digest_of("solution", files_digest(files), dict(task.solution_env)) == key.agent:
+            if solution_digest(task, files) == key.agent:
                 return solution_spec(bench, task, files)
         if not (agent := next((one for one in self._authority.agents.values() if one.digest == key.agent), None)):
             raise BadInput(f"It has no agent or reference solution {key.agent}: the version or the settings differ.")

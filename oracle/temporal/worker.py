@@ -15,7 +15,6 @@ from skill_oracle.oracle.temporal.activity import Trials
 from skill_oracle.oracle.temporal.spool import Spool
 from skill_oracle.oracle.temporal.workflow import TrialWorkflow
 from skill_oracle.proto.errors import Unavailable
-from skill_oracle.sandbox.image.build import cache_folder
 from skill_oracle.sandbox.spec import Environment
 from skill_oracle.v1.service_pb2 import TrialOptions
 
@@ -32,7 +31,7 @@ async def work(config: Config, address: str) -> None:
         await authority.bench(TrialOptions()).backends[0].prepare(Environment())
         authority.store.attempts("", "", "", 0)
         spool.store_orphans(authority.store)
-        with rescuer.standing_by(config.cache or cache_folder() / "evidence", spool):
+        with rescuer.standing_by(authority.place, spool):
             worker = Worker(
                 client,
                 task_queue=settings.task_queue,

@@ -50,7 +50,7 @@ class Container:
         bundle.mkdir()
         (bundle / "config.json").write_text(json.dumps(_config(machine, spec)))
         self._pid_file, self._log = bundle / "pid", bundle / "log"
-        self.pipes, theirs = zip(*(_pipe(machine.first_id) for _ in range(pipes)), strict=True)
+        self.pipes, theirs = zip(*(owned_pipe(machine.first_id) for _ in range(pipes)), strict=True)
         argv = [host.program("runc"), "--root", str(bundle / "state")]
         argv += [f"--rootless={str(not machine.has_cgroups).lower()}", "run", "--no-new-keyring"]
         argv += ["--bundle", str(bundle), "--pid-file", str(self._pid_file), "--preserve-fds", str(pipes)]
@@ -115,7 +115,7 @@ class Container:
         return self._log.read_text(errors="replace").strip()[-300:]
 
 
-def _pipe(owner: int) -> tuple[int, int]:
+def owned_pipe(owner: int) -> tuple[int, int]:
     ours, low = os.pipe()
     # Out of the way of the numbers that the container will have them under.
     theirs = fcntl.fcntl(low, fcntl.F_DUPFD_CLOEXEC, 16)
@@ -128,27 +128,33 @@ def _pipe(owner: int) -> tuple[int, int]:
     return ours, theirs
 
 
-def _config(machine: Machine, spec: ContainerSpec) -> dict[str, Any]:
+def oci_config(spec: ContainerSpec, argv: Sequence[str], **process: object) -> dict[str, Any]:
+    """The part of a bundle's config that is the same for every runtime."""
     limits = spec.limits
     capabilities = [f"CAP_{name}" for name in spec.capabilities]
-    ids = [{"containerID": 0, "hostID": machine.first_id, "size": host.IDS}]
     rlimits = {"NPROC": limits.processes + 8, "FSIZE": limits.written_bytes, "CORE": 0, "NOFILE": 1024}
-    # The runner watches memory itself. This stops what it cannot see, and the files count towards it.
-    backstop = {"memory": {"limit": limits.memory_bytes + limits.written_bytes + 2**29}}
     return {
         "ociVersion": "1.0.2",
         "hostname": HOSTNAME,
         "root": {"path": spec.root},
         "process": {
             "user": {"uid": 0, "gid": 0},
-            "args": list(spec.argv),
+            "args": list(argv),
             "env": list(spec.env),
             "cwd": spec.cwd,
             "capabilities": dict.fromkeys(("bounding", "effective", "permitted"), capabilities),
             "rlimits": [{"type": f"RLIMIT_{name}", "hard": most, "soft": most} for name, most in rlimits.items()],
-            "noNewPrivileges": not spec.setuid_works,
-            "oomScoreAdj": 1000,
+            **process,
         },
+    }
+
+
+def _config(machine: Machine, spec: ContainerSpec) -> dict[str, Any]:
+    ids = [{"containerID": 0, "hostID": machine.first_id, "size": host.IDS}]
+    # The runner watches memory itself. This stops what it cannot see, and the files count towards it.
+    backstop = {"memory": {"limit": spec.limits.memory_bytes + spec.limits.written_bytes + 2**29}}
+    return {
+        **oci_config(spec, spec.argv, noNewPrivileges=not spec.setuid_works, oomScoreAdj=1000),
         "mounts": [
             _mount("/proc", "proc", "proc", "nosuid", "noexec", "nodev"),
             _mount("/dev", "tmpfs", "tmpfs", "nosuid", "mode=755", "size=64k", "nr_inodes=256"),

@@ -15,9 +15,8 @@ from typing import Any, NoReturn
 
 from skill_oracle.sandbox import seccomp
 from skill_oracle.sandbox.embedded import host, linux
-from skill_oracle.sandbox.embedded.container import Container, ContainerSpec, Machine, _pipe
+from skill_oracle.sandbox.embedded.container import Container, ContainerSpec, Machine, oci_config, owned_pipe
 from skill_oracle.sandbox.gvisor import arguments, kernel
-from skill_oracle.sandbox.world import HOSTNAME
 
 _FLAGS = ("--network=host", "--ignore-cgroups", "--oci-seccomp", "--overlay2=none", "--file-access-mounts=exclusive")
 # Only the debug level tells of a thread's end. In JSON no text of the trial's can start a record.
@@ -45,7 +44,7 @@ class GvisorContainer(Container):
         self._pid_file, self._log = bundle / "pid", bundle / "log"
         self._log.touch()
         os.chown(self._log, machine.first_id, machine.first_id)
-        self.pipes, theirs = zip(*(_pipe(machine.first_id) for _ in range(pipes)), strict=True)
+        self.pipes, theirs = zip(*(owned_pipe(machine.first_id) for _ in range(pipes)), strict=True)
         argv = [host.program("runsc"), f"--root={bundle}/state", f"--log={self._log}", *_FLAGS]
         argv += [*(_TRACE if traced else ()), "run", f"--bundle={bundle}", secrets.token_hex(16)]
         # The last is held by every process of runsc, so the first pipe ends only when all of them have.
@@ -102,21 +101,8 @@ class GvisorContainer(Container):
 
 
 def _config(spec: ContainerSpec, argv: list[str]) -> dict[str, Any]:
-    limits = spec.limits
-    capabilities = [f"CAP_{name}" for name in spec.capabilities]
-    rlimits = {"NPROC": limits.processes + 8, "FSIZE": limits.written_bytes, "CORE": 0, "NOFILE": 1024}
     return {
-        "ociVersion": "1.0.2",
-        "hostname": HOSTNAME,
-        "root": {"path": spec.root},
-        "process": {
-            "user": {"uid": 0, "gid": 0},
-            "args": argv,
-            "env": list(spec.env),
-            "cwd": spec.cwd,
-            "capabilities": dict.fromkeys(("bounding", "effective", "permitted"), capabilities),
-            "rlimits": [{"type": f"RLIMIT_{name}", "hard": most, "soft": most} for name, most in rlimits.items()],
-        },
+        **oci_config(spec, argv),
         "mounts": [
             # gVisor passes over a type that it does not know. With no entry it would keep /tmp in its
             # own memory, out of the diff's sight.

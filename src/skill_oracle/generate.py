@@ -43,7 +43,7 @@ def traps_generate(given: Shared, folder: Path, out: Path, findings: Path | None
 
     if given.server:
         raise BadInput("traps generate runs on this machine only. Leave out --server and SKILL_ORACLE_SERVER.")
-    config = local._config(given)
+    config = local.load_config(given)
     skill = skills.parse(bundle.pack(folder, config.limits.of(bundle.SkillLimits)), str(folder))
     whole = material.of_skill(skill)
     report = _report(findings) if findings else None

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from skill_oracle.oracle.config import Config
 
 
-def _config(given: Shared, verbose: bool = False) -> "Config":
+def load_config(given: Shared, verbose: bool = False) -> "Config":
     """The config file, with what the options override. Also points the log at stderr."""
     import logging
 
@@ -70,7 +70,7 @@ def _pinned(config: "Config", given: Pinned) -> "Config":
 def start_oracle(given: Shared) -> Iterator[tuple[str, SkillLimits]]:
     from skill_oracle.oracle import server
 
-    config = _config(given)
+    config = load_config(given)
     with server.embedded(config) as address:
         yield address, config.limits.of(SkillLimits)
 
@@ -86,7 +86,7 @@ def setup(given: Shared, yes: bool) -> int:
     from skill_oracle.sandbox.embedded import bpftrace, host
     from skill_oracle.sandbox.spec import Environment
 
-    authority = Authority(_config(given))
+    authority = Authority(load_config(given))
     backend = authority.bench(TrialOptions()).backends[0]
     for_sensors = bpftrace.missing_packages() if "ebpf" in authority.config.sensors else []
     if missing := backend.missing_packages() + for_sensors:
@@ -118,7 +118,7 @@ def doctor(given: Shared) -> int:
     from skill_oracle.oracle.authority import Authority
     from skill_oracle.oracle.doctor import examine
 
-    authority = Authority(_config(given))
+    authority = Authority(load_config(given))
     needed = authority.bench(TrialOptions()).backends[0]
     others = authority.backends.values() if authority.config.backend == "auto" else ()
     found = asyncio.run(examine(authority, list(dict.fromkeys([needed, *others]))))
@@ -159,7 +159,7 @@ def serve(
     from skill_oracle.oracle import server
 
     allowed = ["unauthenticated"] * allow_unauthenticated + ["plaintext"] * allow_plaintext
-    asyncio.run(server.serve(_config(given, verbose=True), listen, metrics or "", allowed, temporal or ""))
+    asyncio.run(server.serve(load_config(given, verbose=True), listen, metrics or "", allowed, temporal or ""))
     return options.ACCEPT
 
 
@@ -170,7 +170,7 @@ def rules_test(given: Shared, files: tuple[Path, ...]) -> int:
     """Run every rule's examples: the built-in ones, the config's and those in FILES."""
     from skill_oracle.rules import examples, loading
 
-    config = _config(given)
+    config = load_config(given)
     settings = config.rules
     paths = {path.resolve(): path for path in (*settings.files, *files)}
     rules = loading.load(list(paths.values()), settings.disable, settings.severity, config.source)

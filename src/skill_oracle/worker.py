@@ -16,5 +16,5 @@ def worker(given: Shared, temporal: str) -> int:
 
     from skill_oracle.oracle.temporal.worker import work
 
-    asyncio.run(work(local._config(given, verbose=True), temporal))
+    asyncio.run(work(local.load_config(given, verbose=True), temporal))
     return options.ACCEPT
