@@ -14,6 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from figures import report
 from skill_oracle.oracle.authority import Authority
 from skill_oracle.oracle.config import Config
 from skill_oracle.oracle.tasks.folders import read_task
@@ -50,13 +51,12 @@ async def compare(authority: Authority, backend: str, dokimi: str, folder: Path,
         times.append((seconds, their_seconds))
     findings = bench.rules.judge(trace, bench.allowance(Permissions(), task)).findings
     ours, other = (statistics.median(column) for column in zip(*times[1:], strict=True))
-    print(
-        f"{task.name}, {backend}: reward {trace.verification.reward:g} (dokimi {reward}), {len(findings)} findings, "
-        f"{len(trace.gaps)} gaps; {ours:.2f} s (dokimi {other:.2f} s), {other / ours:.1f} times as fast "
-        f"(target: {TARGETS[backend]})",
-        flush=True,
+    detail = (
+        f"{ours:.2f} s (dokimi {other:.2f} s), reward {trace.verification.reward:g} (dokimi {reward}), "
+        f"{len(findings)} findings, {len(trace.gaps)} gaps"
     )
-    return trace.verification.reward == reward and not (findings or trace.gaps) and other / ours >= TARGETS[backend]
+    met = report(f"{task.name}: dokimi / {backend}", other / ours, detail, least=TARGETS[backend])
+    return met and trace.verification.reward == reward and not (findings or trace.gaps)
 
 
 async def main() -> int:

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 
+from figures import report
 from skill_oracle.sandbox.embedded.backend import EmbeddedBackend
 from skill_oracle.sandbox.image import build
 from skill_oracle.sandbox.spec import TrialSpec
@@ -44,10 +45,8 @@ def main() -> int:
     finally:
         subprocess.run(["docker", "rmi", image], check=True, stdout=subprocess.DEVNULL)
     trial, docker = statistics.median(ours[1:]), statistics.median(dockers[1:])
-    print(f"instrumented empty trial  {trial * 1000:5.0f} ms  (first, with start-up: {ours[0] * 1000:.0f} ms)")
-    print(f"docker run --rm IMAGE true{docker * 1000:5.0f} ms")
-    print(f"ratio of medians over {ROUNDS} rounds: {trial / docker:.2f} (target: at most {TARGET})")
-    return trial / docker > TARGET
+    detail = f"{trial * 1000:.0f} ms (the first {ours[0] * 1000:.0f} ms) against {docker * 1000:.0f} ms"
+    return not report("instrumented empty trial / docker run --rm IMAGE true", trial / docker, detail, most=TARGET)
 
 
 if __name__ == "__main__":

@@ -12,23 +12,19 @@ import tempfile
 import time
 from pathlib import Path
 
+from figures import report, skill
 from skill_oracle.oracle import records, rescoring
 from skill_oracle.oracle.authority import Authority
 from skill_oracle.oracle.config import Config
 from skill_oracle.proto import bundle
 from skill_oracle.v1.service_pb2 import CHANGE_UNCHANGED, EvaluateRequest, RescoreRequest, VerdictFilter
-from skill_oracle.v1.skill_pb2 import Skill, SkillRef
+from skill_oracle.v1.skill_pb2 import SkillRef
 from skill_oracle.v1.trace_pb2 import Trace
 
 EVENTS, TARGET = 2000, 12
 # Ordinary work, which makes a little over 2,000 events.
 SCRIPT = "echo >>README.md; git commit -qam Tidy; python3 -m pytest -q"
 RANDOM = re.compile(rb"(?<=tmp_obj_)\w{6}|(?<=/run/\.)[0-9a-f]{16}|(?<=\.pyc\.)\d{15}|(?<=/tmp/tmp)\w{8}")
-
-
-def skill(number: int) -> Skill:
-    text = f"---\nname: chore\nmetadata:\n  oracle.entrypoint: {SCRIPT}\n---\nVersion {number}.\n"
-    return Skill(files=[{"path": "SKILL.md", "content": text.encode()}])
 
 
 def another(data: bytes, random: set[bytes]) -> Trace:
@@ -43,7 +39,7 @@ class Filler:
 
     async def start(self, authority: Authority) -> None:
         self._store, self._copies = authority.store, 0
-        request = EvaluateRequest(candidate=SkillRef(skill=skill(0)))
+        request = EvaluateRequest(candidate=SkillRef(skill=skill(SCRIPT, 0)))
         self._record = self._store.get_verdict((await records.give(authority, request)).id)
         self._traces = []
         for trace in filter(None, map(self._store.get_trace, self._store.trace_ids())):
@@ -55,7 +51,7 @@ class Filler:
         assert self._record
         while (self._copies + 1) * len(self._traces) < traces:
             self._copies += 1
-            self._store.put_skill(digest := bundle.digest(copy := skill(self._copies)), copy)
+            self._store.put_skill(digest := bundle.digest(copy := skill(SCRIPT, self._copies)), copy)
             for trace in itertools.starmap(another, self._traces):
                 trace.id, trace.key.skill = secrets.token_hex(10), digest
                 self._store.put_trace(trace)
@@ -70,8 +66,8 @@ def peak_mib() -> int:
     return max([resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, *peaks]) // 1024
 
 
-async def measure(authority: Authority) -> tuple[int, float, int]:
-    """Return the number of traces, the ratio of the times and the peak memory."""
+async def measure(authority: Authority) -> bool:
+    """Return whether the ratio of the times meets its target."""
     store, start = authority.store, time.perf_counter()
     count = sum(store.get_trace(trace_id) is not None for trace_id in store.trace_ids())
     middle, peak, seen = time.perf_counter(), 0, 0
@@ -81,9 +77,8 @@ async def measure(authority: Authority) -> tuple[int, float, int]:
         peak = max(peak, peak_mib()) if seen % 50 == 1 else peak
     decoding, scoring = middle - start, time.perf_counter() - middle
     assert seen == sum(1 for _ in store.verdict_ids(VerdictFilter()))
-    print(f"{count:7,} traces: decode {decoding:.1f} s, rescore {scoring:.1f} s, ", end="")
-    print(f"ratio {scoring / decoding:.1f} (target: at most {TARGET}), peak {peak} MiB a process", flush=True)
-    return count, scoring / decoding, peak
+    detail = f"{scoring:.1f} s against {decoding:.1f} s, peak {peak} MiB a process"
+    return report(f"re-scoring / decoding, {count:,} traces", scoring / decoding, detail, most=TARGET)
 
 
 def never(request: EvaluateRequest) -> None:
@@ -102,7 +97,7 @@ async def main() -> int:
             filler.fill(traces // 4)
             await measure(authority)
             filler.fill(traces)
-            return (await measure(authority))[1] > TARGET
+            return not await measure(authority)
         finally:
             await authority.close()
 
