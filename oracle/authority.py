@@ -91,7 +91,7 @@ class Authority:
         if not chosen and not any(skill and skill.declaration.entrypoint for skill in (candidate, baseline)):
             if not request.fall_back_to_runbook:
                 raise BadInput(
-                    f"The skill {candidate.name} declares no entrypoint, and no agent is configured. "
+                    f"The {skills.in_words(candidate.name)} declares no entrypoint, and no agent is configured. "
                     f"Choose one with --agent: {', '.join(self.agents)}."
                 )
             agent = self.agents["runbook"]

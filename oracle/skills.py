@@ -18,6 +18,7 @@ _PROSE_SUFFIXES = (".md", ".markdown", ".mdx", ".rst", ".txt")
 # These tell an agent nothing about what to do, or are compared by the permissions precheck.
 _NOT_PROSE = ("name", "license", "version", "metadata", "allowed-tools", "entrypoint")
 _MOST_ENTRIES = 256
+_NAMELESS = "skill"
 _DECLARING_LINE = re.compile(rf"""^[ \t]*["']?oracle\.({"|".join(_KEYS)})["']?[ \t]*[:=]""", re.I | re.MULTILINE)
 _SPACES = bytes.maketrans(b"\t\n\v\f\r", b"     ")
 _CURLY_QUOTED = re.compile(r"[\u2018-\u201f](.*)[\u2018-\u201f]")
@@ -56,6 +57,11 @@ def plain_skill_name(given: str) -> str:
     return re.sub(r"[^a-z0-9]+", "-", given.lower())[:64].strip("-")
 
 
+def in_words(name: str) -> str:
+    """What follows "the" where a message names a skill."""
+    return "skill" if name == _NAMELESS else f"skill {name}"
+
+
 def parse(skill: Skill, label: str) -> ParsedSkill:
     file = bundle.manifest(skill)
     manifest = Manifest.read(file.content)
@@ -69,7 +75,7 @@ def parse(skill: Skill, label: str) -> ParsedSkill:
         raise BadInput(f"{label}/{file.path}: {str(error).rstrip('.')}.") from None
     given = fields.get("name")
     name = plain_skill_name(given) if isinstance(given, str) else ""
-    return ParsedSkill(bundle.digest(skill), skill, name or "skill", manifest, declaration)
+    return ParsedSkill(bundle.digest(skill), skill, name or _NAMELESS, manifest, declaration)
 
 
 def _check_none_lost(manifest: Manifest, fields: dict[str, object]) -> None:

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from skill_oracle.oracle.config import Config, SkillTasks, SuiteFolder, choose
-from skill_oracle.oracle.skills import plain_skill_name
+from skill_oracle.oracle.skills import in_words, plain_skill_name
 from skill_oracle.oracle.tasks import formats
 from skill_oracle.oracle.tasks.folders import read_task
 from skill_oracle.oracle.tasks.task import DEFAULT_TASK, Suite, Task
@@ -51,7 +51,7 @@ class Suites:
         causes = {name: _exclusion(task, skill, entry) for name, task in tasks.items()}
         if all(causes.values()):
             raise BadInput(
-                f"No task of the suite {' and '.join(names)} is left for the skill {skill}; "
+                f"No task of the suite {' and '.join(names)} is left for the {in_words(skill)}; "
                 f"{next(iter(causes))}, for one, is out because {next(iter(causes.values()))}. Choose another --suite."
             )
         excluded = tuple(Exclusion(task=name, cause=cause) for name, cause in causes.items() if cause)
