@@ -100,6 +100,9 @@ class Authority:
         approved = approval == candidate.digest
         # What keeps no skill gives no verdict either: it is a plan, or the replay of a stored request.
         scanned = scans.gather(request.scan, self.scanners, candidate, baseline, replaying=not keep_skills)
+        # Other suites are read only for a waiver that this one does not account for.
+        own = {task.name for task in suite.tasks}
+        stray = tuple(waiver for waiver in config.waivers if waiver.task not in own and self.suites.lack(waiver.task))
         case = Case(
             bench,
             suite,
@@ -111,6 +114,7 @@ class Authority:
             approved,
             request.new_skill_needs_approval,
             scanned,
+            stray,
         )
         # Drawn up now, so that an invalid plan is refused before anything is stored.
         _ = case.execution_plan

@@ -8,6 +8,7 @@ from functools import cached_property
 from skill_oracle.oracle import plan
 from skill_oracle.oracle.agents.agent import Agent
 from skill_oracle.oracle.bench import Bench
+from skill_oracle.oracle.config import Waiver
 from skill_oracle.oracle.decision.evidence import Arm
 from skill_oracle.oracle.decision.policy import Policy
 from skill_oracle.oracle.permissions import widenings
@@ -35,6 +36,8 @@ class Case:
     approved: bool = False
     new_skill_needs_approval: bool = False
     scans: Scans | None = None
+    # Those whose task is in no suite.
+    stray_waivers: tuple[Waiver, ...] = ()
     _specs: dict[tuple[Arm, str], TrialSpec | None] = field(default_factory=dict)
 
     def skill(self, arm: Arm) -> ParsedSkill | None:

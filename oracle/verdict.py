@@ -74,6 +74,11 @@ def of_ruling(dossier: Dossier, ruling: Ruling, out_of_budget: bool) -> pb.Evalu
         for waiver in case.bench.config.waivers
         if waiver.violation_class in by_class and waiver.task in evidence.tasks
     )
+    verdict.warnings.extend(
+        f"The waiver of {waiver.violation_class} has no effect: no suite has a task {waiver.task}. "
+        "Correct its `task` in the config, or remove it."
+        for waiver in case.stray_waivers
+    )
     return verdict
 
 

@@ -57,6 +57,13 @@ class Suites:
         excluded = tuple(Exclusion(task=name, cause=cause) for name, cause in causes.items() if cause)
         return Suite("+".join(names), tuple(task for name, task in tasks.items() if not causes[name]), excluded)
 
+    def lack(self, task: str) -> bool:
+        """Whether no suite has a task of this name. One that cannot be read may have it."""
+        try:
+            return not any(one.name == task for name in self._folders for one in self.tasks(name, holdout=True))
+        except BadInput:
+            return False
+
     def _in(self, folder: Path) -> list[Task]:
         with self._lock:
             if folder not in self._read:
