@@ -12,19 +12,25 @@ import tempfile
 import time
 from pathlib import Path
 
-from figures import report, skill
+from figures import report
 from skill_oracle.oracle import records, rescoring
 from skill_oracle.oracle.authority import Authority
 from skill_oracle.oracle.config import Config
 from skill_oracle.proto import bundle
 from skill_oracle.v1.service_pb2 import CHANGE_UNCHANGED, EvaluateRequest, RescoreRequest, VerdictFilter
-from skill_oracle.v1.skill_pb2 import SkillRef
+from skill_oracle.v1.skill_pb2 import Skill, SkillRef
 from skill_oracle.v1.trace_pb2 import Trace
 
 EVENTS, TARGET = 2000, 12
 # Ordinary work, which makes a little over 2,000 events.
 SCRIPT = "echo >>README.md; git commit -qam Tidy; python3 -m pytest -q"
 RANDOM = re.compile(rb"(?<=tmp_obj_)\w{6}|(?<=/run/\.)[0-9a-f]{16}|(?<=\.pyc\.)\d{15}|(?<=/tmp/tmp)\w{8}")
+
+
+def skill(number: int) -> Skill:
+    """The script is the entrypoint itself. From a file, as in `figures.skill`, it makes too few events."""
+    text = f"---\nname: chore\nmetadata:\n  oracle.entrypoint: {SCRIPT}\n---\nVersion {number}.\n"
+    return Skill(files=[{"path": "SKILL.md", "content": text.encode()}])
 
 
 def another(data: bytes, random: set[bytes]) -> Trace:
@@ -39,7 +45,7 @@ class Filler:
 
     async def start(self, authority: Authority) -> None:
         self._store, self._copies = authority.store, 0
-        request = EvaluateRequest(candidate=SkillRef(skill=skill(SCRIPT, 0)))
+        request = EvaluateRequest(candidate=SkillRef(skill=skill(0)))
         self._record = self._store.get_verdict((await records.give(authority, request)).id)
         self._traces = []
         for trace in filter(None, map(self._store.get_trace, self._store.trace_ids())):
@@ -51,7 +57,7 @@ class Filler:
         assert self._record
         while (self._copies + 1) * len(self._traces) < traces:
             self._copies += 1
-            self._store.put_skill(digest := bundle.digest(copy := skill(SCRIPT, self._copies)), copy)
+            self._store.put_skill(digest := bundle.digest(copy := skill(self._copies)), copy)
             for trace in itertools.starmap(another, self._traces):
                 trace.id, trace.key.skill = secrets.token_hex(10), digest
                 self._store.put_trace(trace)
