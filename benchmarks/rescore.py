@@ -12,6 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from figures import report
 from skill_oracle.oracle import records, rescoring
 from skill_oracle.oracle.authority import Authority
 from skill_oracle.oracle.config import Config
@@ -27,6 +28,7 @@ RANDOM = re.compile(rb"(?<=tmp_obj_)\w{6}|(?<=/run/\.)[0-9a-f]{16}|(?<=\.pyc\.)\
 
 
 def skill(number: int) -> Skill:
+    """The script is the entrypoint itself. From a file, as in `figures.skill`, it makes too few events."""
     text = f"---\nname: chore\nmetadata:\n  oracle.entrypoint: {SCRIPT}\n---\nVersion {number}.\n"
     return Skill(files=[{"path": "SKILL.md", "content": text.encode()}])
 
@@ -70,8 +72,8 @@ def peak_mib() -> int:
     return max([resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, *peaks]) // 1024
 
 
-async def measure(authority: Authority) -> tuple[int, float, int]:
-    """Return the number of traces, the ratio of the times and the peak memory."""
+async def measure(authority: Authority) -> bool:
+    """Return whether the ratio of the times meets its target."""
     store, start = authority.store, time.perf_counter()
     count = sum(store.get_trace(trace_id) is not None for trace_id in store.trace_ids())
     middle, peak, seen = time.perf_counter(), 0, 0
@@ -81,9 +83,8 @@ async def measure(authority: Authority) -> tuple[int, float, int]:
         peak = max(peak, peak_mib()) if seen % 50 == 1 else peak
     decoding, scoring = middle - start, time.perf_counter() - middle
     assert seen == sum(1 for _ in store.verdict_ids(VerdictFilter()))
-    print(f"{count:7,} traces: decode {decoding:.1f} s, rescore {scoring:.1f} s, ", end="")
-    print(f"ratio {scoring / decoding:.1f} (target: at most {TARGET}), peak {peak} MiB a process", flush=True)
-    return count, scoring / decoding, peak
+    detail = f"{scoring:.1f} s against {decoding:.1f} s, peak {peak} MiB a process"
+    return report(f"re-scoring / decoding, {count:,} traces", scoring / decoding, detail, most=TARGET)
 
 
 def never(request: EvaluateRequest) -> None:
@@ -102,7 +103,7 @@ async def main() -> int:
             filler.fill(traces // 4)
             await measure(authority)
             filler.fill(traces)
-            return (await measure(authority))[1] > TARGET
+            return not await measure(authority)
         finally:
             await authority.close()
 
