@@ -1,6 +1,7 @@
 """Reads each scanner's JSON. A part that is missing or of the wrong type is an error, never a clean scan."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
@@ -23,6 +24,8 @@ def read_report(data: bytes, name: str) -> Report:
         raise BadInput(f"{name} is over {MOST_BYTES // 2**20} MiB. {_SHAPES}")
     try:
         document = json.loads(data)
+    except UnicodeDecodeError as error:
+        raise BadInput(f"{name} is neither UTF-8 nor UTF-16, at byte {error.start}. Save it as UTF-8.") from None
     except (ValueError, RecursionError) as error:
         raise BadInput(f"{name} is not JSON: {error}. {_SHAPES}") from None
     try:
@@ -67,12 +70,18 @@ def _level(value: Any) -> Level:
     return name
 
 
+def _line(value: Any) -> int:
+    """JSON has one kind of number, so a tool that rewrites a report may spell 11 as 11.0."""
+    whole = re.fullmatch(r"(\d{1,10})(\.0+)?", str(value or 0).strip())
+    if not whole or int(whole[1]) >= 2**31:
+        raise ValueError(f"{str(value)[:40]!r} is not a line's number")
+    return int(whole[1])
+
+
 def _finding(scanner: str, rule: Any, level: Any, place: tuple[Any, Any], *texts: Any, kind: str = "") -> StaticFinding:
     rule, snippet, message = map(_text, (rule, *texts))
-    if not 0 <= (line := int(str(place[1] or 0))) < 2**31:
-        raise ValueError(f"{line} is not a line's number")
     classes = confirming(scanner, kind or rule, snippet)
-    return StaticFinding(rule, _level(level), _text(place[0]), line, snippet, message, classes)
+    return StaticFinding(rule, _level(level), _text(place[0]), _line(place[1]), snippet, message, classes)
 
 
 def _only(skills: list[Any]) -> None:
