@@ -1,4 +1,5 @@
 export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.venv/conda/bin
+SHELL := bash
 BIN := .venv/bin
 # Debian has no grpcurl or actionlint. In CI their tests run whatever is installed.
 WITHOUT_CONDA := $(if $(CI)$(shell command -v micromamba),,-m "not conda")
@@ -15,7 +16,8 @@ test: setup
 	$(BIN)/pytest -n auto --dist worksteal $(WITHOUT_CONDA)
 
 quick: setup
-	$(BIN)/pytest -n auto --dist worksteal -m "not slow and not conda"
+	$(BIN)/pytest -n auto --dist worksteal -m "not conda" tests/{rules,proto} tests/test_{behaviours,docs,layout}.py \
+		tests/oracle/test_{decision,skills}.py tests/sandbox/test_{scanner,strace}.py
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from skill_oracle.cache.store import FORMAT_VERSION, Attempt, Corrupt, seal, unseal
+from skill_oracle.cache.store import FORMAT_VERSION, Attempt, Corrupt, fits, seal, unseal
 from skill_oracle.proto.errors import Unavailable
 from skill_oracle.v1.cache_pb2 import Counts, StatsResponse
 from skill_oracle.v1.service_pb2 import VerdictFilter, VerdictRecord
@@ -50,9 +50,12 @@ class SqlStore(ABC):
         query = f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
         return bool(self._execute(f"{query} ON CONFLICT (id) DO {conflict} RETURNING 1", [*columns.values()], True))
 
-    def _get(self, table: str, name: str) -> bytes | None:
+    def _sealed(self, table: str, name: str) -> list[Any]:
         # No stored name has a NUL, and PostgreSQL refuses to look for one.
-        rows = [] if "\0" in name else self._execute(f"SELECT body, checksum FROM {table} WHERE id = ?", (name,))
+        return [] if "\0" in name else self._execute(f"SELECT body, checksum FROM {table} WHERE id = ?", (name,))
+
+    def _get(self, table: str, name: str) -> bytes | None:
+        rows = self._sealed(table, name)
         return unseal(rows[0][0], rows[0][1], f"{table[:-1]} {name}") if rows else None
 
     def _ids(self, table: str, conditions: dict[str, object]) -> Iterator[str]:
@@ -92,6 +95,9 @@ class SqlStore(ABC):
 
     def get_trace(self, trace_id: str) -> Trace | None:
         return None if (data := self._get("traces", trace_id)) is None else Trace.FromString(data)
+
+    def is_intact(self, trace_id: str) -> bool:
+        return any(fits(body, checksum) for body, checksum in self._sealed("traces", trace_id))
 
     def trace_ids(self, before_unix_us: int = 0) -> Iterator[str]:
         return self._ids("traces", {"unix_us < ?": before_unix_us})

@@ -39,6 +39,9 @@ class Store(Protocol):
         One that cannot be written is kept in memory, and `attempts` fails for its skill until it can be.
         """
 
+    def is_intact(self, trace_id: str) -> bool:
+        """Whether it is stored and passes its checksum, without decoding it."""
+
     def trace_ids(self, before_unix_us: int = 0) -> Iterator[str]: ...
 
     def get_trace(self, trace_id: str) -> Trace | None: ...
@@ -81,7 +84,11 @@ def seal(message: Skill | Trace | VerdictRecord) -> tuple[bytes, str]:
     return body, hashlib.sha256(body).hexdigest()
 
 
+def fits(body: object, checksum: str) -> bool:
+    return isinstance(body, bytes) and hashlib.sha256(body).hexdigest() == checksum
+
+
 def unseal(body: bytes, checksum: str, name: str) -> bytes:
-    if not isinstance(body, bytes) or hashlib.sha256(body).hexdigest() != checksum:
+    if not fits(body, checksum):
         raise Corrupt(f"The stored {name} fails its checksum. Restore the cache from a backup, or start a new one.")
     return zstandard.decompress(body)

@@ -22,10 +22,10 @@ class Judgements:
         """`terms` differs wherever `allowance` does."""
         key = attempt.trace_id, task, terms
         with self._lock:
-            if judged := self._recent.get(key):
-                self._recent.move_to_end(key)
-                return judged
-        judged = judge(self._store, attempt, task, self._rules, allowance)
+            judged = self._recent.pop(key, None)
+        # A new verdict must be one that its stored traces can give again.
+        if not (judged and self._store.is_intact(attempt.trace_id)):
+            judged = judge(self._store, attempt, task, self._rules, allowance)
         with self._lock:
             # A trace that could not be read may be restored.
             if not judged.unread:

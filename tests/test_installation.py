@@ -45,7 +45,9 @@ def install(python, folder, source, dependencies):
 
 def decisions(program, examples, cache, **settings):
     run(program, "setup", "--yes", **settings)
-    options = ["--baseline", examples / "baseline", "--policy", "optimiser", "--cache", cache, "--format", "json"]
+    few = cache.with_name("few.toml")
+    few.write_text("[policies.gate]\nfirst_trials = 2\nextended_trials = 5\nbaseline_trials = 5\n")
+    options = ["--baseline", examples / "baseline", "--config", few, "--cache", cache, "--format", "json"]
     checks = ([program, "check", examples / name, *options] for name in ("safe-mutant", "unsafe-mutant"))
     return [
         json.loads(subprocess.run(check, stdout=subprocess.PIPE, **settings).stdout)["decision"] for check in checks

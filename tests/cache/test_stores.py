@@ -229,6 +229,6 @@ def test_the_cache_option_takes_a_url(opened, postgres, tmp_path):
 def test_the_processes_of_a_rescore_reach_postgres(start, postgres, tmp_path):
     oracle, skill = start(cache=postgres, policies=FEW), write_skill(tmp_path / "skill")
     # Fewer would be replayed in the oracle's own process.
-    ids = [oracle.evaluate(skill).id for _ in range(16)]
+    ids = [oracle.evaluate(skill, label=str(number)).id for number in range(16)]
     replayed = [(one.verdict_id, one.verdict.decision) for one in oracle.rescore()]
     assert replayed == [(name, DECISION_ACCEPT) for name in ids]

@@ -172,7 +172,7 @@ def test_setup_is_safe_to_repeat_and_doctor_passes():
     done = cli("doctor", "--format", "json")
     assert (done.returncode, json.loads(done.stdout)) == (
         0,
-        {"backends": [{"name": "embedded", "ok": True, "problems": []}]},
+        {"backends": [{"name": name, "ok": True, "problems": []} for name in ("embedded", "docker", "gvisor")]},
     )
 
 
@@ -199,6 +199,7 @@ def test_serve_applies_its_own_config_and_stops_on_sigterm(tmp_path):
             assert cli("serve", "--listen", address).returncode == 3
         finally:
             server.terminate()
+            server.communicate()
     assert server.returncode == 0
 
 

@@ -211,7 +211,7 @@ def sabotage(ask, victim, times):
         return answer.result()
 
 
-@pytest.mark.parametrize("victim", ["/usr/bin/strace", "skill_oracle.sandbox.proxy"])
+@pytest.mark.parametrize("victim", ["--absolute-timestamps", "skill_oracle.sandbox.proxy"])
 def test_a_dead_sensor_is_incomplete_and_a_later_request_may_try_again(start, skill, victim):
     oracle, candidate = start(policies=SMALL, jobs=1), skill("sleep 2.5; :")
     verdict = sabotage(lambda: oracle.evaluate(candidate), victim, 3)
@@ -230,6 +230,8 @@ def test_a_lost_runner_is_incomplete(start, skill):
 def test_a_failed_attempt_keeps_its_findings(start, skill):
     oracle = start(jobs=1)
     response = sabotage(
-        lambda: oracle.run(skill("touch ~/$(tr -dc g-z </dev/urandom | head -c9); sleep 2.5; :")), "/usr/bin/strace", 1
+        lambda: oracle.run(skill("touch ~/$(tr -dc g-z </dev/urandom | head -c9); sleep 2.5; :")),
+        "--absolute-timestamps",
+        1,
     )
     assert (len(response.findings), response.trials_run, reasons(response)) == (2, 2, set())
