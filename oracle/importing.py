@@ -21,13 +21,13 @@ _UNKNOWN = "unknown"
 
 def store(authority: Authority, request: ImportTracesRequest) -> ImportTracesResponse:
     """Nothing is stored unless every run can be."""
-    from skill_oracle.oracle import imports
+    from skill_oracle.oracle.imports import read
 
     options, config = request.options, authority.config
     skill = authority.skill(request.skill, "skill") if request.HasField("skill") else None
     if skill and request.no_skill:
         raise BadInput("The runs had a skill or they had none. Give --skill or --no-skill, not both.")
-    runs, bench, agent_digest = imports.read(request.files), authority.bench(options), _UNKNOWN
+    runs, bench, agent_digest = read(request.files), authority.bench(options), _UNKNOWN
     tasks = [DEFAULT_TASK] * len(runs)
     if skill or request.no_skill:
         if not (name := options.agent or config.agent):
