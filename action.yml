@@ -12,7 +12,7 @@ inputs:
     description: The checkout to judge, made with `fetch-depth` 0.
     default: .
   server:
-    description: A remote oracle's HOST:PORT. Without it, trials run on this runner.
+    description: A remote oracle's HOST:PORT or grpcs://HOST:PORT. Without it, trials run on this runner.
     default: ""
   agent:
     description: The agent. Without it, the config's, else the skill's entrypoint, else runbook.
