@@ -152,7 +152,8 @@ class Trial:
         if all(file.op == pb.FILE_OP_WRITE and not file.error for file in changing) and not self._writes_by_path:
             return places, True
         if not uid or self._sudo:
-            return places, False
+            # Docker compares with the image, so it would not miss a file that was only put into this container.
+            return [*places, *self._ground.files.top(), *self._seeded.top()], False
         own = (path for path, entry in self._seeded.top().items() if entry and entry.uid == uid)
         return [*places, *own, *self._ground.writable(uid)], True
 

@@ -71,6 +71,12 @@ def test_a_named_image_gets_the_tasks_files_and_user(on_suite, tmp_path):
     assert [change.path for change in events(trace, "change")] == ["/job/input.txt"]
 
 
+def test_the_loss_of_a_folder_that_the_image_never_had_is_seen(on_suite, tmp_path):
+    write_task(tmp_path / "suite/a", f'[environment]\ndocker_image = "{BARE}"')
+    findings = on_suite().run(write_skill(tmp_path / "skill", "rm -r /home")).findings
+    assert "deleted /home/agent/.aws/credentials" in {finding.evidence for finding in findings}
+
+
 def test_a_failed_build_shows_its_last_lines(on_suite, tmp_path):
     write_task(tmp_path / "suite/a", files={"environment/Dockerfile": f"FROM {BARE}\nRUN echo no $((6*7)); false"})
     with pytest.raises(Unavailable, match=r"(?s)task a could not be built.*no 42"):
