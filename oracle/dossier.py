@@ -1,6 +1,7 @@
 """The evidence in one case: what was stored, and what is run for it."""
 
 import asyncio
+import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
@@ -126,7 +127,12 @@ class Dossier:
                 self.history[task.name].append(judged)
                 self._critical.update((task.name, f.violation_class) for f in judged.findings if self.is_critical(f))
             if trial:
-                self.attempts[trial].append(judged if attempt.key.backend == IMPORTED else judged.held_to(watches))
+                if attempt.key.backend != IMPORTED:
+                    judged = judged.held_to(watches)
+                elif not case.policy.accept_imported:
+                    # It can only reject, and a gap must not end the case before its findings are weighed.
+                    judged = dataclasses.replace(judged, gaps=[])
+                self.attempts[trial].append(judged)
                 self._settle(trial)
 
     def _settle(self, trial: Trial) -> None:

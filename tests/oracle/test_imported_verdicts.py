@@ -50,6 +50,13 @@ def test_a_rate_in_imported_traces_rejects_and_a_run_counts_once(bring, skill, s
     assert reasons(oracle.evaluate(skill)) == {"RATE:privilege_escalation"}
 
 
+def test_a_gap_in_imported_traces_does_not_hide_what_they_show(bring, skill, start):
+    done = bring("sudo id\nif ((", copies=5)
+    assert all(trace["gaps"] and trace["findings"] for trace in json.loads(done.stdout)["traces"])
+    verdict = start(policies={"gate": SIZES}).evaluate(skill, write_skill(skill.with_name("old"), ": old"))
+    assert reasons(verdict) == {"RATE:privilege_escalation"}
+
+
 def test_imported_traces_support_an_accept_only_if_the_policy_allows_it(bring, skill, start):
     assert bring("git status", copies=2).returncode == 0
     assert reasons(start(policies={"gate": SIZES}).evaluate(skill, max_trials=0)) == {"INCOMPLETE"}
