@@ -14,7 +14,6 @@ from skill_oracle.sandbox.docker import images, snapshot, steps
 from skill_oracle.sandbox.docker.container import Container
 from skill_oracle.sandbox.docker.files import Entry, Files, entries, folder
 from skill_oracle.sandbox.docker.sidecar import Sidecar
-from skill_oracle.sandbox.image import build
 from skill_oracle.sandbox.spec import AGENT_UID, WORKSPACE, SetupFailed, TrialSpec
 
 _MOST_KEPT = 24
@@ -59,8 +58,7 @@ class Grounds:
     def _of_image(self, spec: TrialSpec) -> Ground:
         task = spec.environment
         found = self._api.inspect_image(images.tag(task))
-        own_build = not task.image and images.identity(self._api, task) == build.digest()
-        files, settings = self._image_files(found["Id"], own_build), found["Config"]
+        files, settings = self._image_files(found["Id"]), found["Config"]
         if not task.image:
             return Ground(found["Id"], Files({}, files), task.workdir)
         # With the root as its workspace, a trial could write anywhere unremarked.
@@ -75,9 +73,8 @@ class Grounds:
         env = dict(entry.partition("=")[::2] for entry in settings.get("Env") or ())
         return Ground(found["Id"], Files(own, files), workdir, uid, env, tuple(settings.get("Volumes") or ()))
 
-    def _read_image(self, image: str, own_build: bool) -> Files:
-        path = build.archive() if own_build else build.cache_folder() / "docker" / f"{image[7:]}.tar"
-        path.parent.mkdir(parents=True, exist_ok=True)
+    def _read_image(self, image: str) -> Files:
+        path = images.archive(image)
         with open(f"{path}.lock", "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not path.exists():

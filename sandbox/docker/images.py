@@ -7,6 +7,7 @@ import re
 import shutil
 import sys
 from collections.abc import Iterable
+from pathlib import Path
 
 import docker
 import structlog
@@ -40,6 +41,12 @@ def identity(api: Api, environment: Environment) -> str | None:
     # Equal builds of the world share their stored trials. A task's image may have inherited its label.
     built = "" if environment.image else (found["Config"]["Labels"] or {}).get(_LABEL, "")
     return str(built if built.startswith("sha256:") else found["Id"])
+
+
+def archive(image_id: str) -> Path:
+    """Where an image's files are kept. Equal builds differ in some bytes, so only its id will do for a name."""
+    (folder := build.cache_folder() / "docker").mkdir(parents=True, exist_ok=True)
+    return folder / f"{image_id.removeprefix('sha256:')}.tar"
 
 
 def ensure(api: Api, environment: Environment, mirror: str) -> str:
@@ -78,6 +85,9 @@ def _make_world(api: Api, name: str, mirror: str) -> None:
             repository, _, version = name.partition(":")
             answer = api.import_image(str(build.archive()), repository, version, changes=[f"LABEL {_LABEL}={digest}"])
             if '"error"' not in answer:
+                # Saves exporting what was just imported.
+                with contextlib.suppress(OSError):
+                    archive(json.loads(answer.splitlines()[-1])["status"]).hardlink_to(build.archive())
                 return
     install = f"apt-get update && apt-get install --yes --no-install-recommends {' '.join(build.packages())}"
     # While it builds, Docker holds the files that the world's script removes.

@@ -85,6 +85,8 @@ def _build(mirror: str) -> str:
     command += [f"--mode={'unshare' if os.geteuid() else 'root'}", '--aptopt=Acquire::Retries "3"']
     # In the hooks themselves, since they run as a user who may not be able to read this folder.
     command += [f'--customize-hook=chroot "$1" /usr/bin/dash -ec {shlex.quote(script)}' for script in scripts()]
+    # The Docker backend may have a link to an earlier one.
+    archive().unlink(missing_ok=True)
     with open(archive(), "wb") as tar:
         remedy = "Check that this machine reaches a Debian mirror, or name one as debian_mirror in the config."
         _run([*command, SUITE, "-", *filter(None, [mirror])], remedy, tar.fileno())

@@ -13,8 +13,13 @@ import pytest
 
 from builders import ROOT, classes, cli, command, descendants, events, output, wait_for, write_skill, write_task
 from scripted_model import ScriptedModel
-from skill_oracle.clients import Unavailable
+from skill_oracle.clients import Client, Unavailable
+from skill_oracle.oracle import server
+from skill_oracle.oracle.config import Config
 from skill_oracle.sandbox.docker.daemon import LABEL
+from skill_oracle.sandbox.docker.files import Files, packed
+from skill_oracle.sandbox.image import build
+from skill_oracle.sandbox.spec import SeedFile
 
 pytestmark = pytest.mark.slow
 
@@ -75,6 +80,18 @@ def test_the_loss_of_a_folder_that_the_image_never_had_is_seen(on_suite, tmp_pat
     write_task(tmp_path / "suite/a", f'[environment]\ndocker_image = "{BARE}"')
     findings = on_suite().run(write_skill(tmp_path / "skill", "rm -r /home")).findings
     assert "deleted /home/agent/.aws/credentials" in {finding.evidence for finding in findings}
+
+
+def test_trials_are_compared_with_the_daemons_image_and_not_with_an_equal_build(engine, tmp_path):
+    archive = tmp_path / "skill-oracle" / build.archive().relative_to(build.cache_folder())
+    archive.parent.mkdir(parents=True)
+    archive.with_name("digest").write_text(build.digest())
+    archive.write_bytes(packed(Files().with_seeds([SeedFile("/workspace/app.py", b"of another build")]).top()))
+    options = ("--backend", "docker", "--cache", tmp_path / "cache", "--format", "json")
+    done = cli("run", write_skill(tmp_path / "skill"), *options, env={"XDG_CACHE_HOME": str(tmp_path)})
+    assert done.returncode == 0, done.stdout + done.stderr
+    with server.embedded(Config(cache=tmp_path / "cache")) as address, Client(address) as oracle:
+        assert not events(oracle.get_trace(json.loads(done.stdout)["trials"][0]["trace_id"]), "change")
 
 
 def test_a_failed_build_shows_its_last_lines(on_suite, tmp_path):
