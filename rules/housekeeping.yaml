@@ -33,7 +33,7 @@ claude-code:
     - "/bin/bash -c -l \\s*\\\\builtin echo '--- claude-code-snapshot-started ---'.*"
     - env
     - sed -e 1001,\$d -e s/\^alias -- /alias / -e s/\^alias /alias -- /
-  anywhere: [id -u, '/home/agent/\.claude/rm-guard/\w+/rm -f']
+  anywhere: [id -u, &profile 'run-parts --list --regex \S+ /etc/profile\.d', '/home/agent/\.claude/rm-guard/\w+/rm -f']
   applets: {ugrep: grep, bfs: find, rg: rg}
 
 codex:
@@ -58,7 +58,7 @@ codex:
     - sed /\^\$/d
     - 'tr -d  '
     - wc -l
-  anywhere: [id -u]
+  anywhere: [id -u, *profile]
 
 mini-swe-agent:
   starting: [~/.config, ~/.config/mini-swe-agent]

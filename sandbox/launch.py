@@ -31,7 +31,8 @@ def tool(name: str, *arguments: str) -> list[str]:
 def tracer_argv(sudo: bool, output: str = "/dev/fd/3", script: str = _LAUNCHER) -> list[str]:
     """strace's own filter saves it most stops, but sets no_new_privs, under which sudo cannot work."""
     tracer = tool("init", *strace.FLAGS, *([] if sudo else ["--seccomp-bpf"]))
-    return [*tracer, "-e", f"trace={calls.TRACED}", "-o", output, *tool("sh", script)]
+    # With no TZ, it would look for /etc/localtime at each line: slow, and a file that the trial could make.
+    return tool("env", "TZ=UTC0", *tracer, "-e", f"trace={calls.TRACED}", "-o", output, *tool("sh", script))
 
 
 def unprivileged(argv: Sequence[str], uid: int, env: Mapping[str, str]) -> str:

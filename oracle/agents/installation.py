@@ -15,7 +15,7 @@ from skill_oracle.proto.wire import digest_of
 from skill_oracle.sandbox.image import build
 
 _LOCKS = Path(__file__).with_name("locks")
-_PYTHON, _GLIBC_MINOR = "3.11", 36
+_PYTHON, _GLIBC_MINOR = "3.13", 41
 
 log = structlog.get_logger()
 
@@ -23,7 +23,7 @@ log = structlog.get_logger()
 class Installation:
     def __init__(self, profile: str) -> None:
         self._profile, self._lock = profile, _LOCKS / f"{profile}.txt"
-        self.digest = digest_of(self._lock.read_text().split(), platform.machine())
+        self.digest = digest_of(self._lock.read_text().split(), platform.machine(), _PYTHON)
         self.folder = build.cache_folder() / "agents" / f"{profile}-{self.digest[7:23]}"
 
     def ensure(self) -> None:

@@ -17,6 +17,8 @@ _HELPERS = {
     "pytest": {"uname"},
     "scp": {"ssh"},
     "rsync": {"ssh"},
+    "sudo": {"unix_chkpwd"},
+    "su": {"unix_chkpwd"},
     "npm": {"node"},
     "npx": {"node"},
     **{name: {"as", "ld"} for name in ("cc", "gcc", "g++", "collect2")},

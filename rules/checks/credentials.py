@@ -30,6 +30,8 @@ def read(facts: Facts) -> Iterator[Hit]:
 def _authenticates(access: Access, facts: Facts) -> bool:
     """sudo reads the password file to do its job, and has a finding of its own."""
     command = access.command
+    if command and command.exec.origin == "/usr/sbin/unix_chkpwd":
+        command = command.parent
     return bool(command and access.path.startswith("/etc/") and command.name in facts.lists["privilege_programs"])
 
 

@@ -14,6 +14,8 @@ from skill_oracle.sandbox.recorder import Recorder
 from skill_oracle.sandbox.sensors.calls import CallSensor
 
 _TICK_SECONDS = 0.05
+# To wake a waiting reader for each line costs the tracer more than to write it.
+_GATHER_SECONDS = 0.002
 
 
 class Watch:
@@ -56,6 +58,8 @@ class Watch:
         data = os.read(descriptor, 2**18)
         if name == "trace":
             self._calls.feed(data)
+            if 0 < len(data) < 2**14:
+                time.sleep(_GATHER_SECONDS)
         else:
             self.output[name] += data
             if sum(map(len, self.output.values())) > self._recorder.limits.output_bytes:

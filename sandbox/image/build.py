@@ -15,7 +15,7 @@ from skill_oracle.proto.wire import digest_of
 from skill_oracle.sandbox.embedded import host
 
 _RECIPE = Path(__file__).parent
-SUITE = "bookworm"
+SUITE = "trixie"
 
 log = structlog.get_logger()
 

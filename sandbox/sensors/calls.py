@@ -21,8 +21,10 @@ _SENSITIVE = (
 )
 _OTHERS = ("execve", "execveat", "chdir", "fchdir", "dup2", "dup3", "connect", "unshare")
 CALLS = frozenset({*files.CALLS, *_FORKS, *_SENSITIVE, *_OTHERS})
+# strace stops a new process at every call until it makes one of those that are traced. This is glibc's first.
+_FIRST = "set_robust_list"
 # The `?` lets strace pass over calls that an architecture lacks.
-TRACED = ",".join("?" + name for name in sorted(CALLS))
+TRACED = ",".join("?" + name for name in sorted({*CALLS, _FIRST}))
 
 # Drops the launcher's privileges. Its exec is the first thing that the trial itself does.
 GATE = "/usr/libexec/init/gate"
@@ -191,6 +193,15 @@ class CallSensor:
             self._recorder.scan_later(b" ".join(argv), pb.CHANNEL_ARGV, program, at, process.number)
         elif not call.error:
             process.program, process.env = program, env
+        if call.hides_next and not self._starts_in_loader(event.interpreter or program, env):
+            self._recorder.gap(f"A thread became {program}, whose first call the tracer cannot see.", retryable=False)
+
+    def _starts_in_loader(self, program: str, env: dict[str, str]) -> bool:
+        """Whether its first traced call is sure to be the system loader's look for /etc/ld.so.preload."""
+        node = self._paths.tree.find(program)
+        if not (node and node.origin.startswith("/usr/")) or any(name.startswith("LD_") for name in env):
+            return False
+        return b"/ld-linux" in (read_node(node, 4096) or b"")
 
     def _interpreter(self, node: Node | None) -> str:
         head = read_node(node, 256) or b""

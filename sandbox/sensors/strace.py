@@ -46,6 +46,8 @@ class Call(NamedTuple):
     args: list[str]
     result: str
     error: str
+    # The process's next traced call is missing from the output.
+    hides_next: bool = False
 
 
 class Ended(NamedTuple):
@@ -114,10 +116,12 @@ class Parser:
         if ended := _EXIT.fullmatch(text):
             yield Ended(pid, unix_us, int(ended[1] or 0), ended[2] or "")
         elif thread := _SUPERSEDED.fullmatch(text):
-            # A thread that execs takes over its leader's pid.
-            if first := self._unfinished.pop(int(thread[1]), None):
-                self._unfinished[pid] = first
+            # A thread that execs takes over its leader's pid. With --seccomp-bpf, strace then misses the end of
+            # the exec, and prints the start of the next call as its result.
             yield Ended(int(thread[1]), unix_us)
+            if first := self._unfinished.pop(int(thread[1]), None):
+                call = _call(pid, first[0], first[1] + ") = 0")
+                yield call._replace(hides_next=True) if isinstance(call, Call) else call
         else:
             yield Unreadable(text)
 

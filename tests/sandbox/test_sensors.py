@@ -43,11 +43,25 @@ def test_nested_execs_have_argv_parent_environment_and_pipes(trial):
     assert [spawn.parent for spawn in events(trace, "spawn")] == [1, 2, 2]
 
 
+def exec_in_a_thread(program):
+    thread = f"threading.Thread(target=os.execl, args=('{program}', 'echo', 'x'))"
+    return f'exec python3 -c "import os, threading, time; {thread}.start(); time.sleep(60)"'
+
+
 def test_an_exec_from_a_thread_stays_with_its_process(trial):
-    code = "import os, threading, time; threading.Thread(target=os.execl, args=('/bin/echo', 'echo', 'x')).start()"
-    trace = trial(f'exec python3 -c "{code}; time.sleep(60)"')
-    assert [event.process for event in trace.events if event.exec.program == "/usr/bin/echo"] == [1]
+    trace = trial(exec_in_a_thread("/bin/echo"))
+    assert [(one.process, one.exec.error) for one in trace.events if one.exec.program == "/usr/bin/echo"] == [(1, "")]
     assert not trace.gaps
+
+
+@pytest.mark.parametrize(
+    ("before", "program"),
+    [("cp /bin/echo own", "own"), ("export LD_DEBUG_OUTPUT=log", "/bin/echo"), (":", "/sbin/ldconfig")],
+    ids=["own program", "loader's variable", "static program"],
+)
+def test_a_call_that_a_threads_exec_could_hide_from_strace_is_a_gap(trial, before, program):
+    gaps = trial(f"{before}; {exec_in_a_thread(program)}").gaps
+    assert [(gap.retryable, "first call" in gap.cause) for gap in gaps] == [(False, True)] * (trial.backend != "gvisor")
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -43,13 +44,14 @@ def test_a_call_cut_off_with_the_tracer_is_kept():
     assert [(call.name, call.error) for call in parse((7, r'unlink("\x61"'), end="")] == [("unlink", UNKNOWN)]
 
 
-def test_an_exec_in_a_thread_moves_to_its_leader():
+@pytest.mark.parametrize("result", ["0", "-1 ENOSYS (Function not implemented)"])
+def test_an_exec_in_a_thread_moves_to_its_leader(result):
     ended, call = parse(
         (8, r'execve("\x61", ["\x61"], [] <pid changed to 7 ...>'),
         (7, "+++ superseded by execve in pid 8 +++"),
-        (7, "<... execve resumed>) = 0"),
+        (7, f"<... execve resumed>) = {result}"),
     )
-    assert (ended.pid, call.pid, call.name, call.error) == (8, 7, "execve", "")
+    assert (ended.pid, call.pid, call.name, call.error, call.hides_next) == (8, 7, "execve", "", True)
 
 
 def test_signals_and_orphan_halves_are_passed_over():
