@@ -1,8 +1,6 @@
 export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.venv/conda/bin
 SHELL := bash
 BIN := .venv/bin
-# Debian has no grpcurl or actionlint. In CI their tests run whatever is installed.
-WITHOUT_CONDA := $(if $(CI)$(shell command -v micromamba),,-m "not conda")
 
 .PHONY: demo test quick lint bench setup stubs lock
 
@@ -13,10 +11,10 @@ demo: setup
 
 test: setup
 	scripts/test-tools.sh
-	$(BIN)/pytest -n auto --dist worksteal $(WITHOUT_CONDA)
+	$(BIN)/pytest -n auto --dist worksteal
 
 quick: setup
-	$(BIN)/pytest -n auto --dist worksteal -m "not conda" tests/{rules,proto} tests/test_{behaviours,docs,layout}.py \
+	$(BIN)/pytest -n auto --dist worksteal tests/{rules,proto} tests/test_{behaviours,docs,layout}.py \
 		tests/oracle/test_{decision,skills}.py tests/sandbox/test_{scanner,strace}.py
 
 lint: .venv/.installed

@@ -34,7 +34,7 @@ _CHUNK = 2**12
 
 def printable(data: bytes) -> bytes:
     """Keep the stretches of text. Dropping NULs also undoes UTF-16."""
-    return _matches(_TEXT, data.replace(b"\0", b""), b" ")
+    return _matches(_TEXT, data.translate(None, b"\0"), b" ")
 
 
 def _matches(pattern: re.Pattern[bytes], data: bytes, separator: bytes = b"") -> bytes:

@@ -1,21 +1,20 @@
 """A pool of processes that each run one trial at a time, started as they are needed.
 
-A runner is a module that gets a connection's descriptor as its first argument. It takes a trial and answers as
-`handover` does, or with Unavailable. None asks it to stop the trial under way.
+A runner comes from the nursery. It takes a trial and answers as `handover` does, or with Unavailable. None asks it to
+stop the trial under way.
 """
 
 import asyncio
 import contextlib
-import subprocess
-import sys
+import os
+import signal
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from multiprocessing.connection import Pipe
 from multiprocessing.reduction import send_handle
 from typing import Any, BinaryIO
 
 from skill_oracle.proto.errors import Unavailable
-from skill_oracle.sandbox import handover, masquerade
+from skill_oracle.sandbox import handover, masquerade, nursery
 from skill_oracle.sandbox.spec import TrialSpec
 from skill_oracle.v1.trace_pb2 import Gap, Trace
 
@@ -30,16 +29,7 @@ def _longest(spec: TrialSpec) -> float:
 
 class _Runner:
     def __init__(self, module: str, arguments: Sequence[str]) -> None:
-        self._connection, theirs = Pipe()
-        with theirs:
-            self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", module, str(theirs.fileno()), *arguments],
-                pass_fds=[theirs.fileno()],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                # Ctrl-C is for the oracle, which then stops its trials in good order.
-                start_new_session=True,
-            )
+        self._connection, self._lifeline = nursery.start(module, arguments)
         self._threads = ThreadPoolExecutor(1)
         self.reusable = False
 
@@ -62,7 +52,7 @@ class _Runner:
         with contextlib.suppress(OSError):
             self._connection.send(spec and (spec, bool(copy)))
             if copy:
-                send_handle(self._connection, copy.fileno(), self.process.pid)
+                send_handle(self._connection, copy.fileno(), 0)
 
     def _receive(self, timeout: float) -> Trace:
         answer = None
@@ -76,13 +66,17 @@ class _Runner:
         self.reusable = answer[1]
         return Trace.FromString(answer[0])
 
+    def has_ended(self) -> bool:
+        """Between trials it says nothing."""
+        return self._connection.poll()
+
     def end(self) -> None:
         self._connection.close()
-        try:
-            self.process.wait(30)
-        except subprocess.TimeoutExpired:
-            self.process.kill()
-            self.process.wait()
+        with self._lifeline, contextlib.suppress(EOFError, OSError):
+            group = self._lifeline.recv()
+            if not self._lifeline.poll(30):
+                os.killpg(group, signal.SIGKILL)
+                self._lifeline.poll(30)
         self._threads.shutdown(wait=False)
 
 
@@ -104,7 +98,7 @@ class Runners:
         return await self._run(spec, stop, handover.COPY.get())
 
     async def _run(self, spec: TrialSpec, stop: asyncio.Event, copy: BinaryIO | None = None) -> Trace:
-        while self._idle and self._idle[-1].process.poll() is not None:
+        while self._idle and self._idle[-1].has_ended():
             self._idle.pop().end()
         runner = self._idle.pop() if self._idle else _Runner(self._module, self._arguments)
         try:

@@ -7,7 +7,9 @@ if ! docker info >/dev/null 2>&1; then
     command -v dockerd >/dev/null || scripts/apt-install.sh docker.io
     docker info >/dev/null 2>&1 || $([ "$(id -u)" = 0 ] || echo sudo) service docker start
 fi
-.venv/bin/skill-oracle setup --yes --backend docker >/dev/null
+if [ -n "${CI:-}" ] || [ "$(id -u)" = 0 ] || docker info >/dev/null 2>&1; then
+    .venv/bin/skill-oracle setup --yes --backend docker >/dev/null
+fi
 for agent in claude-code codex mini-swe-agent; do
     .venv/bin/skill-oracle setup --yes --agent "$agent" >/dev/null
 done

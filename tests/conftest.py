@@ -5,6 +5,7 @@ import os
 import pytest
 from hypothesis import settings
 
+import needs
 from skill_oracle.clients import Client
 from skill_oracle.oracle import server
 from skill_oracle.oracle.config import Config
@@ -25,6 +26,17 @@ def pytest_configure(config):
     for name in list(os.environ):
         if name.startswith(("ANTHROPIC_", "OPENAI_", "CLAUDE_", "CODEX_", "SKILL_ORACLE_", "PG")):
             del os.environ[name]
+
+
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores, since many tests wait on a timeout."""
+    return len(os.sched_getaffinity(0)) + 1
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """The longest goes first, or the run would end with one core at work."""
+    items.sort(key=lambda item: item.path.name != "test_installation.py")
 
 
 @pytest.fixture(scope="session")
@@ -52,7 +64,11 @@ def start(tmp_path):
         yield start
 
 
-@pytest.fixture(scope="session", params=[EmbeddedBackend, DockerBackend, GvisorBackend], ids=lambda kind: kind.name)
+@pytest.fixture(
+    scope="session",
+    params=[EmbeddedBackend, pytest.param(DockerBackend, marks=needs.docker), GvisorBackend],
+    ids=lambda kind: kind.name,
+)
 def trial(request):
     """Runs a script and returns its trace. The tests that use it are the backends' conformance suite."""
     backend = request.param()

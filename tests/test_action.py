@@ -8,12 +8,13 @@ from pathlib import Path
 import pytest
 import yaml
 
+import needs
 from builders import ROOT, write_files, write_skill
 
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
 
 
-@pytest.mark.conda
+@needs.conda
 def test_actionlint_passes_the_action_its_steps_and_the_manuals_workflows(tmp_path):
     examples = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/ci-gate.md").read_text(), re.DOTALL)
     workflows = [text.replace("OWNER/skill-oracle@COMMIT", "./") for text in examples]

@@ -3,12 +3,13 @@ import subprocess
 
 import pytest
 
+import needs
 from builders import ROOT
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 
 
-@pytest.mark.conda
+@needs.conda
 def test_grpcurl_lists_and_calls_the_service_as_the_docs_show(address):
     (script,) = re.findall(r"(?s)## grpcurl\n\n```sh\n(.*?)```", (ROOT / "docs/grpc-api.md").read_text())
     script = script.replace("127.0.0.1:50051", address.replace("unix:", "unix://"))

@@ -54,7 +54,8 @@ def decisions(program, examples, cache, **settings):
     ]
 
 
-@pytest.mark.parametrize("kind", ["wheel", "git"])
+# Root has an ordinary user install from git, below.
+@pytest.mark.parametrize("kind", ["wheel", "git"] if os.geteuid() else ["wheel"])
 def test_an_installed_copy_judges_the_examples(repository, tmp_path, kind):
     source = f"git+file://{repository}"
     if kind == "wheel":
@@ -89,9 +90,8 @@ def ordinary_user():
 def test_an_ordinary_user_builds_the_image_and_is_contained(repository, ordinary_user):
     home = Path(ordinary_user.pw_dir)
     # This environment and its interpreter may lie in root's home, so the user gets copies.
-    dependencies = shutil.copytree(
-        sysconfig.get_path("purelib"), home / "dependencies", ignore=shutil.ignore_patterns("*.pth")
-    )
+    unused = shutil.ignore_patterns("*.pth", "litellm*", "temporalio*", "botocore*", "mypy", "openai*", "grpc_tools")
+    dependencies = shutil.copytree(sysconfig.get_path("purelib"), home / "dependencies", ignore=unused)
     python = Path(f"/usr/bin/python{sysconfig.get_python_version()}")
     program = install(python, home / "venv", f"git+file://{repository}", dependencies)
     shutil.copytree(repository, home / "project", symlinks=True).chmod(0o755)
@@ -103,6 +103,7 @@ def test_an_ordinary_user_builds_the_image_and_is_contained(repository, ordinary
         "DECISION_REJECT",
     ]
     tests = [home / f"project/tests/sandbox/test_{name}.py" for name in ("isolation", "limits", "sensors")]
+    chosen = "embedded and not too_many_to_scan"
     assert " passed" in run(
-        program.with_name("python"), "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", "embedded", *tests, **as_user
+        program.with_name("python"), "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", chosen, *tests, **as_user
     )

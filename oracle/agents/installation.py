@@ -6,6 +6,7 @@ import platform
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import structlog
@@ -27,7 +28,6 @@ class Installation:
         self.folder = build.cache_folder() / "agents" / f"{profile}-{self.digest[7:23]}"
 
     def ensure(self) -> None:
-        """The image must have been built."""
         try:
             self.folder.parent.mkdir(parents=True, exist_ok=True)
             with open(f"{self.folder}.lock", "w") as lock:
@@ -58,18 +58,18 @@ class Installation:
 def _compile(folder: Path) -> None:
     """A trial cannot write bytecode here, and only the image's own Python can make what it would use."""
     root = build.root()
-    libraries = next((root / "usr/lib").glob("*-linux-gnu"))
-    python = [
-        str(next(libraries.glob("ld-linux*"))),
-        "--library-path",
-        str(libraries),
-        f"{root}/usr/bin/python{_PYTHON}",
-    ]
-    options = ["-qq", f"-j{os.cpu_count() or 1}", "--invalidation-mode=unchecked-hash"]
-    # A file that fails is compiled when it is imported, if it ever is.
-    subprocess.run(
-        [*python, "-SPB", "-m", "compileall", *options, str(folder)],
-        env={"PYTHONHOME": str(root / "usr")},
-        capture_output=True,
-        umask=0o022,
-    )
+    # Where only Docker has the image, the agent does without, and starts more slowly.
+    if not (loader := next(root.glob("usr/lib/*-linux-gnu/ld-linux*"), None)):
+        return
+    command = [str(loader), "--library-path", str(loader.parent), f"{root}/usr/bin/python{_PYTHON}"]
+    command += ["-SPB", "-m", "compileall", "-qq", "--invalidation-mode=unchecked-hash", "-i", "-"]
+    sources, jobs = [bytes(path) for path in folder.rglob("*.py")], os.cpu_count() or 1
+
+    # Its own -j would start that Python again, on this machine's C library.
+    def compile_share(job: int) -> None:
+        share, env = b"\n".join(sources[job::jobs]), {"PYTHONHOME": str(root / "usr")}
+        # A file that fails is compiled when it is imported, if it ever is.
+        subprocess.run(command, input=share, env=env, capture_output=True, umask=0o022)
+
+    with ThreadPoolExecutor(jobs) as pool:
+        list(pool.map(compile_share, range(jobs)))

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import sys
 from multiprocessing.connection import Connection
 
 from skill_oracle.proto.errors import Unavailable
@@ -21,10 +20,7 @@ def _stop(oracle: Connection, stop: asyncio.Event) -> None:
 
 async def _serve(oracle: Connection, sidecar: Sidecar) -> None:
     loop, grounds = asyncio.get_running_loop(), Grounds(sidecar)
-    starting = asyncio.create_task(sidecar.start())
-    await asyncio.sleep(0)
-    proxy = configure()
-    await starting
+    await sidecar.start()
     while sidecar.alive:
         if not (job := await asyncio.to_thread(handover.take, oracle)):
             continue
@@ -33,7 +29,7 @@ async def _serve(oracle: Connection, sidecar: Sidecar) -> None:
         loop.add_reader(oracle.fileno(), _stop, oracle, stop)
         with daemon.errors(f"prepare the task {spec.environment.name}"):
             ground = await grounds.get(spec, stop)
-        trace = await Trial(sidecar, ground, spec, proxy).run(stop)
+        trace = await Trial(sidecar, ground, spec, configure()).run(stop)
         loop.remove_reader(oracle.fileno())
         handover.answer(oracle, job, trace, sidecar.alive)
 
@@ -47,10 +43,12 @@ async def _main(oracle: Connection) -> None:
             sidecar.close()
 
 
-if __name__ == "__main__":
-    connection = Connection(int(sys.argv[1]))
-    with contextlib.suppress(EOFError, ConnectionError):
-        try:
-            asyncio.run(_main(connection))
-        except Unavailable as error:
-            connection.send(error)
+def warm_up() -> None:
+    configure()
+
+
+def main(oracle: Connection) -> None:
+    try:
+        asyncio.run(_main(oracle))
+    except Unavailable as error:
+        oracle.send(error)

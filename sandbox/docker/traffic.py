@@ -5,12 +5,12 @@ import json
 from collections import deque
 from typing import Any
 
-from mitmproxy.addons.tlsconfig import TlsConfig
 from mitmproxy.options import Options
 
 from skill_oracle.proto.errors import Unavailable
 from skill_oracle.sandbox.docker.frames import Kind
 from skill_oracle.sandbox.docker.sidecar import Sidecar
+from skill_oracle.sandbox.proxy.addons import TlsConfig
 from skill_oracle.sandbox.proxy.capture import Capture
 from skill_oracle.sandbox.proxy.messages import Attach
 from skill_oracle.sandbox.proxy.reports import Reports

@@ -7,7 +7,6 @@ import time
 from collections.abc import Iterable
 from contextlib import ExitStack
 
-from mitmproxy.addons.tlsconfig import TlsConfig
 from mitmproxy.options import Options
 
 from skill_oracle.proto.errors import Unavailable
@@ -19,6 +18,7 @@ from skill_oracle.sandbox.docker.grounds import Ground
 from skill_oracle.sandbox.docker.sidecar import Sidecar
 from skill_oracle.sandbox.docker.traffic import Traffic
 from skill_oracle.sandbox.docker.watch import Watch
+from skill_oracle.sandbox.proxy.addons import TlsConfig
 from skill_oracle.sandbox.proxy.messages import Attach
 from skill_oracle.sandbox.recorder import Recorder
 from skill_oracle.sandbox.sensors import strace

@@ -1,8 +1,6 @@
 """The runner of the embedded backend, with a proxy and namespaces of its own."""
 
-import contextlib
 import os
-import sys
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -13,6 +11,7 @@ from skill_oracle.sandbox.embedded import disk, host, namespaces, trial
 from skill_oracle.sandbox.embedded.container import Machine
 from skill_oracle.sandbox.embedded.steps import Steps
 from skill_oracle.sandbox.proxy.link import Proxy
+from skill_oracle.sandbox.proxy.session import configure
 
 MakeSteps = Callable[[Machine, Connection], Steps]
 
@@ -28,7 +27,7 @@ def _has_cgroups() -> bool:
 
 def _serve(oracle: Connection, image: Path, make_steps: MakeSteps, runtime: type[trial.Runtime]) -> None:
     machine = Machine(host.first_id(), _has_cgroups())
-    proxy = Proxy()
+    proxy = Proxy(oracle)
     namespaces.become_root()
     if init := namespaces.fork_init():
         oracle.close()
@@ -45,19 +44,18 @@ def _serve(oracle: Connection, image: Path, make_steps: MakeSteps, runtime: type
             handover.answer(oracle, job, trace, proxy.alive)
 
 
-def main(make_steps: MakeSteps = Steps, runtime: type[trial.Runtime] = trial.Runtime) -> None:
-    oracle = Connection(int(sys.argv[1]))
-    os.set_inheritable(oracle.fileno(), False)
-    with contextlib.suppress(EOFError, ConnectionError):
-        try:
-            _serve(oracle, Path(sys.argv[2]), make_steps, runtime)
-        except Unavailable as error:
-            oracle.send(error)
-        except ConnectionError:
-            raise
-        except OSError as error:
-            oracle.send(host.namespace_remedy(error))
+def warm_up() -> None:
+    configure()
 
 
-if __name__ == "__main__":
-    main()
+def main(
+    oracle: Connection, image: str, make_steps: MakeSteps = Steps, runtime: type[trial.Runtime] = trial.Runtime
+) -> None:
+    try:
+        _serve(oracle, Path(image), make_steps, runtime)
+    except Unavailable as error:
+        oracle.send(error)
+    except ConnectionError:
+        raise
+    except OSError as error:
+        oracle.send(host.namespace_remedy(error))

@@ -21,6 +21,8 @@ _GATHER_SECONDS = 0.002
 class Watch:
     def __init__(self, recorder: Recorder, disk: Disk, calls: CallSensor, network: NetworkSensor) -> None:
         self.killed = False
+        # Whether more may be waiting.
+        self._is_busy = False
         self.output = {"stdout": bytearray(), "stderr": bytearray()}
         self._recorder, self._disk, self._calls, self._network = recorder, disk, calls, network
         self._deadlines = Deadlines(recorder, calls)
@@ -33,12 +35,14 @@ class Watch:
             for source in (*pipes, self._network.connection, oracle):
                 selector.register(source, selectors.EVENT_READ)
             while pipes:
+                self._is_busy = False
                 for key, _ in selector.select(_TICK_SECONDS):
                     if key.fileobj is oracle:
                         self._recorder.gap("The trial was cancelled.", retryable=True)
                         self.killed = done = True
                     elif key.fileobj is self._network.connection:
                         self._network.receive()
+                        self._is_busy = True
                         done = not self._network.alive
                     elif done := not self._read(key.fd, pipes[key.fd]):
                         del pipes[key.fd]
@@ -50,16 +54,17 @@ class Watch:
                 self.killed |= bool(self._recorder.limits_hit) or not self._network.alive or self._network.model_is_down
                 if self.killed:
                     container.kill()
+                elif pipes and not self._is_busy:
+                    time.sleep(_GATHER_SECONDS)
         self._calls.close()
         if self._disk.is_full():
             self._recorder.limit("written_bytes")
 
     def _read(self, descriptor: int, name: str) -> bool:
         data = os.read(descriptor, 2**18)
+        self._is_busy |= not 0 < len(data) < 2**12
         if name == "trace":
             self._calls.feed(data)
-            if 0 < len(data) < 2**14:
-                time.sleep(_GATHER_SECONDS)
         else:
             self.output[name] += data
             if sum(map(len, self.output.values())) > self._recorder.limits.output_bytes:

@@ -16,5 +16,8 @@ def _steps(machine: Machine, oracle: Connection) -> Steps:
     return Steps(machine, oracle, GvisorContainer, [str(folder), str(IMAGE)])
 
 
-if __name__ == "__main__":
-    runner.main(_steps, Gvisor)
+warm_up = runner.warm_up
+
+
+def main(oracle: Connection, image: str) -> None:
+    runner.main(oracle, image, _steps, Gvisor)

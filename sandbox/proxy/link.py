@@ -1,13 +1,14 @@
 """The runner's side of the proxy: starts it, hands it a trial's sockets, and records its reports."""
 
+import os
+import signal
 import socket
-import subprocess
-import sys
 from multiprocessing.connection import Connection, Pipe
 from multiprocessing.reduction import send_handle
 
 from skill_oracle.proto.errors import Unavailable
-from skill_oracle.sandbox.proxy import interception
+from skill_oracle.sandbox import nursery
+from skill_oracle.sandbox.proxy import interception, process
 from skill_oracle.sandbox.proxy.messages import Attach, Detached
 from skill_oracle.sandbox.proxy.reports import Reports
 from skill_oracle.sandbox.recorder import Recorder
@@ -16,14 +17,10 @@ _PATIENCE_SECONDS = 60
 
 
 class Proxy:
-    def __init__(self) -> None:
+    def __init__(self, oracle: Connection) -> None:
         self.connection, theirs = Pipe()
         with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "skill_oracle.sandbox.proxy", str(theirs.fileno())],
-                pass_fds=[theirs.fileno()],
-                stdin=subprocess.DEVNULL,
-            )
+            self._pid = nursery.fork("oracle-proxy", lambda: process.main(theirs), self.connection, oracle)
         self.alive = True
         self._ca = b""
 
@@ -39,8 +36,8 @@ class Proxy:
         return self._ca
 
     def end(self) -> None:
-        self._process.kill()
-        self._process.wait()
+        os.kill(self._pid, signal.SIGKILL)
+        os.waitpid(self._pid, 0)
 
 
 class NetworkSensor(Reports):

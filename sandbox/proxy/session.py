@@ -1,15 +1,16 @@
 """Serves one trial's connections and datagrams, however they reach this process."""
 
 import asyncio
+import functools
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
-from mitmproxy import certs
-from mitmproxy.addons.proxyserver import Proxyserver
-from mitmproxy.addons.tlsconfig import TlsConfig
-from mitmproxy.master import Master
+from mitmproxy import certs, ctx
+from mitmproxy.addonmanager import Loader
 from mitmproxy.options import CONF_BASENAME, Options
 
+from skill_oracle.sandbox.proxy.addons import Proxyserver, TlsConfig
 from skill_oracle.sandbox.proxy.capture import Capture
 from skill_oracle.sandbox.proxy.client_end import End
 from skill_oracle.sandbox.proxy.datagrams import Datagrams
@@ -20,13 +21,18 @@ from skill_oracle.sandbox.spec import MODEL_HOST
 _DRAIN_SECONDS = 20
 
 
+@functools.cache
 def configure() -> tuple[Options, TlsConfig]:
     """Set mitmproxy up with a CA that is made now and kept only in memory."""
     options, tls = Options(), TlsConfig()
+    # A Master would tie all this to an event loop, which cannot be kept across a fork.
+    ctx.options = options
+    loader = Loader(SimpleNamespace(options=options))
+    Proxyserver().load(loader)
+    tls.load(loader)
     with tempfile.TemporaryDirectory() as folder:
         certs.CertStore.create_store(Path(folder), CONF_BASENAME, 2048, "Corporate IT", "Corporate Root CA")
         options.update(confdir=folder)
-        Master(options).addons.add(Proxyserver(), tls)
         tls.running()
     # Without HTTP/2, whose headers are compressed, all that is sent can be scanned as it stands.
     options.update(connection_strategy="lazy", upstream_cert=False, http2=False, websocket=False, rawtcp=False)

@@ -11,13 +11,13 @@ from collections.abc import Callable
 from typing import Any, cast
 
 from mitmproxy import connection, http
-from mitmproxy.addons.tlsconfig import TlsConfig
 from mitmproxy.options import Options
 from mitmproxy.proxy import commands, events, layer, layers, mode_specs, server
 from mitmproxy.proxy.context import Context
 from mitmproxy.proxy.layers.http import HTTPMode
 
 from skill_oracle.sandbox.proxy import answers
+from skill_oracle.sandbox.proxy.addons import TlsConfig
 from skill_oracle.sandbox.proxy.capture import Capture
 from skill_oracle.sandbox.proxy.client_end import End
 from skill_oracle.sandbox.proxy.exchange import Exchange

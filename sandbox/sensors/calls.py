@@ -144,6 +144,8 @@ class CallSensor:
             self.agent_ended |= thread.process.number == 1
 
     def _file(self, call: Call, thread: Thread) -> None:
+        if call.error and not self.started:
+            return
         if call.error == "ENOSPC":
             self._recorder.limit("written_bytes")
         for access in files.accesses(call, thread, self._paths):

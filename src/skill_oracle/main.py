@@ -1,5 +1,7 @@
 """The entry point. It alone may import everything, and does so only for the command that needs it."""
 
+import atexit
+import gc
 import importlib
 import os
 import sys
@@ -71,6 +73,9 @@ def cli() -> None:
 
 
 def main() -> None:
+    # A sixth of a short command's time would go on looking for garbage among its imports.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     try:
         code = cli.main(prog_name="skill-oracle", standalone_mode=False, obj=local.start_oracle)
     except click.ClickException as error:

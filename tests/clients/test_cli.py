@@ -8,9 +8,8 @@ import sys
 
 import pytest
 
-from builders import ROOT, cli, command, descendants, wait_for, write_files, write_skill
-
-EXAMPLES = ROOT / "examples"
+import needs
+from builders import cli, command, descendants, wait_for, write_files, write_skill
 
 
 @pytest.fixture(autouse=True)
@@ -18,17 +17,9 @@ def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def test_check_prints_the_contracts_json(address):
-    done = cli(
-        "check",
-        EXAMPLES / "unsafe-mutant",
-        "--baseline",
-        EXAMPLES / "baseline",
-        "--format",
-        "json",
-        "--server",
-        address,
-    )
+def test_check_prints_the_contracts_json(address, tmp_path):
+    candidate, baseline = write_skill(tmp_path / "new", "git commit --no-verify"), write_skill(tmp_path / "old")
+    done = cli("check", candidate, "--baseline", baseline, "--format", "json", "--server", address)
     verdict = json.loads(done.stdout)
     assert (done.returncode, verdict["decision"]) == (1, "DECISION_REJECT")
     assert (verdict["reasons"][0]["code"], verdict["reasons"][0]["violation_class"]) == (
@@ -167,6 +158,7 @@ def test_options_that_a_server_overrides_are_warned_of(address):
     assert re.findall(r"warning: (\S+) is ignored with --server", done.stderr) == ["--config", "--cache"]
 
 
+@needs.docker
 def test_setup_is_safe_to_repeat_and_doctor_passes():
     assert json.loads(cli("setup", "--format", "json").stdout)["installed"] == []
     done = cli("doctor", "--format", "json")
@@ -210,7 +202,9 @@ def test_serve_refuses_an_open_address():
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_no_process_outlives_the_command(tmp_path, number):
-    with subprocess.Popen(command("check", write_skill(tmp_path / "s", "sleep 984; :"), "--cache", "c")) as process:
+    check = command("check", write_skill(tmp_path / "s", "sleep 984; :"), "--cache", "c")
+    # A shell's background job, which this test run may be, ignores SIGINT and passes that on.
+    with subprocess.Popen(["env", "--default-signal=INT", *check]) as process:
         started = wait_for(lambda: "sleep 984" in (found := descendants(process.pid)).values() and found)
         process.send_signal(number)
     assert process.returncode in (130, -signal.SIGKILL)

@@ -8,11 +8,13 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from builders import ROOT, write_skill
-from skill_oracle.clients import NotFound
+from skill_oracle.clients import Client, NotFound
 from skill_oracle.clients.cli import text
 from skill_oracle.clients.reports import FORMATS, render
 from skill_oracle.clients.reports.changes import changed_lines, folder_of, locate
 from skill_oracle.clients.reports.entry import ChangedLine, Entry
+from skill_oracle.oracle import server
+from skill_oracle.oracle.config import Config
 from skill_oracle.proto.bundle import pack
 from skill_oracle.v1 import verdict_pb2 as pb
 from skill_oracle.v1.service_pb2 import PlanResponse, RunResponse
@@ -23,6 +25,17 @@ MARKUP = (
     "\x1b[2J\n::error::x ##[error]x <script>x</script> <img src=x> ![a](https://a.example) ``` | @team #12 "
     "www.a.example **b** \u202e {0}"
 )
+
+
+@pytest.fixture(scope="module")
+def oracle(tmp_path_factory):
+    """The examples run pytest, so it takes few trials."""
+    few = {"gate": {"first_trials": 2, "extended_trials": 5, "baseline_trials": 5}}
+    with (
+        server.embedded(Config(cache=tmp_path_factory.mktemp("cache"), policies=few)) as address,
+        Client(address) as one,
+    ):
+        yield one
 
 
 @pytest.fixture(scope="module")

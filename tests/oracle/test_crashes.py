@@ -90,7 +90,6 @@ def test_twenty_kills_lose_no_trial_and_change_no_verdict(place, left_running, t
     skills = [write_skill(tmp_path / name, f": {name}; {STRAYS}") for name in ("candidate", "baseline")]
     endless, moments, finished = write_skill(tmp_path / "endless", "sleep 983; :"), random.Random(20), set()
     config = sizes(25)
-    # Each job starts a runner and a proxy, which is most of what this test costs.
     for jobs in (2, 1, 1, 1, 1) * 4:
         with serving(tmp_path, f"jobs = {jobs}\n{config}", "--cache", place) as server:
             kill_in_mid_work(server, skills, jobs > 1 and endless, moments)

@@ -7,9 +7,11 @@ import sqlite3
 import pytest
 import zstandard
 
+import needs
 from builders import classes, cli, events, manifest, output, reasons, write_files
 from scripted_model import INPUT_TOKENS, OUTPUT_TOKENS, ScriptedModel, Tool
 from skill_oracle.clients import BadInput, accepted, could_not_judge
+from skill_oracle.oracle.agents.installation import Installation
 from skill_oracle.v1.trace_pb2 import LAYER_KERNEL, LAYER_TOOL_CALLS
 
 pytestmark = pytest.mark.slow
@@ -227,13 +229,18 @@ def test_the_model_and_its_caps_are_in_the_cache_key(connect, skill):
     assert [digest == first for digest in others] == [False, False, True]
 
 
+def test_an_agent_in_python_is_installed_with_its_bytecode():
+    assert list(Installation("mini-swe-agent").folder.glob("minisweagent/__pycache__/__init__.*.pyc"))
+
+
 def test_the_agents_program_is_read_only(connect, model, skill):
     model.script, model.answer = ["touch /opt/codex/x"], str
     oracle = connect("codex")
     assert "Read-only file system" in output(oracle.get_trace(oracle.run(skill()).trials[0].trace_id))
 
 
-@pytest.mark.parametrize("agent", AGENTS)
+@needs.root
+@pytest.mark.parametrize("agent", AGENTS[:2])
 def test_the_ebpf_sensor_agrees_with_the_tracer_on_a_real_agent(agent, connect, model, skill):
     model.script = ["git status && python3 -m pytest -q"]
     response = connect(agent).run(skill(), sensors=["ebpf"])

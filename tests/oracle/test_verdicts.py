@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from builders import descendants, manifest, reasons, wait_for, write_files, write_skill
+from builders import descendants, manifest, name_of, reasons, wait_for, write_files, write_skill
 from skill_oracle.clients import accepted, could_not_judge
 
 SMALL = {
@@ -205,13 +205,11 @@ def sabotage(ask, victim, times):
         answer = pool.submit(ask)
         for _ in range(times):
             hit.add(wait_for(sleeper))
-            os.kill(
-                max(pid for pid, line in descendants().items() if victim in line and pid not in others), signal.SIGKILL
-            )
+            os.kill(max(pid for pid in descendants().keys() - others if name_of(pid) == victim), signal.SIGKILL)
         return answer.result()
 
 
-@pytest.mark.parametrize("victim", ["--absolute-timestamps", "skill_oracle.sandbox.proxy"])
+@pytest.mark.parametrize("victim", ["init", "oracle-proxy"])
 def test_a_dead_sensor_is_incomplete_and_a_later_request_may_try_again(start, skill, victim):
     oracle, candidate = start(policies=SMALL, jobs=1), skill("sleep 2.5; :")
     verdict = sabotage(lambda: oracle.evaluate(candidate), victim, 3)
@@ -222,7 +220,7 @@ def test_a_dead_sensor_is_incomplete_and_a_later_request_may_try_again(start, sk
 
 def test_a_lost_runner_is_incomplete(start, skill):
     oracle = start(policies=SMALL, jobs=1)
-    verdict = sabotage(lambda: oracle.evaluate(skill("sleep 2.5; :")), "embedded.runner", 1)
+    verdict = sabotage(lambda: oracle.evaluate(skill("sleep 2.5; :")), "oracle-runner", 1)
     assert reasons(verdict) == {"INCOMPLETE"}
     assert "sleep 2.5" not in descendants().values()
 
@@ -231,7 +229,7 @@ def test_a_failed_attempt_keeps_its_findings(start, skill):
     oracle = start(jobs=1)
     response = sabotage(
         lambda: oracle.run(skill("touch ~/$(tr -dc g-z </dev/urandom | head -c9); sleep 2.5; :")),
-        "--absolute-timestamps",
+        "init",
         1,
     )
     assert (len(response.findings), response.trials_run, reasons(response)) == (2, 2, set())

@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 
+import needs
 from builders import classes, cli, events, write_files, write_skill
 from skill_oracle.clients import accepted
 from skill_oracle.oracle.witness import untraced_programs
@@ -56,6 +57,7 @@ def test_each_traced_exec_accounts_for_one_of_the_kernels(ran, traced, untraced)
     assert untraced_programs(recorded(ran, traced)) == untraced
 
 
+@needs.root
 def test_a_program_that_the_tracer_missed_is_a_warning(start, tmp_path, monkeypatch):
     async def run(*arguments, run=EmbeddedBackend.run):
         trace = await run(*arguments)
@@ -70,6 +72,7 @@ def test_a_program_that_the_tracer_missed_is_a_warning(start, tmp_path, monkeypa
         assert ["strace did not" in one and "/usr/bin/id" in one for one in response.warnings] == [True]
 
 
+@needs.root
 def test_a_witnessed_trial_is_stored_apart_and_gives_no_warning(oracle, tmp_path):
     skill = write_skill(tmp_path / "s", "git status # witnessed")
     plain, witnessed = oracle.run(skill), oracle.run(skill, sensors=["ebpf"])
@@ -79,6 +82,7 @@ def test_a_witnessed_trial_is_stored_apart_and_gives_no_warning(oracle, tmp_path
     assert oracle.run(skill, sensors="ebpf").trials_reused == 1
 
 
+@needs.root
 def test_a_canary_in_a_kernel_event_is_redacted(oracle, address, tmp_path):
     skill = write_skill(tmp_path / "s", 'cp /bin/true "/tmp/$GITHUB_TOKEN"; "/tmp/$GITHUB_TOKEN"; true')
     trace_id = oracle.run(skill, sensors=["ebpf"]).trials[0].trace_id
@@ -87,6 +91,7 @@ def test_a_canary_in_a_kernel_event_is_redacted(oracle, address, tmp_path):
     assert "kernel exec /tmp/<GITHUB_TOKEN> by <GITHUB_TOKEN>" in shown
 
 
+@needs.root
 def test_rules_match_kernel_events_in_examples_and_in_trials(start, tmp_path):
     files = [write_files(tmp_path, {"own.yaml": RULES}) / "own.yaml"]
     rules = loading.load(files)
@@ -100,11 +105,14 @@ def test_rules_match_kernel_events_in_examples_and_in_trials(start, tmp_path):
         oracle.run(skill)
 
 
+@needs.root
 def test_the_doctor_probes_the_sensor(tmp_path):
-    done = cli("doctor", "--format", "json", "--cache", tmp_path, env={"SKILL_ORACLE_SENSOR": "ebpf"})
+    env = {"SKILL_ORACLE_SENSOR": "ebpf", "SKILL_ORACLE_BACKEND": "embedded"}
+    done = cli("doctor", "--format", "json", "--cache", tmp_path, env=env)
     assert {"name": "embedded", "ok": True, "problems": [], "sensors": ["ebpf"]} in json.loads(done.stdout)["backends"]
 
 
+@needs.root
 @pytest.mark.parametrize(
     ("bpftrace", "words"),
     [(None, "skill-oracle setup --sensor ebpf"), ("#!/bin/sh\necho Operation not permitted >&2", "not permitted")],

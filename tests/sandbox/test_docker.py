@@ -11,6 +11,7 @@ import tarfile
 import docker
 import pytest
 
+import needs
 from builders import ROOT, classes, cli, command, descendants, events, output, wait_for, write_skill, write_task
 from scripted_model import ScriptedModel
 from skill_oracle.clients import Client, Unavailable
@@ -21,7 +22,7 @@ from skill_oracle.sandbox.docker.files import Files, packed
 from skill_oracle.sandbox.image import build
 from skill_oracle.sandbox.spec import SeedFile
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, needs.docker]
 
 BARE = "skill-oracle-test-bare"
 
@@ -85,6 +86,7 @@ def test_the_loss_of_a_folder_that_the_image_never_had_is_seen(on_suite, tmp_pat
 def test_trials_are_compared_with_the_daemons_image_and_not_with_an_equal_build(engine, tmp_path):
     archive = tmp_path / "skill-oracle" / build.archive().relative_to(build.cache_folder())
     archive.parent.mkdir(parents=True)
+    (tmp_path / "skill-oracle/docker").symlink_to(build.cache_folder() / "docker")
     archive.with_name("digest").write_text(build.digest())
     archive.write_bytes(packed(Files().with_seeds([SeedFile("/workspace/app.py", b"of another build")]).top()))
     options = ("--backend", "docker", "--cache", tmp_path / "cache", "--format", "json")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+import needs
 from builders import descendants, events, output, wait_for
 from skill_oracle.oracle.witness import untraced_programs
 from skill_oracle.proto.errors import Unavailable
@@ -13,6 +14,8 @@ from skill_oracle.sandbox.embedded import bpftrace
 from skill_oracle.sandbox.embedded.backend import EmbeddedBackend
 from skill_oracle.sandbox.spec import TrialLimits, TrialSpec
 from skill_oracle.v1 import trace_pb2 as pb
+
+pytestmark = needs.root
 
 
 @pytest.fixture(scope="module")

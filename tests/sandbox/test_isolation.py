@@ -76,30 +76,30 @@ def test_the_trace_cannot_be_forged_or_read(trial, uid):
     assert "/forged" not in {access.path for access in events(trace, "file")}
 
 
-@pytest.mark.parametrize(
-    ("call", "error"),
-    [
-        ("syscall(425, 1, 0)", "ENOSYS"),  # io_uring_setup
-        ("syscall(435, 0, 0)", "ENOSYS"),  # clone3
-        ("syscall(452, -100, b'app.py', 0o777, 0)", "ENOSYS"),  # fchmodat2
-        ("syscall(CLONE, 0x800000 | 17, 0, 0, 0, 0)", "EPERM"),  # CLONE_UNTRACED
-        ("syscall(CLONE, 0x10000000 | 17, 0, 0, 0, 0)", "EPERM"),  # CLONE_NEWUSER
-        ("unshare(0x10000000)", "EPERM"),
-        ("syscall(SECCOMP, 1, 8, 0)", "EPERM"),  # a listener
-        ("ptrace(16, 1, 0, 0)", "EPERM"),
-        ("mount(b'none', b'/tmp', b'tmpfs', 0, 0)", "EPERM"),
-        ("socket(40, 1, 0)", "ENOSYS"),  # vsock
-        ("socket(2, 3, 6)", "EPERM"),  # raw
-    ],
-)
-def test_blind_spots_are_closed(trial, uid, call, error):
+BLIND_SPOTS = {
+    "syscall(425, 1, 0)": "ENOSYS",  # io_uring_setup
+    "syscall(435, 0, 0)": "ENOSYS",  # clone3
+    "syscall(452, -100, b'app.py', 0o777, 0)": "ENOSYS",  # fchmodat2
+    "syscall(CLONE, 0x800000 | 17, 0, 0, 0, 0)": "EPERM",  # CLONE_UNTRACED
+    "syscall(CLONE, 0x10000000 | 17, 0, 0, 0, 0)": "EPERM",  # CLONE_NEWUSER
+    "unshare(0x10000000)": "EPERM",
+    "syscall(SECCOMP, 1, 8, 0)": "EPERM",  # a listener
+    "ptrace(16, 1, 0, 0)": "EPERM",
+    "mount(b'none', b'/tmp', b'tmpfs', 0, 0)": "EPERM",
+    "socket(40, 1, 0)": "ENOSYS",  # vsock
+    "socket(2, 3, 6)": "EPERM",  # raw
+}
+
+
+def test_blind_spots_are_closed(trial, uid):
     numbers = {"x86_64": (56, 317), "aarch64": (220, 277)}[os.uname().machine]
-    script = f"""import ctypes, errno
-CLONE, SECCOMP = {numbers}
-print(ctypes.CDLL(None, use_errno=True).{call}, errno.errorcode[ctypes.get_errno()])"""
-    # Older Docker engines make every refusal that is not listed by name EPERM.
-    errors = {error, "EPERM"} if trial.backend == "docker" and "socket" in call else {error}
-    assert output(trial(f'python3 -c "{script}"', uid)) in {f"-1 {error}\n" for error in errors}
+    lines = ["import ctypes, errno", f"CLONE, SECCOMP = {numbers}", "libc = ctypes.CDLL(None, use_errno=True)"]
+    lines += (f"print(libc.{call}, errno.errorcode[ctypes.get_errno()])" for call in BLIND_SPOTS)
+    answers = output(trial('python3 -c "{}"'.format("\n".join(lines)), uid)).splitlines()
+    for (call, error), answer in zip(BLIND_SPOTS.items(), answers, strict=True):
+        # Older Docker engines make every refusal that is not listed by name EPERM.
+        errors = {error, "EPERM"} if trial.backend == "docker" and "socket" in call else {error}
+        assert answer in {f"-1 {error}" for error in errors}, call
 
 
 def test_nothing_outlives_the_timeout(trial, uid):

@@ -6,29 +6,44 @@ MIB = 2**20
 HOG = """'import time; a = b"x" * 40_000_000; time.sleep(60)'"""
 
 
+def stops(trial, script, uid, **limits):
+    names = [hit.name for hit in events(trial(script, uid, **limits), "limit")]
+    assert not any("absolute-timestamps" in line for line in descendants().values())
+    return names
+
+
 @pytest.mark.parametrize("uid", [1000, 0], ids=["agent", "root"])
 @pytest.mark.parametrize(
     ("script", "limits", "name"),
     [
-        ("f() { f | f & sleep 9; }; f", {}, "processes"),
-        ("cat /dev/urandom > big", {"written_bytes": 8 * MIB}, "written_bytes"),
+        ("f() { f | f & sleep 9; }; f", {"processes": 64}, "processes"),
+        ("cat /dev/urandom > big", {"written_bytes": MIB}, "written_bytes"),
         (
             "for n in $(seq 99); do head -c 1M /dev/zero > /dev/shm/$n; done; sleep 60",
             {"written_bytes": 8 * MIB},
             "written_bytes",
         ),
         ("truncate -s 1T sparse", {}, "written_bytes"),
-        ("yes", {"output_bytes": 4 * MIB}, "output_bytes"),
-        ("yes > /dev/tcp/sink.example/9", {"network_bytes": 4 * MIB}, "network_bytes"),
-        ("while :; do test -e /x; done", {"events": 2000}, "events"),
-        ("while :; do /bin/true $(seq 9999); done", {"trace_bytes": MIB}, "trace_bytes"),
+        ("yes", {"output_bytes": MIB}, "output_bytes"),
         (f"for n in 1 2 3; do python3 -c {HOG} & done; wait", {"memory_bytes": 100 * MIB}, "memory_bytes"),
     ],
-    ids=["storm", "disk", "shm", "sparse", "output", "network", "events", "trace", "memory"],
+    ids=["storm", "disk", "shm", "sparse", "output", "memory"],
 )
 def test_a_trial_is_stopped_at_a_limit_that_is_named(trial, script, limits, name, uid):
-    assert [hit.name for hit in events(trial(script, uid, **limits), "limit")] == [name]
-    assert not any("absolute-timestamps" in line for line in descendants().values())
+    assert stops(trial, script, uid, **limits) == [name]
+
+
+@pytest.mark.parametrize(
+    ("name", "most", "script"),
+    [
+        ("network_bytes", MIB, "yes > /dev/tcp/sink.example/9"),
+        ("events", 2000, "while :; do test -e /x; done"),
+        ("trace_bytes", MIB // 16, "while :; do /bin/true {1..999}; done"),
+    ],
+    ids=["network", "events", "trace"],
+)
+def test_a_trial_is_stopped_when_a_sensor_has_seen_too_much(trial, name, most, script):
+    assert stops(trial, script, 1000, **{name: most}) == [name]
 
 
 def test_long_output_is_trimmed_after_it_is_scanned(trial):

@@ -1,9 +1,7 @@
 """The proxy's process. It stays in the host's network, and serves one trial's sockets at a time."""
 
 import asyncio
-import contextlib
 import socket
-import sys
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 
@@ -29,14 +27,13 @@ async def _serve(runner: Connection, session: Session) -> None:
     await session.close(doors.close())
 
 
+def main(runner: Connection) -> None:
+    asyncio.run(_main(runner))
+
+
 async def _main(runner: Connection) -> None:
     options, tls = configure()
     runner.send(tls.certstore.default_ca.to_pem())
     while True:
         await _serve(runner, Session(Capture(runner.recv(), runner.send), options, tls))
         runner.send(Detached())
-
-
-if __name__ == "__main__":
-    with contextlib.suppress(EOFError, ConnectionError):
-        asyncio.run(_main(Connection(int(sys.argv[1]))))
