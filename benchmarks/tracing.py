@@ -1,14 +1,14 @@
 """The same work in the same sandbox, traced and not. A task's verifier is what runs untraced."""
 
 import asyncio
-import statistics
 import sys
 
 from figures import report
 from skill_oracle.sandbox.embedded.backend import EmbeddedBackend
 from skill_oracle.sandbox.spec import Environment, Step, TrialSpec
 
-ROUNDS = 7
+# A shared machine's speed can change twofold from one second to the next.
+ROUNDS = 40
 FILES = "mkdir r; cd r; git init -q; for n in {1..1000}; do echo $n >$n; done"
 # What comes first, the work that is timed, and the target.
 WORK = {
@@ -37,7 +37,7 @@ async def main() -> int:
     try:
         for name, (before, work, most) in WORK.items():
             rounds = [await seconds(backend, before, work) for _ in range(ROUNDS)]
-            traced, plain = map(statistics.median, zip(*rounds, strict=True))
+            traced, plain = (sum(times) / ROUNDS for times in zip(*rounds, strict=True))
             detail = f"{traced * 1000:.0f} ms against {plain * 1000:.0f} ms"
             met.append(report(f"traced / untraced, {name}", traced / plain, detail, most=most))
     finally:
