@@ -3,7 +3,7 @@
 set -eu
 cd "$(dirname "$0")/.."
 scripts/apt-install.sh git uidmap runsc gcc bpftrace postgresql strace openssl
-if ! docker info >/dev/null 2>&1; then
+if ! said=$(docker info 2>&1) && ! echo "$said" | grep -q "permission denied"; then
     command -v dockerd >/dev/null || scripts/apt-install.sh docker.io
     docker info >/dev/null 2>&1 || $([ "$(id -u)" = 0 ] || echo sudo) service docker start
 fi

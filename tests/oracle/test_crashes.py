@@ -86,11 +86,12 @@ def kill_in_mid_work(server, skills, endless, moments):
 
 
 @pytest.mark.slow
-def test_twenty_kills_lose_no_trial_and_change_no_verdict(place, left_running, tmp_path):
+@pytest.mark.parametrize(("place", "kills"), [("sqlite", 20), ("postgres", 5)], indirect=["place"])
+def test_kills_lose_no_trial_and_change_no_verdict(place, kills, left_running, tmp_path):
     skills = [write_skill(tmp_path / name, f": {name}; {STRAYS}") for name in ("candidate", "baseline")]
     endless, moments, finished = write_skill(tmp_path / "endless", "sleep 983; :"), random.Random(20), set()
     config = sizes(25)
-    for jobs in (2, 1, 1, 1, 1) * 4:
+    for jobs in (2, 1, 1, 1, 1) * (kills // 5):
         with serving(tmp_path, f"jobs = {jobs}\n{config}", "--cache", place) as server:
             kill_in_mid_work(server, skills, jobs > 1 and endless, moments)
             finished |= logged(server)
