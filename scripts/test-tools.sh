@@ -16,7 +16,12 @@ done
 # Only its task loader is used, which needs no more than this.
 [ -d .venv/harbor ] || .venv/bin/pip install --quiet --disable-pip-version-check --no-deps --ignore-requires-python \
     --target .venv/harbor harbor==0.26.0 toml==0.10.2
-if command -v micromamba >/dev/null && [ ! -d .venv/conda ]; then
-    micromamba create --yes --quiet --prefix "$PWD/.venv/conda" --channel conda-forge \
-        actionlint shellcheck grpcurl temporalio-cli
+command -v micromamba >/dev/null || exit 0
+create="micromamba create --yes --quiet --channel conda-forge --prefix"
+[ -d .venv/conda ] || $create "$PWD/.venv/conda" actionlint shellcheck grpcurl temporalio-cli
+# Python 3.11 is held to mitmproxy 11, so a later one tries the proxy on 12.
+if ! cmp -s requirements.lock .venv/later/requirements.lock; then
+    [ -d .venv/later ] || $create "$PWD/.venv/later" python=3.13 pip
+    .venv/later/bin/python -m pip install --quiet --root-user-action ignore --requirement requirements.lock
+    cp requirements.lock .venv/later
 fi

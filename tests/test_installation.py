@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+import needs
 from builders import ROOT
 
 pytestmark = pytest.mark.slow
@@ -70,6 +71,14 @@ def test_an_installed_copy_judges_the_examples(repository, tmp_path, kind):
         "DECISION_ACCEPT",
         "DECISION_REJECT",
     ]
+
+
+@needs.conda
+def test_the_proxy_works_on_a_later_python_and_mitmproxy():
+    python, env = ROOT / ".venv/later/bin/python", os.environ | {"PYTHONPATH": str(ROOT / "src")}
+    assert run(python, "-c", "import mitmproxy.version as v; print(v.VERSION)").startswith("12.")
+    tests = ("tests/sandbox/test_sensors.py", "-k", "embedded")
+    assert " passed" in run(python, "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests, cwd=ROOT, env=env)
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import asyncio
 import logging
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from typing import Any, cast
 
 from mitmproxy import connection, http
@@ -69,6 +69,7 @@ class Stream(server.ConnectionHandler):
         self._began = capture.now()
         self._outer, self._inner = bytearray(), bytearray()
         self._protocols: list[str] = []
+        self._hooks: set[asyncio.Task[None]] = set()
 
     async def serve(self, end: End) -> None:
         self.transports[self.client] = server.ConnectionIO(reader=cast(Any, end), writer=cast(Any, end))
@@ -76,8 +77,8 @@ class Stream(server.ConnectionHandler):
         try:
             await self.handle_client()
             # The last bytes may still wait on a hook, as when a client sends and hangs up at once.
-            while self.hook_tasks:
-                await asyncio.wait(self.hook_tasks)
+            while self._hooks:
+                await asyncio.wait(self._hooks)
                 await asyncio.sleep(0)
             await self._read_rest(end)
         finally:
@@ -142,6 +143,12 @@ class Stream(server.ConnectionHandler):
         elif not _MAYBE_HTTP.fullmatch(data):
             self._protocols.append("raw")
             choice.layer = _Sink(context)
+
+    def hook_task(self, hook: commands.StartHook) -> Coroutine[Any, Any, None]:
+        """Not async, so that a hook counts from the moment at which mitmproxy asks for it."""
+        self._hooks.add(task := asyncio.create_task(super().hook_task(hook)))
+        task.add_done_callback(self._hooks.discard)
+        return asyncio.wait_for(task, None)
 
     async def handle_hook(self, hook: commands.StartHook) -> None:
         (data,) = hook.args()
