@@ -12,7 +12,7 @@ def _unless(is_there, reason):
 
 
 conda = _unless(shutil.which("grpcurl") and shutil.which("actionlint"), "needs micromamba, for conda-forge's programs")
-root = _unless(os.geteuid() == 0, "the eBPF sensor needs root")
+root = _unless(os.geteuid() == 0, "needs root")
 docker = _unless(
     os.geteuid() == 0 or subprocess.run("docker info", shell=True, capture_output=True).returncode == 0,
     "needs a user who may use Docker",

@@ -35,9 +35,11 @@ def caller(name, settings=""):
 
 def certify(folder, name, signer=None):
     own = ["-keyout", f"{name}.key", "-out", f"{name}.pem", "-subj", f"/CN={name}"]
-    own += (
-        ["-CA", f"{signer}.pem", "-CAkey", f"{signer}.key", "-addext", "subjectAltName=IP:127.0.0.1"] if signer else []
-    )
+    if signer:
+        own += ["-CA", f"{signer}.pem", "-CAkey", f"{signer}.key", "-addext", "subjectAltName=IP:127.0.0.1"]
+        own += ["-addext", "basicConstraints=CA:FALSE"]
+    else:
+        own += ["-addext", "keyUsage=keyCertSign"]
     key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1", "-nodes"]
     subprocess.run(["openssl", "req", "-x509", *key, *own], cwd=folder, check=True, capture_output=True)
 

@@ -14,6 +14,7 @@ import pytest
 from postgres import PASSWORD, execute
 
 import builders
+import needs
 from builders import descendants, serving, wait_for, write_skill
 from skill_oracle.cache.places import open_store, parse_place
 from skill_oracle.clients import Client
@@ -139,13 +140,13 @@ def small_disk(folder, uid):
         yield holder.pid
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
+# An ordinary user's disk is in a user namespace, from which no sandbox can be made.
+@pytest.fixture(params=[pytest.param("sqlite", marks=needs.root), "postgres"])
 def cramped(request, tmp_path, monkeypatch):
     """A store on a small disk, and a file with which to fill that disk."""
     if request.param == "sqlite":
         with small_disk(folder := tmp_path / "disk", os.geteuid()) as pid:
-            as_user = ["-U", "--preserve-credentials"] if os.geteuid() else []
-            enter, command = ["nsenter", f"-t{pid}", "-m", *as_user, f"--wd={tmp_path}"], builders.command
+            enter, command = ["nsenter", f"-t{pid}", "-m", f"--wd={tmp_path}"], builders.command
             monkeypatch.setattr(builders, "command", lambda *arguments: [*enter, *command(*arguments)])
             yield str(folder), Path(f"/proc/{pid}/root{folder}/filler")
         return
