@@ -23,6 +23,7 @@ lint: .venv/.installed
 	$(BIN)/mypy
 
 # Runs them all, and fails if any misses a target.
+bench: export GRPC_VERBOSITY := NONE
 bench: setup
 	scripts/test-tools.sh
 	[ -d .venv/dokimi ] || { $(BIN)/python -m venv .venv/dokimi && .venv/dokimi/bin/pip install --quiet dokimi==0.1.0; }

@@ -58,8 +58,9 @@ def alone(*arguments: object) -> tuple[float, int]:
 
 
 def main() -> int:
-    one, two = (alone(cores, trials, 100)[0] for cores in (1, 2))
-    met = [report("trials a second, two cores / one", one / two, f"{100 / two:.1f} against {100 / one:.1f}", least=1.7)]
+    # In turns, since a shared machine's speed drifts.
+    one, two = map(sum, zip(*([alone(cores, trials, 60)[0] for cores in (1, 2)] for _ in range(5)), strict=True))
+    met = [report("trials a second, two cores / one", one / two, f"{300 / two:.1f} against {300 / one:.1f}", least=1.7)]
     for name, work, small in (("events", events, 5000), ("skill size", size, 300)):
         (short, light), (long, heavy) = (min(alone(2, work, n) for _ in range(3)) for n in (small, 10 * small))
         met.append(report(f"time, 10 times the {name}", long / short, f"{long:.2f} s against {short:.2f} s", most=10))
