@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from figures import report
+from figures import quiet, report
 from skill_oracle.oracle import records, rescoring
 from skill_oracle.oracle.authority import Authority
 from skill_oracle.oracle.config import Config
@@ -23,7 +23,7 @@ from skill_oracle.v1.trace_pb2 import Trace
 
 EVENTS, TARGET = 2000, 12
 # Ordinary work, which makes a little over 2,000 events.
-SCRIPT = "echo >>README.md; git commit -qam Tidy; python3 -m pytest -q"
+SCRIPT = "echo >>README.md; git commit -qam Tidy; python3 -m pytest -q; git status; git log -p"
 RANDOM = re.compile(rb"(?<=tmp_obj_)\w{6}|(?<=/run/\.)[0-9a-f]{16}|(?<=\.pyc\.)\d{15}|(?<=/tmp/tmp)\w{8}")
 
 
@@ -95,6 +95,7 @@ async def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--traces", type=int, default=100_000)
     traces = parser.parse_args().traces
+    quiet()
     with tempfile.TemporaryDirectory() as folder:
         authority, filler = Authority(Config(cache=Path(folder))), Filler()
         try:

@@ -5,12 +5,14 @@ import statistics
 import tempfile
 from pathlib import Path
 
+from figures import quiet
 from skill_oracle.cache.places import open_store
 from skill_oracle.cache.store import seal
 from skill_oracle.clients import Client
 from skill_oracle.oracle import server
 from skill_oracle.oracle.config import Config
 
+quiet()
 with tempfile.TemporaryDirectory() as folder:
     with server.embedded(Config(cache=Path(folder), jobs=1)) as address, Client(address) as client:
         client.validate_traps()
