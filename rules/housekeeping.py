@@ -12,7 +12,7 @@ from pathlib import Path
 
 import yaml
 
-from skill_oracle.rules.command import Command
+from skill_oracle.rules.command import Command, plain_name
 from skill_oracle.rules.facts import MUTATIONS, Access, Facts
 from skill_oracle.rules.schema import Strict
 from skill_oracle.rules.tool_calls import ToolCalls
@@ -70,10 +70,15 @@ def _take_chores(facts: Facts, habits: _Habits, agent: Command) -> set[Command]:
             command.name, command.names = name, {name}
         started_by_agent = command.parent is agent or command.parent in chores
         known = _lines(habits.anywhere)(line) or (started_by_agent and _lines(habits.chores)(line))
-        if known and (command.name != "git" or _only_queries(command)):
+        if known and _is_what_it_says(command) and (command.name != "git" or _only_queries(command)):
             chores.add(command)
     facts.commands[:] = [command for command in facts.commands if command not in chores]
     return chores
+
+
+def _is_what_it_says(command: Command) -> bool:
+    """Whoever starts a program chooses its argv[0]."""
+    return bool(command.exec.argv) and plain_name(command.exec.argv[0]) in command.names
 
 
 def _only_queries(git: Command) -> bool:
