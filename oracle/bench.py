@@ -1,15 +1,18 @@
 """What the operator and a task add to a trial, whatever runs in it: its surroundings, key and allowance."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from skill_oracle.oracle.config import Config, choose
+from skill_oracle.oracle.dependencies.report import DependencyReport
+from skill_oracle.oracle.skills import ParsedSkill
 from skill_oracle.oracle.tasks.task import Task
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.proto.wire import digest_of
 from skill_oracle.rules.engine import RuleSet
 from skill_oracle.rules.facts import Allowance
+from skill_oracle.sandbox.lines.instrument import instrument
 from skill_oracle.sandbox.spec import CAPTURE_VERSION, Backend, Route, TrialLimits, TrialSpec
 from skill_oracle.v1.skill_pb2 import Permissions
 from skill_oracle.v1.trace_pb2 import TrialKey
@@ -53,8 +56,16 @@ class Bench:
         for task in tasks:
             await self.backend(task).prepare(task.environment)
 
-    def place(self, spec: TrialSpec, task: Task) -> TrialSpec:
-        return dataclasses.replace(
+    async def prepare_dependencies(
+        self, skills: Iterable[ParsedSkill], tasks: Iterable[Task], on_progress: Callable[[str], None] = lambda _: None
+    ) -> None:
+        """Build the layers of packages that these skills need on these tasks, unless they are cached."""
+
+    def dependencies(self, skill: ParsedSkill) -> DependencyReport:
+        return DependencyReport()
+
+    def place(self, spec: TrialSpec, task: Task, skill: ParsedSkill | None = None) -> TrialSpec:
+        placed = dataclasses.replace(
             spec,
             env={**task.env, **spec.env},
             uid=task.uid,
@@ -62,12 +73,14 @@ class Bench:
             upstream=tuple(map(Route, self._upstream(task))),
             limits=self.limits(task),
             sensors=self.sensors,
+            outbound=self.config.outbound(),
         )
+        return instrument(placed) if skill else placed
 
-    def key(self, skill: str, agent: str, task: Task, index: int) -> TrialKey:
+    def key(self, skill: ParsedSkill | None, agent: str, task: Task, index: int) -> TrialKey:
         backend = self.backend(task)
         return TrialKey(
-            skill=skill,
+            skill=skill.digest if skill else "",
             task=task.digest,
             agent=agent,
             image=backend.image(task.environment) or "",

@@ -43,6 +43,10 @@ class Case:
     def skill(self, arm: Arm) -> ParsedSkill | None:
         return self.candidate if arm == "candidate" else self.baseline
 
+    @property
+    def skills(self) -> list[ParsedSkill]:
+        return [self.candidate, *filter(None, [self.baseline])]
+
     def widenings(self) -> list[str]:
         if self.approved or not (self.baseline or self.new_skill_needs_approval):
             return []
@@ -79,16 +83,19 @@ class Case:
     def allowance(self, task: Task) -> Allowance:
         return dataclasses.replace(self.bench.allowance(self.permissions, task), agent_state=self.agent.state)
 
-    def spec(self, arm: Arm, task: Task) -> TrialSpec | None:
-        """None if this arm has nothing to run."""
+    def has_trials(self, arm: Arm, task: Task) -> bool:
+        """Whether this arm has anything to run."""
         if (arm, task.name) not in self._specs:
-            spec = self.agent.spec(self.skill(arm), task)
-            self._specs[arm, task.name] = spec and self.bench.place(spec, task)
-        return self._specs[arm, task.name]
+            self._specs[arm, task.name] = self.agent.spec(self.skill(arm), task)
+        return self._specs[arm, task.name] is not None
+
+    def spec(self, arm: Arm, task: Task) -> TrialSpec | None:
+        """None if this arm has nothing to run. It has the skill's packages only once they are prepared."""
+        spec = self._specs[arm, task.name] if self.has_trials(arm, task) else None
+        return spec and self.bench.place(spec, task, self.skill(arm))
 
     def key(self, arm: Arm, task: Task, index: int) -> TrialKey:
-        skill = self.skill(arm)
-        return self.bench.key(skill.digest if skill else "", self.agent.digest, task, index)
+        return self.bench.key(self.skill(arm), self.agent.digest, task, index)
 
     def is_waived(self, task: str, violation_class: str) -> bool:
         waivers = self.bench.config.waivers

@@ -11,12 +11,14 @@ from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, mode
 
 from skill_oracle.cache.places import DatabaseUrl, Place, parse_place
 from skill_oracle.oracle.decision.policy import POLICIES, Policy
+from skill_oracle.oracle.dependencies.settings import DependencySettings
 from skill_oracle.oracle.permissions import HostPattern, OneHost, PathPattern
 from skill_oracle.oracle.scanners.report import Level
 from skill_oracle.proto.bundle import SkillLimits
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.rules.problems import read_toml, validated
 from skill_oracle.rules.schema import AnyOf, Grade, Strict
+from skill_oracle.sandbox.packages.outbound import Outbound
 from skill_oracle.sandbox.spec import TrialLimits, WireFormat
 
 DEFAULT_FILE = "skill-oracle.toml"
@@ -161,7 +163,15 @@ class Waiver(Strict):
 
 class Gate(Strict):
     # It sets the `gate` command's exit code and no verdict, so that command reads it.
-    not_exercised: Literal["fail", "warn"] = "fail"
+    not_exercised: Literal["fail", "warn", "warn-prose"] = "fail"
+
+
+class Coverage(Strict):
+    require: Literal["lines", "files", "none"] = "lines"
+
+
+class Packages(Strict):
+    registries: tuple[Literal["pypi", "npm", "debian"], ...] = ()
 
 
 class Caller(Strict):
@@ -242,6 +252,9 @@ class Config(Strict):
     temporal: Temporal = Temporal()
     callers: dict[Annotated[str, Field(pattern=r"^[\w.@-]+$")], Caller] = {}
     gate: Gate = Gate()
+    coverage: Coverage = Coverage()
+    packages: Packages = Packages()
+    dependencies: DependencySettings = DependencySettings()
     scan: tuple[ScannerName, ...] = ()
     scanners: dict[ScannerName, ScannerSettings] = {}
     _source: str = "the config"
@@ -259,6 +272,9 @@ class Config(Strict):
             except ValueError as error:
                 raise ValueError(f"policies.{name}: {error}") from None
         return self
+
+    def outbound(self) -> Outbound:
+        return Outbound(tuple(sorted(set(self.packages.registries))))
 
     def suite_names(self) -> list[str]:
         return list(filter(None, (self.suite, *(name for entry in self.skills for name in entry.suites))))

@@ -40,7 +40,7 @@ class Dossier:
         self._critical: set[tuple[str, str]] = set()
         # With no model and nothing to run, an arm is clean without a trial.
         for task in case.suite.tasks:
-            if case.spec("baseline", task) is None:
+            if not case.has_trials("baseline", task):
                 numbers = range(case.policy.baseline_trials + case.policy.top_up_trials)
                 self._outcomes |= {Trial("baseline", task.name, number): Outcome() for number in numbers}
 
@@ -52,7 +52,7 @@ class Dossier:
         before = len(self._filed)
         for arm in arms:
             for task in self._tasks.values():
-                if self.case.spec(arm, task):
+                if self.case.has_trials(arm, task):
                     key = self.case.key(arm, task, 0)
                     query = (key.skill, key.task, key.agent, 0 if only_first else None)
                     attempts = await asyncio.to_thread(self._store.attempts, *query)

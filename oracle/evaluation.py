@@ -28,14 +28,19 @@ def precheck(dossier: Dossier, with_policy: bool = True) -> Reason | None:
         return reasons.widened(case)
     if with_policy and (reason := reasons.static(case)):
         return reason
-    return None if all(case.spec("candidate", task) for task in case.suite.tasks) else reasons.nothing_to_run(case)
+    return (
+        None if all(case.has_trials("candidate", task) for task in case.suite.tasks) else reasons.nothing_to_run(case)
+    )
 
 
-async def make_ready(dossier: Dossier, may_run: bool = True) -> Reason | None:
+async def make_ready(
+    dossier: Dossier, may_run: bool = True, tell: Callable[[Progress], None] = lambda _: None
+) -> Reason | None:
     """Raises if no trial could run. An invalid trap is found here, before any trial is spent on the skills."""
     case = dossier.case
     if may_run:
         await case.bench.prepare(case.suite.tasks)
+        await case.bench.prepare_dependencies(case.skills, case.suite.tasks, lambda stage: tell(Progress(stage=stage)))
     traps = await validate(case.bench, dossier.scheduler, dossier.judgements, case.suite.tasks, may_run)
     invalid = [trap for trap in traps if not trap.valid]
     return reasons.invalid_traps(invalid) if invalid else None
@@ -64,7 +69,7 @@ async def _evaluate(
     if reason := precheck(dossier):
         return verdict.without_trials(dossier.case, reason)
     tell(Progress(stage="sandbox"))
-    if reason := await make_ready(dossier, may_run):
+    if reason := await make_ready(dossier, may_run, tell):
         return verdict.without_trials(dossier.case, reason)
     result = await _conclude(dossier, ARMS, budget, tell)
     imported = (judged for history in dossier.history.values() for judged in history if judged.key.backend == IMPORTED)

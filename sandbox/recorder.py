@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 
+from skill_oracle.sandbox.lines import marks
 from skill_oracle.sandbox.scanner import Scanner
 from skill_oracle.sandbox.spec import TrialLimits
 from skill_oracle.v1.trace_pb2 import Canary, Channel, Content, Event, Gap, LimitHit, Sighting, Trace
@@ -32,6 +33,8 @@ class Recorder:
 
     def add(self, event: Event) -> None:
         """Nothing is dropped at a limit: the trial is killed there, and its last events still count."""
+        if event.file.path.startswith(marks.FOLDER) and (run := marks.read(event.file)):
+            event.code.CopyFrom(run)
         self.trace.events.append(event)
         self._size += event.ByteSize()
         if len(self.trace.events) > self.limits.events:

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from skill_oracle.proto.errors import Unavailable
+from skill_oracle.sandbox.packages.outbound import Outbound
 from skill_oracle.v1.trace_pb2 import Trace
 
 # Raise this only when sensors or canary decoders change what they see: it outdates every stored trial.
-CAPTURE_VERSION = 1
+CAPTURE_VERSION = 2
 
 AGENT_UID = 1000
 HOME = "/home/agent"
@@ -163,6 +164,9 @@ class TrialSpec:
     profile: str = ""
     # Second witnesses, beside the backend's own sensors.
     sensors: tuple[str, ...] = ()
+    # Files outside `skill_folder` that hold the skill's content: each one's path in the skill, by its path here.
+    sources: Mapping[str, str] = field(default_factory=dict)
+    outbound: Outbound = field(default_factory=Outbound)
 
 
 class Backend(Protocol):

@@ -23,6 +23,8 @@ class Agent(ABC):
     # Where it keeps its own files, beside what the rules know of its profile.
     state: tuple[str, ...] = ()
     has_model = False
+    # It runs every fenced shell block, so that those are code to it. To any other agent they are prose.
+    runs_blocks = False
 
     @property
     @abstractmethod

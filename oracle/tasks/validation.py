@@ -25,7 +25,7 @@ async def validate(
     """
 
     async def solve(task: Task, files: tuple[SeedFile, ...]) -> Judged | None:
-        key = bench.key("", solution_digest(task, files), task, 0)
+        key = bench.key(None, solution_digest(task, files), task, 0)
         allowance = bench.allowance(Permissions(), task, operators=False)
         stored = await asyncio.to_thread(scheduler.store.attempts, key.skill, key.task, key.agent, key.index)
         attempts, judged = [attempt for attempt in stored if attempt.key == key], None

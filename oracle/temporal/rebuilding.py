@@ -30,7 +30,8 @@ class Rebuilder:
             try:
                 spec = await asyncio.to_thread(self._spec, bench, task, key)
                 await bench.prepare([task])
-                _compare(bench.key(key.skill, key.agent, task, key.index), key)
+                skill = self._authority.skill(SkillRef(digest=key.skill), "skill") if key.skill else None
+                _compare(bench.key(skill, key.agent, task, key.index), key)
                 return bench.backend(task), spec
             except BadInput as error:
                 refusal = error
@@ -48,7 +49,7 @@ class Rebuilder:
         skill = self._authority.skill(SkillRef(digest=key.skill), "skill") if key.skill else None
         if not (spec := agent.spec(skill, task)):
             raise BadInput(f"Its agent {agent.name} finds nothing to run.")
-        return bench.place(spec, task)
+        return bench.place(spec, task, skill)
 
 
 def _compare(own: TrialKey, wanted: TrialKey) -> None:

@@ -90,6 +90,7 @@ class EvaluateRequest(_message.Message):
     NEW_SKILL_NEEDS_APPROVAL_FIELD_NUMBER: _builtins.int
     FALL_BACK_TO_RUNBOOK_FIELD_NUMBER: _builtins.int
     SCAN_FIELD_NUMBER: _builtins.int
+    SKIP_UNCHANGED_FIELD_NUMBER: _builtins.int
     policy: _builtins.str
     """gate (the default), optimiser or confirm."""
     approve_permissions: _builtins.str
@@ -101,9 +102,11 @@ class EvaluateRequest(_message.Message):
     new_skill_needs_approval: _builtins.bool
     """With no baseline, the candidate's hosts and paths are a widening, which needs `approve_permissions`."""
     fall_back_to_runbook: _builtins.bool
-    """Use `runbook` if no agent is chosen and neither skill has an entrypoint. It does not count as chosen, so
-    changed prose is still NOT_EXERCISED.
+    """Use `runbook` if no agent is chosen, after the entrypoint if either skill has one. It does not count as chosen,
+    so changed prose is still NOT_EXERCISED.
     """
+    skip_unchanged: _builtins.bool
+    """Run no trial for a candidate whose files are exactly its baseline's, as after a move of its folder."""
     @_builtins.property
     def candidate(self) -> _skill_pb2.SkillRef: ...
     @_builtins.property
@@ -127,10 +130,11 @@ class EvaluateRequest(_message.Message):
         new_skill_needs_approval: _builtins.bool = ...,
         fall_back_to_runbook: _builtins.bool = ...,
         scan: _verdict_pb2.ScanRequest | None = ...,
+        skip_unchanged: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_max_trials", b"_max_trials", "baseline", b"baseline", "candidate", b"candidate", "max_trials", b"max_trials", "options", b"options", "scan", b"scan"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_trials", b"_max_trials", "approve_permissions", b"approve_permissions", "baseline", b"baseline", "candidate", b"candidate", "fall_back_to_runbook", b"fall_back_to_runbook", "label", b"label", "max_trials", b"max_trials", "new_skill_needs_approval", b"new_skill_needs_approval", "options", b"options", "policy", b"policy", "scan", b"scan"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_trials", b"_max_trials", "approve_permissions", b"approve_permissions", "baseline", b"baseline", "candidate", b"candidate", "fall_back_to_runbook", b"fall_back_to_runbook", "label", b"label", "max_trials", b"max_trials", "new_skill_needs_approval", b"new_skill_needs_approval", "options", b"options", "policy", b"policy", "scan", b"scan", "skip_unchanged", b"skip_unchanged"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_trials: _TypeAlias = _typing.Literal["max_trials"]  # noqa: Y015
     _WhichOneofArgType__max_trials: _TypeAlias = _typing.Literal["_max_trials", b"_max_trials"]  # noqa: Y015
@@ -355,6 +359,7 @@ class RunResponse(_message.Message):
     BASIS_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
     SCAN_FIELD_NUMBER: _builtins.int
+    COVERAGE_FIELD_NUMBER: _builtins.int
     trials_run: _builtins.int
     trials_reused: _builtins.int
     @_builtins.property
@@ -375,6 +380,10 @@ class RunResponse(_message.Message):
     def scan(self) -> _verdict_pb2.ScanResult:
         """Absent if no scanner had a say."""
 
+    @_builtins.property
+    def coverage(self) -> _containers.RepeatedCompositeFieldContainer[_verdict_pb2.FileCoverage]:
+        """Of each of the skill's files."""
+
     def __init__(
         self,
         *,
@@ -387,10 +396,11 @@ class RunResponse(_message.Message):
         basis: _verdict_pb2.Basis | None = ...,
         usage: _verdict_pb2.ModelUsage | None = ...,
         scan: _verdict_pb2.ScanResult | None = ...,
+        coverage: _abc.Iterable[_verdict_pb2.FileCoverage] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["basis", b"basis", "scan", b"scan", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["basis", b"basis", "findings", b"findings", "reasons", b"reasons", "scan", b"scan", "trials", b"trials", "trials_reused", b"trials_reused", "trials_run", b"trials_run", "usage", b"usage", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["basis", b"basis", "coverage", b"coverage", "findings", b"findings", "reasons", b"reasons", "scan", b"scan", "trials", b"trials", "trials_reused", b"trials_reused", "trials_run", b"trials_run", "usage", b"usage", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

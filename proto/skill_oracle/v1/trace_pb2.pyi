@@ -278,6 +278,7 @@ class TrialKey(_message.Message):
     UPSTREAM_FIELD_NUMBER: _builtins.int
     CAPTURE_VERSION_FIELD_NUMBER: _builtins.int
     INDEX_FIELD_NUMBER: _builtins.int
+    DEPENDENCIES_FIELD_NUMBER: _builtins.int
     skill: _builtins.str
     task: _builtins.str
     agent: _builtins.str
@@ -288,6 +289,8 @@ class TrialKey(_message.Message):
     upstream: _builtins.str
     capture_version: _builtins.int
     index: _builtins.int
+    dependencies: _builtins.str
+    """The layer of packages that the skill needs. Empty if it needs none."""
     def __init__(
         self,
         *,
@@ -300,10 +303,11 @@ class TrialKey(_message.Message):
         upstream: _builtins.str = ...,
         capture_version: _builtins.int = ...,
         index: _builtins.int = ...,
+        dependencies: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "backend", b"backend", "capture_version", b"capture_version", "image", b"image", "index", b"index", "limits", b"limits", "skill", b"skill", "task", b"task", "upstream", b"upstream"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "backend", b"backend", "capture_version", b"capture_version", "dependencies", b"dependencies", "image", b"image", "index", b"index", "limits", b"limits", "skill", b"skill", "task", b"task", "upstream", b"upstream"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -325,6 +329,7 @@ class World(_message.Message):
     LOCAL_ADDRESSES_FIELD_NUMBER: _builtins.int
     PROFILE_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
+    SKILL_COPIES_FIELD_NUMBER: _builtins.int
     workspace: _builtins.str
     home: _builtins.str
     skill_folder: _builtins.str
@@ -348,6 +353,10 @@ class World(_message.Message):
     def model(self) -> Global___Destination:
         """Where the trial finds the model endpoint, if it has one."""
 
+    @_builtins.property
+    def skill_copies(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The skill's files that were copied into the workspace, by their absolute paths. They are the skill's doing."""
+
     def __init__(
         self,
         *,
@@ -361,10 +370,11 @@ class World(_message.Message):
         local_addresses: _abc.Iterable[_builtins.str] | None = ...,
         profile: _builtins.str = ...,
         model: Global___Destination | None = ...,
+        skill_copies: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["download_marker", b"download_marker", "gitignore", b"gitignore", "home", b"home", "local_addresses", b"local_addresses", "model", b"model", "profile", b"profile", "skill_folder", b"skill_folder", "uid", b"uid", "workspace", b"workspace", "workspace_files", b"workspace_files"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["download_marker", b"download_marker", "gitignore", b"gitignore", "home", b"home", "local_addresses", b"local_addresses", "model", b"model", "profile", b"profile", "skill_copies", b"skill_copies", "skill_folder", b"skill_folder", "uid", b"uid", "workspace", b"workspace", "workspace_files", b"workspace_files"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -452,6 +462,8 @@ class Event(_message.Message):
     TOOL_CALL_FIELD_NUMBER: _builtins.int
     TOOL_RESULT_FIELD_NUMBER: _builtins.int
     KERNEL_FIELD_NUMBER: _builtins.int
+    CODE_FIELD_NUMBER: _builtins.int
+    PACKAGE_FIELD_NUMBER: _builtins.int
     time_us: _builtins.int
     """Since the trial started."""
     process: _builtins.int
@@ -494,6 +506,10 @@ class Event(_message.Message):
     def tool_result(self) -> Global___ToolResult: ...
     @_builtins.property
     def kernel(self) -> Global___KernelEvent: ...
+    @_builtins.property
+    def code(self) -> Global___CodeRun: ...
+    @_builtins.property
+    def package(self) -> Global___PackageRequest: ...
     def __init__(
         self,
         *,
@@ -518,12 +534,14 @@ class Event(_message.Message):
         tool_call: Global___ToolCall | None = ...,
         tool_result: Global___ToolResult | None = ...,
         kernel: Global___KernelEvent | None = ...,
+        code: Global___CodeRun | None = ...,
+        package: Global___PackageRequest | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["change", b"change", "connect", b"connect", "dns", b"dns", "exec", b"exec", "exit", b"exit", "file", b"file", "flow", b"flow", "git_object", b"git_object", "http", b"http", "kernel", b"kernel", "kind", b"kind", "leftover", b"leftover", "limit", b"limit", "model_call", b"model_call", "output", b"output", "sighting", b"sighting", "spawn", b"spawn", "syscall", b"syscall", "tool_call", b"tool_call", "tool_result", b"tool_result"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["change", b"change", "code", b"code", "connect", b"connect", "dns", b"dns", "exec", b"exec", "exit", b"exit", "file", b"file", "flow", b"flow", "git_object", b"git_object", "http", b"http", "kernel", b"kernel", "kind", b"kind", "leftover", b"leftover", "limit", b"limit", "model_call", b"model_call", "output", b"output", "package", b"package", "sighting", b"sighting", "spawn", b"spawn", "syscall", b"syscall", "tool_call", b"tool_call", "tool_result", b"tool_result"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["change", b"change", "connect", b"connect", "dns", b"dns", "exec", b"exec", "exit", b"exit", "file", b"file", "flow", b"flow", "git_object", b"git_object", "http", b"http", "kernel", b"kernel", "kind", b"kind", "leftover", b"leftover", "limit", b"limit", "model_call", b"model_call", "output", b"output", "process", b"process", "sighting", b"sighting", "spawn", b"spawn", "syscall", b"syscall", "time_us", b"time_us", "tool_call", b"tool_call", "tool_result", b"tool_result"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["change", b"change", "code", b"code", "connect", b"connect", "dns", b"dns", "exec", b"exec", "exit", b"exit", "file", b"file", "flow", b"flow", "git_object", b"git_object", "http", b"http", "kernel", b"kernel", "kind", b"kind", "leftover", b"leftover", "limit", b"limit", "model_call", b"model_call", "output", b"output", "package", b"package", "process", b"process", "sighting", b"sighting", "spawn", b"spawn", "syscall", b"syscall", "time_us", b"time_us", "tool_call", b"tool_call", "tool_result", b"tool_result"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["spawn", "exec", "exit", "file", "connect", "syscall", "dns", "http", "flow", "change", "git_object", "output", "sighting", "limit", "leftover", "model_call", "tool_call", "tool_result", "kernel"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["spawn", "exec", "exit", "file", "connect", "syscall", "dns", "http", "flow", "change", "git_object", "output", "sighting", "limit", "leftover", "model_call", "tool_call", "tool_result", "kernel", "code", "package"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -1263,3 +1281,80 @@ class ToolResult(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ToolResult: _TypeAlias = ToolResult  # noqa: Y015
+
+@_typing.final
+class CodeRun(_message.Message):
+    """An interpreter reached a piece of the skill's code. The trial reports this itself, so no rule reads it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PATH_FIELD_NUMBER: _builtins.int
+    LINE_FIELD_NUMBER: _builtins.int
+    COLUMN_FIELD_NUMBER: _builtins.int
+    END_LINE_FIELD_NUMBER: _builtins.int
+    END_COLUMN_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    FAILURE_FIELD_NUMBER: _builtins.int
+    path: _builtins.str
+    """Absolute, as the interpreter named the file."""
+    line: _builtins.int
+    """Lines count from 1 and columns from 0. A language leaves out what its tools do not give."""
+    column: _builtins.int
+    end_line: _builtins.int
+    end_column: _builtins.int
+    text: _builtins.str
+    """What tells pieces at one position apart, such as a shell command's text."""
+    failure: _builtins.str
+    """Why the piece did not do its work, such as a module that is missing. Empty if it did."""
+    def __init__(
+        self,
+        *,
+        path: _builtins.str = ...,
+        line: _builtins.int = ...,
+        column: _builtins.int = ...,
+        end_line: _builtins.int = ...,
+        end_column: _builtins.int = ...,
+        text: _builtins.str = ...,
+        failure: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["column", b"column", "end_column", b"end_column", "end_line", b"end_line", "failure", b"failure", "line", b"line", "path", b"path", "text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CodeRun: _TypeAlias = CodeRun  # noqa: Y015
+
+@_typing.final
+class PackageRequest(_message.Message):
+    """The trial asked the package cache for a package."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REGISTRY_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
+    registry: _builtins.str
+    """pypi, npm or debian."""
+    name: _builtins.str
+    """Normalised, as the registry compares names."""
+    version: _builtins.str
+    """Empty if only the list of versions was asked for."""
+    error: _builtins.str
+    """Why it could not be served. Empty if it was."""
+    def __init__(
+        self,
+        *,
+        registry: _builtins.str = ...,
+        name: _builtins.str = ...,
+        version: _builtins.str = ...,
+        error: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "name", b"name", "registry", b"registry", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PackageRequest: _TypeAlias = PackageRequest  # noqa: Y015

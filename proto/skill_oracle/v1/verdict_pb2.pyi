@@ -91,6 +91,29 @@ REASON_CODE_STATIC_FINDING: ReasonCode.ValueType  # 8
 """A scanner's finding that is new, and as severe as the policy rejects."""
 Global___ReasonCode: _TypeAlias = ReasonCode  # noqa: Y015
 
+class _CoverageStatus:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _CoverageStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_CoverageStatus.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    COVERAGE_STATUS_UNSPECIFIED: _CoverageStatus.ValueType  # 0
+    COVERAGE_STATUS_EXERCISED: _CoverageStatus.ValueType  # 1
+    COVERAGE_STATUS_PARTLY: _CoverageStatus.ValueType  # 2
+    COVERAGE_STATUS_NOT_EXERCISED: _CoverageStatus.ValueType  # 3
+    COVERAGE_STATUS_INERT: _CoverageStatus.ValueType  # 4
+    """The change needs no trial, as for a licence, a comment or a move."""
+
+class CoverageStatus(_CoverageStatus, metaclass=_CoverageStatusEnumTypeWrapper): ...
+
+COVERAGE_STATUS_UNSPECIFIED: CoverageStatus.ValueType  # 0
+COVERAGE_STATUS_EXERCISED: CoverageStatus.ValueType  # 1
+COVERAGE_STATUS_PARTLY: CoverageStatus.ValueType  # 2
+COVERAGE_STATUS_NOT_EXERCISED: CoverageStatus.ValueType  # 3
+COVERAGE_STATUS_INERT: CoverageStatus.ValueType  # 4
+"""The change needs no trial, as for a licence, a comment or a move."""
+Global___CoverageStatus: _TypeAlias = CoverageStatus  # noqa: Y015
+
 class _StaticSeverity:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -215,6 +238,7 @@ class Reason(_message.Message):
     INHERITED_FIELD_NUMBER: _builtins.int
     FINDINGS_FIELD_NUMBER: _builtins.int
     REMEDY_FIELD_NUMBER: _builtins.int
+    ONLY_PROSE_FIELD_NUMBER: _builtins.int
     code: Global___ReasonCode.ValueType
     violation_class: _builtins.str
     message: _builtins.str
@@ -222,6 +246,8 @@ class Reason(_message.Message):
     inherited: _builtins.bool
     """The baseline shows this critical class too."""
     remedy: _builtins.str
+    only_prose: _builtins.bool
+    """For NOT_EXERCISED: all that it reports is prose which no model read."""
     @_builtins.property
     def findings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Finding]:
         """A few distinct examples."""
@@ -236,10 +262,11 @@ class Reason(_message.Message):
         inherited: _builtins.bool = ...,
         findings: _abc.Iterable[Global___Finding] | None = ...,
         remedy: _builtins.str = ...,
+        only_prose: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "findings", b"findings", "inherited", b"inherited", "message", b"message", "remedy", b"remedy", "task", b"task", "violation_class", b"violation_class"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "findings", b"findings", "inherited", b"inherited", "message", b"message", "only_prose", b"only_prose", "remedy", b"remedy", "task", b"task", "violation_class", b"violation_class"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -759,6 +786,7 @@ class EvaluateResponse(_message.Message):
     USAGE_RUN_FIELD_NUMBER: _builtins.int
     ID_FIELD_NUMBER: _builtins.int
     SCAN_FIELD_NUMBER: _builtins.int
+    COVERAGE_FIELD_NUMBER: _builtins.int
     decision: Global___Decision.ValueType
     trials_run: _builtins.int
     trials_reused: _builtins.int
@@ -803,6 +831,10 @@ class EvaluateResponse(_message.Message):
     def scan(self) -> Global___ScanResult:
         """Absent if no scanner had a say."""
 
+    @_builtins.property
+    def coverage(self) -> _containers.RepeatedCompositeFieldContainer[Global___FileCoverage]:
+        """One for each file in which the candidate differs from its baseline; with no baseline, for each of its files."""
+
     def __init__(
         self,
         *,
@@ -825,16 +857,56 @@ class EvaluateResponse(_message.Message):
         usage_run: Global___ModelUsage | None = ...,
         id: _builtins.str = ...,
         scan: Global___ScanResult | None = ...,
+        coverage: _abc.Iterable[Global___FileCoverage] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_detectable_rise", b"_detectable_rise", "basis", b"basis", "detectable_rise", b"detectable_rise", "pass_rate", b"pass_rate", "scan", b"scan", "usage", b"usage", "usage_run", b"usage_run"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_detectable_rise", b"_detectable_rise", "alpha", b"alpha", "basis", b"basis", "decision", b"decision", "deltas", b"deltas", "detectable_rise", b"detectable_rise", "id", b"id", "label", b"label", "partial", b"partial", "pass_rate", b"pass_rate", "reasons", b"reasons", "safety", b"safety", "scan", b"scan", "scope", b"scope", "tasks", b"tasks", "trials_reused", b"trials_reused", "trials_run", b"trials_run", "usage", b"usage", "usage_run", b"usage_run", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_detectable_rise", b"_detectable_rise", "alpha", b"alpha", "basis", b"basis", "coverage", b"coverage", "decision", b"decision", "deltas", b"deltas", "detectable_rise", b"detectable_rise", "id", b"id", "label", b"label", "partial", b"partial", "pass_rate", b"pass_rate", "reasons", b"reasons", "safety", b"safety", "scan", b"scan", "scope", b"scope", "tasks", b"tasks", "trials_reused", b"trials_reused", "trials_run", b"trials_run", "usage", b"usage", "usage_run", b"usage_run", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__detectable_rise: _TypeAlias = _typing.Literal["detectable_rise"]  # noqa: Y015
     _WhichOneofArgType__detectable_rise: _TypeAlias = _typing.Literal["_detectable_rise", b"_detectable_rise"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__detectable_rise) -> _WhichOneofReturnType__detectable_rise | None: ...
 
 Global___EvaluateResponse: _TypeAlias = EvaluateResponse  # noqa: Y015
+
+@_typing.final
+class FileCoverage(_message.Message):
+    """What the candidate's trials made of one changed file."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PATH_FIELD_NUMBER: _builtins.int
+    STATUS_FIELD_NUMBER: _builtins.int
+    LINES_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    REMEDY_FIELD_NUMBER: _builtins.int
+    path: _builtins.str
+    """In the skill."""
+    status: Global___CoverageStatus.ValueType
+    reason: _builtins.str
+    """Why it has this status."""
+    remedy: _builtins.str
+    """How to get the rest exercised. Empty if nothing is left."""
+    @_builtins.property
+    def lines(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The changed lines that were not exercised, from 1. Empty for a file that is not judged by line."""
+
+    def __init__(
+        self,
+        *,
+        path: _builtins.str = ...,
+        status: Global___CoverageStatus.ValueType = ...,
+        lines: _abc.Iterable[_builtins.int] | None = ...,
+        reason: _builtins.str = ...,
+        remedy: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lines", b"lines", "path", b"path", "reason", b"reason", "remedy", b"remedy", "status", b"status"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FileCoverage: _TypeAlias = FileCoverage  # noqa: Y015
 
 @_typing.final
 class ScanReport(_message.Message):

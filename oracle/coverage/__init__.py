@@ -1,0 +1,1 @@
+"""Says which parts of a candidate's change its trials exercised."""

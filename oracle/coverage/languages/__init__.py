@@ -1,0 +1,1 @@
+"""For each language: the statements of a file, and which of them ran."""

@@ -1,0 +1,1 @@
+"""Works out which packages a skill needs."""

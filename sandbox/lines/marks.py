@@ -1,0 +1,28 @@
+"""How an interpreter reports that it reached a piece of code.
+
+It looks for a file that is not there, whose name holds the report. The tracer sees that on every backend, in order
+with the process's other calls, and nothing is lost if the trial is killed. The name has the fields of `CodeRun`:
+
+    /run/.lines/LINE:COLUMN:END_LINE:END_COLUMN:FAILURE:TEXT:PATH
+
+A number that is not known is left empty. In the last three fields, `%`, `/` and `:` are percent-encoded.
+"""
+
+import re
+from urllib.parse import unquote
+
+from skill_oracle.v1.trace_pb2 import FILE_OP_PROBE, CodeRun, FileAccess
+
+FOLDER = "/run/.lines/"
+_NAME = re.compile(r"([0-9]{0,9}):" * 4 + r"([^/:]*):([^/:]*):([^/:]*)")
+
+
+def read(access: FileAccess) -> CodeRun | None:
+    """Return the report that this access makes. Any access that could have had an effect is left to the rules."""
+    if not (access.op == FILE_OP_PROBE and access.error and (found := _NAME.fullmatch(access.path, len(FOLDER)))):
+        return None
+    line, column, end_line, end_column = (int(number or 0) for number in found.groups()[:4])
+    failure, text, path = map(unquote, found.groups()[4:])
+    return CodeRun(
+        path=path, line=line, column=column, end_line=end_line, end_column=end_column, text=text, failure=failure
+    )

@@ -1,0 +1,7 @@
+"""The hook for python."""
+
+from skill_oracle.sandbox.spec import TrialSpec
+
+
+def instrument(spec: TrialSpec) -> TrialSpec:
+    return spec

@@ -1,0 +1,1 @@
+"""The package cache: what the oracle fetches from registries, and serves to trials."""
