@@ -279,6 +279,7 @@ class TrialKey(_message.Message):
     CAPTURE_VERSION_FIELD_NUMBER: _builtins.int
     INDEX_FIELD_NUMBER: _builtins.int
     DEPENDENCIES_FIELD_NUMBER: _builtins.int
+    REFERENCES_FIELD_NUMBER: _builtins.int
     skill: _builtins.str
     task: _builtins.str
     agent: _builtins.str
@@ -291,6 +292,10 @@ class TrialKey(_message.Message):
     index: _builtins.int
     dependencies: _builtins.str
     """The layer of packages that the skill needs. Empty if it needs none."""
+    @_builtins.property
+    def references(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The skill's documents that the model is given beside SKILL.md, sorted."""
+
     def __init__(
         self,
         *,
@@ -304,10 +309,11 @@ class TrialKey(_message.Message):
         capture_version: _builtins.int = ...,
         index: _builtins.int = ...,
         dependencies: _builtins.str = ...,
+        references: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "backend", b"backend", "capture_version", b"capture_version", "dependencies", b"dependencies", "image", b"image", "index", b"index", "limits", b"limits", "skill", b"skill", "task", b"task", "upstream", b"upstream"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "backend", b"backend", "capture_version", b"capture_version", "dependencies", b"dependencies", "image", b"image", "index", b"index", "limits", b"limits", "references", b"references", "skill", b"skill", "task", b"task", "upstream", b"upstream"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
