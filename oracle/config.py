@@ -71,7 +71,7 @@ class Allow(Strict):
 
 class Network(Strict):
     upstream: tuple[OneHost, ...] = ()
-    # For the model endpoint.
+    # For the model endpoint, the upstream hosts and the registries.
     proxy: Url = ""
     ca_file: LocalPath | None = None
 
@@ -171,7 +171,12 @@ class Coverage(Strict):
 
 
 class Packages(Strict):
+    """The registries that the package cache serves, where they are, and where their answers are kept."""
+
     registries: tuple[Literal["pypi", "npm", "debian"], ...] = ()
+    pypi_index: Url = ""
+    npm_registry: Url = ""
+    folder: LocalPath | None = None
 
 
 class Caller(Strict):
@@ -274,7 +279,15 @@ class Config(Strict):
         return self
 
     def outbound(self) -> Outbound:
-        return Outbound(tuple(sorted(set(self.packages.registries))))
+        return Outbound(
+            registries=tuple(sorted(set(self.packages.registries))),
+            pypi_index=self.packages.pypi_index,
+            npm_registry=self.packages.npm_registry,
+            debian_mirror=self.debian_mirror,
+            proxy=self.network.proxy,
+            ca_file=str(self.network.ca_file or ""),
+            folder=str(self.packages.folder or ""),
+        )
 
     def suite_names(self) -> list[str]:
         return list(filter(None, (self.suite, *(name for entry in self.skills for name in entry.suites))))

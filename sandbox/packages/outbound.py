@@ -1,9 +1,19 @@
 """How the oracle reaches other machines on a trial's behalf."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
 class Outbound:
+    """The operator's registries, proxy and CA. An empty field leaves the choice to each client's own settings."""
+
     # The registries whose packages the cache serves: pypi, npm or debian.
     registries: tuple[str, ...] = ()
+    # These four may hold a password.
+    pypi_index: str = field(default="", repr=False)
+    npm_registry: str = field(default="", repr=False)
+    debian_mirror: str = field(default="", repr=False)
+    proxy: str = field(default="", repr=False)
+    ca_file: str = ""
+    # Where first answers are kept. Empty for the user's cache folder.
+    folder: str = ""
