@@ -1,0 +1,56 @@
+"""Runs inside a trial, as `sitecustomize`, and loads the reporter when the skill's code first starts.
+
+Every Python process compiles this file, so it is short and imports only what the interpreter has already loaded.
+"""
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import CodeType
+    from typing import Any
+
+# Python sets aside 0, 1, 2 and 5 for debuggers, coverage tools, profilers and optimisers.
+TOOL = 4
+
+
+def install(settings: "dict[str, Any]") -> None:
+    monitoring, loader = vars(sys)["monitoring"], globals()["__loader__"]
+    standard = os.path.dirname(os.__file__) + "/"
+    paths: dict[str, str] = {}
+    reporter: dict[str, Any] = {}
+
+    def skill_path(name: str) -> str:
+        if not name.startswith(("<", standard)):
+            # Following links takes system calls, which installed packages are spared.
+            path = name if "-packages/" in name else os.path.realpath(name)
+            if path.startswith(settings["folders"]) or path in settings["sources"]:
+                return path
+        return ""
+
+    def started(code: "CodeType", offset: int) -> object:
+        try:
+            if (path := paths.get(code.co_filename)) is None:
+                path = paths[code.co_filename] = skill_path(code.co_filename)
+            if path:
+                if not reporter:
+                    names: dict[str, Any] = {"__name__": __name__}
+                    exec(loader.get_data("reporter.txt"), names)
+                    reporter.setdefault("one", names["Reporter"](monitoring, TOOL, settings))
+                reporter["one"].watch(code, path)
+        except Exception:
+            pass  # The script must go on as it would without the hook. Its code then counts as not run.
+        return monitoring.DISABLE
+
+    monitoring.use_tool_id(TOOL, "site")
+    monitoring.register_callback(TOOL, monitoring.events.PY_START, started)
+    monitoring.set_events(TOOL, monitoring.events.PY_START)
+
+    # The image's own `sitecustomize`, which this one hides, still runs.
+    finder = sys.modules["_frozen_importlib_external"].PathFinder
+    if (
+        hidden := finder.find_spec(__name__, [entry for entry in sys.path if entry != loader.archive])
+    ) and hidden.loader:
+        sys.modules[__name__] = sys.modules["_frozen_importlib"].module_from_spec(hidden)
+        hidden.loader.exec_module(sys.modules[__name__])
