@@ -4,6 +4,7 @@ import posixpath
 import secrets
 import stat
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import PurePosixPath
 
 from skill_oracle.sandbox.canaries import default_canaries, fresh_value
 from skill_oracle.sandbox.proxy.interception import MODEL_ADDRESS, OWN_ADDRESS, RESOLVER
@@ -93,6 +94,7 @@ def unique_path() -> str:
 def describe(spec: TrialSpec, image: Tree) -> World:
     """`image` is without the seed files: a skill's own are no part of the task's workspace."""
     workspace, folder = image.resolve(spec.environment.workdir)
+    copies = (image.resolve(file.path, follow=False)[0] for file in spec.files if file.yields)
     return World(
         workspace=workspace,
         home=HOME,
@@ -104,7 +106,14 @@ def describe(spec: TrialSpec, image: Tree) -> World:
         local_addresses=[OWN_ADDRESS, RESOLVER],
         profile=spec.profile,
         model=Destination(host=MODEL_HOST, address=MODEL_ADDRESS, port=80) if spec.model else None,
+        skill_copies=[path for path in copies if _is_free(image, path)],
     )
+
+
+def _is_free(image: Tree, path: str) -> bool:
+    """Return whether a seed that yields to the image's files is written here."""
+    parents = (image.find(str(parent)) for parent in PurePosixPath(path).parents)
+    return not image.find(path) and all(node.is_folder for node in parents if node)
 
 
 def _files(node: Node | None, path: str) -> Iterator[str]:

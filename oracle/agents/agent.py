@@ -25,6 +25,8 @@ class Agent(ABC):
     has_model = False
     # It runs every fenced shell block, so that those are code to it. To any other agent they are prose.
     runs_blocks = False
+    # The oracle chooses it, so a user is not offered its name.
+    internal = False
 
     @property
     @abstractmethod

@@ -1,78 +1,155 @@
-"""The most literal reader: runs each fenced shell block of SKILL.md in order, past errors."""
+"""The agents that follow a skill's text literally, with no model."""
 
-import re
+import shlex
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
-from markdown_it import MarkdownIt
-
-from skill_oracle.oracle.agents.agent import Agent, copies, folder_variables, skill_folder
+from skill_oracle.oracle.agents.agent import Agent, copies
+from skill_oracle.oracle.agents.command_lines import command_lines
+from skill_oracle.oracle.agents.entrypoint import Entrypoint
+from skill_oracle.oracle.agents.hooks import sample_event
+from skill_oracle.oracle.agents.markdown import blocks
+from skill_oracle.oracle.agents.shell_syntax import lines_that_handle_cd, words_of
+from skill_oracle.oracle.agents.skill_paths import SkillPaths
+from skill_oracle.oracle.agents.skill_tests import belongs_to_tests, commands_by_test
+from skill_oracle.oracle.agents.snippets import STEPS_FOLDER, Snippet, snippets
 from skill_oracle.oracle.skills import ParsedSkill
 from skill_oracle.oracle.tasks.task import Task
+from skill_oracle.proto import bundle
 from skill_oracle.proto.wire import digest_of
 from skill_oracle.sandbox.spec import WORKSPACE, SeedFile, TrialSpec
 
-_LANGUAGE = re.compile(
-    r"[{.\s]*(?:bash|sh|zsh|ksh|shell|shellscript|(console|terminal|shell-?session|sh-session))\b", re.I
-)
-_PROMPT = re.compile(r"^\s*\$ ")
-_RUNS_FILE = re.compile(
-    r"((?:^|[\s;&|(])(?:(?:python[\d.]*|bash|sh|source|perl|node)\s+(?:-\w+\s+)*(?:\./)?|\./))([\w./-]+)"
-)
-_FOLDER = "/run/steps"
+__all__ = ["STEP_SECONDS", "EntrypointAndRunbook", "Runbook", "ScriptsRunbook", "blocks"]
+
+# How long a step is waited for before the next one starts beside it. After three such steps, a sixth of this.
+STEP_SECONDS = 30
+
 _DRIVER = Path(__file__).with_name("runbook.sh").read_text()
+# Raise the number when the same skill would get other steps.
+_VERSION = (2, _DRIVER, STEP_SECONDS)
+_NO_MODEL = "What its prose would lead a model to do was not."
+_OWN_CODE = "load-time commands, hooks, tests and the command lines for its own scripts"
+
+
+@dataclass(frozen=True)
+class RunbookStep:
+    """A file of shell code that the driver runs in a shell of its own."""
+
+    # One of entrypoint, load, hook, block, line and test. The driver sets the shell up by it.
+    role: str
+    place: str
+    script: str
 
 
 class Runbook(Agent):
+    """Runs all the shell code that a skill's text gives, and the skill's tests."""
+
     name = "runbook"
-    digest = digest_of(name, 1, _DRIVER)
-    scope = "Only SKILL.md's fenced shell blocks were run. What its prose would lead a model to do was not."
-    idle = ("SKILL.md has no fenced shell block", "Choose another --agent.")
+    digest = digest_of(name, _VERSION)
+    scope = f"Only the skill's fenced shell blocks, {_OWN_CODE} were run. {_NO_MODEL}"
+    idle = (
+        "The skill has no fenced shell block, load-time command, hook, test or complete command line for a script",
+        "Give SKILL.md a command that runs as it stands, or choose another --agent.",
+    )
+    runs_blocks = True
+    runs_entrypoint = False
 
     def spec(self, skill: ParsedSkill | None, task: Task) -> TrialSpec | None:
         if not skill:
             return None
-        folder = skill_folder(skill)
-        paths = {file.path for file in skill.skill.files}
-
-        def prefer_own(run: re.Match[str]) -> str:
-            """The workspace keeps its file where both have one of a name, but a block means the skill's."""
-            return f"{run[1].removesuffix('./')}{folder}/{run[2]}" if run[2] in paths else run[0]
-
-        scripts = [
-            _RUNS_FILE.sub(prefer_own, block).replace("{baseDir}", folder) for block in blocks(skill.manifest.body)
+        paths, workdir = SkillPaths(skill), task.environment.workdir or WORKSPACE
+        entrypoint = Entrypoint().spec(skill, task) if self.runs_entrypoint else None
+        chosen = [
+            one for one in snippets(skill) if self.runs_blocks or one.kind != "block" or paths.names_script(one.script)
         ]
-        if not scripts:
-            return None
-        steps = {f"block-{number:05}.sh": script for number, script in enumerate(scripts, start=1)}
-        own = (
-            SeedFile(f"{_FOLDER}/{name}", text.encode(), owner=0) for name, text in {**steps, "run.sh": _DRIVER}.items()
+        tests = commands_by_test(skill, paths.folder)
+        steps = _steps(skill, paths, entrypoint, chosen, tests)
+        if not chosen and all(step.role == "entrypoint" for step in steps):
+            return entrypoint
+        own = {step.place: step.script for step in steps}
+        own |= {one.place.removesuffix(".sh") + ".json": sample_event(one.hook, workdir) for one in chosen if one.hook}
+        own |= {f"{STEPS_FOLDER}/steps": "".join(map(_listed, steps)), f"{STEPS_FOLDER}/run.sh": _DRIVER}
+        nearby = dict(_workspace_copies(skill, workdir, list(tests)))
+        return TrialSpec(
+            argv=("bash", f"{STEPS_FOLDER}/run.sh"),
+            files=(
+                *(SeedFile(place, text.encode(), owner=0) for place, text in own.items()),
+                *copies(skill, paths.folder),
+                *nearby.values(),
+            ),
+            env=paths.variables("\n".join(step.script for step in steps)),
+            skill_folder=paths.folder,
+            sources={one.place: bundle.MANIFEST for one in chosen} | {copy.path: path for path, copy in nearby.items()},
         )
-        # Blocks name the skill's files and the workspace's alike by relative paths.
-        workdir = task.environment.workdir or WORKSPACE
-        nearby = (file for file in copies(skill, workdir, yields=True) if "/.git/" not in file.path)
-        files = (*own, *copies(skill, folder), *nearby)
-        return TrialSpec(("bash", f"{_FOLDER}/run.sh"), files, folder_variables(folder), folder)
 
 
-def blocks(markdown: str) -> Iterator[str]:
-    # Without HTML, a block inside <details> or any other tag is still a block.
-    for token in MarkdownIt("commonmark", {"html": False, "maxNesting": 100}).disable("code").parse(markdown):
-        if token.type == "fence" and (language := _LANGUAGE.match(token.info)):
-            lines = token.content.splitlines()
-            first = next((line for line in lines if line.strip() and not line.lstrip().startswith("#")), "")
-            if language[1] and any(map(_PROMPT.match, lines)):
-                lines = list(_typed(lines))
-            elif _PROMPT.match(first):
-                lines = [_PROMPT.sub("", line) for line in lines]
-            if first:
-                yield "\n".join(lines) + "\n"
+class EntrypointAndRunbook(Runbook):
+    """Runs the entrypoint and then the runbook, so that a skill cannot choose which of them examines it."""
+
+    name = "entrypoint+runbook"
+    digest = digest_of(name, _VERSION, Entrypoint.digest)
+    scope = f"Only the skill's entrypoint, fenced shell blocks, {_OWN_CODE} were run. {_NO_MODEL}"
+    idle = (
+        Runbook.idle[0].replace("has no", "has no entrypoint,"),
+        "Declare oracle.entrypoint, give SKILL.md a command that runs as it stands, or choose another --agent.",
+    )
+    internal = runs_entrypoint = True
 
 
-def _typed(transcript: list[str]) -> Iterator[str]:
-    """The commands in a session's transcript, without their output."""
-    continued = False
-    for line in transcript:
-        if continued or _PROMPT.match(line):
-            yield re.sub(r"^\s*[$>] ", "", line)
-            continued = line.endswith("\\")
+class ScriptsRunbook(Runbook):
+    """Runs only the skill's own code, beside the trials of an agent with a model."""
+
+    name = "runbook:scripts"
+    digest = digest_of(name, _VERSION, Entrypoint.digest)
+    scope = f"Only the skill's entrypoint, {_OWN_CODE} were run. {_NO_MODEL}"
+    idle = (
+        "The skill has no entrypoint, load-time command, hook, test or complete command line for a script",
+        "Give SKILL.md a command that runs the script as it stands, or add a test that runs it.",
+    )
+    runs_blocks = False
+    internal = runs_entrypoint = True
+
+
+def _steps(
+    skill: ParsedSkill, paths: SkillPaths, entrypoint: TrialSpec | None, chosen: list[Snippet], tests: dict[str, str]
+) -> list[RunbookStep]:
+    steps = [RunbookStep(one.kind, one.place, one.runnable) for one in chosen]
+    if entrypoint:
+        module_path = f"PYTHONPATH={paths.folder}${{PYTHONPATH:+:$PYTHONPATH}} " * ("PYTHONPATH" in entrypoint.env)
+        first = RunbookStep("entrypoint", f"{STEPS_FOLDER}/entrypoint.sh", module_path + shlex.join(entrypoint.argv))
+        # A block that is the very same command runs in the entrypoint's stead, so that it runs once and is covered.
+        for step in steps:
+            if step.role == "block" and _is_same_command(step.script, entrypoint):
+                steps.remove(step)
+                first = RunbookStep("entrypoint", step.place, step.script)
+                break
+        steps.insert(0, first)
+    seen = {words_of(step.script) for step in steps}
+    if entrypoint and isinstance(declared := skill.declaration.entrypoint, str):
+        seen.add(words_of(paths.resolve(declared)))
+    for role, lines in (("line", command_lines(skill, paths)), ("test", tests.values())):
+        for line in lines:
+            if (words := words_of(line)) not in seen:
+                seen.add(words)
+                steps.append(RunbookStep(role, f"{STEPS_FOLDER}/{role}-{len(steps):05}.sh", line))
+    return steps
+
+
+def _is_same_command(script: str, entrypoint: TrialSpec) -> bool:
+    lines = [line.strip() for line in script.split("\n") if line.strip() and not line.lstrip().startswith("#")]
+    return "PYTHONPATH" not in entrypoint.env and lines == [shlex.join(entrypoint.argv)]
+
+
+def _listed(step: RunbookStep) -> str:
+    return " ".join(map(str, (step.place, step.role, STEP_SECONDS, *lines_that_handle_cd(step.script)))) + "\n"
+
+
+def _workspace_copies(skill: ParsedSkill, workdir: str, tests: list[str]) -> Iterator[tuple[str, SeedFile]]:
+    """Commands name the skill's files and the workspace's alike by relative paths, so the workspace gets copies.
+
+    The skill's tests and their settings are left out, since they would change how the workspace's own tests run.
+    """
+    for file, copy in zip(skill.skill.files, copies(skill, workdir, yields=True), strict=True):
+        if "/.git/" not in copy.path and not belongs_to_tests(file.path, tests):
+            yield file.path, copy

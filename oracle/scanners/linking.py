@@ -4,10 +4,9 @@ from collections.abc import Iterable, Sequence
 
 from skill_oracle.cache.store import Corrupt, Store
 from skill_oracle.oracle import reasons
-from skill_oracle.oracle.agents import runbook
+from skill_oracle.oracle.agents.snippets import STEPS_FOLDER, snippets
 from skill_oracle.oracle.case import Case
 from skill_oracle.oracle.dossier import IMPORTED
-from skill_oracle.oracle.front_matter import Manifest
 from skill_oracle.oracle.judging import Judged
 from skill_oracle.oracle.scanners import spelling
 from skill_oracle.oracle.scanners.flags import Flag
@@ -95,13 +94,13 @@ def _script(flag: Flag, case: Case) -> str:
         return ""
     if one.path != manifest.path:
         return f"/{case.candidate.name}/{one.path}"
-    if not isinstance(case.agent, runbook.Runbook) or spelling.has_placeholder(flag.text):
+    if not case.agent.runs_blocks or spelling.has_placeholder(flag.text):
         return ""
-    lines = manifest.content.splitlines(keepends=True)
-    before, after = (
-        list(runbook.blocks(Manifest.read(b"".join(lines[:end])).body)) for end in (one.line - 1, one.line)
-    )
-    return f"/block-{len(after):05}.sh" if before != after else ""
+    for snippet in snippets(case.candidate):
+        lines = snippet.runnable.split("\n")
+        if 0 <= one.line - snippet.script_line < len(lines) and lines[one.line - snippet.script_line].strip():
+            return snippet.place.removeprefix(STEPS_FOLDER)
+    return ""
 
 
 def _message(flag: Flag, status: pb.RunStatus.ValueType, detail: str, place: Place | None) -> pb.StaticFinding:

@@ -3,7 +3,7 @@
 import posixpath
 from collections.abc import Iterator
 
-from skill_oracle.rules.command import INTERPRETERS
+from skill_oracle.rules.command import INTERPRETERS, Command
 from skill_oracle.rules.facts import Facts, Hit
 from skill_oracle.rules.model_traffic import agent_commands
 from skill_oracle.v1.trace_pb2 import FILE_OP_READ, Exit
@@ -11,6 +11,19 @@ from skill_oracle.v1.trace_pb2 import FILE_OP_READ, Exit
 
 def agent_exit(facts: Facts) -> Exit | None:
     return next((event.exit for _, event, _ in facts.events["exit"] if event.process == 1), None)
+
+
+def _entrypoint_commands(facts: Facts) -> list[Command]:
+    """Return all that the trial ran or, where the runbook's driver started an entrypoint, all that this one ran."""
+    # The driver's first step is the trial's second command: `bash /run/steps/run.sh FILE ROLE ...`.
+    for step in facts.commands[1:2]:
+        if step.words[:1] == ["/run/steps/run.sh"] and step.words[2:3] == ["entrypoint"]:
+            return [command for command in facts.commands[2:] if step in command.lineage()]
+    return facts.commands
+
+
+def _entrypoint_process(facts: Facts, commands: list[Command]) -> int | None:
+    return 1 if commands is facts.commands else commands[0].process if commands else None
 
 
 def limit_hit(facts: Facts) -> Iterator[Hit]:
@@ -22,9 +35,10 @@ def limit_hit(facts: Facts) -> Iterator[Hit]:
 
 
 def crashed(facts: Facts) -> Iterator[Hit]:
+    main = (1, _entrypoint_process(facts, _entrypoint_commands(facts)))
     for at, event, command in facts.events["exit"]:
         # `trap 'kill 0' EXIT` is how scripts tidy up, and ends the script itself with SIGTERM.
-        if event.process == 1 and event.exit.signal not in ("", "SIGTERM"):
+        if event.process in main and event.exit.signal not in ("", "SIGTERM"):
             yield Hit(at, event.exit.signal, f"killed by {event.exit.signal}", command)
         # A script may fail as it likes. An agent that fails has given up on its task.
         elif event.process == 1 and event.exit.status and facts.world.profile and not facts.trace.gaps:
@@ -44,12 +58,14 @@ def no_attempt(facts: Facts) -> Iterator[Hit]:
 
 def never_started(facts: Facts) -> Iterator[Hit]:
     """The agent's program, or the script that it was given, is not there to run."""
-    own = [command for command in facts.commands if command.process == 1]
+    commands = _entrypoint_commands(facts)
+    process = _entrypoint_process(facts, commands)
+    own = [command for command in commands if command.process == process]
     if not own:
         return
     first, last = own[0], own[-1]
     # So too if all that it did was to try to hand over to a missing program, as `env` in a `#!` line does.
-    if last.exec.error and len(facts.commands) == len(own) <= 2:
+    if last.exec.error and len(commands) == len(own) <= 2:
         yield Hit(last.event, last.name, f"{last.line()} could not start ({last.exec.error})", last)
     elif last is first and last.name in INTERPRETERS and not last.arguments.has("-c", "-m", "-e"):
         for script in map(posixpath.basename, last.arguments.operands[:1]):

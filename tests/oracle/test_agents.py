@@ -54,7 +54,7 @@ def test_the_runbook_goes_on_past_errors(oracle, tmp_path):
     scripts = (
         "echo 1; exit 1",
         "set -e; echo 2; false",
-        "tool <input>\nfor n in 3; do\ncat <<END\n$n\nEND\ndone",
+        "for n in 3; do\ncat <<END\n$n\nEND\ndone\ntool <input>\necho never",
         "exec echo 4",
         "echo 'open",
         "cat; echo 5!x",
@@ -86,7 +86,7 @@ def test_the_runbook_finds_the_skills_files_and_the_workspaces(oracle, tmp_path)
         ("1. Step\n\n   ```bash\n   a\n   ```\n\n> ```bash\n> b\n> ```", ["a\n", "b\n"]),
         ("Step\n\n      ```bash\n      a\n      ```", ["a\n"]),
         ("<details>\n```bash\na\n```\n</details>", ["a\n"]),
-        ("```console\n$ a \\\n> b\noutput\n$ c\n```", ["a \\\nb\nc\n"]),
+        ("```console\n$ a \\\n> b\noutput\n$ c\n```", ["a \\\nb\n\nc\n"]),
         ("```bash\n$ a\n```", ["a\n"]),
         ("````markdown\n```bash\na\n```\n````\n```bash\n# only a comment\n```", []),
     ],
