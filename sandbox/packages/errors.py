@@ -1,10 +1,18 @@
-"""The two ways in which a package is not had."""
+"""The ways in which a package is not had."""
 
 from skill_oracle.proto.errors import BadInput, Unavailable
 
 
 class PackageUnavailable(BadInput):
     """The name is not valid, or the registry answered and has nothing that fits. Asking again will not help."""
+
+
+class PackageRefused(PackageUnavailable):
+    """The requirements need a package that the caller ruled out."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f"The requirements need {name}, which is installed only where the config asks for it.")
+        self.name = name
 
 
 class RegistryUnavailable(Unavailable):

@@ -60,7 +60,7 @@ def document(name: str, outbound: Outbound) -> dict[str, Any]:
         latest = latest[0] if isinstance(latest, list) else latest
         # A range matches a prerelease only if it names one of the same version.
         early = {found[1] for found in re.finditer(r'"(\d+\.\d+\.\d+)-', json.dumps(latest["versions"]))}
-        found = view(" || ".join([">=0.0.0", *(f"~{version}-0" for version in sorted(early))]), *_FIELDS)
+        found = view(" || ".join([">=0.0.0-0", *(f"~{version}-0" for version in sorted(early))]), *_FIELDS)
     versions = {one["version"]: one for one in (found if isinstance(found, list) else [found])}
     return {"name": name, "dist-tags": latest["dist-tags"], "versions": versions}
 

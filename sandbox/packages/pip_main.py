@@ -1,6 +1,6 @@
 """pip, as a program of its own that resolves for the sandbox's Python and cannot run a package's code.
 
-    pip_main.py download ARGUMENTS        pip's own command
+    pip_main.py download WISHES ARGUMENTS pip's own command; WISHES is JSON, with `refuse` and `prefer`
     pip_main.py files NAME                prints the files that the index lists, as JSON
     pip_main.py files NAME FILE TARGET    saves one of them
 
@@ -9,12 +9,14 @@ extends `pip index`, which keeps the operator's indexes, credentials, proxy and 
 answer makes the exit status NO_ANSWER, since pip itself reports that as a package that does not exist.
 """
 
+import fnmatch
 import json
+import os
 import shutil
 import sys
 from typing import Any
 
-NO_ANSWER = 75
+NO_ANSWER, REFUSED = 75, 77
 PYTHON = "3.13"
 _PYTHON_MARKERS = {
     "python_version": PYTHON,
@@ -49,13 +51,35 @@ def _record_failures(failures: list[str]) -> None:
     setattr(PipSession, "request", recorded)  # noqa: B010
 
 
-def _download(arguments: list[str]) -> int:
+def _steer(refuse: list[str], prefer: dict[str, str]) -> None:
+    from pip._internal.index.package_finder import CandidateEvaluator, PackageFinder
+    from pip._vendor.packaging.utils import canonicalize_name
+
+    find, rank = PackageFinder.find_all_candidates, CandidateEvaluator._sort_key
+
+    def find_unless_refused(finder: Any, project_name: str) -> Any:
+        name = canonicalize_name(project_name)
+        if any(fnmatch.fnmatchcase(name, pattern) for pattern in refuse):
+            print(f"\n{name}", flush=True)
+            # pip would catch any exception.
+            os._exit(REFUSED)
+        return find(finder, project_name)
+
+    def rank_preferred(evaluator: Any, candidate: Any) -> Any:
+        return prefer.get(canonicalize_name(candidate.name)) == str(candidate.version), rank(evaluator, candidate)
+
+    setattr(PackageFinder, "find_all_candidates", find_unless_refused)  # noqa: B010
+    setattr(CandidateEvaluator, "_sort_key", rank_preferred)  # noqa: B010
+
+
+def _download(wishes: str, *arguments: str) -> int:
     from pip._internal.cli.main import main as pip
     from pip._vendor.packaging import markers
 
     # --python-version chooses wheels, but leaves markers to the Python that runs pip.
     environment = {**markers.default_environment(), **_PYTHON_MARKERS}
     setattr(markers, "default_environment", environment.copy)  # noqa: B010
+    _steer(**json.loads(wishes))
     return pip(["download", *arguments])
 
 
@@ -110,7 +134,7 @@ def main(command: str, *arguments: str) -> int:
     failures: list[str] = []
     sys.addaudithook(_start_no_program)
     _record_failures(failures)
-    status = _download(list(arguments)) if command == "download" else _files(*arguments)
+    status = _download(*arguments) if command == "download" else _files(*arguments)
     if failures and (status or command == "files"):
         print(failures[0], file=sys.stderr)
         return NO_ANSWER

@@ -5,7 +5,7 @@ import platform
 import re
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from skill_oracle.sandbox.packages import pip_main
 from skill_oracle.sandbox.packages.client import client_folder, summary, unreachable
-from skill_oracle.sandbox.packages.errors import PackageUnavailable
+from skill_oracle.sandbox.packages.errors import PackageRefused, PackageUnavailable
 from skill_oracle.sandbox.packages.outbound import Outbound
 
 _GLIBC_MINOR = 41
@@ -44,8 +44,18 @@ def requirement(text: str) -> Requirement:
     return parsed
 
 
-def download(requirements: Sequence[str], folder: Path, outbound: Outbound) -> None:
-    """Leave in `folder` the wheels of these requirements and their dependencies, for the sandbox's Python."""
+def download(
+    requirements: Sequence[str],
+    folder: Path,
+    outbound: Outbound,
+    refuse: Sequence[str] = (),
+    prefer: Mapping[str, str] = {},
+) -> None:
+    """Leave in `folder` the wheels of these requirements and their dependencies, for the sandbox's Python.
+
+    A needed package whose normalised name matches a pattern in `refuse` raises PackageRefused before it is fetched.
+    `prefer` gives, by normalised name, the versions to take where the requirements allow them.
+    """
     wanted = [str(requirement(text)) for text in requirements]
     folder.mkdir(parents=True, exist_ok=True)
     if not wanted:
@@ -53,7 +63,10 @@ def download(requirements: Sequence[str], folder: Path, outbound: Outbound) -> N
     tags = ["linux", "manylinux2014", *(f"manylinux_2_{minor}" for minor in range(5, _GLIBC_MINOR + 1))]
     options = ["--quiet", "--only-binary=:all:", f"--python-version={pip_main.PYTHON}", f"--dest={folder.absolute()}"]
     options += [f"--platform={tag}_{platform.machine()}" for tag in reversed(tags)]
-    done = _pip(outbound, "download", *options, "--", *wanted)
+    wishes = json.dumps({"refuse": list(refuse), "prefer": dict(prefer)})
+    done = _pip(outbound, "download", wishes, *options, "--", *wanted)
+    if done.returncode == pip_main.REFUSED:
+        raise PackageRefused(done.stdout.split()[-1])
     if done.returncode not in (0, pip_main.NO_ANSWER) and _NOTHING_FITS.search(done.stderr):
         said = summary(re.sub(r"\(from versions: .*", "", done.stderr))
         raise PackageUnavailable(f"pip found no wheels for Python {pip_main.PYTHON} that fit: {said}")
@@ -80,7 +93,7 @@ def _pip(outbound: Outbound, *arguments: str) -> subprocess.CompletedProcess[str
     env = {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_NO_INPUT": "1", "PIP_REQUIRE_VIRTUALENV": "0"}
     env |= {"PIP_INDEX_URL": outbound.pypi_index} if outbound.pypi_index else {}
     with client_folder(outbound) as client:
-        return client.run([sys.executable, "-P", pip_main.__file__, *arguments], **env)
+        return client.run([sys.executable, "-P", pip_main.__file__, *arguments], TMPDIR=str(client.path), **env)
 
 
 def _check(done: subprocess.CompletedProcess[str]) -> subprocess.CompletedProcess[str]:
