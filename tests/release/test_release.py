@@ -1,0 +1,76 @@
+"""What the first release offered keeps working, and what it stored keeps opening."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import grpc
+import pytest
+from release.make_fixtures import CONFIG, FIXTURES, checksum, options
+
+from builders import ROOT, cli
+from skill_oracle.oracle import server
+from skill_oracle.oracle.config import Config
+from skill_oracle.v1.cache_pb2 import ExportRequest
+from skill_oracle.v1.cache_pb2_grpc import CacheServiceStub
+
+ENV = os.environ | {"PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}
+STORED = {kind: sorted(sums) for kind, sums in json.loads((FIXTURES / "checksums.json").read_text()).items()}
+
+
+@pytest.fixture
+def store(tmp_path):
+    return shutil.copy(FIXTURES / "store.sqlite3", tmp_path)
+
+
+def contents(address):
+    found = {kind: [] for kind in STORED}
+    with grpc.insecure_channel(address) as channel:
+        for response in CacheServiceStub(channel).Export(ExportRequest()):
+            kind = response.record.WhichOneof("kind")
+            found[kind].append(checksum(getattr(response.record, kind)))
+    return {kind: sorted(sums) for kind, sums in found.items()}
+
+
+def test_its_store_opens_whole(store):
+    with server.embedded(Config.model_validate({"cache": store})) as address:
+        assert contents(address) == STORED
+
+
+def test_its_export_is_imported_whole(place):
+    with server.embedded(Config.model_validate({"cache": place})) as address:
+        done = cli("cache", "import", FIXTURES / "export.zst", "--server", address)
+        assert done.returncode == 0, done.stderr
+        assert contents(address) == STORED
+
+
+def test_its_verdicts_are_rescored_without_a_failure(store):
+    done = cli("rescore", "--config", CONFIG, "--cache", store, "--format", "jsonl")
+    lines = [json.loads(line) for line in done.stdout.splitlines()]
+    assert [line["failure"] for line in lines if "failure" in line] == []
+    assert {line["label"]: line["was"].removeprefix("DECISION_") for line in lines} == {
+        **dict.fromkeys(("accept", "no-baseline", "runbook", "model"), "ACCEPT"),
+        **dict.fromkeys(("rate", "critical", "imported"), "REJECT"),
+    }
+
+
+@pytest.mark.slow
+def test_a_script_written_against_it_passes(tmp_path):
+    script = Path(__file__).with_name("client_script.py")
+    done = subprocess.run([sys.executable, script], cwd=tmp_path, env=ENV, capture_output=True, text=True)
+    assert done.stdout == "passed\n", done.stderr
+
+
+def test_its_commands_and_options_are_still_there():
+    today, released = options(), json.loads((FIXTURES / "options.json").read_text())
+    assert released.keys() <= today.keys()
+    assert [(name, flag) for name, flags in released.items() for flag in flags if flag not in today[name]] == []
+
+
+def test_no_change_to_the_protos_breaks_its_clients():
+    command = ["buf", "breaking", ROOT / "proto", "--against", FIXTURES / "protos.binpb"]
+    done = subprocess.run(command, env=ENV, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "")
