@@ -1,0 +1,141 @@
+# Reports each command of the skill's that bash is about to run. Bash reads this file at its start, as its debugger.
+#
+# The code must hold under any option that a script sets. So no command in it fails, no variable is read while unset,
+# and all state is in arrays, which `set -a` cannot export.
+
+# Sets __lines_found to the skill's files that have this base name.
+__lines_named() {
+    case $1 in
+    #FILES
+    *) __lines_found=() ;;
+    esac
+}
+
+# Notes which of the skill's files bash means by a name. A name may be relative, or lead through links.
+__lines_resolve() {
+    local folder path
+    __lines_paths[_$1]=
+    __lines_named "${1##*/}"
+    for folder in "${__lines_folders[@]}"; do
+        if [[ $1 == /* ]]; then folder=; fi
+        for path in ${__lines_found[@]+"${__lines_found[@]}"}; do
+            if [[ $folder/$1 -ef $path ]]; then
+                __lines_paths[_$1]=$path
+                return 0
+            fi
+        done
+    done
+}
+
+# Takes the line, the count, the kind, the text and the path.
+__lines_report() {
+    local -a parts=("${4:0:600}" "$5")
+    parts=("${parts[@]//\%/%25}")
+    parts=("${parts[@]//\//%2F}")
+    parts=("${parts[@]//:/%3A}")
+    if [[ -e /run/.lines/$1:$2::$3::${parts[0]}:${parts[1]} ]]; then :; fi
+}
+
+# Some commands would work differently under the debugger, and others bring in more of the skill's code.
+__lines_prepare() {
+    case $BASH_COMMAND in
+    trap\ *\ DEBUG*) shopt -u extdebug ;;
+    trap\ -\ *RETURN*) set -T ;;
+    trap\ *\ RETURN*) set +T ;;
+    declare\ -F* | typeset\ -F*)
+        if [[ -o errtrace ]]; then __lines_state[pending]=-E; else __lines_state[pending]=+E; fi
+        shopt -u extdebug
+        set -T "${__lines_state[pending]}"
+        ;;
+    source\ * | .\ *)
+        if [[ $PWD != "${__lines_folders[0]}" ]]; then
+            __lines_folders=("$PWD" "${__lines_folders[@]:0:20}")
+            __lines_paths=(["_$1"]="${__lines_paths[_$1]}")
+        fi
+        ;;
+    *)
+        # The shell that this starts has no file, so it reports its commands under this one's.
+        if [[ ${__lines_paths[_$1]} ]]; then export __lines_caller=$2:${__lines_paths[_$1]}; fi
+        ;;
+    esac
+}
+
+# Takes the line, and then `$_`, which a call sets to its last argument.
+__lines() {
+    case ${__lines_state[pending]} in
+    '') ;;
+    start) set +E && __lines_state[pending]= ;;
+    *) shopt -s extdebug && set "${__lines_state[pending]}" && __lines_state[pending]= ;;
+    esac
+    [[ ${__lines_paths[_${BASH_SOURCE[1]-}]+known} ]] || __lines_resolve "${BASH_SOURCE[1]-}"
+    if [[ ${__lines_paths[_${BASH_SOURCE[1]-}]} ]]; then
+        __lines_reach "$1" "${BASH_SOURCE[1]-}"
+    elif [[ ${__lines_state[open]} && ${FUNCNAME[1]-} != command_not_found_handle ]]; then
+        __lines_close
+    fi
+    case $BASH_COMMAND in
+    trap\ * | declare\ -F* | typeset\ -F* | source\ * | .\ * | *sh\ -c\ * | *sh\ -*c\ *)
+        __lines_prepare "${BASH_SOURCE[1]-}" "$1"
+        ;;
+    esac
+}
+
+# An empty report says that what follows is not the doing of the command that was last reported.
+__lines_close() {
+    __lines_state[open]=
+    if [[ -e /run/.lines/:::::: ]]; then :; fi
+}
+
+# Reports a command once for each command that it follows, which keeps loops cheap.
+__lines_reach() {
+    # BASH_COMMAND stays as it was on entering a function, and all through a trap. See CommandKind.
+    if [[ $BASH_COMMAND != "${__lines_state[text]}" ]]; then
+        __lines_state[kind]= __lines_state[count]=0 __lines_state[text]=$BASH_COMMAND __lines_state[base]=${#FUNCNAME[@]}
+    elif [[ ${#FUNCNAME[@]} -gt ${__lines_state[depth]} ]]; then
+        __lines_state[kind]=1 __lines_state[count]=0
+    else
+        if [[ $1 != "${__lines_state[line]}" ]]; then __lines_state[count]=0; fi
+        __lines_state[kind]=2 __lines_state[count]=$((${__lines_state[count]} + (${__lines_state[count]} < 20)))
+        if [[ ${#FUNCNAME[@]} -le ${__lines_state[base]} ]]; then
+            __lines_state[kind]=3 __lines_state[base]=${#FUNCNAME[@]}
+        fi
+    fi
+    __lines_state[key]="${__lines_state[edge]} $1 ${__lines_state[count]} ${__lines_paths[_$2]} $BASH_COMMAND"
+    __lines_state[edge]="$1 $BASH_COMMAND" __lines_state[line]=$1 __lines_state[depth]=${#FUNCNAME[@]}
+    if [[ ! ${__lines_seen[${__lines_state[key]}]-} ]]; then
+        __lines_seen[${__lines_state[key]}]=1 __lines_state[open]=1
+        if [[ ! $2 ]]; then set -- "${__lines_state[caller]}" "$2"; fi
+        __lines_report "$1" "${__lines_state[count]}" "${__lines_state[kind]}" "$BASH_COMMAND" "${__lines_paths[_$2]}"
+    elif [[ ${__lines_state[open]} ]]; then
+        __lines_close
+    fi
+}
+
+# BASHOPTS also brings in the options of the shell that started this one, which it would not have inherited.
+__lines_start() {
+    local IFS=: option
+    local -a arguments=()
+    declare -gA __lines_state=([count]=0 [depth]=0 [base]=0 [text]= [line]= [edge]= [open]= [pending]=start)
+    declare -gA __lines_seen=() __lines_paths=()
+    # The folders in which this shell started or sourced a file, latest first.
+    __lines_folders=("$PWD")
+    for option in $BASHOPTS; do
+        case $option in
+        checkwinsize | cmdhist | complete_fullquote | extdebug | extquote | force_fignore | globasciiranges) continue ;;
+        globskipdots | hostcomplete | interactive_comments | login_shell | patsub_replacement) continue ;;
+        progcomp | promptvars | restricted_shell | sourcepath) continue ;;
+        expand_aliases | inherit_errexit | shift_verbose) if [[ -o posix ]]; then continue; fi ;;
+        esac
+        if [[ ! ${arguments[0]-} ]]; then mapfile -d '' arguments <"/proc/$$/cmdline" || :; fi
+        if [[ :${arguments[*]-}: != *:-O:$option:* ]]; then shopt -u "$option"; fi
+    done
+    if [[ ${BASH_EXECUTION_STRING-} && ${__lines_caller-} ]]; then
+        __lines_state[caller]=${__lines_caller%%:*}
+        __lines_paths=([_]="${__lines_caller#*:}")
+    fi
+    unset __lines_caller
+    # With stderr closed, `set -x` shows nothing of the hook.
+    trap '{ __lines "$LINENO" "$_"; } 2>&-' DEBUG
+}
+
+{ __lines_start "$_"; } 2>&-
