@@ -912,6 +912,7 @@ class HttpRequest(_message.Message):
     HEADERS_FIELD_NUMBER: _builtins.int
     BODY_FIELD_NUMBER: _builtins.int
     UPSTREAM_FIELD_NUMBER: _builtins.int
+    CACHED_FIELD_NUMBER: _builtins.int
     scheme: _builtins.str
     method: _builtins.str
     authority: _builtins.str
@@ -919,6 +920,8 @@ class HttpRequest(_message.Message):
     path: _builtins.str
     upstream: _builtins.bool
     """It was passed on to the real host."""
+    cached: _builtins.bool
+    """The package cache answered it."""
     @_builtins.property
     def destination(self) -> Global___Destination: ...
     @_builtins.property
@@ -936,10 +939,11 @@ class HttpRequest(_message.Message):
         headers: _abc.Iterable[Global___Header] | None = ...,
         body: Global___Content | None = ...,
         upstream: _builtins.bool = ...,
+        cached: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "destination", b"destination"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["authority", b"authority", "body", b"body", "destination", b"destination", "headers", b"headers", "method", b"method", "path", b"path", "scheme", b"scheme", "upstream", b"upstream"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["authority", b"authority", "body", b"body", "cached", b"cached", "destination", b"destination", "headers", b"headers", "method", b"method", "path", b"path", "scheme", b"scheme", "upstream", b"upstream"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
