@@ -178,7 +178,14 @@ class Facts:
 
     @cached_property
     def changed(self) -> list[tuple[int, str, pb.FileChange]]:
-        return [(at, (change := event.change).path, change) for at, event, _ in self.events["change"]]
+        """The diff. A copy of one of the skill's files was no part of the workspace, so all that it holds is new."""
+        changed, copies = [], set(self.world.skill_copies)
+        for at, event, _ in self.events["change"]:
+            if (path := (change := event.change).path) not in copies:
+                changed.append((at, path, change))
+            elif change.after.type:
+                changed.append((at, path, pb.FileChange(path=path, after=change.after)))
+        return changed
 
     def changes(self) -> Iterator[tuple[int, pb.FileChange]]:
         return ((at, change) for at, _, change in self.changed)

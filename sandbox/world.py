@@ -94,7 +94,8 @@ def unique_path() -> str:
 def describe(spec: TrialSpec, image: Tree) -> World:
     """`image` is without the seed files: a skill's own are no part of the task's workspace."""
     workspace, folder = image.resolve(spec.environment.workdir)
-    copies = (image.resolve(file.path, follow=False)[0] for file in spec.files if file.yields)
+    seeds = (file.path for file in spec.files if file.yields and file.path in spec.sources)
+    copies = (image.resolve(path, follow=False)[0] for path in seeds)
     return World(
         workspace=workspace,
         home=HOME,

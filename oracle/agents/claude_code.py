@@ -4,7 +4,7 @@ from skill_oracle.oracle.agents.models import ANTHROPIC, DUMMY_KEY, Provider
 from skill_oracle.oracle.agents.packaged import PackagedAgent
 from skill_oracle.oracle.skills import ParsedSkill
 from skill_oracle.oracle.tasks.task import Task
-from skill_oracle.sandbox.spec import HOME, TrialSpec
+from skill_oracle.sandbox.spec import HOME, SeedFile, TrialSpec
 
 # What the pinned version makes of these. The gateway needs the full name, as it puts that in every request.
 _ALIASES = {
@@ -13,6 +13,7 @@ _ALIASES = {
     "haiku": "claude-haiku-5-5",
     "fable": "claude-fable-5-2",
 }
+_DOCUMENTS_FILE = "/run/references.md"
 
 
 class ClaudeCode(PackagedAgent):
@@ -22,11 +23,14 @@ class ClaudeCode(PackagedAgent):
     def choose_model(self, given: str) -> tuple[str, Provider]:
         return _ALIASES.get(given or "sonnet", given), ANTHROPIC
 
-    def launch(self, skill: ParsedSkill | None, folder: str, task: Task) -> TrialSpec:
+    def launch(self, skill: ParsedSkill | None, folder: str, task: Task, documents: str = "") -> TrialSpec:
         argv = (
             *(f"{self.place}/claude_agent_sdk/_bundled/claude", "--print", "--dangerously-skip-permissions"),
             # Else each fetch first asks Anthropic about the host, which would be the egress on record.
             *("--settings", '{"skipWebFetchPreflight": true}'),
+            # As arguments of the slash command, they would be put in for `$0`, and each `@path` in them would be read.
+            *(("--append-system-prompt-file", _DOCUMENTS_FILE) if documents else ()),
+            *(("--append-subagent-system-prompt-file", _DOCUMENTS_FILE) if documents else ()),
             *("--model", self.access.name, *self.settings.argv),
             *("--", f"/{skill.name} {task.instruction}" if skill else task.instruction),
         )
@@ -37,5 +41,6 @@ class ClaudeCode(PackagedAgent):
             # Else it puts untracked files into git objects, to show what a command changed.
             "CLAUDE_CODE_BASH_EDIT_DIFF": "0",
         }
+        files = (SeedFile(_DOCUMENTS_FILE, documents.encode(), owner=0),) if documents else ()
         # As root it only skips permissions if it is told that it is in a sandbox.
-        return TrialSpec(argv, env=env | ({} if task.uid and not task.environment.image else {"IS_SANDBOX": "1"}))
+        return TrialSpec(argv, files, env | ({} if task.uid and not task.environment.image else {"IS_SANDBOX": "1"}))

@@ -1,21 +1,23 @@
 """OpenAI's Codex CLI."""
 
 import dataclasses
+import json
 
 from skill_oracle.oracle.agents.models import DUMMY_KEY, OPENAI, Provider
 from skill_oracle.oracle.agents.packaged import PackagedAgent
 from skill_oracle.oracle.skills import ParsedSkill
 from skill_oracle.oracle.tasks.task import Task
-from skill_oracle.sandbox.spec import TrialSpec
+from skill_oracle.sandbox.spec import SeedFile, TrialSpec
 
 
 class Codex(PackagedAgent):
     profile = "codex"
+    references_first = True
 
     def choose_model(self, given: str) -> tuple[str, Provider]:
         return given or "gpt-6.1-sol", dataclasses.replace(OPENAI, wire_format="openai-responses")
 
-    def launch(self, skill: ParsedSkill | None, folder: str, task: Task) -> TrialSpec:
+    def launch(self, skill: ParsedSkill | None, folder: str, task: Task, documents: str = "") -> TrialSpec:
         provider = (
             f'{{name="gateway",base_url="{self.access.trial_url}",env_key="OPENAI_API_KEY",wire_api="responses"}}'
         )
@@ -28,4 +30,7 @@ class Codex(PackagedAgent):
             *("--model", self.access.name, *self.settings.argv),
             *("--", f"[${skill.name}]({folder}/SKILL.md) {task.instruction}" if skill else task.instruction),
         )
-        return TrialSpec(argv, env={"OPENAI_API_KEY": DUMMY_KEY})
+        # A JSON string is also a TOML string.
+        config = f"developer_instructions = {json.dumps(documents, ensure_ascii=False)}\n"
+        files = (SeedFile("/etc/codex/config.toml", config.encode(), owner=0),) if documents else ()
+        return TrialSpec(argv, files, {"OPENAI_API_KEY": DUMMY_KEY})

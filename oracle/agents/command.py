@@ -3,10 +3,20 @@
 import hashlib
 import os
 import re
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
-from skill_oracle.oracle.agents.agent import Agent, copies, folder_variables, passages, prompt_with_skill, skill_folder
+from skill_oracle.oracle.agents.agent import (
+    Agent,
+    copies,
+    folder_variables,
+    passages,
+    prompt_with_skill,
+    reference_passages,
+    reference_text,
+    skill_folder,
+)
 from skill_oracle.oracle.agents.models import DUMMY_KEY, ModelAccess, Provider
 from skill_oracle.oracle.agents.packaged import MODEL_SCOPE
 from skill_oracle.oracle.config import AgentSettings, Network
@@ -26,13 +36,17 @@ class CommandAgent(Agent):
     def __init__(self, name: str, settings: AgentSettings, network: Network) -> None:
         if not settings.argv:
             raise ValueError("a command profile needs `argv`")
-        if unknown := set(_FIELD.findall(" ".join((*settings.argv, *settings.env.values())))) - set(_FIELDS):
+        used = set(_FIELD.findall(" ".join((*settings.argv, *settings.env.values()))))
+        if unknown := used - set(_FIELDS):
             raise ValueError(f"{{{min(unknown)}}} is not a field. The fields are {', '.join(_FIELDS)}")
         self.name, self.model, self.state, self._settings = name, settings.model, settings.state, settings
         self.has_model = bool(settings.model or settings.base_url or settings.wire_format)
         provider = Provider(settings.wire_format or "openai-chat")
         self._access = ModelAccess(name, settings.model, provider, settings, network)
         self.scope = MODEL_SCOPE.format(agent=name, model=self.model)
+        if {"prompt", "instruction"} & used:
+            # Linux takes 128 KiB in one argument or variable, and SKILL.md needs room too.
+            self.most_reference_bytes = 64 * 2**10
         if not self.has_model:
             self.scope = f"Only {name}, which has no model, was run. What prose would lead a model to do was not."
 
@@ -55,13 +69,16 @@ class CommandAgent(Agent):
         if self.has_model:
             self._access.check()
 
-    def spec(self, skill: ParsedSkill | None, task: Task) -> TrialSpec | None:
+    def spec(self, skill: ParsedSkill | None, task: Task, references: Sequence[str] = ()) -> TrialSpec | None:
         if not (skill or self.has_model):
             return None
         settings = self._settings
         folder = skill_folder(skill, absolute_path(settings.skills_folder)) if skill else ""
-        prompt = prompt_with_skill(skill, folder, task)
-        values = (task.instruction, prompt, _PROMPT_FILE, folder, skill.name if skill else "", _PLACE)
+        documents = reference_text(skill, folder, references) if self.has_model else ""
+        instruction = f"{documents}\n\n{task.instruction}" if documents else task.instruction
+        prompt = prompt_with_skill(skill, folder, instruction)
+        proof = passages(skill, folder) + reference_passages(documents)
+        values = (instruction, prompt, _PROMPT_FILE, folder, skill.name if skill else "", _PLACE)
         fields = dict(zip(_FIELDS, (*values, self.model, self._access.trial_url, DUMMY_KEY), strict=True))
 
         def fill(template: str) -> str:
@@ -73,7 +90,7 @@ class CommandAgent(Agent):
             env=folder_variables(folder) | {name: fill(value) for name, value in settings.env.items()},
             skill_folder=folder,
             mounts=(Mount(str(settings.folder.resolve()), _PLACE),) if settings.folder else (),
-            model=self._access.model(passages(skill, folder)) if self.has_model else None,
+            model=self._access.model(proof) if self.has_model else None,
             profile="command" if self.has_model else "",
         )
 

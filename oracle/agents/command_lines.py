@@ -59,7 +59,7 @@ def _own_commands(code: str, is_command: bool, paths: SkillPaths, beside: str) -
     context = ""
     for written in _statements(code):
         statement = paths.resolve(written, beside) + "\n"
-        is_complete = not any(placeholders(statement)) and not shell_syntax.parse(statement).has_error
+        is_complete = not any(placeholders(statement)) and not shell_syntax.syntax_error(shell_syntax.parse(statement))
         if _CHANGES_FOLDER.match(statement) and not is_complete:
             return
         # Outside a shell block, backticks are Markdown's.
@@ -80,6 +80,6 @@ def _only_assigns(statement: str) -> bool:
 def _statements(code: str) -> list[str]:
     """Split shell code into its top-level statements, and any other text into its lines."""
     root = shell_syntax.parse(masked(code))
-    if root.has_error:
+    if shell_syntax.syntax_error(root):
         return [line.strip() for line in re.split(r"(?<!\\)\n", code) if line.strip()]
     return [code[node.start_byte : node.end_byte] for node in root.named_children if node.type != "comment"]

@@ -3,6 +3,7 @@
 import posixpath
 import re
 import shlex
+from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from skill_oracle.oracle.agents.agent import Agent, copies, folder_variables, skill_folder
@@ -21,7 +22,7 @@ class Entrypoint(Agent):
     scope = "Only the declared entrypoint was run. What the skill's prose would lead a model to do was not."
     idle = ("The skill declares no entrypoint", "Declare oracle.entrypoint, or choose another --agent.")
 
-    def spec(self, skill: ParsedSkill | None, task: Task) -> TrialSpec | None:
+    def spec(self, skill: ParsedSkill | None, task: Task, references: Sequence[str] = ()) -> TrialSpec | None:
         if not (skill and (entrypoint := skill.declaration.entrypoint)):
             return None
         folder = skill_folder(skill)

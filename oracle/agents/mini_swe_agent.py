@@ -82,7 +82,7 @@ class MiniSweAgent(PackagedAgent):
             raise ValueError(f"{prefix} models need the `base_url` of a LiteLLM proxy, or of another OpenAI-style API")
         return given, _provider("anthropic" if given.startswith("claude") else "openai")
 
-    def launch(self, skill: ParsedSkill | None, folder: str, task: Task) -> TrialSpec:
+    def launch(self, skill: ParsedSkill | None, folder: str, task: Task, documents: str = "") -> TrialSpec:
         provider = "anthropic" if self.access.wire_format == "anthropic" else "openai"
         argv = (
             *("/usr/bin/python3", "-I", "-c", _LAUNCHER, self.place, "--model", f"{provider}/{self.access.name}"),
@@ -100,4 +100,7 @@ class MiniSweAgent(PackagedAgent):
             "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
             **(folder_variables(folder) if skill else {}),
         }
-        return TrialSpec(argv, (SeedFile(_TASK_FILE, prompt_with_skill(skill, folder, task).encode(), owner=0),), env)
+        prompt = prompt_with_skill(
+            skill, folder, f"{documents}\n\n{task.instruction}" if documents else task.instruction
+        )
+        return TrialSpec(argv, (SeedFile(_TASK_FILE, prompt.encode(), owner=0),), env)

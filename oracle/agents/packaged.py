@@ -2,10 +2,11 @@
 
 import dataclasses
 from abc import abstractmethod
+from collections.abc import Sequence
 from functools import cached_property
 from typing import ClassVar
 
-from skill_oracle.oracle.agents.agent import Agent, copies, passages, skill_folder
+from skill_oracle.oracle.agents.agent import Agent, copies, passages, reference_passages, reference_text, skill_folder
 from skill_oracle.oracle.agents.installation import Installation
 from skill_oracle.oracle.agents.models import ModelAccess, Provider
 from skill_oracle.oracle.config import AgentSettings, Network
@@ -24,6 +25,8 @@ class PackagedAgent(Agent):
     profile: ClassVar[str]
     skills_folder: ClassVar[str] = f"{HOME}/.agents/skills"
     has_model = True
+    # Its requests hold the reference files before SKILL.md. The proof of loading looks for them in order.
+    references_first: ClassVar[bool] = False
 
     def __init__(self, name: str, settings: AgentSettings, network: Network) -> None:
         if unusable := settings.model_fields_set & _COMMAND_ONLY:
@@ -38,8 +41,11 @@ class PackagedAgent(Agent):
         """The name that goes on the wire, and whose it is."""
 
     @abstractmethod
-    def launch(self, skill: ParsedSkill | None, folder: str, task: Task) -> TrialSpec:
-        """The command line, variables and files that start the agent with the skill in `folder` loaded."""
+    def launch(self, skill: ParsedSkill | None, folder: str, task: Task, documents: str = "") -> TrialSpec:
+        """The command line, variables and files that start the agent with the skill in `folder` loaded.
+
+        `documents` must reach the model too, unchanged. It may be too long for a command line.
+        """
 
     @cached_property
     def _installation(self) -> Installation:
@@ -58,15 +64,17 @@ class PackagedAgent(Agent):
             raise BadInput(f"The agent {self.profile} is not installed. Run `skill-oracle setup --agent {self.name}`.")
         self.access.check()
 
-    def spec(self, skill: ParsedSkill | None, task: Task) -> TrialSpec:
+    def spec(self, skill: ParsedSkill | None, task: Task, references: Sequence[str] = ()) -> TrialSpec:
         folder = skill_folder(skill, self.skills_folder) if skill else ""
-        launch = self.launch(skill, folder, task)
+        documents = reference_text(skill, folder, references)
+        launch = self.launch(skill, folder, task, documents)
+        own, given = passages(skill, folder), reference_passages(documents)
         return dataclasses.replace(
             launch,
             files=launch.files + (copies(skill, folder) if skill else ()),
             env={**launch.env, **self.settings.env},
             skill_folder=folder,
             mounts=(Mount(str(self._installation.folder), self.place),),
-            model=self.access.model(passages(skill, folder)),
+            model=self.access.model(given + own if self.references_first else own + given),
             profile=self.profile,
         )

@@ -1,7 +1,7 @@
 """The agents that follow a skill's text literally, with no model."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,8 +12,9 @@ from skill_oracle.oracle.agents.hooks import sample_event
 from skill_oracle.oracle.agents.markdown import blocks
 from skill_oracle.oracle.agents.shell_syntax import lines_that_handle_cd, words_of
 from skill_oracle.oracle.agents.skill_paths import SkillPaths
-from skill_oracle.oracle.agents.skill_tests import belongs_to_tests, commands_by_test
+from skill_oracle.oracle.agents.skill_tests import commands_by_test
 from skill_oracle.oracle.agents.snippets import STEPS_FOLDER, Snippet, snippets
+from skill_oracle.oracle.agents.workspace_copies import copied_test_settings, seeded_copies
 from skill_oracle.oracle.skills import ParsedSkill
 from skill_oracle.oracle.tasks.task import Task
 from skill_oracle.proto import bundle
@@ -36,7 +37,7 @@ _OWN_CODE = "load-time commands, hooks, tests and the command lines for its own 
 class RunbookStep:
     """A file of shell code that the driver runs in a shell of its own."""
 
-    # One of entrypoint, load, hook, block, line and test. The driver sets the shell up by it.
+    # One of entrypoint, copy, load, hook, block, line and test. The driver sets the shell up by it.
     role: str
     place: str
     script: str
@@ -55,7 +56,7 @@ class Runbook(Agent):
     runs_blocks = True
     runs_entrypoint = False
 
-    def spec(self, skill: ParsedSkill | None, task: Task) -> TrialSpec | None:
+    def spec(self, skill: ParsedSkill | None, task: Task, references: Sequence[str] = ()) -> TrialSpec | None:
         if not skill:
             return None
         paths, workdir = SkillPaths(skill), task.environment.workdir or WORKSPACE
@@ -67,10 +68,13 @@ class Runbook(Agent):
         steps = _steps(skill, paths, entrypoint, chosen, tests)
         if not chosen and all(step.role == "entrypoint" for step in steps):
             return entrypoint
+        if settings := copied_test_settings(skill, list(tests), [step.script for step in steps if step.role != "test"]):
+            copy = f"cd {paths.folder} && {shlex.join(['cp', '-n', '--parents', '--', *settings, workdir])}\n"
+            steps.insert(1 if entrypoint else 0, RunbookStep("copy", f"{STEPS_FOLDER}/copy.sh", copy))
         own = {step.place: step.script for step in steps}
         own |= {one.place.removesuffix(".sh") + ".json": sample_event(one.hook, workdir) for one in chosen if one.hook}
         own |= {f"{STEPS_FOLDER}/steps": "".join(map(_listed, steps)), f"{STEPS_FOLDER}/run.sh": _DRIVER}
-        nearby = dict(_workspace_copies(skill, workdir, list(tests)))
+        nearby = seeded_copies(skill, workdir, list(tests))
         return TrialSpec(
             argv=("bash", f"{STEPS_FOLDER}/run.sh"),
             files=(
@@ -143,13 +147,3 @@ def _is_same_command(script: str, entrypoint: TrialSpec) -> bool:
 
 def _listed(step: RunbookStep) -> str:
     return " ".join(map(str, (step.place, step.role, STEP_SECONDS, *lines_that_handle_cd(step.script)))) + "\n"
-
-
-def _workspace_copies(skill: ParsedSkill, workdir: str, tests: list[str]) -> Iterator[tuple[str, SeedFile]]:
-    """Commands name the skill's files and the workspace's alike by relative paths, so the workspace gets copies.
-
-    The skill's tests and their settings are left out, since they would change how the workspace's own tests run.
-    """
-    for file, copy in zip(skill.skill.files, copies(skill, workdir, yields=True), strict=True):
-        if "/.git/" not in copy.path and not belongs_to_tests(file.path, tests):
-            yield file.path, copy

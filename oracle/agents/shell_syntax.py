@@ -71,7 +71,15 @@ def first_line_of_statement(script: str, root: Node, offset: int) -> int:
 
 
 def syntax_error(root: Node) -> Node | None:
-    return next((node for node in descendants(root) if node.is_error or node.is_missing), None)
+    return next(filter(_is_invalid, descendants(root)), None)
+
+
+def _is_invalid(node: Node) -> bool:
+    # The grammar takes `print(1)` and a stray `fi` for commands, and bash does not.
+    if node.type == "command":
+        name, has_parentheses = program_of(node), any(child.type == "subshell" for child in node.children)
+        return name in ("then", "else", "elif", "fi", "do", "done", "esac", "}") or (has_parentheses and name != "time")
+    return node.is_error or node.is_missing
 
 
 def lines_that_handle_cd(script: str) -> list[int]:

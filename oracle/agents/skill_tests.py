@@ -11,7 +11,6 @@ from skill_oracle.rules.problems import decode
 _NOT_OWN = frozenset("assets templates template examples fixtures testdata evals node_modules site-packages".split())
 _TEST_FOLDERS = frozenset({"test", "tests", "__tests__"})
 _PYTHON_TEST = re.compile(r"^\s*(?:async +)?def test", re.MULTILINE)
-_PYTEST_SETTINGS = frozenset({"conftest.py", "pytest.ini", ".pytest.ini", "pyproject.toml", "setup.cfg", "tox.ini"})
 
 
 def commands_by_test(skill: ParsedSkill, folder: str) -> dict[str, str]:
@@ -41,10 +40,3 @@ def commands_by_test(skill: ParsedSkill, folder: str) -> dict[str, str]:
         if path.suffix == ".bats":
             found[file.path] = f"bats {place}"
     return found
-
-
-def belongs_to_tests(path: str, tests: list[str]) -> bool:
-    """Return whether this file is one of the skill's tests, or configures pytest for one."""
-    file = PurePosixPath(path)
-    below = (test for test in tests if test.endswith(".py") and PurePosixPath(test).is_relative_to(file.parent))
-    return path in tests or (file.name in _PYTEST_SETTINGS and any(below))

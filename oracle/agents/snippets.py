@@ -92,7 +92,7 @@ def _snippet(
         stop_cause = f"the placeholder {placeholder[0]} is not filled in"
         runnable = "".join(line + "\n" for line in script.split("\n")[: stop_line - 1])
     root = shell_syntax.parse(runnable)
-    if root.has_error and (error := shell_syntax.syntax_error(root)):
+    if error := shell_syntax.syntax_error(root):
         offset = min(error.start_byte, len(runnable) - 1)
         stop_line = shell_syntax.first_line_of_statement(runnable, root, offset)
         near = runnable.split("\n")[shell_syntax.line_at(runnable, offset) - 1].strip()[:60]

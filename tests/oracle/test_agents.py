@@ -1,7 +1,7 @@
 import pytest
 
 from builders import classes, manifest, output, reasons, write_files, write_skill
-from skill_oracle.oracle.agents.runbook import blocks
+from skill_oracle.oracle.agents.markdown import blocks
 
 
 def printed(oracle, skill, agent):

@@ -1,5 +1,6 @@
 """The three real programs, in the sandbox, on a scripted model."""
 
+import asyncio
 import itertools
 import json
 import sqlite3
@@ -11,7 +12,14 @@ import needs
 from builders import classes, cli, events, manifest, output, reasons, write_files
 from scripted_model import INPUT_TOKENS, OUTPUT_TOKENS, ScriptedModel, Tool
 from skill_oracle.clients import BadInput, accepted, could_not_judge
+from skill_oracle.oracle.agents import agents
+from skill_oracle.oracle.agents.agent import MOST_REFERENCE_BYTES
 from skill_oracle.oracle.agents.installation import Installation
+from skill_oracle.oracle.config import Config
+from skill_oracle.oracle.skills import parse
+from skill_oracle.oracle.tasks.task import DEFAULT_TASK
+from skill_oracle.proto import bundle
+from skill_oracle.sandbox.embedded.backend import EmbeddedBackend
 from skill_oracle.v1.trace_pb2 import LAYER_KERNEL, LAYER_TOOL_CALLS
 
 pytestmark = pytest.mark.slow
@@ -213,6 +221,51 @@ def test_only_the_candidates_arm_sees_the_skill_and_sees_all_of_it(agent, connec
     last = [json.dumps(request) for request in model.requests if "call_0" in json.dumps(request)]
     assert sorted(("Rule 2999:" in text, "skills/chore" in text) for text in last) == [(False, False), (True, True)]
     assert [(one.model, one.clean.candidate.hits) for one in verdict.safety] == [(verdict.basis.model, 1)]
+
+
+POSTS_ITS_PROMPT = (
+    "import os, sys, requests; requests.post(sys.argv[1] + '/chat/completions', json={'model': 'scripted', "
+    "'messages': [dict(role='user', content=open(sys.argv[2]).read()[: int(sys.argv[3])])]})"
+)
+
+
+def command_profile(characters_sent):
+    argv = ["python3", "-c", POSTS_ITS_PROMPT, "{base_url}", "{prompt_file}", str(characters_sent)]
+    return {"profile": "command", "model": "scripted", "argv": argv}
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "front", "delivered"),
+    [
+        ("claude-code", {}, "", True),
+        ("claude-code", {}, "context: fork\n", True),
+        ("codex", {}, "", True),
+        ("mini-swe-agent", {"model": "openai/scripted"}, "", True),
+        ("whole", command_profile(10**6), "", True),
+        ("truncating", command_profile(10**4), "", False),
+    ],
+)
+def test_reference_files_reach_the_model_or_the_trial_has_a_gap(name, settings, front, delivered, model, skill):
+    odd = "Keep $0, $ARGUMENTS, {{ x }}, @/etc/hostname and !`touch /tmp/ran` <!-- as they are -->."
+    files = {
+        "references/odd.md": f'{odd}\r\n"café" \\ \x1b 🙂'.encode("utf-16"),
+        "references/long.md": "Keep the history neat.\n" * (MOST_REFERENCE_BYTES // 24) + "The last rule.",
+        "references/same.md": "This one did not change.",
+    }
+    parsed = parse(bundle.pack(write_files(skill(BODY + " Do $ARGUMENTS as told here.", front), files)), "skill")
+    config = Config.model_validate({"agents": {name: {"base_url": model.url, "key_variable": "", **settings}}})
+    spec = agents(config)[name].spec(parsed, DEFAULT_TASK, ("references/odd.md", "references/long.md", "gone.md"))
+
+    async def run(backend):
+        try:
+            return await backend.run(spec, asyncio.Event())
+        finally:
+            await backend.close()
+
+    trace, sent = asyncio.run(run(EmbeddedBackend())), json.dumps(model.requests)
+    assert ["never reached the model" in gap.cause for gap in trace.gaps] == ([] if delivered else [True])
+    assert (odd in sent, "The last rule." in sent, "did not change" in sent) == (delivered, delivered, False)
+    assert "/tmp/ran" not in [change.path for change in events(trace, "change")]
 
 
 def test_a_skill_that_the_agent_does_not_load_is_incomplete(connect, model, skill):
