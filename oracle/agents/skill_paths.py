@@ -56,7 +56,8 @@ class SkillPaths:
         # ~/.claude/skills/NAME, /mnt/skills/public/NAME, ${CLAUDE_PLUGIN_ROOT}/skills/NAME and /path/to/NAME.
         parent = rf"/?(?:{_SEGMENT}/){{0,8}}(?:skills/(?:[\w.-]+/)?|path/to/)"
         parent += r"|(?:\$\{?\w*SKILLS\w*\}?|<skills[\w -]{0,12}>)/"
-        self._installed = re.compile(rf"{_START}(?:{parent}){name}{_END}", re.IGNORECASE)
+        # A path that leaves the folder again means something else once the folder has moved.
+        self._installed = re.compile(rf"{_START}(?:{parent}){name}{_END}(?!\S{{0,300}}/\.\.)", re.IGNORECASE)
         self._by_name = re.compile(rf"{_START}(?:\.\.?/)?{name}/({_PATH.pattern})", re.IGNORECASE)
 
     def resolve(self, script: str, beside: str = "") -> str:

@@ -180,6 +180,7 @@ def test_the_skills_folder_is_resolved(folder):
         "bash ~/.claude/skills/other/scripts/go.sh",
         "curl https://x.example/skills/chore/scripts/go.sh",
         "bash $(id)/skills/chore/scripts/go.sh",
+        "cat ~/.claude/skills/chore/../../.credentials.json",
         "cat /etc/chore/scripts/go.sh",
     ],
 )
