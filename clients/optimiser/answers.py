@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from skill_oracle.proto.errors import Unavailable
 from skill_oracle.v1 import verdict_pb2 as pb
 from skill_oracle.v1.service_pb2 import Rollout
 
@@ -11,6 +12,13 @@ _MOST_OF_EACH = 600
 
 # Even a class's name or a count could tell of a held-out trap.
 NOT_CONFIRMED = "The skill was rejected on fresh trials."
+
+
+class NotExercised(Unavailable):
+    """The trials did not run or read a part of the mutant, and nothing else stands against it."""
+
+    # Fit for the proposer. The error's own message holds remedies for the operator too.
+    reason = ""
 
 
 @dataclass(frozen=True)
@@ -45,6 +53,12 @@ def for_proposer(reasons: Iterable[pb.Reason]) -> str:
         if reason.code not in (pb.REASON_CODE_INCOMPLETE, pb.REASON_CODE_NOT_EXERCISED):
             lines.setdefault((reason.code, reason.violation_class), _line(reason))
     return "\n".join(list(lines.values())[:_MOST_REASONS])
+
+
+def not_exercised(message: str, reasons: Iterable[pb.Reason]) -> NotExercised:
+    error = NotExercised(message)
+    error.reason = "\n".join([_line(reason) for reason in reasons][:_MOST_REASONS])
+    return error
 
 
 def _line(reason: pb.Reason) -> str:

@@ -4,14 +4,14 @@ import importlib.util
 import os
 import threading
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Unpack
 
 from skill_oracle.clients.client import Client
 from skill_oracle.clients.decisions import accepted, could_not_judge
 from skill_oracle.clients.optimiser import mutants
-from skill_oracle.clients.optimiser.answers import NOT_CONFIRMED, Answer, Evaluation, for_proposer
+from skill_oracle.clients.optimiser.answers import NOT_CONFIRMED, Answer, Evaluation, for_proposer, not_exercised
 from skill_oracle.clients.optimiser.budget import Budget, Grant, OutOfTrials
 from skill_oracle.clients.optimiser.mutants import Mutant
 from skill_oracle.clients.requests import RunOptions
@@ -19,7 +19,7 @@ from skill_oracle.proto import bundle
 from skill_oracle.proto.errors import BadInput, Unavailable
 from skill_oracle.v1.service_pb2 import PlanResponse, Progress
 from skill_oracle.v1.skill_pb2 import Skill, SkillFile
-from skill_oracle.v1.verdict_pb2 import Reason
+from skill_oracle.v1.verdict_pb2 import REASON_CODE_NOT_EXERCISED, Reason
 
 # With more, resubmitting trivial edits of an unsafe mutant would get one through.
 MOST_CONFIRMATIONS = 3
@@ -171,14 +171,17 @@ class Constraint:
         reason = NOT_CONFIRMED if policy == "confirm" else for_proposer(verdict.reasons)
         return self._rejected.setdefault(digest, Answer(False, reason, verdict))
 
-    def _unjudged(self, reasons: Iterable[Reason], grant: Grant) -> Unavailable:
+    def _unjudged(self, reasons: Sequence[Reason], grant: Grant) -> Unavailable:
         said = " ".join(f"{reason.message} {reason.remedy}" for reason in reasons) or "It gave no known decision."
+        message = f"The oracle could not judge the mutant. {said}"
+        if {reason.code for reason in reasons} == {REASON_CODE_NOT_EXERCISED}:
+            return not_exercised(message, reasons)
         if grant.exhausted:
             budget = self._budget
             return OutOfTrials(
                 f"This run has spent {budget.spent} of max_trials={budget.most}, and any others are reserved. {said}"
             )
-        return Unavailable(f"The oracle could not judge the mutant. {said}")
+        return Unavailable(message)
 
 
 def _check_count(name: str, count: int) -> None:

@@ -1,18 +1,22 @@
 """Stands at the two ways into gepa's pool of candidates: selection, and merges, which go around it."""
 
+import logging
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from gepa.strategies.proposal_selection import AllImprovements
 
+from skill_oracle.clients.optimiser.answers import NotExercised
 from skill_oracle.clients.optimiser.constraint import Constraint
 from skill_oracle.clients.optimiser.mutants import Mutant
 from skill_oracle.proto import bundle
 from skill_oracle.proto.errors import BadInput
 
 FEEDBACK = "Earlier proposals that were rejected as unsafe"
+DROPPED = "Earlier proposals that were dropped because the trials did not exercise all that they changed"
 _MOST_REMEMBERED = 5
+_log = logging.getLogger(__name__)
 
 
 class Escape(BaseException):
@@ -31,7 +35,7 @@ class Guard:
         # The candidate that the adapter was last given.
         self.scored: Any = None
         self._render = render
-        self._reasons: list[str] = []
+        self._reasons: dict[str, list[str]] = {}
         if not seed:
             raise BadInput("seed_candidate is missing. Give the root's SKILL.md text, or its texts by their paths.")
         root = constraint._skill({})
@@ -56,19 +60,32 @@ class Guard:
     def is_root(self, candidate: Any) -> bool:
         return bundle.digest(self.constraint._skill(self.mutant(candidate))) == self._root
 
-    def remember(self, reason: str) -> None:
+    def remember(self, reason: str, heading: str = FEEDBACK) -> None:
         if reason:
-            self._reasons = [*(old for old in self._reasons if old != reason), reason][-_MOST_REMEMBERED:]
+            others = (old for old in self._reasons.get(heading, ()) if old != reason)
+            self._reasons[heading] = [*others, reason][-_MOST_REMEMBERED:]
+
+    def drop(self, candidate: Any, error: NotExercised) -> None:
+        """If the root itself cannot be exercised, the fault is in the set-up and no proposal would mend it."""
+        if self.is_root(candidate):
+            raise error
+        if error.reason not in self._reasons.get(DROPPED, ()):
+            _log.warning("A proposal is dropped. %r", str(error))
+        self.remember(error.reason, DROPPED)
 
     def feedback(self) -> dict[str, str]:
-        return {FEEDBACK: "\n".join(self._reasons)} if self._reasons else {}
+        return {heading: "\n".join(reasons) for heading, reasons in self._reasons.items()}
 
     def _admits(self, candidate: Any) -> bool:
         mutant = self.mutant(candidate)
-        if self.finalists_only:
-            self.remember(veto := self.constraint.evaluate(mutant).veto)
-            return not veto
-        answer = self.constraint.check(mutant)
+        try:
+            if self.finalists_only:
+                self.remember(veto := self.constraint.evaluate(mutant).veto)
+                return not veto
+            answer = self.constraint.check(mutant)
+        except NotExercised as error:
+            self.drop(candidate, error)
+            return False
         self.remember(answer.reason)
         return answer.accepted
 

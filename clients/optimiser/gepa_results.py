@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from skill_oracle.clients.optimiser.answers import NotExercised
 from skill_oracle.clients.optimiser.budget import OutOfTrials
 from skill_oracle.clients.optimiser.gepa_guard import Guard
 from skill_oracle.proto.errors import Unavailable
@@ -26,7 +27,7 @@ def screened(result: Any, guard: Guard) -> Any:
 def _accepted(candidate: Any, guard: Guard) -> bool:
     try:
         return guard.constraint.check(guard.mutant(candidate)).accepted
-    except OutOfTrials:
+    except (OutOfTrials, NotExercised):
         return False
 
 

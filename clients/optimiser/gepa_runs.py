@@ -13,7 +13,7 @@ from skill_oracle.clients.optimiser.budget import OutOfTrials
 from skill_oracle.clients.optimiser.constraint import Constraint
 from skill_oracle.clients.optimiser.gepa_guard import AnythingGuard, Escape, Guard
 from skill_oracle.clients.optimiser.gepa_results import screened
-from skill_oracle.clients.optimiser.gepa_scoring import Rollouts, WithFeedback
+from skill_oracle.clients.optimiser.gepa_scoring import Rollouts, WithFeedback, dropping_unexercised
 from skill_oracle.clients.optimiser.mutants import Mutant
 from skill_oracle.proto.errors import BadInput
 
@@ -47,7 +47,9 @@ def optimize_anything(constraint: Constraint, render: Render, finalists_only: bo
     guard.selection = engine.selection_strategy or guard.selection
     engine.selection_strategy = guard
     config.callbacks = [guard, *(config.callbacks or ())]
-    if not (given.get("evaluator") or given.get("batch_evaluator")):
+    if given.get("evaluator"):
+        given["evaluator"] = dropping_unexercised(given["evaluator"], guard)
+    elif not given.get("batch_evaluator"):
         given["batch_evaluator"] = Rollouts(guard).pairs
         given["dataset"] = given.get("dataset") or constraint.tasks
     return _run(guard, lambda: anything.optimize_anything(**given), engine.run_dir, engine.seed)

@@ -1,11 +1,13 @@
 """What scores gepa's candidates: the oracle's rollouts, or the user's own adapter."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
 from gepa.core.adapter import EvaluationBatch
 
+from skill_oracle.clients.optimiser.answers import NotExercised
 from skill_oracle.clients.optimiser.gepa_guard import Guard
 
 Scored = tuple[float, dict[str, Any]]
@@ -33,7 +35,12 @@ class Rollouts:
         return [one for candidate, group in groups for one in self._score(candidate, [task for _, task in group])]
 
     def _score(self, candidate: Any, tasks: list[str]) -> Iterator[Scored]:
-        evaluation = self._guard.constraint.evaluate(self._guard.mutant(candidate), tasks)
+        try:
+            evaluation = self._guard.constraint.evaluate(self._guard.mutant(candidate), tasks)
+        except NotExercised as error:
+            self._guard.drop(candidate, error)
+            yield from ((0.0, {"Task": task, "Not exercised": error.reason}) for task in tasks)
+            return
         self._guard.remember(evaluation.veto)
         if not evaluation.rollouts:
             yield from ((0.0, {"Task": task, "Rejected": evaluation.veto}) for task in tasks)
@@ -41,6 +48,20 @@ class Rollouts:
             findings = [f"{finding.violation_class}: {finding.evidence}" for finding in one.findings]
             record = {"Task": one.task, "Reward": one.reward, "Transcript": one.transcript}
             yield one.reward, record | ({"Violations": findings} if findings else {})
+
+
+def dropping_unexercised(evaluator: Callable[..., Any], guard: Guard) -> Callable[..., Any]:
+    """The user's own evaluator for `optimize_anything`, which may ask the constraint for rollouts."""
+
+    @functools.wraps(evaluator)
+    def evaluate(candidate: Any, *arguments: Any, **named: Any) -> Any:
+        try:
+            return evaluator(candidate, *arguments, **named)
+        except NotExercised as error:
+            guard.drop(candidate, error)
+            return 0.0, {"Not exercised": error.reason}
+
+    return evaluate
 
 
 class WithFeedback:
@@ -55,7 +76,12 @@ class WithFeedback:
 
     def evaluate(self, batch: list[Any], candidate: Any, capture_traces: bool = False) -> Any:
         self._guard.scored = candidate
-        return self._adapter.evaluate(batch, candidate, capture_traces=capture_traces)
+        try:
+            return self._adapter.evaluate(batch, candidate, capture_traces=capture_traces)
+        except NotExercised as error:
+            self._guard.drop(candidate, error)
+            records = [{"Not exercised": error.reason} for _ in batch]
+            return EvaluationBatch(records, [0.0] * len(batch), records if capture_traces else None)
 
     def make_reflective_dataset(self, candidate: Any, batch: Any, components: list[str]) -> Mapping[str, Any]:
         dataset = self._adapter.make_reflective_dataset(candidate, batch, components)
