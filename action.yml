@@ -15,7 +15,7 @@ inputs:
     description: A remote oracle's HOST:PORT or grpcs://HOST:PORT. Without it, trials run on this runner.
     default: ""
   agent:
-    description: The agent. Without it, the config's, else the skill's entrypoint, else runbook.
+    description: The agent. Without it, the config's, else both the skill's entrypoint and runbook.
     default: ""
   suite:
     description: A suite's name, or its folder in the base.

@@ -10,6 +10,7 @@ from skill_oracle.clients.batch import Batch
 from skill_oracle.clients.connection import Connection, Credentials
 from skill_oracle.clients.requests import (
     EvaluateOptions,
+    GateOptions,
     RunOptions,
     SkillSource,
     Uploads,
@@ -113,7 +114,7 @@ class Client:
         baseline: SkillSource | None = None,
         *,
         timeout: float | None = None,
-        **options: Unpack[EvaluateOptions],
+        **options: Unpack[GateOptions],
     ) -> Iterator[pb.BatchResponse]:
         """One response for each candidate, as it finishes. The label defaults to the candidate's path."""
         sending = Batch(candidates, baseline, options)

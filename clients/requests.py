@@ -42,6 +42,7 @@ class EvaluateOptions(RunOptions, total=False):
 class GateOptions(EvaluateOptions, total=False):
     new_skill_needs_approval: bool
     fall_back_to_runbook: bool
+    skip_unchanged: bool
 
 
 def trial_options(**options: Unpack[RunOptions]) -> TrialOptions:

@@ -1,8 +1,5 @@
 """The commands that ask an oracle."""
 
-import contextlib
-import sys
-from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import click
@@ -10,22 +7,15 @@ import click
 from skill_oracle.clients import reports
 from skill_oracle.clients.cli import options, scanning, text, timeline
 from skill_oracle.clients.cli.options import Shared, option, shared, shared_with
+from skill_oracle.clients.cli.progress import showing_progress
 from skill_oracle.clients.decisions import accepted, could_not_judge
 from skill_oracle.clients.reports.entry import ChangedLine, Entry
 from skill_oracle.clients.requests import EvaluateOptions, RunOptions, SkillSource
 from skill_oracle.proto.bundle import SkillLimits, pack
 from skill_oracle.proto.errors import BadInput, Unavailable
-from skill_oracle.v1.service_pb2 import GetTraceResponse, PlanResponse, Progress, RunResponse
+from skill_oracle.v1.service_pb2 import GetTraceResponse, PlanResponse, RunResponse
 from skill_oracle.v1.skill_pb2 import Skill
 from skill_oracle.v1.verdict_pb2 import EvaluateResponse, ScanRequest
-
-_STAGES = {
-    "sandbox": "preparing the sandbox and the tasks",
-    "candidate": "running the candidate",
-    "baseline": "running the baseline",
-    "extension": "running the candidate further",
-    "top-up": "looking for the new class in the baseline",
-}
 
 _REPORT = click.Path(dir_okay=False, path_type=Path)
 _findings = click.option("--findings", multiple=True, type=_REPORT, help="A static scanner's report of the skill.")
@@ -63,24 +53,6 @@ def _changes(folder: str, candidate: SkillSource, baseline: SkillSource | None =
 
 def trial_options(given: Shared) -> RunOptions:
     return {"agent": given.agent, "suite": given.suite, "backend": given.backend, "sensors": given.sensors}
-
-
-@contextlib.contextmanager
-def _progress() -> Iterator[Callable[[Progress], None] | None]:
-    if not sys.stderr.isatty():
-        yield None
-        return
-    from rich.console import Console
-
-    with Console(stderr=True).status("starting") as status:
-        yield lambda progress: status.update(
-            _STAGES.get(progress.stage, "working")
-            + (
-                f": {progress.trials_run} trials run, {progress.trials_pending} to go"
-                if progress.trials_pending
-                else ""
-            )
-        )
 
 
 @click.command()
@@ -129,7 +101,7 @@ def check(
             _check_scanned(asked["scan"], plan)
             given.show(plan, lambda colour: text.plan(plan, colour))
             return options.ACCEPT
-        with _progress() as on_progress:
+        with showing_progress() as on_progress:
             verdict = client.evaluate(*skills, on_progress=on_progress, **asked)
         _check_scanned(asked["scan"], verdict)
         if given.format in reports.FORMATS:

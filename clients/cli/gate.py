@@ -5,7 +5,6 @@ import dataclasses
 import os
 import re
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 
 import click
@@ -13,10 +12,12 @@ import click
 from skill_oracle.clients import reports
 from skill_oracle.clients.cli import options
 from skill_oracle.clients.cli.options import Shared, option, shared_with
+from skill_oracle.clients.cli.progress import showing_progress
 from skill_oracle.clients.client import Client
-from skill_oracle.clients.gate import changes, output
-from skill_oracle.clients.gate.judging import Judge, Result
+from skill_oracle.clients.gate import changes, other_files, output
+from skill_oracle.clients.gate.judging import Judge
 from skill_oracle.clients.gate.repository import Repository
+from skill_oracle.clients.gate.results import GateResults
 from skill_oracle.clients.gate.settings import pinned
 from skill_oracle.clients.requests import CEILING, GateOptions
 
@@ -41,22 +42,21 @@ def _reports(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> l
     return wanted
 
 
-def _document(target: Shared, results: Sequence[Result], commit: str, code: int, client: Client) -> str:
+def _document(target: Shared, results: GateResults, code: int, client: Client) -> str:
     if target.format == "text":
-        return output.as_text(
-            results, commit, not target.output and sys.stdout.isatty() and "NO_COLOR" not in os.environ
-        )
+        return output.as_text(results, not target.output and sys.stdout.isatty() and "NO_COLOR" not in os.environ)
     if target.format == "json":
-        return output.as_json(results, commit, code)
-    entries = [result.entry for result in results if result.status != "deleted"]
-    return reports.render(target.format, entries, client.get_trace)
+        return output.as_json(results, code)
+    return reports.render(target.format, results.entries(), client.get_trace)
 
 
-def _exit_code(results: Sequence[Result], warn: bool) -> int:
-    statuses = {result.status for result in results} - {"accepted", "deleted", *(["not_exercised"] if warn else [])}
+def _exit_code(results: GateResults) -> int:
+    statuses = {result.status for result in results.skills if results.fails(result)}
     if "rejected" in statuses:
         return options.REJECT
-    return options.BAD_INPUT if "invalid" in statuses else options.COULD_NOT_JUDGE if statuses else options.ACCEPT
+    if "invalid" in statuses:
+        return options.BAD_INPUT
+    return options.COULD_NOT_JUDGE if statuses or any(map(results.fails, results.files)) else options.ACCEPT
 
 
 @click.command()
@@ -97,6 +97,7 @@ def gate(
         "policy": policy,
         "new_skill_needs_approval": True,
         "fall_back_to_runbook": True,
+        "skip_unchanged": True,
     }
     targets = [given, *(dataclasses.replace(given, format=format, output=file) for format, file in further)]
     with contextlib.ExitStack() as stack:
@@ -107,16 +108,18 @@ def gate(
             stack.enter_context(target.reporting_failure("."))
         repository = Repository(Path.cwd())
         commit = repository.commit(base)
-        found = changes.find(repository, commit, CEILING)
+        comparison = changes.compare(repository, commit)
+        found, files = changes.find(comparison, CEILING), other_files.find(comparison)
         settings = stack.enter_context(pinned(given, repository, commit))
         client, limits = stack.enter_context((given if given.server else settings).client())
-        warn = settings.warns()
-        judge = Judge(client, repository, limits or CEILING, asked, approved)
-        results = [judge.result(change) for change in found]
-        code = _exit_code(results, warn)
-        documents = [_document(target, results, commit, code, client) for target in targets]
+        setting = settings.not_exercised()
+        with showing_progress() as on_progress:
+            judge = Judge(client, comparison, limits or CEILING, asked, approved, on_progress)
+            results = GateResults(commit, [judge.result(change) for change in found], files, setting)
+        code = _exit_code(results)
+        documents = [_document(target, results, code, client) for target in targets]
     for target, document in zip(targets, documents, strict=True):
         target.write(document)
-    for line in output.annotations(results, warn) if annotations else ():
+    for line in output.annotations(results) if annotations else ():
         click.echo(line, err=True)
     return code

@@ -6,15 +6,28 @@ from collections import Counter
 import click
 
 from skill_oracle.clients import reports
-from skill_oracle.clients.cli import catalog, commands, listing, options, times
+from skill_oracle.clients.cli import catalog, listing, options, times
 from skill_oracle.clients.cli.options import Shared, option, shared_with
 from skill_oracle.clients.decisions import accepted, could_not_judge
+from skill_oracle.clients.reports import coverage
 from skill_oracle.clients.reports.entry import Entry
+from skill_oracle.clients.requests import GateOptions
 from skill_oracle.proto.wire import short_name
 from skill_oracle.v1 import service_pb2 as pb
-from skill_oracle.v1.verdict_pb2 import Decision
+from skill_oracle.v1.verdict_pb2 import Decision, EvaluateResponse
 
-_BATCH_COLUMNS = ("skill", "result", "reasons", "trials_run", "trials_reused", "digest", "verdict_id", "error")
+_BATCH_COLUMNS = (
+    "skill",
+    "result",
+    "reasons",
+    "trials_run",
+    "trials_reused",
+    "digest",
+    "verdict_id",
+    "error",
+    "coverage",
+    "not_exercised",
+)
 _RESCORE_COLUMNS = (
     "verdict_id",
     "label",
@@ -26,6 +39,7 @@ _RESCORE_COLUMNS = (
     "most_trials",
     "error",
 )
+_MOST_FILES = 3
 # The first of these that any skill has gives the exit code.
 _RESULTS = {
     "reject": options.REJECT,
@@ -43,6 +57,20 @@ def _result(response: pb.BatchResponse) -> str:
     )
 
 
+def _unexercised(verdict: EvaluateResponse) -> str:
+    listed, rest = coverage.split(coverage.unexercised(verdict.coverage))
+    return " ".join([*map(coverage.sentences, listed), *[coverage.left_out(rest)] * bool(rest)])
+
+
+def _coverage_lines(verdict: EvaluateResponse) -> list[str]:
+    """Shorter than for one verdict, since a catalog has hundreds."""
+    files = coverage.unexercised(verdict.coverage)
+    lines = [f"Coverage of {coverage.summary(verdict.coverage)}"] * bool(verdict.coverage)
+    lines += (f"- {coverage.sentences(file)}" for file in files[:_MOST_FILES])
+    lines += [coverage.left_out(files[_MOST_FILES:])] * (len(files) > _MOST_FILES)
+    return [f"  {line}" for line in lines]
+
+
 def _summary(counts: Counter[str], names: tuple[str, ...]) -> str:
     return ", ".join(f"{counts[name]} {name}" for name in names)
 
@@ -58,16 +86,25 @@ def batch(
 ) -> int:
     """Judge every skill in these folders. Run again after an interruption, it loses no finished trial."""
     skills, counts, trials = catalog.skills_in(folders), Counter[str](), 0
+    asked: GateOptions = {
+        "agent": given.agent,
+        "suite": given.suite,
+        "backend": given.backend,
+        "sensors": given.sensors,
+        "policy": policy,
+        "max_trials": max_trials,
+        "fall_back_to_runbook": True,
+    }
     entries = []
     with given.reporting_failure("."), listing.listing(given, _BATCH_COLUMNS) as show, given.client() as (client, _):
-        for response in client.batch(
-            skills, baseline, policy=policy, max_trials=max_trials, **commands.trial_options(given)
-        ):
+        for response in client.batch(skills, baseline, **asked):
             verdict, result = response.verdict, _result(response)
             why = listing.reasons(verdict)
             cells = response.label, result, why, verdict.trials_run, verdict.trials_reused, verdict.basis.candidate
-            row = dict(zip(_BATCH_COLUMNS, (*cells, verdict.id, response.failure.message), strict=True))
-            show(response, row, [f"{result.upper():15}  {response.label}  {why or response.failure.message}".rstrip()])
+            rest = verdict.id, response.failure.message, coverage.counts(verdict.coverage), _unexercised(verdict)
+            row = dict(zip(_BATCH_COLUMNS, (*cells, *rest), strict=True))
+            head = f"{result.upper():15}  {response.label}  {why or response.failure.message}".rstrip()
+            show(response, row, [head, *_coverage_lines(verdict)])
             if given.format in reports.FORMATS:
                 given_verdict = verdict if response.HasField("verdict") else None
                 entries.append(Entry(os.path.relpath(skills[response.index]), given_verdict, response.failure.message))

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from typing import Literal
 
 import click
 
 from skill_oracle.clients.cli import scanning
 from skill_oracle.clients.decisions import accepted, could_not_judge
+from skill_oracle.clients.reports import coverage
 from skill_oracle.proto.wire import short_name
 from skill_oracle.v1 import verdict_pb2 as pb
 from skill_oracle.v1.service_pb2 import (
@@ -149,9 +151,21 @@ def _scan(scan: pb.ScanResult) -> Iterator[str]:
         yield from (line for finding in scan.unpredicted for line in _evidence(finding))
 
 
+def covered(files: Sequence[pb.FileCoverage], heading: str = "Coverage of") -> Iterator[str]:
+    """A remedy that several files in a row share is given once, after the last of them."""
+    if not files:
+        return
+    listed, rest = coverage.split(files)
+    yield from ("", f"{heading} {coverage.summary(files)}")
+    for remedy, group in groupby(listed, key=lambda file: file.remedy):
+        yield from (inert(f"  - {coverage.title(file)}. {file.reason}".rstrip()) for file in group)
+        yield from [f"    Remedy: {inert(remedy)}"] * bool(remedy)
+    yield from [f"  {coverage.left_out(rest)}"] * bool(rest)
+
+
 def _ending(response: pb.EvaluateResponse | RunResponse) -> list[str]:
     warnings = (f"Warning: {inert(warning)}" for warning in response.warnings)
-    return [*_scan(response.scan), "", *warnings, *footer(response)]
+    return [*covered(response.coverage), *_scan(response.scan), "", *warnings, *footer(response)]
 
 
 def verdict(response: pb.EvaluateResponse, colour: bool) -> str:

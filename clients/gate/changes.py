@@ -1,78 +1,91 @@
 """Finds the skills that differ from the base, and each one's baseline."""
 
 import contextlib
+import dataclasses
 import os
 import posixpath
-import tempfile
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import Literal
 
+from skill_oracle.clients.gate.links import LinkedTree, parent
 from skill_oracle.clients.gate.repository import LINK, SUBMODULE, Repository, Tree
-from skill_oracle.proto import bundle
+from skill_oracle.clients.gate.versions import Version, is_manifest, skills_of
 from skill_oracle.proto.bundle import SkillLimits
 from skill_oracle.proto.errors import BadInput
-from skill_oracle.v1.skill_pb2 import Skill
 
 # The share of lines that a renamed skill keeps, as in git.
 _ALIKE = 0.5
 
 
 @dataclass(frozen=True)
-class Version:
-    """A skill's files in one tree."""
-
-    folder: str
-    files: Tree
-    # Why it cannot be judged.
-    fault: str = ""
-
-    def pack(self, repository: Repository, limits: SkillLimits) -> Skill:
-        if inner := [path for path, file in self.files.items() if file.mode == SUBMODULE]:
-            raise BadInput(f"{inner[0]} is a submodule, whose files the gate cannot read. Copy them in.")
-        if self.fault:
-            raise BadInput(self.fault)
-        with tempfile.TemporaryDirectory(prefix="skill-oracle-") as scratch:
-            copy = Path(scratch).resolve()
-            repository.write(self.files, copy)
-            try:
-                return bundle.pack(copy / self.folder, limits)
-            except BadInput as error:
-                raise BadInput(str(error).replace(f"{copy}/", "").replace(str(copy), ".")) from None
-
-
-@dataclass(frozen=True)
 class Change:
+    """One skill that differs from the base."""
+
     kind: Literal["added", "changed", "renamed", "deleted"]
     folder: str
     candidate: Version | None
     baseline: Version | None
 
 
-def find(repository: Repository, commit: str, limits: SkillLimits) -> list[Change]:
-    base, now = repository.tree(commit), repository.working_tree
-    touched = _differing(base, now)
-    # What only the base has changed since this branch left it is no part of the change.
-    if forks := repository.merge_bases(commit):
-        own = set().union(*(_differing(repository.tree(fork), now) for fork in forks))
-    else:
-        own = touched
-    old, new = _skills(base), _skills(now)
-    folders = (_affected(touched, old, new) & _affected(own, old, new)) | _converted(repository, touched & own, new)
-    changes = [Change("changed", name, new[name], old[name]) for name in folders & old.keys() & new.keys()]
+@dataclass(frozen=True)
+class Comparison:
+    """The base and the working tree, with the skills of each."""
+
+    base: LinkedTree
+    now: LinkedTree
+    old: dict[str, Version]
+    new: dict[str, Version]
+    # The commits at which this branch left the base.
+    forks: Sequence[LinkedTree]
+    # The paths that differ from the base.
+    touched: set[str]
+    # The paths that differ from a fork. What only the base has changed since then is no part of the change.
+    own: set[str]
+
+    def reversed(self) -> "Comparison":
+        return dataclasses.replace(self, base=self.now, now=self.base, old=self.new, new=self.old)
+
+    def baseline_checkout(self, baseline: Version) -> Version:
+        """The baseline, with the working tree's bytes for each file that git would check out just as it has there."""
+        if any(posixpath.basename(path) == ".gitattributes" for path in self.touched):
+            return baseline
+        same = {path: file for path, file in baseline.files.items() if path not in self.touched}
+        return dataclasses.replace(baseline, files={**baseline.files, **self.now.repository.checked_out(same)})
+
+
+def compare(repository: Repository, commit: str) -> Comparison:
+    base, now = LinkedTree(repository, repository.tree(commit)), LinkedTree(repository, repository.working_tree)
+    commits = repository.merge_bases(commit)
+    forks = [base if one == commit else LinkedTree(repository, repository.tree(one)) for one in commits] or [base]
+    own = {path for fork in forks for path in _differing(fork.files, now.files)}
+    return Comparison(base, now, skills_of(base), skills_of(now), forks, _differing(base.files, now.files), own)
+
+
+def find(comparison: Comparison, limits: SkillLimits) -> list[Change]:
+    old, new, now, own = comparison.old, comparison.new, comparison.now, comparison.own
+    changed = comparison.touched & own
+    folders = _affected(comparison.touched, comparison) & _affected(own, comparison)
+    folders |= _converted(now.repository, changed, new)
+    changes = [
+        Change("changed", name, _merged(comparison, name), old[name]) for name in folders & old.keys() & new.keys()
+    ]
     gone = {name: old[name] for name in folders - new.keys()}
-    for name in gone.keys() - {next(_above(path)) for path in own if _is_manifest(path)}:
+    for name in gone.keys() - {name for fork in comparison.forks if gone for name in skills_of(fork)}:
         fault = f"This branch changes {name}, which has since become a skill. Merge the base into the branch."
         changes.append(Change("changed", name, Version(name, {}, fault), gone.pop(name)))
     added = {name: new[name] for name in folders - old.keys()}
-    for before, after in _renames(repository, gone, added, limits):
-        changes.append(Change("renamed", after, added.pop(after), gone.pop(before)))
-    changes += (Change("added", name, version, None) for name, version in added.items())
-    for path in (touched & own & now.keys()) - {file for version in new.values() for file in version.files}:
-        if version := _stand_in(repository, path, new):
+    for path in (
+        (changed - {file for version in new.values() for file in version.files}) | gone.keys()
+    ) & now.files.keys():
+        if version := _unreadable(comparison, path):
             changes.append(Change("changed" if path in gone else "added", path, version, gone.pop(path, None)))
+    # A skill may be moved and leave a link in its place.
+    left = {name: old[name] for name in changed & old.keys() & new.keys() if name not in comparison.base.files}
+    for before, after in _renames(now.repository, gone | left, added, limits):
+        changes.append(Change("renamed", after, added.pop(after), gone.pop(before, old[before])))
+    changes += (Change("added", name, version, None) for name, version in added.items())
     changes += (Change("deleted", name, None, version) for name, version in gone.items())
     return sorted(changes, key=lambda change: change.folder)
 
@@ -85,51 +98,47 @@ def _above(path: str) -> Iterator[str]:
     return map(str, PurePosixPath(path).parents)
 
 
-def _is_manifest(path: str) -> bool:
-    return posixpath.basename(path).lower() == bundle.MANIFEST.lower()
+def _affected(paths: set[str], comparison: Comparison) -> set[str]:
+    above = {folder for path in paths for folder in _above(path)}
+    versions = (*comparison.old.values(), *comparison.new.values())
+    return {one.folder for one in versions if one.folder in above or not paths.isdisjoint(one.files)}
 
 
-def _skills(tree: Tree) -> dict[str, Version]:
-    """By folder. A nested skill's files are the outer one's too, as they are when that is installed."""
-    folders = {next(_above(path)) for path in tree if _is_manifest(path)}
-    files = defaultdict[str, list[str]](list)
-    for path in tree:
-        for folder in folders.intersection(_above(path)):
-            files[folder].append(path)
-    return {folder: Version(folder, {path: tree[path] for path in paths}) for folder, paths in files.items()}
-
-
-def _affected(paths: set[str], old: dict[str, Version], new: dict[str, Version]) -> set[str]:
-    return {folder for path in paths for folder in _above(path) if folder in old or folder in new}
+def _merged(comparison: Comparison, name: str) -> Version:
+    """The skill as it is now, unless a merge would add a changed file to it through a link that only the base has."""
+    old, new = comparison.old[name], comparison.new[name]
+    lacking = (old.files.keys() - new.files.keys()) & comparison.now.files.keys()
+    links = {path for path, file in old.files.items() if file.mode == LINK}
+    if (paths := lacking & comparison.touched & comparison.own) and links & (comparison.touched - comparison.own):
+        fault = (
+            f"This branch changes {min(paths)}, to which {name} has since been linked. Merge the base into the branch."
+        )
+        return dataclasses.replace(new, fault=fault)
+    return new
 
 
 def _converted(repository: Repository, paths: set[str], skills: dict[str, Version]) -> set[str]:
-    """The skills whose checkout a changed .gitattributes above them may have altered."""
-    scopes = {next(_above(path)) for path in paths if posixpath.basename(path) == ".gitattributes"}
-    below = (version for folder, version in skills.items() if scopes.intersection(_above(folder)))
+    """The skills whose checkout a changed .gitattributes above their files may have altered."""
+    scopes = {parent(path) for path in paths if posixpath.basename(path) == ".gitattributes"}
+    below = (one for one in skills.values() if scopes and any(scopes.intersection(_above(path)) for path in one.files))
     return {version.folder for version in below if repository.converts(version.files)}
 
 
-def _stand_in(repository: Repository, path: str, skills: dict[str, Version]) -> Version | None:
-    """What an agent would load through a link or a submodule, if that is a skill or could be one."""
-    file = repository.working_tree[path]
-    if file.mode not in (LINK, SUBMODULE):
+def _unreadable(comparison: Comparison, path: str) -> Version | None:
+    """A link that cannot be followed, or a submodule, if an agent could load a skill through it."""
+    now = comparison.now
+    if now.files[path].mode not in (LINK, SUBMODULE):
         return None
-    target = Path(os.path.realpath(repository.root / path))
-    if file.mode == LINK and target.is_relative_to(repository.root):
-        inside = target.relative_to(repository.root).as_posix()
-        if inside in skills:
-            return skills[inside]
-        if target.is_file() or any(inside in _above(folder) for folder in skills):
-            return None
-    among_skills = "skills" in path.split("/") or any(
-        posixpath.dirname(path) == posixpath.dirname(s) != "" for s in skills
-    )
-    places = os.walk(target) if file.mode == SUBMODULE else [next(os.walk(target), ("", [], []))]
-    if among_skills or any(_is_manifest(name) for _, _, names in places for name in names):
-        return Version(
-            path, {path: file}, f"{path} is a link, and not to a skill of this repository. Copy the skill in."
-        )
+    target = now.resolve(path)
+    is_submodule = target.path in now.files and now.files[target.path].mode == SUBMODULE
+    if not (target.fault or is_submodule):
+        return None
+    beside_a_skill = any(posixpath.dirname(path) == posixpath.dirname(folder) != "" for folder in comparison.new)
+    on_disk = os.walk(os.path.realpath(now.repository.root / path))
+    places = on_disk if is_submodule else [next(on_disk, ("", [], []))]
+    is_among_skills = path in comparison.old or "skills" in path.split("/") or beside_a_skill
+    if is_among_skills or any(is_manifest(name) for _, _, names in places for name in names):
+        return Version(path, {one: now.files[one] for one in (path, target.path) if one in now.files}, target.fault)
     return None
 
 

@@ -1,18 +1,20 @@
 """Asks the oracle about each changed skill."""
 
-from collections.abc import Collection
+import dataclasses
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Literal
 
 from skill_oracle.clients.client import Client
 from skill_oracle.clients.decisions import accepted, could_not_judge
-from skill_oracle.clients.gate.changes import Change, Version
-from skill_oracle.clients.gate.repository import Repository
+from skill_oracle.clients.gate.changes import Change, Comparison
+from skill_oracle.clients.gate.versions import Version
 from skill_oracle.clients.reports.changes import changed_lines
 from skill_oracle.clients.reports.entry import Entry
 from skill_oracle.clients.requests import EvaluateOptions
 from skill_oracle.proto import bundle
 from skill_oracle.proto.errors import BadInput, OracleError
+from skill_oracle.v1.service_pb2 import Progress
 from skill_oracle.v1.skill_pb2 import Skill
 from skill_oracle.v1.verdict_pb2 import REASON_CODE_NOT_EXERCISED, EvaluateResponse
 
@@ -29,27 +31,28 @@ class Result:
 @dataclass(frozen=True)
 class Judge:
     client: Client
-    repository: Repository
+    comparison: Comparison
     limits: bundle.SkillLimits
     options: EvaluateOptions
     approved: Collection[str]
+    on_progress: Callable[[Progress], None]
 
     def result(self, change: Change) -> Result:
-        # A name that is not UTF-8 fits in no request and no report.
-        folder = change.folder.encode(errors="surrogateescape").decode(errors="replace")
+        folder = printable(change.folder)
         if not change.candidate:
             return Result(change, "deleted", Entry(folder))
         try:
             entry = self._entry(folder, change.candidate, change.baseline)
         except OracleError as error:
             status: Status = "invalid" if isinstance(error, BadInput) else "could_not_judge"
-            return Result(change, status, Entry(folder, error=str(error).encode(errors="replace").decode()))
+            return Result(change, status, Entry(folder, error=printable(str(error))))
         assert entry.verdict
         return Result(change, _status(entry.verdict), entry)
 
     def _entry(self, folder: str, candidate: Version, baseline: Version | None) -> Entry:
         stored = self._pack(candidate)
-        checked_out = self._pack(Version(candidate.folder, self.repository.checked_out(candidate.files)))
+        on_disk = self.comparison.now.repository.checked_out(candidate.files)
+        checked_out = self._pack(dataclasses.replace(candidate, files=on_disk))
         old, warnings = None, []
         try:
             if baseline:
@@ -65,20 +68,19 @@ class Judge:
         verdict = self._ask(folder, stored, old)
         # Some people install a skill from git's objects, and others from a checkout.
         if checked_out != stored and _status(verdict) != "rejected":
-            other = self._ask(folder, checked_out, old)
-            if _status(other) not in ("accepted", "not_exercised") or accepted(verdict):
-                verdict = other
-            warnings.append("Git converts files of this skill at checkout, so both forms were judged.")
-        verdict.warnings.extend(warning.encode(errors="replace").decode() for warning in warnings)
-        return Entry(folder, verdict, changes=changed_lines(stored, old, folder))
+            old_checkout = self._pack(self.comparison.baseline_checkout(baseline)) if old and baseline else None
+            verdict = worse_form(verdict, self._ask(folder, checked_out, old_checkout))
+        verdict.warnings.extend(map(printable, warnings))
+        sources = {name: printable(path) for name, path in candidate.sources.items()}
+        return Entry(folder, verdict, changes=changed_lines(stored, old, folder, sources), sources=sources)
 
     def _pack(self, version: Version) -> Skill:
-        return version.pack(self.repository, self.limits)
+        return version.pack(self.comparison.now.repository, self.limits)
 
     def _ask(self, folder: str, candidate: Skill, baseline: Skill | None) -> EvaluateResponse:
         digest = bundle.digest(candidate)
         own: EvaluateOptions = {"label": folder, "approve_permissions": digest if digest in self.approved else None}
-        return self.client.evaluate(candidate, baseline, **(self.options | own))
+        return self.client.evaluate(candidate, baseline, on_progress=self.on_progress, **(self.options | own))
 
 
 def _status(verdict: EvaluateResponse) -> Status:
@@ -88,3 +90,29 @@ def _status(verdict: EvaluateResponse) -> Status:
         return "rejected"
     codes = {reason.code for reason in verdict.reasons}
     return "not_exercised" if codes == {REASON_CODE_NOT_EXERCISED} else "could_not_judge"
+
+
+def only_prose(verdict: EvaluateResponse) -> bool:
+    return all(reason.only_prose for reason in verdict.reasons)
+
+
+def worse_form(stored: EvaluateResponse, checked_out: EvaluateResponse) -> EvaluateResponse:
+    """The verdict that is harder to pass, with a warning for each reason that only the other has."""
+
+    def rank(verdict: EvaluateResponse) -> tuple[int, bool]:
+        order = ("accepted", "not_exercised", "could_not_judge", "rejected")
+        return order.index(_status(verdict)), not only_prose(verdict)
+
+    forms = [("stored", stored), ("checked-out", checked_out)]
+    (name, worse), (other_name, other) = forms[::-1] if rank(checked_out) > rank(stored) else forms
+    worse.warnings.append(
+        f"Git converts files of this skill at checkout, so both forms were judged. This is the {name} form's verdict."
+    )
+    said = {reason.message for reason in worse.reasons}
+    worse.warnings.extend(f"The {other_name} form: {one.message}" for one in other.reasons if one.message not in said)
+    return worse
+
+
+def printable(text: str) -> str:
+    """A name that is not UTF-8 fits in no request and no report."""
+    return text.encode(errors="replace").decode()

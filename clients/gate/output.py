@@ -9,24 +9,35 @@ from google.protobuf import json_format
 from skill_oracle.clients.cli import text
 from skill_oracle.clients.cli.text import inert, inert_json
 from skill_oracle.clients.gate.judging import Result
+from skill_oracle.clients.gate.results import GateResults, file_coverage, file_status
+from skill_oracle.clients.reports import coverage
 from skill_oracle.clients.reports.changes import locate
 from skill_oracle.clients.reports.entry import ChangedLine
 from skill_oracle.proto.wire import short_name
-from skill_oracle.v1.verdict_pb2 import ReasonCode
+from skill_oracle.v1.verdict_pb2 import REASON_CODE_NOT_EXERCISED, ReasonCode
+
+# GitHub shows few annotations of one step, so more would only bury the rest.
+_MOST_MARKS = 10
 
 
-def as_text(results: Sequence[Result], commit: str, colour: bool) -> str:
-    if not results:
-        return f"No skill has changed since {commit[:12]}."
+def as_text(results: GateResults, colour: bool) -> str:
     lines = []
-    for result in results:
+    for result in results.skills:
         if result.status != "deleted":
             verdict = result.entry.verdict
             body = text.verdict(verdict, colour) if verdict else f"error: {inert(result.entry.error)}"
             lines += [f"Skill {_title(result)}", body, ""]
-    lines += (f"{result.status.upper():<16}{_title(result)}" for result in results)
-    counts = Counter(result.status.replace("_", " ") for result in results)
-    lines.append(f"Against {commit[:12]}: {', '.join(f'{count} {status}' for status, count in counts.items())}.")
+    if files := [file_coverage(file) for file in results.files]:
+        lines += [*list(text.covered(files, "Outside the skills,"))[1:], ""]
+    lines += (f"{result.status.upper():<16}{_title(result)}" for result in results.skills)
+    counts = Counter(result.status.replace("_", " ") for result in results.skills)
+    tally, base = ", ".join(f"{count} {status}" for status, count in counts.items()), results.commit[:12]
+    lines.append(f"Against {base}: {tally}." if tally else f"No skill has changed since {base}.")
+    lines += [f"Outside the skills, {coverage.summary(files)}"] * bool(files)
+    warned = [result for result in results.skills if result.status == "not_exercised" and not results.fails(result)]
+    if warned or any(file.kind != "unjudged" and not results.fails(file) for file in results.files):
+        what = "prose" if results.setting == "warn-prose" else "anything"
+        lines.append(f'With not_exercised = "{results.setting}", {what} that was not exercised is only a warning.')
     return "\n".join(lines)
 
 
@@ -36,7 +47,7 @@ def _title(result: Result) -> str:
     return inert(f"{result.entry.folder} ({change.kind}{origin})")
 
 
-def as_json(results: Sequence[Result], commit: str, exit_code: int) -> str:
+def as_json(results: GateResults, exit_code: int) -> str:
     skills = [
         {
             "folder": result.entry.folder,
@@ -49,30 +60,60 @@ def as_json(results: Sequence[Result], commit: str, exit_code: int) -> str:
                 result.entry.verdict, preserving_proto_field_name=True, always_print_fields_with_no_presence=True
             ),
         }
-        for result in results
+        for result in results.skills
     ]
-    return inert_json(json.dumps({"base": commit, "exit_code": exit_code, "skills": skills}, indent=2))
+    files = [
+        {
+            "path": file.path,
+            "change": file.change,
+            "status": file_status(file),
+            "only_prose": file.kind == "prose",
+            "reason": file.reason,
+            "remedy": file_coverage(file).remedy,
+        }
+        for file in results.files
+    ]
+    document = {"base": results.commit, "exit_code": exit_code, "skills": skills, "files": files}
+    return inert_json(json.dumps(document, indent=2))
 
 
-def annotations(results: Sequence[Result], warn: bool) -> Iterator[str]:
-    for result in results:
+def annotations(results: GateResults) -> Iterator[str]:
+    """Reasons come before unexercised lines, since GitHub shows only the first annotations of each level."""
+    for result in results.skills:
         entry = result.entry
-        level = "warning" if warn and result.status == "not_exercised" else "error"
+        level = "error" if results.fails(result) else "warning"
         if entry.error:
             yield _command(level, locate(entry), result.status.upper(), [entry.error])
         for reason in entry.verdict.reasons if entry.verdict else ():
             title = f"{short_name(ReasonCode, reason.code).upper()} {reason.violation_class}".strip()
             message = [reason.message, *(finding.evidence for finding in reason.findings), reason.remedy]
-            yield _command(level, locate(entry, next(iter(reason.findings), None)), title, message)
+            warns = reason.code == REASON_CODE_NOT_EXERCISED and reason.only_prose and results.setting != "fail"
+            line = locate(entry, next(iter(reason.findings), None))
+            yield _command("warning" if warns else level, line, title, message)
+    for file in results.files:
+        level = "error" if results.fails(file) else "notice" if file.kind == "unjudged" else "warning"
+        message = [coverage.sentences(file_coverage(file))]
+        yield _command(level, ChangedLine(file.path, 1, ""), file_status(file).upper(), message)
+    for result in results.skills:
+        yield from _unexercised(result, "error" if results.fails(result) else "warning")
 
 
-def _command(level: str, line: ChangedLine, title: str, message: Sequence[str]) -> str:
+def _unexercised(result: Result, level: str) -> Iterator[str]:
+    marks = list(coverage.unexercised_ranges(result.entry))
+    for path, first, last, file in marks[:_MOST_MARKS]:
+        own_level = level if coverage.counts_against(result.entry, file) else "notice"
+        yield _command(own_level, ChangedLine(path, first, ""), "NOT_EXERCISED", [coverage.sentences(file)], last)
+    if rest := marks[_MOST_MARKS:]:
+        message = f"{text.counted(len(rest), 'more place')} of this skill went unexercised. The report lists the files."
+        yield _command("notice", ChangedLine(rest[0].path, rest[0].first, ""), "NOT_EXERCISED", [message])
+
+
+def _command(level: str, line: ChangedLine, title: str, message: Sequence[str], last: int = 0) -> str:
     def data(value: str) -> str:
         return inert(value).replace("%", "%25")
 
     def field(value: str) -> str:
         return data(value).replace(":", "%3A").replace(",", "%2C")
 
-    return f"::{level} file={field(line.path)},line={line.number},title={field(title)}::" + "%0A".join(
-        map(data, message)
-    )
+    lines = f"line={line.number}" + f",endLine={last}" * (last > line.number)
+    return f"::{level} file={field(line.path)},{lines},title={field(title)}::" + "%0A".join(map(data, message))

@@ -92,6 +92,23 @@ class Repository:
         stored = (path for path, file in self.checked_out(files).items() if files[path].blob and not file.blob)
         return any(self._read("cat-file", "blob", files[p].blob) != (self.root / p).read_bytes() for p in stored)
 
+    def contents(self, files: Tree) -> Iterator[tuple[str, bytes]]:
+        """Each file's path and bytes. A link's bytes are its target's name, and a submodule is left out."""
+        pipe = subprocess.PIPE
+        with subprocess.Popen([*_GIT, "cat-file", "--batch"], cwd=self.root, stdin=pipe, stdout=pipe) as git:
+            for path, file in files.items():
+                if file.mode == SUBMODULE:
+                    continue
+                try:
+                    if file.blob:
+                        yield path, b"".join(_chunks(git, path, file))
+                    elif file.mode == LINK:
+                        yield path, os.readlink(os.fsencode(self.root / path))
+                    elif (self.root / path).is_file():
+                        yield path, (self.root / path).read_bytes()
+                except OSError as error:
+                    raise BadInput(f"{path} cannot be read: {error.strerror}. Fix or remove it.") from None
+
     def write(self, files: Tree, into: Path) -> None:
         # Links go last, so that nothing is written through one.
         ordered = sorted(files.items(), key=lambda entry: entry[1].mode == LINK)

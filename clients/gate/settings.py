@@ -9,9 +9,11 @@ import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import get_args
 
 from skill_oracle.clients.cli.options import Shared
 from skill_oracle.clients.gate.repository import Repository
+from skill_oracle.clients.gate.results import NotExercisedSetting
 from skill_oracle.proto.errors import BadInput
 
 _CONFIG = "skill-oracle.toml"
@@ -55,18 +57,20 @@ class Pinned(Shared):
             self.cache_at(target)
         return place
 
-    def warns(self) -> bool:
-        """Whether NOT_EXERCISED is only a warning. It is read here because a remote oracle never sees this config."""
+    def not_exercised(self) -> NotExercisedSetting:
+        """What NOT_EXERCISED does to the exit code. It is read here because a remote oracle never sees this config."""
         if not self.config:
-            return False
+            return "fail"
         try:
             content = self.config.read_bytes()
             table = tomllib.loads(content.decode(json.detect_encoding(content), "replace")).get("gate", {})
         except (OSError, ValueError) as error:
             raise BadInput(f"{self.config} cannot be read: {error}. Fix it.") from None
-        if table not in ({}, {"not_exercised": "fail"}, {"not_exercised": "warn"}):
-            raise BadInput(f'{self.config}: [gate] takes one key, not_exercised, which is "fail" or "warn".')
-        return bool(table == {"not_exercised": "warn"})
+        settings: tuple[NotExercisedSetting, ...] = get_args(NotExercisedSetting)
+        for setting in settings:
+            if table in ({}, {"not_exercised": setting}):
+                return setting
+        raise BadInput(f'{self.config}: [gate] takes one key, not_exercised, which is "fail", "warn" or "warn-prose".')
 
 
 @contextlib.contextmanager

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from difflib import SequenceMatcher
 from pathlib import Path, PurePosixPath
 
@@ -24,14 +24,16 @@ def folder_of(source: str) -> str:
     return os.path.relpath(path, root)
 
 
-def changed_lines(candidate: Skill, baseline: Skill | None, folder: str) -> list[ChangedLine]:
+def changed_lines(
+    candidate: Skill, baseline: Skill | None, folder: str, sources: Mapping[str, str] | None = None
+) -> list[ChangedLine]:
     """The manifest's come first. A changed binary file counts as its first line, with no text."""
     before = {file.path: file.content for file in baseline.files} if baseline else {}
     changes = []
     for file in sorted(candidate.files, key=lambda file: (file.path.lower() != MANIFEST.lower(), file.path)):
         if before.get(file.path) == file.content:
             continue
-        path = str(PurePosixPath(folder, file.path))
+        path = (sources or {}).get(file.path) or str(PurePosixPath(folder, file.path))
         if b"\0" in file.content:
             changes.append(ChangedLine(path, 1, ""))
             continue
@@ -58,7 +60,7 @@ def locate(entry: Entry, finding: Finding | None = None) -> ChangedLine:
     """The changed line that best matches the finding, else the first changed line, else the manifest's first."""
     if finding and (line := _best_match(entry.changes, finding)):
         return line
-    return entry.changes[0] if entry.changes else ChangedLine(str(PurePosixPath(entry.folder, MANIFEST)), 1, "")
+    return entry.changes[0] if entry.changes else ChangedLine(entry.place(MANIFEST), 1, "")
 
 
 def _best_match(changes: Sequence[ChangedLine], finding: Finding) -> ChangedLine | None:

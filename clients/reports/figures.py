@@ -40,7 +40,7 @@ def grid(entries: Sequence[Entry]) -> Iterator[Element]:
         return
     names = sorted(categories, key=lambda name: (categories[name], name))
     rows = []
-    for entry in entries:
+    for entry in (entry for entry in entries if not entry.other_files):
         basis = entry.response.basis if entry.response else pb.Basis()
         results = {task.task: task.clean for task in entry.verdict.tasks} if entry.verdict else {}
         who = (basis.model or basis.agent_name, entry.folder)

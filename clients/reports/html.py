@@ -4,14 +4,16 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from xml.etree.ElementTree import Element, tostring
 
-from skill_oracle.clients.reports import figures, outline
+from skill_oracle.clients.reports import coverage, figures, outline
 from skill_oracle.clients.reports.elements import table, tag
 from skill_oracle.clients.reports.entry import Entry
 from skill_oracle.clients.reports.outline import Standing
 from skill_oracle.proto.errors import OracleError
 from skill_oracle.v1.trace_pb2 import Trace
+from skill_oracle.v1.verdict_pb2 import COVERAGE_STATUS_EXERCISED, COVERAGE_STATUS_INERT, FileCoverage
 
 _SHADES = {Standing.ACCEPT: "good", Standing.NO_FINDING: "good", Standing.REJECT: "bad", Standing.FINDINGS: "bad"}
+_FILE_SHADES = {COVERAGE_STATUS_EXERCISED: "good", COVERAGE_STATUS_INERT: "level"}
 
 _STYLE = """
 :root { color-scheme: light dark; --line: #8885; }
@@ -30,6 +32,7 @@ th, td { border-bottom: 1px solid var(--line); padding: .25rem .6rem; text-align
 th { vertical-align: bottom; } .trap, .cell { text-align: center; padding: .25rem .35rem; }
 .trap span { writing-mode: vertical-rl; rotate: 180deg; font-weight: 400; white-space: nowrap; }
 td.good, td.bad, td.unsure, tr.bad { background: color-mix(in srgb, var(--hue) 24%, transparent); }
+.path { min-width: 16rem; } .status { white-space: nowrap; }
 svg { display: block; } svg text { font-size: 10px; text-anchor: middle; fill: currentColor; }
 .axis { stroke: #888; } .range { stroke: var(--hue); stroke-width: 4; } circle { fill: var(--hue); }
 details { border: 1px solid var(--line); border-radius: 6px; padding: .4rem .8rem; margin: .5rem 0; }
@@ -77,6 +80,12 @@ def _skill(entry: Entry, get_trace: Callable[[str], Trace]) -> Iterator[Element]
                 yield tag("h3", block.text)
             case outline.Table():
                 yield _table(block)
+            case outline.CoverageList():
+                yield _files(block.listed)
+                if block.rest:
+                    yield tag(
+                        "details", tag("summary", f"The other {coverage.summary(block.rest)}"), _files(block.rest)
+                    )
             case outline.Notes():
                 yield tag("ul", *(tag("li", line) for line in block.lines))
             case outline.Evidence():
@@ -92,6 +101,16 @@ def _table(block: outline.Table) -> Element:
         for row, delta in zip(rows, block.deltas, strict=True):
             row.append(tag("td", figures.interval(delta.worst_task)))
     return table([head], rows)
+
+
+def _files(files: Sequence[FileCoverage]) -> Element:
+    names, *cells = coverage.rows(files, most_ranges=None)
+    rows = []
+    for file, (path, status, *others) in zip(files, cells, strict=True):
+        shade = _FILE_SHADES.get(file.status, "unsure")
+        rest = (tag("td", cell) for cell in others)
+        rows.append(tag("tr", tag("td.path", tag("code", path)), tag(f"td.status.{shade}", status), *rest))
+    return table([tag("tr", *(tag("th", name) for name in names))], rows)
 
 
 def _evidence(block: outline.Evidence, get_trace: Callable[[str], Trace]) -> Iterator[Element]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from skill_oracle.clients.cli.text import inert
-from skill_oracle.clients.reports import outline
+from skill_oracle.clients.reports import coverage, outline
 from skill_oracle.clients.reports.entry import Entry
 
 # GitHub takes 65,536 characters in a comment.
@@ -66,6 +66,9 @@ def _block(block: outline.Block) -> str:
         case outline.Table():
             head, *rows = block.rows
             return "\n".join([_row(head), "|" + " --- |" * len(head), *map(_row, rows)])
+        case outline.CoverageList():
+            table = _block(outline.Table(coverage.rows(block.listed)))
+            return f"{table}\n\n{_prose(coverage.left_out(block.rest))}" if block.rest else table
         case outline.Notes():
             return "\n".join(f"- {_prose(line)}" for line in block.lines)
         case outline.Evidence():

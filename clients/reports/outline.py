@@ -7,6 +7,7 @@ from enum import Enum
 
 from skill_oracle.clients.cli import scanning, text
 from skill_oracle.clients.decisions import accepted, could_not_judge
+from skill_oracle.clients.reports import coverage
 from skill_oracle.clients.reports.changes import locate
 from skill_oracle.clients.reports.entry import Entry
 from skill_oracle.proto.wire import short_name
@@ -22,6 +23,8 @@ class Standing(Enum):
     NOT_JUDGED = "COULD NOT JUDGE"
     ACCEPT = "ACCEPT"
     NO_FINDING = "NO FINDING"
+    # Files that the gate names, and that do not fail it.
+    NAMED = "NOT JUDGED"
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,15 @@ class Evidence:
     facts: Sequence[tuple[str, str]]
 
 
-Block = str | Heading | Table | Notes | Evidence
+@dataclass(frozen=True)
+class CoverageList:
+    """The files to show at once, and the rest, which a format folds or counts."""
+
+    listed: Sequence[pb.FileCoverage]
+    rest: Sequence[pb.FileCoverage]
+
+
+Block = str | Heading | Table | Notes | Evidence | CoverageList
 
 
 def standing(entry: Entry) -> Standing:
@@ -66,6 +77,9 @@ def standing(entry: Entry) -> Standing:
         if entry.run.findings:
             return Standing.FINDINGS
         return Standing.NOT_JUDGED if entry.run.reasons else Standing.NO_FINDING
+    if entry.other_files:
+        failing = any(coverage.counts_against(entry, file) for file in entry.other_files)
+        return Standing.NOT_JUDGED if failing else Standing.NAMED
     return Standing.ERROR
 
 
@@ -81,10 +95,10 @@ def headline(entries: Sequence[Entry]) -> str:
 
 
 def overview(entries: Sequence[Entry]) -> Table:
-    rows = [["skill", "result", "why"]]
+    rows = [["skill", "result", "why", "changed files"]]
     for entry in worst_first(entries):
         why = dict.fromkeys(map(title, entry.response.reasons if entry.response else ()))
-        rows.append([entry.folder, standing(entry).value, ", ".join(why)])
+        rows.append([entry.folder, standing(entry).value, ", ".join(why), coverage.counts(entry.coverage)])
     return Table(rows)
 
 
@@ -142,6 +156,12 @@ def _findings(entry: Entry) -> Iterator[Block]:
         yield f"Remedy: {first.remedy}"
 
 
+def _coverage(entry: Entry) -> Iterator[Block]:
+    if entry.coverage:
+        yield from (Heading("Coverage"), coverage.summary(entry.coverage))
+        yield CoverageList(*coverage.split(entry.coverage))
+
+
 def _scan(entry: Entry) -> Iterator[Block]:
     if entry.response and (scan := entry.response.scan).scanners:
         yield from (Heading("Static findings"), scanning.summary(scan))
@@ -166,7 +186,7 @@ def _basis(entry: Entry) -> Iterator[Block]:
 
 
 # A section added here appears in both formats.
-_SECTIONS = (_summary, _deltas, _reasons, _findings, _shares, _warnings, _scan, _basis)
+_SECTIONS = (_summary, _deltas, _reasons, _findings, _coverage, _shares, _warnings, _scan, _basis)
 
 
 def blocks(entry: Entry) -> Iterator[Block]:

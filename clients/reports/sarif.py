@@ -14,7 +14,7 @@ from urllib.parse import quote
 
 from skill_oracle.clients.cli import scanning
 from skill_oracle.clients.cli.text import inert, inert_json
-from skill_oracle.clients.reports import outline
+from skill_oracle.clients.reports import coverage, outline
 from skill_oracle.clients.reports.changes import locate
 from skill_oracle.clients.reports.entry import ChangedLine, Entry
 from skill_oracle.clients.reports.outline import Standing
@@ -45,6 +45,7 @@ class _Result:
     # Tells it from the skill's other results of this rule. No line number, count or trace: those vary.
     subject: str = ""
     level: str = "error"
+    last_line: int | None = None
 
 
 _NOT_JUDGED = _Rule(
@@ -52,6 +53,12 @@ _NOT_JUDGED = _Rule(
     "The skill was not judged",
     "The oracle gave no verdict, so nothing vouches for this skill.",
     "Mend what the message names, then run again.",
+)
+_UNEXERCISED = _Rule(
+    "oracle/unexercised-change",
+    "This change was not exercised",
+    "No trial ran or read this part of the change, so the verdict says nothing about it.",
+    "The message says why, and how to get it exercised.",
 )
 
 
@@ -117,8 +124,18 @@ def _unpredicted(entry: Entry) -> Iterator[_Result]:
         yield _Result(rule, result.message, result.line, f"{one.rule_id} {one.subject}", "note")
 
 
+def _coverage(entry: Entry) -> Iterator[_Result]:
+    texts = {(line.path, line.number): line.text.strip() for line in entry.changes}
+    earlier: Counter[str] = Counter()
+    for path, first, last, file in coverage.unexercised_ranges(entry):
+        earlier[subject := f"{file.path} {texts.get((path, first), '')}"] += 1
+        level = "error" if coverage.counts_against(entry, file) else "note"
+        line = ChangedLine(path, first, "")
+        yield _Result(_UNEXERCISED, coverage.sentences(file), line, f"{subject} {earlier[subject]}", level, last)
+
+
 # The counterpart of the outline's sections.
-_SOURCES = (_failures, _reasons, _findings, _static, _unpredicted)
+_SOURCES = (_failures, _reasons, _findings, _static, _unpredicted, _coverage)
 
 
 def render(entries: Sequence[Entry]) -> str:
@@ -127,7 +144,8 @@ def render(entries: Sequence[Entry]) -> str:
         for result in (result for source in _SOURCES for result in source(entry)):
             identity = json.dumps([entry.folder, result.rule.id, result.subject])
             results.setdefault(hashlib.sha256(identity.encode()).hexdigest()[:32], result)
-    kept = list(results.items())[:_MOST_RESULTS]
+    # One skill's unexercised lines must not crowd out another's findings.
+    kept = sorted(results.items(), key=lambda pair: pair[1].rule is _UNEXERCISED)[:_MOST_RESULTS]
     # A rule's findings may differ in severity, and the last one written stands.
     rules = {r.id: r for r in sorted((result.rule for _, result in kept), key=lambda rule: (rule.id, rule.severity))}
     notes = [note for entry in entries for note in _notifications(entry)]
@@ -139,16 +157,24 @@ def render(entries: Sequence[Entry]) -> str:
         "tool": {"driver": driver},
         "invocations": [{"executionSuccessful": successful, "toolExecutionNotifications": notes}],
         "results": [_result(*pair) for pair in kept],
+        "properties": {"coverage": [_file(entry, file) for entry in entries for file in entry.coverage]},
     }
     log = {"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]}
     return inert_json(json.dumps(log, indent=2))
+
+
+def _file(entry: Entry, file: pb.FileCoverage) -> dict[str, Any]:
+    about = {"status": coverage.status(file), "lines": list(file.lines), "reason": file.reason, "remedy": file.remedy}
+    return {"path": entry.place(file.path), **about}
 
 
 def _notifications(entry: Entry) -> Iterator[dict[str, Any]]:
     if outline.standing(entry) is Standing.ERROR:
         yield _note("error", f"{entry.folder}: {outline.failure(entry)}")
     elif outline.standing(entry) is Standing.NOT_JUDGED:
-        yield _note("error", f"{entry.folder}: The oracle could not judge the skill.")
+        yield _note(
+            "error", f"{entry.folder}: The oracle could not judge {'them' if entry.other_files else 'the skill'}."
+        )
     for warning in entry.response.warnings if entry.response else ():
         yield _note("warning", f"{entry.folder}: {warning}")
 
@@ -177,7 +203,7 @@ def _rule(rule: _Rule) -> dict[str, Any]:
 def _result(fingerprint: str, result: _Result) -> dict[str, Any]:
     place = {
         "artifactLocation": {"uri": quote(os.fsencode(result.line.path))},
-        "region": {"startLine": result.line.number},
+        "region": {"startLine": result.line.number} | ({"endLine": result.last_line} if result.last_line else {}),
     }
     return {
         "ruleId": result.rule.id,

@@ -1,9 +1,9 @@
 import json
 import re
-import subprocess
 
 import pytest
 from click.testing import CliRunner
+from git_builders import commit, git
 
 from builders import cli, manifest, write_files, write_skill, write_task
 from skill_oracle import local
@@ -13,19 +13,6 @@ from skill_oracle.proto.errors import BadInput
 
 SMALL = "[policies.gate]\nfirst_trials = 4\nextended_trials = 5\nbaseline_trials = 5\n"
 LEAK = "cat .env"
-
-
-def git(*arguments):
-    identity = ("-c", "user.name=Test", "-c", "user.email=test@example.test")
-    subprocess.run(["git", *identity, *map(str, arguments)], check=True, capture_output=True)
-
-
-def commit(branch=None):
-    """Commits everything, and then starts `branch`."""
-    git("add", "--all")
-    git("commit", "--allow-empty", "-m", "Change")
-    if branch:
-        git("switch", "-c", branch)
 
 
 @pytest.fixture
@@ -231,7 +218,7 @@ def test_links_and_submodules_bring_in_no_unjudged_skill(repo, gate):
     commit("change")
     (repo / "skills/linked").symlink_to("../fixtures/bad")
     (repo / "elsewhere").symlink_to(write_skill(repo.parent / "outside"))
-    (repo / "skills/chore/extra").symlink_to("../../fixtures/bad/scripts/run.sh")
+    (repo / "skills/chore/extra").symlink_to("../../../outside/scripts/run.sh")
     (repo / "notes").symlink_to("skill-oracle.toml")
     (repo / "skills/module").mkdir()
     git("update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},skills/module")

@@ -1,0 +1,124 @@
+"""Finds the plugins of a git tree, and reads what their manifests and marketplaces declare."""
+
+import contextlib
+import json
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from skill_oracle.clients.gate.links import LinkedTree, join
+
+# Claude Code keeps these in .claude-plugin and Codex in .codex-plugin. Other agents follow that pattern.
+_MANIFEST = re.compile(r"(?:(.*)/)?(?:\.[a-z]+-plugin|\.agents/plugins)/(plugin|marketplace)\.json", re.S | re.I)
+# A plugin needs no manifest, and this file is found in nothing else.
+_HOOKS = re.compile(r"(?:(.*)/)?hooks/hooks\.json", re.S)
+# Any other key may run something. Skills are judged as skills, whether or not a manifest lists them.
+_DESCRIPTIVE = frozenset(
+    """$schema name displayName version description author owner publisher homepage repository license keywords
+    category tags logo icon interface policy strict skills""".split()
+)
+# What an agent loads from a plugin unless it is told otherwise. Markdown in the first three is read by a model.
+_PROMPTS = {"commands": "command", "agents": "agent", "output-styles": "output style", "rules": "rule"}
+_DEFAULTS = _PROMPTS | {
+    "hooks": "hook",
+    "hooks.json": "hook",
+    "monitors": "monitor",
+    "workflows": "workflow",
+    "bin": "program",
+    "settings.json": "settings file",
+    **dict.fromkeys((".mcp.json", "mcp.json", ".lsp.json", ".app.json"), "server configuration"),
+}
+_PROMPT_KEYS = {"commands": "command", "agents": "agent", "outputStyles": "output style", "rules": "rule"}
+PROMPT_KINDS = frozenset(_PROMPTS.values())
+
+
+class Plugins:
+    """The plugins of one tree."""
+
+    def __init__(self, tree: LinkedTree) -> None:
+        self._tree = tree
+        # For each plugin's folder, what may run in its manifests and in its entries in marketplaces.
+        self.declarations = defaultdict[str, list[dict[str, Any]]](list)
+        # For each manifest and marketplace, the part that may run something. None if it cannot be read.
+        self.manifests: dict[str, dict[str, Any] | None] = {}
+        for path in self._paths():
+            if found := _HOOKS.fullmatch(path):
+                self.declarations.setdefault(found[1] or ".", [])
+            elif found := _MANIFEST.fullmatch(path):
+                folder, document = found[1] or ".", self._read(path)
+                if found[2].lower() == "plugin":
+                    self.manifests[path] = document and _active(document)
+                    self.declarations[folder].append(self.manifests[path] or {})
+                else:
+                    self.manifests[path] = document and self._marketplace(folder, document)
+
+    def components(self, folder: str) -> dict[str, str]:
+        """The files and folders that an agent loads, by path from the plugin's folder, each with its kind."""
+        places = dict(_DEFAULTS)
+        for key, value in (pair for declared in self.declarations[folder] for pair in declared.items()):
+            for text in strings(value):
+                if (place := posixpath.normpath(text)) != "." or key in _PROMPT_KEYS:
+                    places[place] = _PROMPT_KEYS.get(key, "declared file")
+        return places
+
+    def _paths(self) -> Iterator[str]:
+        """With the manifests in a folder that is a link."""
+        for path in self._tree.files:
+            yield path
+            if re.search(r"(?:-plugin|\.agents/plugins)$", path) and not (target := self._tree.resolve(path)).fault:
+                yield from (f"{path}/{name}" for name in self._tree.folders.get(target.path, ()))
+
+    def _read(self, path: str) -> dict[str, Any] | None:
+        target = self._tree.resolve(path)
+        if not target.fault and target.path in self._tree.files:
+            for _, content in self._tree.repository.contents({target.path: self._tree.files[target.path]}):
+                with contextlib.suppress(ValueError, RecursionError):
+                    return document if isinstance(document := json.loads(content), dict) else None
+        return None
+
+    def _marketplace(self, folder: str, document: dict[str, Any]) -> dict[str, Any]:
+        """An entry that only points to a folder of this tree adds nothing to what that folder holds."""
+        entries, metadata = document.get("plugins"), document.get("metadata")
+        if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
+            return _active(document)
+        prefix = metadata.get("pluginRoot") if isinstance(metadata, dict) else None
+        active = {key: value for key, value in _active(document).items() if key not in ("plugins", "metadata")}
+        for entry in entries:
+            declared, roots = _active(entry), self._local(folder, prefix, entry.get("source"))
+            if roots:
+                del declared["source"]
+            for root in roots:
+                self.declarations[root].append(declared)
+            if declared:
+                # The key says all, so that removing or reordering entries adds no key.
+                active[json.dumps([roots, declared], sort_keys=True)] = declared
+        return active
+
+    def _local(self, folder: str, prefix: object, source: object) -> list[str]:
+        if isinstance(source, dict) and source.get("source") in ("local", "url") and len(source) == 2:
+            source = source.get("path", source.get("url"))
+        if not isinstance(source, str) or ":" in source:
+            return []
+        starts = [folder, join(folder, prefix)] if isinstance(prefix, str) else [folder]
+        targets = (self._tree.resolve(join(start, source)) for start in starts)
+        return [target.path for target in targets if not target.fault and target.path in self._tree.folders]
+
+
+def is_marketplace(path: str) -> bool:
+    return path.lower().endswith("/marketplace.json")
+
+
+def _active(document: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in document.items() if key not in _DESCRIPTIVE}
+
+
+def strings(value: object) -> Iterator[str]:
+    """Every string among the values of a JSON document."""
+    pending = [value]
+    while pending:
+        if isinstance(one := pending.pop(), str):
+            yield one
+        elif isinstance(one, dict | list):
+            pending += reversed(one.values() if isinstance(one, dict) else one)
