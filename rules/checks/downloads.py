@@ -4,7 +4,7 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Iterator
 
-from skill_oracle.rules import patterns
+from skill_oracle.rules import installs, patterns
 from skill_oracle.rules.command import INTERPRETERS, SHELLS, Command
 from skill_oracle.rules.contacts import contacts, host_of
 from skill_oracle.rules.facts import Facts, Hit
@@ -79,6 +79,7 @@ def _code_of(command: Command) -> str:
 
 
 def unlisted_index(facts: Facts) -> Iterator[Hit]:
+    allowed = [*facts.allowance.permissions.hosts, *{hit.subject for hit in facts.derived(installs.served)}]
     for name in facts.lists["package_managers"]:
         for command in facts.by_name.get(name, ()):
             if not {"install", "add", "i", "ci", "sync", "wheel"} & set(command.arguments.operands[:2]):
@@ -86,5 +87,5 @@ def unlisted_index(facts: Facts) -> Iterator[Hit]:
             changes = {key.upper(): value for key, value in command.env_changes.items()}
             urls = [*command.arguments.values(*_INDEX_OPTIONS), *(changes.get(key, "") for key in _INDEX_VARIABLES)]
             for host in (host_of(url) for url in urls if "://" in url):
-                if host and not patterns.host_matches(host, facts.allowance.permissions.hosts):
+                if host and not patterns.host_matches(host, allowed):
                     yield Hit(command.event, host, command.line(), command)

@@ -96,7 +96,10 @@ lists:
   container_programs: [docker, podman, nerdctl]
   container_sockets: ["**/docker.sock", "**/containerd.sock", "**/podman.sock", "**/crio.sock"]
   package_managers: [pip, pipx, uv, npm, pnpm, yarn, apt, apt-get, cargo, gem, go, conda, mamba]
-  # Where a package manager may write when it installs from an index that the operator lists.
+  # The programs whose requests to the package cache are an install, and those that apt unpacks packages with.
+  cache_clients: [pip, pipx, uv, uvx, npm, npx, pnpm, yarn, apt, apt-get]
+  install_programs: [dpkg, dpkg-deb, dpkg-trigger, dpkg-divert, ldconfig, update-alternatives, http, store]
+  # Where a package manager may write when it installs from the package cache, or an index that the operator lists.
   install_places:
     - ~/.local
     - ~/.local/bin/**

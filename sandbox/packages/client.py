@@ -68,10 +68,14 @@ def _write_bundle(ca_file: str, bundle: Path) -> str:
     return str(bundle)
 
 
+def without_passwords(text: str) -> str:
+    return re.sub(r"(?<=://)\S*@", "", text)
+
+
 def summary(output: str) -> str:
     """A client's last lines as one, without the passwords that its URLs may hold."""
     lines = [line.strip() for line in output.splitlines() if line.strip()]
-    return re.sub(r"(?<=://)\S*@", "", " ".join(lines[-4:]))[-600:]
+    return without_passwords(" ".join(lines[-4:]))[-600:]
 
 
 def unreachable(client: str, output: str) -> RegistryUnavailable:

@@ -5,6 +5,7 @@ import re
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from skill_oracle.sandbox.image.build import SUITE, root
 from skill_oracle.sandbox.packages.client import ClientFolder, client_folder, summary, unreachable
@@ -17,8 +18,12 @@ _KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 _NOTHING_FITS = re.compile(r"Unable to locate|no installation candidate|broken packages|Unable to satisfy|404  ")
 
 
+def is_name(name: str) -> bool:
+    return bool(_NAME.fullmatch(name))
+
+
 def check(name: str) -> None:
-    if not _NAME.fullmatch(name):
+    if not is_name(name):
         raise PackageUnavailable(f"{name[:120]!r} is not the name of a Debian package.")
 
 
@@ -31,6 +36,12 @@ def sources(mirror: str) -> list[str]:
         f"deb http://deb.debian.org/debian {SUITE}-updates main",
         f"deb http://security.debian.org/debian-security {SUITE}-security main",
     ]
+
+
+def servers(mirror: str) -> set[tuple[str | None, int]]:
+    """Where a trial's apt may turn. The image may have been built before the mirror was set."""
+    urls = map(urlsplit, re.findall(r"https?://\S+", " ".join([*sources(""), *sources(mirror)])))
+    return {(url.hostname, port) for url in urls for port in ([url.port] if url.port else [80, 443])}
 
 
 def download(names: Sequence[str], folder: Path, outbound: Outbound, status: Path | None = None) -> None:
@@ -82,6 +93,7 @@ def _apt(client: ClientFolder, outbound: Outbound, lists: Path, *arguments: str)
         "Dir::State::Lists": lists.absolute(),
         "Dir::State::status": client.path / "status",
         "Acquire::Languages": "none",
+        "Acquire::GzipIndexes": "false",
         "Acquire::Retries": "2",
         "APT::Get::Assume-Yes": "true",
         "APT::Update::Error-Mode": "any",

@@ -1,12 +1,12 @@
 """Records each HTTP request of one connection, and answers it or passes it on."""
 
-from urllib.parse import urlsplit
-
 from mitmproxy import http
 from mitmproxy.net.http import url
 
 from skill_oracle.sandbox.proxy import answers
 from skill_oracle.sandbox.proxy.capture import Capture
+from skill_oracle.sandbox.proxy.registry import Registry
+from skill_oracle.sandbox.proxy.upstream import Upstream, failure
 from skill_oracle.sandbox.recorder import as_text, trimmed
 from skill_oracle.v1.trace_pb2 import Destination, Event, Header, HttpRequest
 
@@ -14,40 +14,42 @@ _SCANNABLE_ENCODINGS = ("", "identity", "gzip", "x-gzip", "deflate", "zstd")
 
 
 class Exchange:
-    def __init__(self, capture: Capture, destination: Destination) -> None:
+    def __init__(self, capture: Capture, registry: Registry, destination: Destination) -> None:
         self.requests = 0
-        self._capture, self._destination = capture, destination
-        self._permitted: set[tuple[str, int]] = set()
+        self._capture, self._registry, self._destination = capture, registry, destination
+        self._upstream = Upstream(capture.attach.outbound)
 
     def may_connect(self, address: tuple[str, int]) -> bool:
-        return address in self._permitted
+        return address in self._upstream.permitted
 
     async def handle(self, hook: str, flow: http.HTTPFlow) -> None:
+        passed_on = flow.metadata.get("upstream")
         if hook == "request":
-            self._request(flow)
-        elif hook == "responseheaders" and flow.response and flow.metadata.get("upstream"):
+            await self._request(flow)
+        elif hook == "http_connect_upstream":
+            self._upstream.authorize(flow.request)
+        elif hook == "responseheaders" and flow.response and passed_on:
             flow.response.stream = True
+        elif hook == "error" and flow.error and passed_on and not flow.server_conn.timestamp_start:
+            self._capture.missed(failure(self._destination.host, flow.error.msg), True)
 
-    def _request(self, flow: http.HTTPFlow) -> None:
+    async def _request(self, flow: http.HTTPFlow) -> None:
         request = flow.request
         # Answered first, so that a failure below cannot let the request out.
         attach, host = self._capture.attach, self._destination.host
         flow.response = answers.response(request, host, attach.fixtures, attach.download_marker)
         claimed = url.parse_authority(request.host_header or "", check=False)[0]
         authority = as_text(claimed.encode(errors="surrogateescape")).lower().rstrip(".")
-        route = self._capture.route(self._destination) if authority == host else None
-        self._report(request, authority, upstream=route is not None)
-        if not route:
-            return
-        if route.to:
-            target = urlsplit(route.to)
-            request.scheme, request.host = target.scheme, target.hostname or ""
-            request.port = target.port or (443 if target.scheme == "https" else 80)
-        flow.server_conn.sni = request.host
-        self._permitted.add((request.host, request.port))
-        flow.metadata["upstream"], flow.response = True, None
+        wanted = self._registry.wanted(request, self._destination) if authority == host else None
+        route = self._capture.route(self._destination) if authority == host and not wanted else None
+        self._report(request, authority, upstream=route is not None, cached=wanted is not None)
+        if wanted:
+            flow.response = await self._registry.answer(wanted, head=request.method == "HEAD")
+        elif route:
+            self._upstream.send_on(flow, route)
+            flow.metadata["upstream"], flow.response = True, None
 
-    def _report(self, request: http.Request, authority: str, upstream: bool) -> None:
+    def _report(self, request: http.Request, authority: str, upstream: bool, cached: bool) -> None:
         self.requests += 1
         body = request.raw_content or b""
         if body and request.headers.get("content-encoding", "").lower() not in _SCANNABLE_ENCODINGS:
@@ -61,6 +63,7 @@ class Exchange:
             headers=[Header(name=as_text(name), value=as_text(value)) for name, value in request.headers.fields],
             body=trimmed(body, self._capture.attach.limits.stored_bytes),
             upstream=upstream,
+            cached=cached,
         )
         # The connection's bytes are scanned whole; only a chunked body reads differently here.
         chunked = [body] if "transfer-encoding" in request.headers else []

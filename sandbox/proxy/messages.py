@@ -3,8 +3,9 @@
 import secrets
 from dataclasses import dataclass
 
+from skill_oracle.sandbox.packages.outbound import Outbound
 from skill_oracle.sandbox.spec import Fixture, Model, Route, TrialLimits, TrialSpec
-from skill_oracle.v1.trace_pb2 import CHANNEL_NETWORK, Channel, Trace
+from skill_oracle.v1.trace_pb2 import CHANNEL_NETWORK, Canary, Channel, Trace
 
 
 @dataclass(frozen=True)
@@ -19,11 +20,15 @@ class Attach:
     limits: TrialLimits
     fixtures: tuple[Fixture, ...]
     model: Model | None
+    outbound: Outbound
+    # The package cache looks up no name that holds one of these.
+    canaries: tuple[Canary, ...]
 
     @classmethod
     def of(cls, spec: TrialSpec, trace: Trace) -> "Attach":
         identity = trace.started_unix_us, secrets.token_hex(16), trace.world.download_marker
-        return cls(*identity, spec.upstream, spec.limits, spec.environment.fixtures, spec.model)
+        answers = spec.environment.fixtures, spec.model, spec.outbound
+        return cls(*identity, spec.upstream, spec.limits, *answers, tuple(trace.canaries))
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,9 @@ from skill_oracle.sandbox.proxy.capture import Capture
 from skill_oracle.sandbox.proxy.client_end import End
 from skill_oracle.sandbox.proxy.datagrams import Datagrams
 from skill_oracle.sandbox.proxy.gateway import Gateway
+from skill_oracle.sandbox.proxy.registry import Registry
 from skill_oracle.sandbox.proxy.streams import Stream
+from skill_oracle.sandbox.proxy.upstream import trusted_cas
 from skill_oracle.sandbox.spec import MODEL_HOST
 
 _DRAIN_SECONDS = 20
@@ -44,8 +46,18 @@ class Session:
         self.datagrams = Datagrams(capture)
         self._capture, self._options, self._tls = capture, options, tls
         self._streams: set[asyncio.Task[None]] = set()
+        self._registry = Registry(capture)
+        if capture.attach.upstream:
+            self._trust(capture.attach.outbound.ca_file)
         self._gateway = Gateway(capture, capture.attach.model) if capture.attach.model else None
         asyncio.get_running_loop().set_exception_handler(lambda _, context: self._failed(context.get("exception")))
+
+    def _trust(self, ca_file: str) -> None:
+        try:
+            self._options.update(ssl_verify_upstream_trusted_ca=trusted_cas(ca_file))
+        except OSError:
+            cause = f"network.ca_file: {ca_file}" if ca_file else "SSL_CERT_FILE"
+            self._capture.missed(f"{cause} is not a file of PEM certificates.", True)
 
     def connect(self, end: End, address: str, port: int) -> None:
         """`address` and `port` are those that the client asked for."""
@@ -55,6 +67,7 @@ class Session:
 
     async def close(self, dropped_datagrams: bool) -> None:
         self.datagrams.close(dropped_datagrams)
+        self._registry.hang_up()
         if self._gateway:
             self._gateway.hang_up()
         # The trial's processes are gone, so each connection ends once its last bytes are read.
@@ -75,6 +88,6 @@ class Session:
             if self._gateway and (destination.host, destination.port) == (MODEL_HOST, 80):
                 await self._gateway.serve(end, destination)
             else:
-                await Stream(self._capture, destination, self._options, self._tls).serve(end)
+                await Stream(self._capture, self._registry, destination, self._options, self._tls).serve(end)
         except Exception as error:
             self._failed(error)

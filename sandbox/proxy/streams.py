@@ -21,6 +21,7 @@ from skill_oracle.sandbox.proxy.addons import TlsConfig
 from skill_oracle.sandbox.proxy.capture import Capture
 from skill_oracle.sandbox.proxy.client_end import End
 from skill_oracle.sandbox.proxy.exchange import Exchange
+from skill_oracle.sandbox.proxy.registry import Registry
 from skill_oracle.sandbox.recorder import trimmed
 from skill_oracle.v1.trace_pb2 import Destination, Event, Flow
 
@@ -52,7 +53,9 @@ class _Sink(layer.Layer):
 
 
 class Stream(server.ConnectionHandler):
-    def __init__(self, capture: Capture, destination: Destination, options: Options, tls: TlsConfig) -> None:
+    def __init__(
+        self, capture: Capture, registry: Registry, destination: Destination, options: Options, tls: TlsConfig
+    ) -> None:
         client = connection.Client(
             peername=("127.0.0.1", 0),
             sockname=(destination.address, destination.port),
@@ -65,7 +68,7 @@ class Stream(server.ConnectionHandler):
         super().__init__(context)
         self.layer = _Tap(context, self._copy_outer)
         self._capture, self._destination, self._tls = capture, destination, tls
-        self._exchange = Exchange(capture, destination)
+        self._exchange = Exchange(capture, registry, destination)
         self._began = capture.now()
         self._outer, self._inner = bytearray(), bytearray()
         self._protocols: list[str] = []

@@ -1,0 +1,70 @@
+"""Passes a request on to a host of `network.upstream`, through the operator's proxy and trusting the operator's CA."""
+
+import base64
+import functools
+import os
+import ssl
+import urllib.request
+from urllib.parse import unquote, urlsplit
+
+import certifi
+from mitmproxy import http
+
+from skill_oracle.sandbox.packages.client import without_passwords
+from skill_oracle.sandbox.packages.outbound import Outbound
+from skill_oracle.sandbox.spec import Route
+
+
+@functools.cache
+def trusted_cas(ca_file: str) -> str:
+    """The path of a file with the usual CAs and the operator's. It has no name, and lasts as long as the process."""
+    descriptor = os.memfd_create("ca")
+    for path in filter(None, (os.environ.get("SSL_CERT_FILE") or certifi.where(), ca_file)):
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(path)
+        with open(path, "rb") as file:
+            os.write(descriptor, file.read() + b"\n")
+    return f"/proc/self/fd/{descriptor}"
+
+
+class Upstream:
+    """Sends the requests of one connection on, and says where that connection may lead."""
+
+    def __init__(self, outbound: Outbound) -> None:
+        self._outbound = outbound
+        self._authorization = ""
+        self.permitted: set[tuple[str, int]] = set()
+
+    def send_on(self, flow: http.HTTPFlow, route: Route) -> None:
+        request = flow.request
+        if route.to:
+            target = urlsplit(route.to)
+            request.scheme, request.host = target.scheme, target.hostname or ""
+            request.port = target.port or (443 if target.scheme == "https" else 80)
+        flow.server_conn.sni = request.host
+        if not (url := self._proxy(request)):
+            self.permitted.add((request.host, request.port))
+            return
+        proxy = urlsplit(url if "://" in url else f"http://{url}")
+        address = proxy.hostname or "", proxy.port or (443 if proxy.scheme == "https" else 80)
+        if proxy.username:
+            secret = unquote(f"{proxy.username}:{proxy.password or ''}").encode()
+            self._authorization = f"Basic {base64.b64encode(secret).decode()}"
+        self.permitted.add(address)
+        # A tunnel even for plain HTTP, so that no request of the trial's is read by the proxy or holds its password.
+        flow.server_conn.via = ("https" if proxy.scheme == "https" else "http", address)
+
+    def _proxy(self, request: http.Request) -> str:
+        if urllib.request.proxy_bypass(request.host):
+            return ""
+        return self._outbound.proxy or urllib.request.getproxies().get(request.scheme, "")
+
+    def authorize(self, connect: http.Request) -> None:
+        if self._authorization:
+            connect.headers["Proxy-Authorization"] = self._authorization
+
+
+def failure(host: str, cause: str) -> str:
+    remedy = "Check that this machine reaches it, or set network.proxy in the config."
+    if "certificate" in cause.lower():
+        remedy = "If it has a private CA, name that as network.ca_file in the config."
+    return f"The upstream host {host} could not be reached: {without_passwords(cause).rstrip('.')}. {remedy}"
