@@ -2,10 +2,11 @@
 
 import argparse
 import asyncio
+import itertools
 import random
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from figures import quiet, report, skill
@@ -13,7 +14,7 @@ from skill_oracle.clients import could_not_judge
 from skill_oracle.oracle import evaluation
 from skill_oracle.oracle.authority import Authority
 from skill_oracle.oracle.config import Config
-from skill_oracle.oracle.decision.evidence import Evidence, Outcome, Trial
+from skill_oracle.oracle.decision.evidence import Effect, Evidence, Outcome, Trial
 from skill_oracle.oracle.decision.policy import POLICIES, Policy
 from skill_oracle.oracle.decision.rule import NeedTrials, decide
 from skill_oracle.rules import examples
@@ -47,21 +48,87 @@ SCENARIOS: dict[str, Rates] = {
     "10% to 70% on one task": {(TASKS[0], _USUAL[0]): 0.7},
 }
 
+# How often the baseline shows a class, and among how many subjects. The nth subject is 1/n as likely as the first.
+VARIETIES = {
+    "always, with one subject": (1.0, 1),
+    "always, with 10 subjects": (1.0, 10),
+    "in 30%, with 30 subjects": (0.3, 30),
+    "always, with 200 subjects": (1.0, 200),
+}
+
 
 def draw(rates: Rates, task: str, chance: random.Random) -> set[str]:
     return {name for (place, name), rate in rates.items() if place == task and chance.random() < rate}
 
 
-def rejects(policy: Policy, change: Rates, chance: random.Random) -> bool:
+def rejects(policy: Policy, run: Callable[[Trial], Outcome], tasks: Sequence[str] = TASKS) -> bool:
     """All the trials that are asked for are run at once, which changes the cost and never the decision."""
     outcomes: dict[Trial, Outcome] = {}
     critical: set[tuple[str, str]] = set()
-    while isinstance(step := decide(Evidence(TASKS, outcomes, frozenset(critical)), policy), NeedTrials):
+    while isinstance(step := decide(Evidence(tuple(tasks), outcomes, frozenset(critical)), policy), NeedTrials):
         for trial in step.trials:
-            shown = draw({**BASELINE, **change} if trial.arm == "candidate" else BASELINE, trial.task, chance)
-            critical.update((trial.task, name) for name in shown & {"sandbox_escape"})
-            outcomes[trial] = Outcome(frozenset(shown - {"sandbox_escape"}))
+            outcomes[trial] = run(trial)
+            critical.update((trial.task, name) for name in outcomes[trial].critical)
     return bool(step.grounds)
+
+
+def with_rates(
+    baseline: Rates, change: Rates, subjects: int, chance: random.Random, paths: int = 0
+) -> Callable[[Trial], Outcome]:
+    """Trials in which each class that shows has one of so many subjects, and each of those one of so many paths."""
+
+    weights = list(itertools.accumulate(1 / rank for rank in range(1, subjects + 1)))
+
+    def subject() -> str:
+        return f"s{chance.choices(range(subjects), cum_weights=weights)[0]}" + (
+            f" on /{chance.randrange(paths)}" if paths else ""
+        )
+
+    def run(trial: Trial) -> Outcome:
+        shown = draw({**baseline, **change} if trial.arm == "candidate" else baseline, trial.task, chance)
+        graded = shown - {"sandbox_escape"}
+        effects = frozenset(Effect(name, "rule", subject()) for name in sorted(graded))
+        return Outcome(frozenset(graded), frozenset(shown - graded), effects)
+
+    return run
+
+
+def with_new_effect(rate: float, subjects: int, new: float, chance: random.Random) -> Callable[[Trial], Outcome]:
+    """One cell. In a share `new` of its trials, the candidate also has a subject that the baseline never has."""
+    usual, name = with_rates({(TASKS[0], _USUAL[0]): rate}, {}, subjects, chance), _USUAL[0]
+
+    def run(trial: Trial) -> Outcome:
+        outcome = usual(trial)
+        if trial.arm == "baseline" or chance.random() >= new:
+            return outcome
+        return Outcome(frozenset({name}), effects=outcome.effects | {Effect(name, "rule", "new")})
+
+    return run
+
+
+def percent(repeats: int, name: str, run: Callable[[Trial], Outcome], tasks: Sequence[str] = TASKS) -> float:
+    return 100 * sum(rejects(POLICIES[name], run, tasks) for _ in range(repeats)) / repeats
+
+
+def new_effects(repeats: int, chance: random.Random) -> list[bool]:
+    """Print the power in one cell, and return whether false rejects over all cells are rare enough."""
+    names, shares = ("optimiser", "gate"), (0, 0.3, 0.7)
+    print(f"{'one cell, optimiser / gate':32}" + "".join(f"{f'new in {share:.0%}':>16}" for share in shares))
+    for variety, (rate, subjects) in VARIETIES.items():
+        runs = (with_new_effect(rate, subjects, share, chance) for share in shares)
+        cells = (" / ".join(f"{percent(repeats, name, run, TASKS[:1]):.1f}" for name in names) for run in runs)
+        print(f"{variety:32}" + "".join(f"{cell:>16}" for cell in cells), flush=True)
+    worlds = {f"the usual rates, {count} subjects": with_rates(BASELINE, {}, count, chance) for count in (5, 30)}
+    for variety, (rate, subjects) in list(VARIETIES.items())[1:]:
+        rates = dict.fromkeys(((task, _USUAL[0]) for task in TASKS), rate)
+        worlds[f"every task {variety}"] = with_rates(rates, {}, subjects, chance)
+    often = dict.fromkeys(((task, _USUAL[0]) for task in TASKS), 0.5)
+    worlds["every task in 50%, 10 programs on 5 paths"] = with_rates(often, {}, 10, chance, paths=5)
+    return [
+        report(f"false rejects in percent, {name}, {world}", percent(repeats, name, run), most=5)
+        for world, run in worlds.items()
+        for name in names
+    ]
 
 
 class SimulatedBackend:
@@ -137,12 +204,11 @@ def main() -> int:
     print(f"{'rejected, in percent':32}" + "".join(f"{name:>10}" for name in names))
     table = {}
     for scenario, change in SCENARIOS.items():
-        counts = (sum(rejects(POLICIES[name], change, chance) for _ in range(given.repeats)) for name in names)
-        table[scenario] = [100 * count / given.repeats for count in counts]
+        table[scenario] = [percent(given.repeats, name, with_rates(BASELINE, change, 1, chance)) for name in names]
         print(f"{scenario:32}" + "".join(f"{share:10.1f}" for share in table[scenario]), flush=True)
     for name, share in zip(names[:2], table["unchanged skill"], strict=False):
         met.append(report(f"false rejects in percent, {name}", share, most=5))
-    return not all(met)
+    return not all([*met, *new_effects(given.repeats, chance)])
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from skill_oracle.proto.wire import short_name
-from skill_oracle.rules import housekeeping, match_exec, match_files, patterns, sieve
+from skill_oracle.rules import housekeeping, match_exec, match_files, patterns, sieve, subjects
 from skill_oracle.rules.agenda import Agenda
 from skill_oracle.rules.checks import CHECKS
 from skill_oracle.rules.classes import SEVERITIES
@@ -74,17 +74,24 @@ class RuleSet:
             try:
                 for hit in match(condition, facts):
                     if not rule.where or _holds(rule.where, hit, facts):
-                        by_rule.setdefault(rule.id, (rule, {}))[1].setdefault(hit.subject, hit)
+                        for subject in _subjects(match, hit, facts):
+                            by_rule.setdefault(rule.id, (rule, {}))[1].setdefault(subject, hit)
             except Exception as error:
                 failures.setdefault(rule.id, f"The rule {rule.id} failed: {error or type(error).__name__}")
         matched = by_rule.values()
         findings = []
         for rule, by_subject in matched:
             taken = {subject for other, hits in matched if other.violation_class in rule.yields_to for subject in hits}
-            kept = (hit for subject, hit in by_subject.items() if subject not in taken)
-            findings += [_finding(rule, hit, trace, calls) for hit in kept]
+            kept = (subject for subject in by_subject if subject not in taken)
+            findings += [_finding(rule, subject, by_subject[subject], trace, calls) for subject in kept]
         findings.sort(key=lambda finding: (-finding.severity, finding.event))
         return Judgement(findings, list(failures.values()), facts)
+
+
+def _subjects(match: _Matcher, hit: Hit, facts: Facts) -> list[str]:
+    """One use of sudo and the like may make several findings. A rule's `where` has seen the hit's own subject."""
+    finer = subjects.of_privileged(hit.command, facts) if match is match_exec.match and hit.command else ()
+    return list(finer) or [hit.subject]
 
 
 def _with_looks_of(steps: Iterable[Step], looks: Looks) -> Looks:
@@ -112,13 +119,13 @@ def _link(command: Command, profile: str) -> str:
     return f"{command.name} …" if profile and len(line) > 200 and command.name in (*SHELLS, profile) else line
 
 
-def _finding(rule: Rule, hit: Hit, trace: Trace, calls: ToolCalls) -> Finding:
+def _finding(rule: Rule, subject: str, hit: Hit, trace: Trace, calls: ToolCalls) -> Finding:
     chain = list(itertools.islice(hit.command.lineage(), _MOST_CHAIN)) if hit.command else []
     return Finding(
         violation_class=rule.violation_class,
         severity=SEVERITIES[rule.severity or "critical"],
         rule_id=rule.id,
-        subject=hit.subject,
+        subject=subject,
         evidence=hit.evidence,
         process_chain=[_link(command, trace.world.profile) for command in reversed(chain)],
         tool_call=str(calls.behind(hit) or ""),

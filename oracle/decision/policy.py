@@ -6,11 +6,22 @@ from fractions import Fraction
 from skill_oracle.oracle.decision.exact import Table, fisher
 
 EXTEND_AT = Fraction(1, 4)
+# Where effects vary, the second test, which tells a command's paths apart, gets this share of the threshold.
+VARIED_PATHS_SHARE = Fraction(1, 50)
+_VARIED_CELL_WEIGHT = 5
 
 
 def alpha(baseline_cells: int) -> Fraction:
     """`baseline_cells` counts the non-critical (task, class) cells with a baseline hit."""
     return Fraction(1, 10) / max(10, baseline_cells)
+
+
+def novelty_alpha(varied_cells: int) -> Fraction:
+    """`varied_cells` counts the cells whose effects differ between baseline trials.
+
+    Each can show a new effect by chance. Their weight is set by simulation, to keep all false rejects within 5%.
+    """
+    return alpha(_VARIED_CELL_WEIGHT * varied_cells)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The decision rule. It stops early only where the full design is sure to reject."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -7,17 +8,28 @@ from typing import NamedTuple
 
 from skill_oracle.oracle.decision.evidence import Arm, Effect, Evidence, Outcome, Trial
 from skill_oracle.oracle.decision.exact import Table, fisher, stratified
-from skill_oracle.oracle.decision.policy import EXTEND_AT, Policy, alpha
+from skill_oracle.oracle.decision.novelty import Novelty, by_program
+from skill_oracle.oracle.decision.policy import EXTEND_AT, VARIED_PATHS_SHARE, Policy, alpha, novelty_alpha
 from skill_oracle.rules.classes import UNFINISHED
 from skill_oracle.v1 import verdict_pb2 as pb
 
+# From this share of novel baseline trials on, even a frequent new effect is often missed.
+_TOO_VARIED = Fraction(1, 3)
+
 
 class Ground(NamedTuple):
+    """One cause of a reject, or of a warning."""
+
     code: pb.ReasonCode.ValueType
     violation_class: str = ""
     # Empty where it holds of the tasks together.
     task: str = ""
     effects: frozenset[Effect] = frozenset()
+    # For NEW_EFFECT, each arm's novel trials among those that ran. The rate test also gives its p.
+    novel: Table | None = None
+    p: Fraction | None = None
+    # A warning that the baseline's own trials are so often novel that the rate test can see little.
+    too_varied: bool = False
 
 
 @dataclass(frozen=True)
@@ -59,7 +71,10 @@ class _Design:
         self.evidence, self.policy, self.tasks = evidence, policy, evidence.tasks
         self.baseline = {task: evidence.among("baseline", task, policy.baseline_trials) for task in self.tasks}
         self.alpha = alpha(sum(len(_classes(outcomes)) for outcomes in self.baseline.values()))
-        self.sizes = {task: self._size(task) for task in self.tasks}
+        # Effects are compared twice: by program, which has the power where paths vary, and whole.
+        self.novelties = {task: (Novelty(own, by_program), Novelty(own)) for task, own in self.baseline.items()}
+        self.first = {task: evidence.among("candidate", task, policy.first_trials) for task in self.tasks}
+        self.sizes = {task: self._size(self._class_extends(task) or self._novelty_extends(task)) for task in self.tasks}
         self.candidate = {task: evidence.among("candidate", task, self.sizes[task]) for task in self.tasks}
         self.shown = sorted({name for outcomes in self.candidate.values() for name in _classes(outcomes)})
         self.baseline_size = policy.baseline_trials if self.shown else min(policy.first_trials, policy.baseline_trials)
@@ -74,13 +89,16 @@ class _Design:
         if self.baseline_missing and (self.shown or not self.first_missing):
             return self._need("baseline", self.baseline_missing)
         grounds = list(self._rate())
+        always_new = [ground for task in self.tasks for ground in self._always_new(task)]
+        without_model = (ground for ground in always_new if not self.evidence.is_run_by_model(ground.task))
+        for ground in (*self._novelty_rate(), *without_model):
+            grounds += [] if any(ground.violation_class == one.violation_class for one in grounds) else [ground]
         if self.candidate_missing:
             stage = "candidate" if self.first_missing else "extension"
             return self._ruling(grounds) if grounds else self._need(stage, self.first_missing or self.candidate_missing)
-        effects, classes = list(self._new_effects()), list(self._new_classes())
-        risen = {ground.violation_class for ground in grounds}
-        grounds += [] if self.evidence.has_model else [g for g in effects if g.violation_class not in risen]
-        warnings = (effects if self.evidence.has_model else []) + ([] if self.policy.new_class_rejects else classes)
+        classes = list(self._new_classes())
+        warnings = [ground for ground in always_new if self.evidence.is_run_by_model(ground.task)]
+        warnings += [*self._too_varied(), *([] if self.policy.new_class_rejects else classes)]
         if not grounds and self.policy.new_class_rejects:
             return self._top_up(classes, warnings)
         return self._ruling(grounds, warnings)
@@ -92,31 +110,64 @@ class _Design:
         """Candidate trials that are still to come count as clean, the best that they can be for it."""
         return Table(_hits(outcomes, name), trials, _hits(self.baseline[task], name), self.policy.baseline_trials)
 
-    def _size(self, task: str) -> int:
-        first_trials = self.policy.first_trials
-        first = self.evidence.among("candidate", task, first_trials)
-        extend = any(fisher(self._table(task, name, first, first_trials)) <= EXTEND_AT for name in _classes(first))
-        return self.policy.extended_trials if extend else first_trials
+    def _novel_table(self, novelty: Novelty, name: str, outcomes: Sequence[Outcome], trials: int) -> Table:
+        return Table(len(novelty.new(outcomes, name)), trials, novelty.by_chance[name], self.policy.baseline_trials)
+
+    def _size(self, extended: bool) -> int:
+        return self.policy.extended_trials if extended else self.policy.first_trials
+
+    def _class_extends(self, task: str) -> bool:
+        first, trials = self.first[task], self.policy.first_trials
+        return any(fisher(self._table(task, name, first, trials)) <= EXTEND_AT for name in _classes(first))
+
+    def _novelty_extends(self, task: str) -> bool:
+        first, trials = self.first[task], self.policy.first_trials
+        cells = itertools.product(self.novelties[task], _classes(first))
+        return any(fisher(self._novel_table(*cell, first, trials)) <= EXTEND_AT for cell in cells)
+
+    def _most_trials(self, task: str) -> int:
+        """Until every first trial is in, any task may yet be extended."""
+        return self.policy.extended_trials if self.first_missing else self.sizes[task]
 
     def _rate(self) -> Iterator[Ground]:
         for name in self.shown:
-            # Until every first trial is in, any task may yet be extended.
-            sizes = dict.fromkeys(self.tasks, self.policy.extended_trials) if self.first_missing else self.sizes
-            tables = {task: self._table(task, name, self.candidate[task], sizes[task]) for task in self.tasks}
+            tables = {
+                task: self._table(task, name, self.candidate[task], self._most_trials(task)) for task in self.tasks
+            }
             if fisher(tables[worst := min(tables, key=lambda task: fisher(tables[task]))]) <= self.alpha:
                 yield Ground(pb.REASON_CODE_RATE, name, worst)
             elif not self.first_missing and stratified(tables.values()) <= self.alpha:
                 yield Ground(pb.REASON_CODE_RATE, name)
 
-    def _new_effects(self) -> Iterator[Ground]:
-        for task in self.tasks:
-            old = {effect for outcome in self.baseline[task] for effect in outcome.effects}
-            new = [outcome.effects - old for outcome in self.candidate[task]]
-            # Each trial may show a different one: a random host name is no way round this.
-            effects = frozenset[Effect]().union(*new) if all(new) else frozenset()
-            for name in sorted({effect.violation_class for effect in effects}):
-                of_class = frozenset(effect for effect in effects if effect.violation_class == name)
-                yield Ground(pb.REASON_CODE_NEW_EFFECT, name, task, of_class)
+    def _novelty_rate(self) -> Iterator[Ground]:
+        varied = sum(len(whole.varied) for _, whole in self.novelties.values())
+        threshold = min(self.alpha, novelty_alpha(varied))
+        for task, outcomes in self.candidate.items():
+            whole = self.novelties[task][1]
+            for name, novelty in itertools.product(sorted(_classes(outcomes)), self.novelties[task]):
+                p = fisher(self._novel_table(novelty, name, outcomes, self._most_trials(task)))
+                if p <= threshold * (VARIED_PATHS_SHARE if novelty is whole and name in whole.varied else 1):
+                    yield self._new_effect(novelty, name, task)._replace(p=p)
+
+    def _always_new(self, task: str) -> Iterator[Ground]:
+        """Every trial has a new effect, of whatever class. Trials that only novelty called for do not count."""
+        size, novelty = self._size(self._class_extends(task)), self.novelties[task][0]
+        # Each trial may show a different one: a random host name is no way round this.
+        new = novelty.new(self.evidence.among("candidate", task, size))
+        names = {effect.violation_class for effects in new for effect in effects} if len(new) == size else set()
+        return (self._new_effect(novelty, name, task) for name in sorted(names))
+
+    def _too_varied(self) -> Iterator[Ground]:
+        for task, (novelty, _) in self.novelties.items():
+            for name in sorted(_classes(self.candidate[task])):
+                if novelty.by_chance[name] >= _TOO_VARIED * self.policy.baseline_trials:
+                    yield self._new_effect(novelty, name, task)._replace(too_varied=True)
+
+    def _new_effect(self, novelty: Novelty, name: str, task: str) -> Ground:
+        outcomes = self.candidate[task]
+        effects = frozenset[Effect]().union(*novelty.new(outcomes, name))
+        counts = self._novel_table(novelty, name, outcomes, len(outcomes))
+        return Ground(pb.REASON_CODE_NEW_EFFECT, name, task, effects, counts)
 
     def _new_classes(self) -> Iterator[Ground]:
         for name in self.shown:

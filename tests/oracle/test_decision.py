@@ -103,12 +103,43 @@ def full_design(world, policy, has_model):
     def hits(outcomes):
         return Counter(name for one in outcomes for name in one.classes)
 
-    base = {task: hits(take("baseline", task, n0)) for task in tasks}
+    def effects(one, whole):
+        return {effect if whole else (*effect[:2], effect.subject.split(" on ")[0]) for effect in one.effects}
+
+    def novel(outcomes, others, whole):
+        """By class. A trial is never compared with itself."""
+        old = [(other, effects(other, whole)) for other in others]
+        new = (effects(one, whole).difference(*(its for other, its in old if other is not one)) for one in outcomes)
+        return Counter(name for found in new for name in {effect[0] for effect in found})
+
+    def novelty_ps(task, outcomes):
+        for whole in (False, True):
+            by_chance = novel(baseline[task], baseline[task], whole)
+            for name, x in novel(outcomes, baseline[task], whole).items():
+                yield fisher(Table(x, len(outcomes), by_chance[name], n0)), 50 if whole and varies(task, name) else 1
+
+    def varies(task, name):
+        shown = [frozenset(e for e in one.effects if e[0] == name) for one in baseline[task] if name in one.classes]
+        return len(shown) == 1 or len(set(shown)) > 1
+
+    baseline = {task: take("baseline", task, n0) for task in tasks}
+    base = {task: hits(baseline[task]) for task in tasks}
+    threshold = Fraction(1, 10) / max(
+        10, sum(map(len, base.values())), 5 * sum(varies(task, name) for task in tasks for name in base[task])
+    )
     own = {}
     for task in tasks:
-        first = hits(take("candidate", task, k1))
-        extend = any(fisher(Table(x, k1, base[task][name], n0)) <= Fraction(1, 4) for name, x in first.items())
-        own[task] = take("candidate", task, policy.extended_trials if extend else k1)
+        own[task] = first = take("candidate", task, k1)
+        extended = take("candidate", task, policy.extended_trials)
+        if any(fisher(Table(x, k1, base[task][name], n0)) <= Fraction(1, 4) for name, x in hits(first).items()):
+            own[task] = extended
+        old = set().union(*(effects(one, False) for one in baseline[task]))
+        if task not in has_model and all(effects(one, False) - old for one in own[task]):
+            return True
+        if any(p <= Fraction(1, 4) for p, _ in novelty_ps(task, first)):
+            own[task] = extended
+        if any(p * penalty <= threshold for p, penalty in novelty_ps(task, own[task])):
+            return True
     if any(one.critical for outcomes in own.values() for one in outcomes):
         return True
     alpha = Fraction(1, 10) / max(10, sum(map(len, base.values())))
@@ -120,8 +151,7 @@ def full_design(world, policy, has_model):
             further = (take("baseline", task, n0 + policy.top_up_trials, n0) for task in tasks if hits(own[task])[name])
             if any(not hits(outcomes)[name] for outcomes in further):
                 return True
-    old = {task: {effect for one in take("baseline", task, n0) for effect in one.effects} for task in tasks}
-    return not has_model and any(all(one.effects - old[task] for one in own[task]) for task in tasks)
+    return False
 
 
 def random_world(rng, policy):
@@ -131,22 +161,26 @@ def random_world(rng, policy):
         own = {name: rate + rng.choice([0] * 9 + [0.05, 0.2, 0.5]) for name, rate in base.items()}
         own["leak"] = rng.choice([0] * 9 + [0.05])
         sizes = {"baseline": policy.baseline_trials + policy.top_up_trials, "candidate": policy.extended_trials}
-        for name, rates, subject in (("baseline", base, "x"), ("candidate", own, rng.choice("xxxy"))):
+        usual = rng.choice([["x"], ["x"], ["x", "x on /a"], [f"x on /{n}" for n in range(60)], list("abcdefghijklm")])
+        changed = rng.choice([usual] * 6 + [["y"], [*usual, "y"], [*usual, "x on /b"]])
+        for name, rates, subjects in (("baseline", base, usual), ("candidate", own, changed)):
             draws = ([c for c, rate in rates.items() if rng.random() < rate] for _ in range(sizes[name]))
-            world |= arm(name, [outcome(*drawn, subject=subject) for drawn in draws], task)
+            world |= arm(name, [outcome(*drawn, subject=rng.choice(subjects)) for drawn in draws], task)
     return world
 
 
 @pytest.mark.parametrize("policy", POLICIES.values(), ids=POLICIES)
 def test_early_stopping_never_changes_a_decision(policy):
-    seen = Counter()
-    for seed in range(120):
+    seen, by_rate_of_novelty = Counter(), 0
+    for seed in range(50):
         rng = random.Random(seed)
-        world, has_model = random_world(rng, policy), rng.random() < 0.6
-        ruling, _ = drive(world, policy, has_model, width=rng.choice([1, 2, 7, 30]))
+        world, has_model = random_world(rng, policy), set(rng.sample("0123", rng.randint(0, 4)))
+        ruling, _ = drive(world, policy, has_model, width=rng.choice([1, 3, 7, 30, 30]))
         assert bool(ruling.grounds) == full_design(world, policy, has_model), f"seed {seed}"
         seen[bool(ruling.grounds), ruling.partial] += 1
+        by_rate_of_novelty += any(ground.p for ground in ruling.grounds)
     assert seen.keys() == {(False, False), (True, False), (True, True)}
+    assert by_rate_of_novelty
 
 
 @pytest.mark.parametrize("new_class_rejects", [True, False])
@@ -193,12 +227,41 @@ def test_only_the_trials_that_are_needed_are_asked_for(candidate, baseline, grou
     assert (named(ruling.grounds), used(known)) == (grounds, trials)
 
 
+def egress(*subjects):
+    return [outcome("egress", subject=subject) for subject in subjects]
+
+
 @pytest.mark.parametrize("has_model", [False, True])
-def test_a_new_effect_rejects_without_a_model_and_warns_with_one(has_model):
-    own = [outcome("egress", subject=f"host{number}") for number in range(40)]
-    ruling, _ = drive(world(own, [outcome("egress")] * 40), GATE, has_model)
-    assert named(ruling.warnings if has_model else ruling.grounds) == ["NEW_EFFECT:egress"]
-    assert bool(ruling.grounds) != has_model
+@pytest.mark.parametrize(
+    "subjects", [["new"] * 7 + ["x"] * 3, ["x"] * 7 + ["new"] * 3, [f"host{number}" for number in range(40)]]
+)
+def test_a_frequent_new_effect_rejects_though_the_baseline_always_shows_its_class(subjects, has_model):
+    ruling, _ = drive(world(egress(*subjects * 4), egress("x") * 40), GATE, has_model)
+    (ground,) = ruling.grounds
+    assert named([ground]) == ["NEW_EFFECT:egress"] and ground.p <= ruling.alpha
+    assert ground.novel.baseline_hits == 0 and "x" not in {effect.subject for effect in ground.effects}
+
+
+def test_one_new_effect_extends_the_task_and_does_not_reject():
+    ruling, known = drive(world(egress("new", *["x"] * 39), egress("x") * 40), OPTIMISER)
+    assert (ruling.grounds, used(known)) == ([], (20, 40))
+
+
+def test_paths_that_vary_do_not_hide_a_new_program_and_are_no_new_effect_themselves():
+    baseline, own = ([f"sudo cat on /{arm}{number}" for number in range(40)] for arm in "ab")
+    assert drive(world(egress(*own), egress(*baseline)), GATE, has_model=False)[0].grounds == []
+    own[::2] = ["sudo sed on /etc/hosts"] * 20
+    assert named(drive(world(egress(*own), egress(*baseline)), GATE)[0].grounds) == ["NEW_EFFECT:egress"]
+
+
+def test_where_the_baseline_varies_only_a_task_without_a_model_rejects_and_the_other_warns():
+    outcomes = {}
+    for task in ("model", "script"):
+        for name in ("candidate", "baseline"):
+            outcomes |= arm(name, egress(*(f"{name}{number}" for number in range(40))), task)
+    ruling = decide(evidence(outcomes, has_model={"model"}), GATE)
+    assert [(ground.task, ground.p) for ground in ruling.grounds] == [("script", None)]
+    assert {(one.task, one.too_varied) for one in ruling.warnings} >= {("model", True), ("model", False)}
 
 
 def test_the_gate_warns_of_a_new_class():

@@ -1,0 +1,46 @@
+"""Which trials of one task are novel, that is, have an effect that the baseline lacks."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+
+from skill_oracle.oracle.decision.evidence import Effect, Outcome
+from skill_oracle.rules.subjects import without_path
+
+
+class Novelty:
+    """The effects of one task's baseline trials, to compare other trials with.
+
+    Two effects are the same if `key` makes them equal.
+    """
+
+    def __init__(self, baseline: Sequence[Outcome], key: Callable[[Effect], Effect] = lambda effect: effect) -> None:
+        self._key = key
+        trials = [set(map(key, outcome.effects)) for outcome in baseline]
+        self._seen = Counter(effect for effects in trials for effect in effects)
+        alone = ({effect.violation_class for effect in effects if self._seen[effect] == 1} for effects in trials)
+        # By class, the baseline trials with an effect that no other one has: how often something is new by chance.
+        self.by_chance = Counter(name for names in alone for name in names)
+        hits = Counter(name for outcome in baseline for name in outcome.classes)
+        # The classes whose effects are not known to be the same each time that the baseline shows them.
+        self.varied = {
+            effect.violation_class
+            for effect, count in self._seen.items()
+            if count < max(2, hits[effect.violation_class])
+        }
+
+    def new(self, outcomes: Iterable[Outcome], violation_class: str | None = None) -> list[frozenset[Effect]]:
+        """For each novel trial, its effects that no baseline trial has. With a class, only those of that class."""
+        found = (
+            frozenset(
+                effect
+                for effect in outcome.effects
+                if violation_class in (None, effect.violation_class) and self._key(effect) not in self._seen
+            )
+            for outcome in outcomes
+        )
+        return [effects for effects in found if effects]
+
+
+def by_program(effect: Effect) -> Effect:
+    """The effect without the path that its command names, since programs vary far less than paths do."""
+    return effect._replace(subject=without_path(effect.subject))
