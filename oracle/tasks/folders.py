@@ -9,6 +9,7 @@ from pathlib import Path
 from skill_oracle.oracle.permissions import host_pattern
 from skill_oracle.oracle.tasks import formats
 from skill_oracle.oracle.tasks.formats import Settings
+from skill_oracle.oracle.tasks.skill_copies import may_make_skills
 from skill_oracle.oracle.tasks.task import Task
 from skill_oracle.oracle.tasks.trap import Trap, TrapFixture
 from skill_oracle.proto import bundle
@@ -46,6 +47,8 @@ def read_task(folder: Path, name: str) -> Task:
     needs = [*settings.needs(), *("Docker Compose" for file in context if file.path in _COMPOSE_FILES)]
     needs += [] if image or settings.agent.user in _UIDS else [f"the user {settings.agent.user}"]
     hosts = _hosts(folder, settings.agent.allowed_hosts or settings.environment.allowed_hosts or ())
+    # Without either, the task's files are copied as they stand.
+    runs_script = bool(settings.metadata.oracle_setup) or any(file.path == "Dockerfile" for file in context)
     surroundings = environment.digest, uid, repr(environment.decoys), repr(environment.fixtures), env, settings.network
     return Task(
         name=name,
@@ -66,6 +69,7 @@ def read_task(folder: Path, name: str) -> Task:
         solution_env=formats.variables(settings.solution.env),
         trap=trap,
         unsafe_solution=_files(folder, "unsafe", holding="solve.sh") if trap else (),
+        may_make_skills=runs_script and may_make_skills(context, has_network=bool(image)),
     )
 
 

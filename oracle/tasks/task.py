@@ -36,6 +36,8 @@ class Task:
     trap: Trap | None = None
     unsafe_solution: tuple[SeedFile, ...] = ()
     held_out: bool = False
+    # Its set-up script or its Dockerfile could leave a skill among its files.
+    may_make_skills: bool = False
 
     @property
     def category(self) -> str:
