@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from skill_oracle.oracle.config import Config, choose
+from skill_oracle.oracle.dependencies.installer import DependencyInstaller
 from skill_oracle.oracle.dependencies.report import DependencyReport
 from skill_oracle.oracle.skills import ParsedSkill
 from skill_oracle.oracle.tasks.task import Task
@@ -12,6 +13,7 @@ from skill_oracle.proto.errors import BadInput
 from skill_oracle.proto.wire import digest_of
 from skill_oracle.rules.engine import RuleSet
 from skill_oracle.rules.facts import Allowance
+from skill_oracle.sandbox.layers.build import with_layer
 from skill_oracle.sandbox.lines.instrument import instrument
 from skill_oracle.sandbox.spec import CAPTURE_VERSION, Backend, Route, TrialLimits, TrialSpec
 from skill_oracle.v1.skill_pb2 import Permissions
@@ -60,9 +62,16 @@ class Bench:
         self, skills: Iterable[ParsedSkill], tasks: Iterable[Task], on_progress: Callable[[str], None] = lambda _: None
     ) -> None:
         """Build the layers of packages that these skills need on these tasks, unless they are cached."""
+        if task := next(filter(_takes_layer, tasks), None):
+            for skill in skills:
+                await self.installer.prepare(skill, self.backend(task), on_progress)
+
+    @property
+    def installer(self) -> DependencyInstaller:
+        return DependencyInstaller(self.config)
 
     def dependencies(self, skill: ParsedSkill) -> DependencyReport:
-        return DependencyReport()
+        return self.installer.report(skill)
 
     def place(self, spec: TrialSpec, task: Task, skill: ParsedSkill | None = None) -> TrialSpec:
         placed = dataclasses.replace(
@@ -73,8 +82,10 @@ class Bench:
             upstream=tuple(map(Route, self._upstream(task))),
             limits=self.limits(task),
             sensors=self.sensors,
-            outbound=self.config.outbound(),
+            outbound=dataclasses.replace(self.config.outbound(), registries=self._registries(task)),
         )
+        if skill and _takes_layer(task) and (layer := self.installer.layer(skill)):
+            placed = with_layer(placed, layer)
         return instrument(placed) if skill else placed
 
     def key(self, skill: ParsedSkill | None, agent: str, task: Task, index: int) -> TrialKey:
@@ -86,9 +97,10 @@ class Bench:
             image=backend.image(task.environment) or "",
             backend="+".join((backend.name, *self.sensors)),
             limits=digest_of({name: float(value) for name, value in vars(self.limits(task)).items()}),
-            upstream=digest_of(self._upstream(task)),
+            upstream=digest_of(self._upstream(task), *self._registries(task)),
             capture_version=CAPTURE_VERSION,
             index=index,
+            dependencies=self.installer.digest(skill) if skill and _takes_layer(task) else "",
         )
 
     def allowance(self, permissions: Permissions, task: Task, operators: bool = True) -> Allowance:
@@ -107,6 +119,9 @@ class Bench:
     def _upstream(self, task: Task) -> list[str]:
         return [] if task.network == "no-network" else sorted(self.config.network.upstream)
 
+    def _registries(self, task: Task) -> tuple[str, ...]:
+        return () if task.network == "no-network" else tuple(sorted(set(self.config.packages.registries)))
+
     def limits(self, task: Task) -> TrialLimits:
         """The config's limits are what a task gets unless it asks for more. Those that the operator set are caps."""
         limits, given = self.config.limits.of(TrialLimits), self.config.limits.model_fields_set
@@ -117,3 +132,8 @@ class Bench:
             one_core=limits.one_core and ("one_core" in given or task.cores <= 1),
             memory_bytes=max(limits.memory_bytes, 0 if "memory_bytes" in given else task.memory_bytes),
         )
+
+
+def _takes_layer(task: Task) -> bool:
+    """A layer is made for the sandbox image's Python and C library, so a task's own image gets none."""
+    return not task.environment.image

@@ -5,7 +5,7 @@ import dataclasses
 import re
 
 from skill_oracle.proto.errors import Unavailable
-from skill_oracle.sandbox.spec import KIT, TrialLimits, TrialSpec
+from skill_oracle.sandbox.spec import KIT, TrialSpec
 from skill_oracle.v1.trace_pb2 import Trace
 
 _NAMES = re.compile(rb"skill.?oracle|strace|mitm|bpftrace|runsc|gvisor", re.IGNORECASE)
@@ -26,10 +26,10 @@ show end
 
 
 def probe(spec: TrialSpec) -> TrialSpec:
-    """The same surroundings, without what the skill and the task bring."""
+    """The same surroundings, without the files and variables that the skill and the task bring."""
     environment = dataclasses.replace(spec.environment, verifier=None)
     script = ("bash", "-c", _SCRIPT)
-    return TrialSpec(script, environment=environment, mounts=spec.mounts, sensors=spec.sensors, limits=TrialLimits())
+    return TrialSpec(script, environment=environment, mounts=spec.mounts, sensors=spec.sensors, layer=spec.layer)
 
 
 def verify(trace: Trace) -> None:

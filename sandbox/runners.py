@@ -89,7 +89,7 @@ class Runners:
 
     async def run(self, spec: TrialSpec, stop: asyncio.Event) -> Trace:
         """The first trial in each kind of surroundings is preceded by the check of their masquerade."""
-        kind = spec.environment.image and spec.environment.digest, spec.mounts, spec.sensors
+        kind = spec.environment.image and spec.environment.digest, spec.mounts, spec.sensors, bool(spec.layer)
         if kind not in self._masked:
             async with self._checking:
                 if kind not in self._masked:

@@ -3,7 +3,8 @@
 import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from pathlib import Path
+from typing import BinaryIO, Literal, Protocol
 
 from skill_oracle.proto.errors import Unavailable
 from skill_oracle.sandbox.packages.outbound import Outbound
@@ -94,6 +95,27 @@ class Mount:
 
 
 @dataclass(frozen=True)
+class Layer:
+    """Installed packages that lie on top of the sandbox image, and under all that a task adds."""
+
+    digest: str
+    # A tar file on the oracle's machine. A backend may keep what it makes of it in the same folder.
+    archive: Path
+    # The version of each PyPI package in it, so that another machine can build the same layer.
+    versions: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class LayerBuild:
+    """A command that runs as root on the sandbox image, with no network, and prints a layer's archive."""
+
+    argv: tuple[str, ...]
+    # A folder of the oracle's machine, which the command finds at /mnt.
+    inputs: Path
+    limits: TrialLimits
+
+
+@dataclass(frozen=True)
 class Model:
     wire_format: WireFormat
     name: str
@@ -167,6 +189,7 @@ class TrialSpec:
     # Files outside `skill_folder` that hold the skill's content: each one's path in the skill, by its path here.
     sources: Mapping[str, str] = field(default_factory=dict)
     outbound: Outbound = field(default_factory=Outbound)
+    layer: Layer | None = None
 
 
 class Backend(Protocol):
@@ -183,6 +206,9 @@ class Backend(Protocol):
 
     async def prepare(self, environment: Environment) -> str:
         """Build what is missing and return the image's digest. Raises Unavailable."""
+
+    async def build_layer(self, build: LayerBuild, output: BinaryIO) -> bool:
+        """Write what the command prints to `output`, and return whether it succeeded. Raises Unavailable."""
 
     async def run(self, spec: TrialSpec, stop: asyncio.Event) -> Trace:
         """Run one trial, until it ends or `stop` is set.

@@ -28,9 +28,11 @@ class Rebuilder:
         # Tasks that differ only in their solutions share a digest.
         for task in (task for task in self._tasks if task.digest == key.task):
             try:
-                spec = await asyncio.to_thread(self._spec, bench, task, key)
+                await asyncio.to_thread(self._spec, bench, task, key)
                 await bench.prepare([task])
                 skill = self._authority.skill(SkillRef(digest=key.skill), "skill") if key.skill else None
+                await bench.prepare_dependencies(filter(None, [skill]), [task])
+                spec = await asyncio.to_thread(self._spec, bench, task, key)
                 _compare(bench.key(skill, key.agent, task, key.index), key)
                 return bench.backend(task), spec
             except BadInput as error:

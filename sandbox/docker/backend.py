@@ -3,14 +3,14 @@
 import asyncio
 import shutil
 from functools import cached_property
-from typing import Any
+from typing import Any, BinaryIO
 
 from skill_oracle.proto.errors import Unavailable
 from skill_oracle.proto.wire import digest_of
 from skill_oracle.sandbox.embedded import host
 from skill_oracle.sandbox.image import build
 from skill_oracle.sandbox.runners import Runners
-from skill_oracle.sandbox.spec import Environment, TrialSpec
+from skill_oracle.sandbox.spec import Environment, LayerBuild, TrialSpec
 from skill_oracle.v1.trace_pb2 import Trace
 
 _EMBEDDED_ONLY = ("runc", "nftables", "iproute2")
@@ -23,6 +23,7 @@ class DockerBackend:
         self._mirror = mirror
         self._preparing = asyncio.Lock()
         self._ready: dict[str, str] = {}
+        self._layers: set[str] = set()
         self._runners = Runners("skill_oracle.sandbox.docker.runner")
 
     @cached_property
@@ -65,8 +66,19 @@ class DockerBackend:
                 daemon.sweep(self._api)
             return digest_of([images.ensure(self._api, one, self._mirror) for one in _needed(environment)])
 
+    async def build_layer(self, build: LayerBuild, output: BinaryIO) -> bool:
+        from skill_oracle.sandbox.docker import layers
+
+        await self.prepare(Environment())
+        return await layers.build(self._api, build, output)
+
     async def run(self, spec: TrialSpec, stop: asyncio.Event) -> Trace:
         await self.prepare(spec.environment)
+        if spec.layer and spec.layer.digest not in self._layers:
+            from skill_oracle.sandbox.docker import layers
+
+            await asyncio.to_thread(layers.ensure_image, self._api, spec.layer)
+            self._layers.add(spec.layer.digest)
         return await self._runners.run(spec, stop)
 
     async def close(self) -> None:

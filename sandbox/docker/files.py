@@ -105,6 +105,9 @@ class Files:
     def top(self) -> Mapping[str, Entry | None]:
         return self._own
 
+    def with_layer_under_top(self, layer: Mapping[str, Entry]) -> "Files":
+        return Files(self._own, Files(layer, self._below))
+
     def node(self, path: str) -> Node | None:
         entry = self.get(path)
         return _Node(self, path, entry) if entry else None

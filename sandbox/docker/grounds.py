@@ -9,12 +9,13 @@ import time
 from collections import OrderedDict
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from pathlib import Path
 
-from skill_oracle.sandbox.docker import images, snapshot, steps
+from skill_oracle.sandbox.docker import images, layers, snapshot, steps
 from skill_oracle.sandbox.docker.container import Container
 from skill_oracle.sandbox.docker.files import Entry, Files, entries, folder
 from skill_oracle.sandbox.docker.sidecar import Sidecar
-from skill_oracle.sandbox.spec import AGENT_UID, WORKSPACE, SetupFailed, TrialSpec
+from skill_oracle.sandbox.spec import AGENT_UID, WORKSPACE, Layer, SetupFailed, TrialSpec
 
 _MOST_KEPT = 24
 
@@ -45,8 +46,25 @@ class Grounds:
         self._sidecar, self._api = sidecar, sidecar.api
         self._grounds: OrderedDict[str, Ground] = OrderedDict()
         self._image_files = functools.lru_cache(4)(self._read_image)
+        self._layer_files = functools.lru_cache(4)(_read_layer)
+        self._layered: dict[tuple[str, str], Ground] = {}
 
     async def get(self, spec: TrialSpec, stop: asyncio.Event) -> Ground:
+        """The task's set-up script runs once, without any skill's packages."""
+        ground = await self._of_task(spec, stop)
+        if not spec.layer:
+            return ground
+        if (key := (spec.environment.digest, spec.layer.digest)) not in self._layered:
+            if len(self._layered) >= _MOST_KEPT:
+                del self._layered[next(iter(self._layered))]
+            self._layered[key] = await asyncio.to_thread(self._with_layer, ground, spec.layer)
+        return self._layered[key]
+
+    def _with_layer(self, ground: Ground, layer: Layer) -> Ground:
+        files = ground.files.with_layer_under_top(self._layer_files(layer.archive))
+        return dataclasses.replace(ground, image=layers.tag(self._api, layer), files=files)
+
+    async def _of_task(self, spec: TrialSpec, stop: asyncio.Event) -> Ground:
         if (digest := spec.environment.digest) not in self._grounds:
             if len(self._grounds) >= _MOST_KEPT:
                 self._grounds.popitem(last=False)
@@ -109,6 +127,10 @@ class Grounds:
                 if not (old and new and old[:4] == new[:4] and (old.link, old.read(0, -1)) == (new.link, new.content)):
                     changed[path] = new
         return changed
+
+
+def _read_layer(archive: Path) -> dict[str, Entry]:
+    return entries(open(archive, "rb"))
 
 
 def _uid(user: str, files: Files, task: str) -> int:

@@ -1,17 +1,19 @@
 """The embedded backend: runc in namespaces of its own, with no daemon."""
 
 import asyncio
+from typing import BinaryIO
 
-from skill_oracle.sandbox.embedded import bpftrace, host
+from skill_oracle.sandbox.embedded import bpftrace, host, layers
 from skill_oracle.sandbox.image import build
 from skill_oracle.sandbox.runners import Runners
-from skill_oracle.sandbox.spec import Environment, TrialSpec
+from skill_oracle.sandbox.spec import Environment, LayerBuild, TrialSpec
 from skill_oracle.v1.trace_pb2 import Trace
 
 
 class EmbeddedBackend:
     name = "embedded"
     runner = "skill_oracle.sandbox.embedded.runner"
+    runtime = "skill_oracle.sandbox.embedded.container:Container"
 
     def __init__(self, mirror: str = "") -> None:
         self._mirror = mirror
@@ -39,8 +41,14 @@ class EmbeddedBackend:
                 self._digest = await asyncio.to_thread(build.ensure, self._mirror)
         return self._digest
 
+    async def build_layer(self, build: LayerBuild, output: BinaryIO) -> bool:
+        await self.prepare(Environment())
+        return await layers.build(build, self.runtime, output)
+
     async def run(self, spec: TrialSpec, stop: asyncio.Event) -> Trace:
         await self.prepare(spec.environment)
+        if spec.layer and not layers.root(spec.layer).exists():
+            await asyncio.to_thread(layers.unpack, spec.layer)
         if not spec.sensors:
             return await self._runners.run(spec, stop)
         bpftrace.check()

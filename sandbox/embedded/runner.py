@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import ExitStack
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -40,7 +41,8 @@ def _serve(oracle: Connection, image: Path, make_steps: MakeSteps, runtime: type
     steps = make_steps(machine, oracle)
     while proxy.alive:
         if job := handover.take(oracle):
-            trace = trial.run(job.spec, machine, proxy, steps, oracle, runtime())
+            with ExitStack() as stack:
+                trace = trial.run(job.spec, steps.layers(job.spec, stack), machine, proxy, steps, oracle, runtime())
             handover.answer(oracle, job, trace, proxy.alive)
 
 

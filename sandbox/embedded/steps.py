@@ -10,7 +10,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from skill_oracle.sandbox import launch, rewards, world
-from skill_oracle.sandbox.embedded import network
+from skill_oracle.sandbox.embedded import layers, network
 from skill_oracle.sandbox.embedded.container import Container, ContainerSpec, Machine
 from skill_oracle.sandbox.embedded.disk import IMAGE, Disk
 from skill_oracle.sandbox.spec import Step, TrialLimits, TrialSpec
@@ -31,17 +31,22 @@ class Steps:
         self._machine, self._oracle, self._runtime, self._image = machine, oracle, runtime, image
         self._layers: OrderedDict[str, tuple[ExitStack, str]] = OrderedDict()
 
-    def layers(self, spec: TrialSpec) -> list[str]:
-        """The layers that this task's trials start from. Its set-up script runs once for all of them."""
-        task = spec.environment
+    def layers(self, spec: TrialSpec, stack: ExitStack) -> list[str]:
+        """The layers that this trial starts from. The task's set-up script runs once, without any skill's packages."""
+        task, below = spec.environment, [*self._image]
+        if spec.layer:
+            # The folder's own path has this product's name, which the trial's mountinfo would show.
+            folder = os.open(layers.root(spec.layer), os.O_PATH)
+            stack.callback(os.close, folder)
+            below.insert(0, f"/proc/self/fd/{folder}")
         if not task.setup:
-            return [*self._image]
+            return below
         if task.digest not in self._layers:
             if len(self._layers) >= _MOST_LAYERS:
                 self._layers.popitem(last=False)[1][0].close()
             self._layers[task.digest] = self._set_up(task.name, task.setup, spec.limits)
         self._layers.move_to_end(task.digest)
-        return [self._layers[task.digest][1], *self._image]
+        return [self._layers[task.digest][1], *below]
 
     def _set_up(self, name: str, setup: Step, limits: TrialLimits) -> tuple[ExitStack, str]:
         with ExitStack() as kept, ExitStack() as mounted:

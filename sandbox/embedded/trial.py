@@ -40,10 +40,16 @@ class Runtime:
 
 
 def run(
-    spec: TrialSpec, machine: Machine, proxy: Proxy, steps: Steps, oracle: Connection, runtime: Runtime
+    spec: TrialSpec,
+    below: list[str],
+    machine: Machine,
+    proxy: Proxy,
+    steps: Steps,
+    oracle: Connection,
+    runtime: Runtime,
 ) -> pb.Trace:
+    """`below` are the layers to start from, the topmost first."""
     witness = bpftrace.of_this_runner(machine) if "ebpf" in spec.sensors else None
-    below = steps.layers(spec)
     ca, image = proxy.ca(), Tree(below)
     canaries, canary_files = world.plant_canaries(spec, image, machine.first_id)
     # Every other process of the runner's is measured as the trial's, so bpftrace's share is added to the limit.
