@@ -16,7 +16,7 @@ from skill_oracle.oracle.dependencies.manifests import IN_THE_TRIAL
 from skill_oracle.oracle.dependencies.pins import Omission
 from skill_oracle.oracle.dependencies.table import Package, table
 from skill_oracle.sandbox.packages import debian, npm, pypi
-from skill_oracle.sandbox.packages.errors import PackageUnavailable, RegistryUnavailable
+from skill_oracle.sandbox.packages.errors import PackageRefused, PackageUnavailable, RegistryUnavailable
 from skill_oracle.sandbox.packages.outbound import Outbound
 
 _INSTALL_SCRIPTS = {"preinstall", "install", "postinstall"}
@@ -71,8 +71,12 @@ class Fetcher:
     def _download(self, packages: Sequence[Package], folder: Path) -> None:
         registry = packages[0].registry
         if registry == "pypi":
-            pypi.download([one.name + one.detail for one in packages], folder, self.outbound)
-            names = list(wheel_versions(folder))
+            requirements = [one.name + one.detail for one in packages]
+            heavy = table().heavy_patterns(registry, self.allowed_stacks)
+            try:
+                return pypi.download(requirements, folder, self.outbound, heavy, self.preferred)
+            except PackageRefused as error:
+                names = [error.name]
         elif registry == "debian":
             debian.download([one.name for one in packages], folder, self.outbound)
             names = [file.name.partition("_")[0] for file in folder.glob("*.deb")]
@@ -83,6 +87,7 @@ class Fetcher:
             names = _checked_node_packages(folder)
         for name in names:
             self._refuse_if_heavy(Package(registry, name))
+        return None
 
     def _refuse_if_heavy(self, package: Package) -> None:
         if (stack := table().stack_of(package)) and stack not in self.allowed_stacks:

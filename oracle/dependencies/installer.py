@@ -71,7 +71,7 @@ class DependencyInstaller:
         self,
         skill: ParsedSkill,
         backend: Backend,
-        on_progress: Callable[[str], None],
+        on_progress: Callable[[str], None] = lambda _: None,
         like: tuple[str, Mapping[str, str]] | None = None,
     ) -> None:
         """Build the skill's layer unless it is cached. Raises Unavailable if this machine cannot.

@@ -24,9 +24,16 @@ _REQUIREMENTS = re.compile(r"(.*/)?(([\w.-]+[-_.])?requirements([-_.][\w.-]+)?|r
 _SCRIPT_HEADER = re.compile(r"^# /// script[ \t]*$\s((?:^#(?:| .*)$\s)+?)^# ///[ \t]*$", re.MULTILINE)
 _NPM_SECTIONS = ("dependencies", "devDependencies", "optionalDependencies", "peerDependencies")
 _SANDBOX = {
-    "os_name": "posix", "sys_platform": "linux", "platform_system": "Linux", "platform_machine": platform.machine(),
-    "implementation_name": "cpython", "platform_python_implementation": "CPython", "extra": "",
-    "python_version": PYTHON, "python_full_version": f"{PYTHON}.5", "implementation_version": f"{PYTHON}.5",
+    "os_name": "posix",
+    "sys_platform": "linux",
+    "platform_system": "Linux",
+    "platform_machine": platform.machine(),
+    "implementation_name": "cpython",
+    "platform_python_implementation": "CPython",
+    "extra": "",
+    "python_version": PYTHON,
+    "python_full_version": f"{PYTHON}.5",
+    "implementation_version": f"{PYTHON}.5",
 }
 
 Declared = Iterator[Package | Shortfall]

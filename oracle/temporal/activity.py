@@ -69,10 +69,10 @@ class Trials:
                 # The loss goes on record, and the oracle's own bound on attempts decides what follows.
                 await self._keep(labelled(None, label), stop)
                 return label.id
-            return await self._run(label, stop)
+            return await self._run(label, ticket.versions, stop)
 
-    async def _run(self, label: Trace, stop: asyncio.Event) -> str:
-        backend, spec = await self._rebuilder.rebuild(label.key)
+    async def _run(self, label: Trace, versions: dict[str, str], stop: asyncio.Event) -> str:
+        backend, spec = await self._rebuilder.rebuild(label.key, versions)
         if stop.is_set():
             return ""
         with self._spool.entry(label) as (path, file):

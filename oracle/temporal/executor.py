@@ -53,11 +53,12 @@ class TemporalExecutor:
         )
 
     async def _once(self, order: Order, stop: asyncio.Event) -> str:
-        key = {field.name: value for field, value in order.key.ListFields()}
+        key = {field.name: list(value) if field.is_repeated else value for field, value in order.key.ListFields()}
+        versions = dict(order.spec.layer.versions) if order.spec.layer else {}
         try:
             handle = await self._client.start_workflow(
                 TrialWorkflow.run,
-                Ticket(key, sorted(order.known), order.caller, self._settings.heartbeat_seconds),
+                Ticket(key, sorted(order.known), order.caller, self._settings.heartbeat_seconds, versions),
                 id=workflow_id(order.key),
                 task_queue=self._settings.task_queue,
                 id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,

@@ -1,10 +1,12 @@
 """From a trial's key back to its spec, with only this machine's config and the store."""
 
 import asyncio
+from collections.abc import Mapping
 
 from skill_oracle.oracle.authority import Authority
 from skill_oracle.oracle.bench import Bench
 from skill_oracle.oracle.config import BUILT_IN_SUITES
+from skill_oracle.oracle.skills import ParsedSkill
 from skill_oracle.oracle.tasks.task import Task
 from skill_oracle.oracle.tasks.validation import solution_digest, solution_spec
 from skill_oracle.proto.errors import BadInput
@@ -20,38 +22,44 @@ class Rebuilder:
         names = (*BUILT_IN_SUITES, *authority.config.suites)
         self._tasks = [task for name in names for task in authority.suites.tasks(name, holdout=True)]
 
-    async def rebuild(self, key: TrialKey) -> tuple[Backend, TrialSpec]:
-        """Raises BadInput, naming what differs, unless this machine would give the trial the very same key."""
+    async def rebuild(self, key: TrialKey, versions: Mapping[str, str] = {}) -> tuple[Backend, TrialSpec]:
+        """Raises BadInput, naming what differs, unless this machine would give the trial the very same key.
+
+        `versions` are those of the PyPI packages in the server's dependency layer.
+        """
         backend, *sensors = key.backend.split("+")
         bench = self._authority.bench(TrialOptions(backend=backend, sensors=sensors))
         refusal = BadInput(f"None of its suites has the task {key.task}.")
         # Tasks that differ only in their solutions share a digest.
         for task in (task for task in self._tasks if task.digest == key.task):
             try:
-                await asyncio.to_thread(self._spec, bench, task, key)
+                skill, spec = await asyncio.to_thread(self._spec, bench, task, key)
                 await bench.prepare([task])
-                skill = self._authority.skill(SkillRef(digest=key.skill), "skill") if key.skill else None
-                await bench.prepare_dependencies(filter(None, [skill]), [task])
-                spec = await asyncio.to_thread(self._spec, bench, task, key)
-                _compare(bench.key(skill, key.agent, task, key.index), key)
-                return bench.backend(task), spec
+                if skill and key.dependencies:
+                    await bench.installer.prepare(skill, bench.backend(task), like=(key.dependencies, versions))
+                else:
+                    await bench.prepare_dependencies(filter(None, [skill]), [task])
+                own = bench.key(skill, key.agent, task, key.index)
+                own.references.extend(key.references)
+                _compare(own, key)
+                return bench.backend(task), bench.place(spec, task, skill)
             except BadInput as error:
                 refusal = error
         raise refusal
 
-    def _spec(self, bench: Bench, task: Task, key: TrialKey) -> TrialSpec:
+    def _spec(self, bench: Bench, task: Task, key: TrialKey) -> tuple[ParsedSkill | None, TrialSpec]:
         for files in () if key.skill else (task.solution, task.unsafe_solution):
             if solution_digest(task, files) == key.agent:
-                return solution_spec(bench, task, files)
+                return None, solution_spec(bench, task, files)
         if not (agent := next((one for one in self._authority.agents.values() if one.digest == key.agent), None)):
             raise BadInput(f"It has no agent or reference solution {key.agent}: the version or the settings differ.")
         agent.check()
         if key.skill and not self._authority.store.get_skill(key.skill):
             raise BadInput(f"Its cache does not hold the skill {key.skill}.")
         skill = self._authority.skill(SkillRef(digest=key.skill), "skill") if key.skill else None
-        if not (spec := agent.spec(skill, task)):
+        if not (spec := agent.spec(skill, task, tuple(key.references))):
             raise BadInput(f"Its agent {agent.name} finds nothing to run.")
-        return bench.place(spec, task, skill)
+        return skill, spec
 
 
 def _compare(own: TrialKey, wanted: TrialKey) -> None:

@@ -1,7 +1,7 @@
 """One attempt at a trial as Temporal sees it. All that is here stays in its history."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 
 from temporalio import workflow
@@ -16,11 +16,13 @@ _LONGEST = timedelta(days=7)
 
 @dataclass(frozen=True)
 class Ticket:
-    key: dict[str, str | int]
+    key: dict[str, str | int | list[str]]
     # The trace ids of the attempts that are stored already.
     known: list[str]
     caller: str
     heartbeat_seconds: float
+    # Of the PyPI packages in the trial's dependency layer, so that a worker builds the same one.
+    versions: dict[str, str] = field(default_factory=dict)
 
 
 def workflow_id(key: TrialKey) -> str:
