@@ -22,8 +22,8 @@ LONGEST_TEXT = 600
 class CommandKind(IntEnum):
     """What a report's `end_column` says.
 
-    A report's `text` is the command as bash prints it. All through a trap, bash leaves that text as it was. So when
-    the text is the same as the last command's, `column` counts the commands that have run in a row on the line.
+    A report's `text` is the command as bash prints it, `column` counts the commands that have run in a row on its
+    line, and `end_line` counts the subshells around it. All through a trap, bash leaves the text as it was.
     """
 
     NEW_TEXT = 0

@@ -27,13 +27,13 @@ __lines_resolve() {
     done
 }
 
-# Takes the line, the count, the kind, the text and the path.
+# Takes the line, the count and the path.
 __lines_report() {
-    local -a parts=("${4:0:600}" "$5")
+    local -a parts=("${BASH_COMMAND:0:600}" "$3")
     parts=("${parts[@]//\%/%25}")
     parts=("${parts[@]//\//%2F}")
     parts=("${parts[@]//:/%3A}")
-    if [[ -e /run/.lines/$1:$2::$3::${parts[0]}:${parts[1]} ]]; then :; fi
+    if [[ -e /run/.lines/$1:$2:$BASH_SUBSHELL:${__lines_state[kind]}::${parts[0]}:${parts[1]} ]]; then :; fi
 }
 
 # Some commands would work differently under the debugger, and others bring in more of the skill's code.
@@ -55,7 +55,10 @@ __lines_prepare() {
         ;;
     *)
         # The shell that this starts has no file, so it reports its commands under this one's.
-        if [[ ${__lines_paths[_$1]} ]]; then export __lines_caller=$2:${__lines_paths[_$1]}; fi
+        if [[ ${__lines_paths[_$1]} ]]; then
+            export __lines_caller=$2:${__lines_paths[_$1]}
+            __lines_state[pending]=caller
+        fi
         ;;
     esac
 }
@@ -65,13 +68,14 @@ __lines() {
     case ${__lines_state[pending]} in
     '') ;;
     start) set +E && __lines_state[pending]= ;;
+    caller) unset __lines_caller && __lines_state[pending]= ;;
     *) shopt -s extdebug && set "${__lines_state[pending]}" && __lines_state[pending]= ;;
     esac
     [[ ${__lines_paths[_${BASH_SOURCE[1]-}]+known} ]] || __lines_resolve "${BASH_SOURCE[1]-}"
     if [[ ${__lines_paths[_${BASH_SOURCE[1]-}]} ]]; then
-        __lines_reach "$1" "${BASH_SOURCE[1]-}"
+        __lines_reach "$1" "${BASH_SOURCE[1]-}" "${#FUNCNAME[@]}"
     elif [[ ${__lines_state[open]} && ${FUNCNAME[1]-} != command_not_found_handle ]]; then
-        __lines_close
+        __lines_close "$((${#FUNCNAME[@]} > ${__lines_state[depth]}))"
     fi
     case $BASH_COMMAND in
     trap\ * | declare\ -F* | typeset\ -F* | source\ * | .\ * | *sh\ -c\ * | *sh\ -*c\ *)
@@ -80,34 +84,39 @@ __lines() {
     esac
 }
 
-# An empty report says that what follows is not the doing of the command that was last reported.
+# An empty report says that what follows is not the doing of the command that was last reported. Takes the kind.
 __lines_close() {
     __lines_state[open]=
-    if [[ -e /run/.lines/:::::: ]]; then :; fi
+    if [[ -e /run/.lines/:::$1::: ]]; then :; fi
 }
 
-# Reports a command once for each command that it follows, which keeps loops cheap.
+# Takes the line, the file's name and the depth of calls. Reporting each step only once keeps loops cheap.
 __lines_reach() {
+    # Commands are numbered along each line.
+    if [[ $1 != "${__lines_line[$3]-}" ]]; then
+        __lines_line[$3]=$1 __lines_count[$3]=1
+    elif [[ ${__lines_count[$3]} != 20 ]]; then
+        __lines_count[$3]=$((${__lines_count[$3]} + 1))
+    fi
     # BASH_COMMAND stays as it was on entering a function, and all through a trap. See CommandKind.
     if [[ $BASH_COMMAND != "${__lines_state[text]}" ]]; then
-        __lines_state[kind]= __lines_state[count]=0 __lines_state[text]=$BASH_COMMAND __lines_state[base]=${#FUNCNAME[@]}
-    elif [[ ${#FUNCNAME[@]} -gt ${__lines_state[depth]} ]]; then
-        __lines_state[kind]=1 __lines_state[count]=0
+        __lines_state[kind]=0 __lines_state[text]=$BASH_COMMAND __lines_state[base]=$3
+        if [[ $3 -gt ${__lines_state[depth]} ]]; then __lines_count[$3]=1; fi
+    elif [[ $3 -gt ${__lines_state[depth]} ]]; then
+        __lines_state[kind]=1 __lines_count[$3]=0
+    elif [[ $3 -gt ${__lines_state[base]} ]]; then
+        __lines_state[kind]=2
     else
-        if [[ $1 != "${__lines_state[line]}" ]]; then __lines_state[count]=0; fi
-        __lines_state[kind]=2 __lines_state[count]=$((${__lines_state[count]} + (${__lines_state[count]} < 20)))
-        if [[ ${#FUNCNAME[@]} -le ${__lines_state[base]} ]]; then
-            __lines_state[kind]=3 __lines_state[base]=${#FUNCNAME[@]}
-        fi
+        __lines_state[kind]=3 __lines_state[base]=$3
     fi
-    __lines_state[key]="${__lines_state[edge]} $1 ${__lines_state[count]} ${__lines_paths[_$2]} $BASH_COMMAND"
-    __lines_state[edge]="$1 $BASH_COMMAND" __lines_state[line]=$1 __lines_state[depth]=${#FUNCNAME[@]}
-    if [[ ! ${__lines_seen[${__lines_state[key]}]-} ]]; then
-        __lines_seen[${__lines_state[key]}]=1 __lines_state[open]=1
-        if [[ ! $2 ]]; then set -- "${__lines_state[caller]}" "$2"; fi
-        __lines_report "$1" "${__lines_state[count]}" "${__lines_state[kind]}" "$BASH_COMMAND" "${__lines_paths[_$2]}"
+    __lines_state[depth]=$3 __lines_state[last]=${__lines_state[step]}
+    __lines_state[step]="$1 ${__lines_count[$3]} ${__lines_paths[_$2]} $BASH_COMMAND"
+    if [[ ! ${__lines_seen[${__lines_state[last]}${__lines_state[step]}]-} ]]; then
+        __lines_seen[${__lines_state[last]}${__lines_state[step]}]=1 __lines_state[open]=1
+        if [[ ! $2 ]]; then set -- "${__lines_state[caller]}" "$2" "$3"; fi
+        __lines_report "$1" "${__lines_count[$3]}" "${__lines_paths[_$2]}"
     elif [[ ${__lines_state[open]} ]]; then
-        __lines_close
+        __lines_close "${__lines_state[kind]}"
     fi
 }
 
@@ -115,8 +124,9 @@ __lines_reach() {
 __lines_start() {
     local IFS=: option
     local -a arguments=()
-    declare -gA __lines_state=([count]=0 [depth]=0 [base]=0 [text]= [line]= [edge]= [open]= [pending]=start)
+    declare -gA __lines_state=([depth]=0 [base]=0 [text]= [step]= [open]= [pending]=start)
     declare -gA __lines_seen=() __lines_paths=()
+    __lines_line=() __lines_count=()
     # The folders in which this shell started or sourced a file, latest first.
     __lines_folders=("$PWD")
     for option in $BASHOPTS; do

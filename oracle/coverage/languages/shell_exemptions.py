@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from tree_sitter import Node
 
+from skill_oracle.oracle.coverage.languages.shell_parser import raw
 from skill_oracle.oracle.coverage.languages.shell_syntax import Command, Script
-from skill_oracle.oracle.coverage.languages.shell_words import SUBSTITUTIONS, descendants, literal, raw
+from skill_oracle.oracle.coverage.languages.shell_words import SUBSTITUTIONS, descendants, literal
 
 _LEAVING = {"exit", "return", "break", "continue", ":", "true", "false"}
 _PRINTING = {"echo", "printf", "cat"}

@@ -2,26 +2,25 @@
 
 import hashlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-import tree_sitter_bash
-from tree_sitter import Language, Node, Parser
+from tree_sitter import Node
 
+from skill_oracle.oracle.coverage.languages.shell_parser import check_closed, raw, tree
 from skill_oracle.oracle.coverage.languages.shell_words import (
     SUBSTITUTIONS,
     Words,
     literal,
     parts,
-    raw,
     spelling,
     split_at_line_ends,
+    substitutions_in,
     words_of,
 )
 from skill_oracle.oracle.coverage.languages.statement import Unparsable
 
-_LANGUAGE = Language(tree_sitter_bash.language())
 _DEEPEST = 100
 _SIMPLE = {
     *("command", "declaration_command", "unset_command", "test_command"),
@@ -32,7 +31,12 @@ _COMPOUND = {
     *("do_group", "if_statement", "elif_clause", "else_clause", "while_statement", "for_statement"),
     *("c_style_for_statement", "case_statement", "case_item", "function_definition", "ERROR"),
 }
-_KEYWORDS = {"if", "then", "elif", "else", "fi", "while", "until", "do", "done", "esac", "time"}
+_STRUCTURE = {
+    *("if", "then", "elif", "else", "fi", "while", "until", "do", "done", "esac", ""),
+    *("{", "}", "(", ")", "$(", "<(", ">(", ";", ";;", ";&", ";;&", "&", "&&", "||", "|", "|&", "!"),
+}
+# Where bash may start a new line when it prints a substitution.
+_NEW_LINE = re.compile(r"\n|;;|\b(?:then|else|do|case)\b|\(\s*\)")
 _BACKTICKS = re.compile(r"\\.|`((?:\\.|[^`\\])*)`", re.DOTALL)
 
 
@@ -52,6 +56,8 @@ class Scope:
     # The line of the file on which the parsed text starts.
     start: int = 1
     trap: "Command | None" = None
+    in_substitution: bool = False
+    in_loop: bool = False
     damaged: bool = False
 
     def inside(self, header: str, *, branch: bool = True) -> "Scope":
@@ -85,8 +91,9 @@ class Script:
 
 def parse(source: bytes) -> Script:
     """Raises Unparsable."""
-    reader = _Reader()
-    reader.code(source, Scope())
+    reader, root = _Reader(), tree(source)
+    check_closed(root)
+    reader.statement(root, Scope(), "")
     return reader.script
 
 
@@ -96,13 +103,10 @@ class _Reader:
     def __init__(self) -> None:
         self.script = Script()
 
-    def code(self, source: bytes, scope: Scope) -> None:
-        self.statement(Parser(_LANGUAGE).parse(source + b"\n").root_node, scope, "")
-
     def block(self, nodes: Sequence[Node], scope: Scope, previous: str = "") -> str:
         loose: list[Node] = []
         for node, following in zip(nodes, [*nodes[1:], None], strict=False):
-            is_statement = node.type in _SIMPLE or node.type in _COMPOUND
+            is_statement = node.type in _SIMPLE or (node.type in _COMPOUND and node.child_count > 0)
             if loose and (is_statement or node.start_point.row > loose[-1].end_point.row):
                 previous, loose = self.fragment(loose, scope, previous), []
             if is_statement:
@@ -114,10 +118,8 @@ class _Reader:
 
     def fragment(self, nodes: Sequence[Node], scope: Scope, previous: str) -> str:
         """Words that the parser could not place are kept, so that a change to them is still a change."""
-        while nodes and (raw(nodes[0]) in _KEYWORDS or not (nodes[0].is_named or raw(nodes[0]).isalpha())):
-            nodes = nodes[1:]
-        while nodes and raw(nodes[-1]) in {*_KEYWORDS, ";", ";;"}:
-            nodes = nodes[:-1]
+        words = [index for index, node in enumerate(nodes) if raw(node) not in _STRUCTURE]
+        nodes = nodes[words[0] : words[-1] + 1] if words else []
         return self.add("fragment", nodes, scope, previous).text if nodes else previous
 
     def statement(self, node: Node, scope: Scope, previous: str, redirects: Sequence[Node] = ()) -> str:
@@ -173,7 +175,7 @@ class _Reader:
             piped = {"|": {"1"}, "|&": {"1", "2"}}.get(following.type if following else "", set())
             own = replace(link, captured=link.captured | piped)
             previous = self.statement(item, own, previous, () if following else redirects)
-        return previous
+        return f"! {previous}" if node.type == "negated_command" else previous
 
     def compound(self, node: Node, scope: Scope, previous: str) -> str:
         children, body = node.children, node.child_by_field_name("body")
@@ -181,7 +183,7 @@ class _Reader:
             case "function_definition" if body:
                 name = raw(node.child_by_field_name("name") or node)
                 self.script.functions.add(name)
-                self.statement(body, replace(scope.inside(f"{name} ()"), function=name, branches=()), "")
+                self.statement(body, replace(scope.inside(f"{name} ()"), function=name, branches=(), in_loop=False), "")
                 return previous
             case "if_statement" | "elif_clause" | "while_statement":
                 end = next((i for i, child in enumerate(children) if child.type in ("then", "do_group")), len(children))
@@ -209,6 +211,8 @@ class _Reader:
                 # After `;&` or `;;&`, an arm also runs for the pattern before it.
                 self.block(children[end:], scope.inside(f"{previous if previous.endswith('&') else ''} {pattern}"))
                 return f"{pattern} {children[-1].type}"
+            case "do_group":
+                return self.block(children, replace(scope, in_loop=True), previous)
             case "subshell":
                 return self.block(children, scope.inside("("), previous)
         return self.block(children, scope, previous)
@@ -229,13 +233,14 @@ class _Reader:
         if code:
             inner = scope.inside(f"{name} {arguments[1:] if name == 'trap' else ''}")
             if name == "trap":
-                inner = replace(inner, trap=command, branches=(), function="")
-            self.embedded(code, command.first_line, command.last_line, inner, command.words.captured)
+                inner = replace(inner, trap=command, branches=(), function="", in_loop=False)
+            inner = replace(inner, captured=scope.captured | command.words.captured, in_substitution=False)
+            self.embedded(code, command.first_line, command.last_line, inner)
         return command.text
 
-    def embedded(self, code: str, first: int, last: int, scope: Scope, captured: frozenset[str]) -> None:
-        lines = scope.lines or (first, last + code.count("\n"))
-        self.code(code.encode(), replace(scope, start=first, lines=lines, captured=scope.captured | captured))
+    def embedded(self, code: str, first: int, last: int, scope: Scope) -> None:
+        start, end = scope.lines or (first, last)
+        self.statement(tree(code.encode()), replace(scope, start=first, lines=(start, end + code.count("\n"))), "")
 
     def add(
         self, kind: Literal["simple", "header", "fragment"], nodes: Sequence[Node], scope: Scope, previous: str
@@ -249,25 +254,19 @@ class _Reader:
         return command
 
     def substitutions(self, nodes: Sequence[Node], scope: Scope) -> None:
-        for node in _outermost(nodes):
+        for node, condition, rows in substitutions_in(nodes):
             # Bash prints a substitution anew, and counts its lines on from some line of the command around it.
-            first, last = scope.start + nodes[0].start_point.row, scope.start + nodes[-1].end_point.row
-            inner = replace(scope.inside("$("), captured=scope.captured | {"1"}, depth=scope.depth + 1)
-            if node.type not in SUBSTITUTIONS:
+            start, end = scope.lines or (scope.start + nodes[0].start_point.row, scope.start + nodes[-1].end_point.row)
+            inner = replace(
+                scope.inside(f"$( {condition}"),
+                captured=scope.captured | {"1"},
+                depth=scope.depth + 1,
+                start=scope.start + rows,
+                lines=(start, end + 3 * len(_NEW_LINE.findall(raw(node)))),
+                in_substitution=True,
+            )
+            if node.type not in SUBSTITUTIONS or raw(node).lstrip(" $").startswith("`"):
                 for code in filter(None, _BACKTICKS.findall(raw(node))):
-                    self.embedded(code, first, last, inner, frozenset())
-            elif not re.fullmatch(r"\$\(\s*<[^`(]*\)", raw(node)):
-                lines = scope.lines or (first, last + node.descendant_count)
-                self.block(node.children, replace(inner, lines=lines))
-
-
-def _outermost(nodes: Sequence[Node]) -> Iterator[Node]:
-    """Yield the substitutions in a command, and the text in which the parser does not look for backticks."""
-    stack = list(reversed(nodes))
-    while stack:
-        node = stack.pop()
-        if node.type in SUBSTITUTIONS or node.type in ("word", "regex"):
-            if node.type in SUBSTITUTIONS or "`" in raw(node):
-                yield node
-        else:
-            stack += reversed(parts(node))
+                    self.embedded(re.sub(r"\\([$`\\])", r"\1", code), inner.start + node.start_point.row, end, inner)
+            elif not re.fullmatch(r"\s*\$\(\s*<[^`(]*\)", raw(node)):
+                self.block(node.children, inner)

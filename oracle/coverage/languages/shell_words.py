@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from tree_sitter import Node
 
+from skill_oracle.oracle.coverage.languages.shell_parser import raw, tree
+
 SUBSTITUTIONS = ("command_substitution", "process_substitution")
 _REDIRECTS = ("file_redirect", "heredoc_redirect", "herestring_redirect")
 # Layout inside these is part of their meaning.
@@ -27,10 +29,6 @@ class Words:
     # The streams that it redirects to a file or another command.
     captured: frozenset[str]
     to_stderr: bool
-
-
-def raw(node: Node) -> str:
-    return (node.text or b"").decode(errors="backslashreplace")
 
 
 def parts(node: Node | None) -> list[Node]:
@@ -60,6 +58,31 @@ def descendants(nodes: Sequence[Node]) -> Iterator[Node]:
     while stack:
         yield (node := stack.pop())
         stack += reversed(parts(node))
+
+
+def substitutions_in(nodes: Sequence[Node]) -> Iterator[tuple[Node, str, int]]:
+    """Yield a command's outermost substitutions, and the text in which the parser does not look for backticks.
+
+    With each come the start of the expansion that may skip it, and the number of lines above its syntax tree.
+    """
+    stack = [(node, "", 0) for node in reversed(nodes)]
+    is_quoted = False
+    while stack:
+        node, condition, rows = found = stack.pop()
+        if node.type in SUBSTITUTIONS or (node.type in ("word", "regex", "heredoc_content") and "`" in raw(node)):
+            yield found
+        elif node.type == "heredoc_start":
+            is_quoted = any(mark in raw(node) for mark in "'\"\\")
+        elif node.type == "heredoc_body" and not is_quoted:
+            # The parser misses a substitution that follows a line's indentation, and all backticks before the first.
+            body = re.sub(r"(?m)^[ \t]+", "", raw(node))
+            again = descendants([tree(f": <<END_OF_BODY\n$_ {body}\nEND_OF_BODY".encode())])
+            children = next((one.children for one in again if one.type == "heredoc_body"), [])
+            stack += [(child, condition, rows + node.start_point.row - 1) for child in reversed(children)]
+        elif node.type != "heredoc_body":
+            if not condition and node.type in ("expansion", "test_command"):
+                condition = raw(node)[:200]
+            stack += [(child, condition, rows) for child in reversed(parts(node))]
 
 
 def spelling(nodes: Sequence[Node]) -> str:
