@@ -81,7 +81,14 @@ __lines() {
     trap\ * | declare\ -F* | typeset\ -F* | source\ * | .\ * | *sh\ -c\ * | *sh\ -*c\ *)
         __lines_prepare "${BASH_SOURCE[1]-}" "$1"
         ;;
+    *) __lines_count_visit ":${BASH_SOURCE[1]-}:$1:$BASH_COMMAND" ;;
     esac
+}
+
+# The trap passes over a command that has run 20 times, since a call of a function is slow in bash.
+__lines_count_visit() {
+    __lines_visits[$1]+=.
+    if [[ ${__lines_visits[$1]:19} ]]; then __lines_frequent[$1]=1; fi
 }
 
 # An empty report says that what follows is not the doing of the command that was last reported. Takes the kind.
@@ -90,7 +97,7 @@ __lines_close() {
     if [[ -e /run/.lines/:::$1::: ]]; then :; fi
 }
 
-# Takes the line, the file's name and the depth of calls. Reporting each step only once keeps loops cheap.
+# Takes the line, the file's name and the depth of calls. A step from one command to the next is reported once.
 __lines_reach() {
     # Commands are numbered along each line.
     if [[ $1 != "${__lines_line[$3]-}" ]]; then
@@ -125,7 +132,7 @@ __lines_start() {
     local IFS=: option
     local -a arguments=()
     declare -gA __lines_state=([depth]=0 [base]=0 [text]= [step]= [open]= [pending]=start)
-    declare -gA __lines_seen=() __lines_paths=()
+    declare -gA __lines_seen=() __lines_paths=() __lines_visits=() __lines_frequent=()
     __lines_line=() __lines_count=()
     # The folders in which this shell started or sourced a file, latest first.
     __lines_folders=("$PWD")
@@ -145,7 +152,8 @@ __lines_start() {
     fi
     unset __lines_caller
     # With stderr closed, `set -x` shows nothing of the hook.
-    trap '{ __lines "$LINENO" "$_"; } 2>&-' DEBUG
+    local key='${__lines_state[open]}${__lines_state[pending]}:${BASH_SOURCE-}:$LINENO:$BASH_COMMAND'
+    trap '{ [[ ${__lines_frequent['"$key"']-} ]] || __lines "$LINENO" "$_"; } 2>&-' DEBUG
 }
 
 { __lines_start "$_"; } 2>&-

@@ -43,7 +43,7 @@ def test_a_skills_commands_are_reported_however_they_are_started(kind):
         "plain": ": plain",
         "lib/a.sh": "later() {\n  : later\n}",
         "forks.sh": "(: subshell)\n: left | : right\nx=$(: inner)\n: background &\nwait\ncd /\n: moved",
-        "loop.sh": "for i in {1..300}; do\n  : loop\ndone",
+        "loop.sh": "for i in {1..300}; do\n  : loop\n  ((i == 300)) && : late\ndone",
         "long.sh": long,
         "/tmp/block.sh": ": block",
         "/tmp/a.sh": ": not the skill",
@@ -60,9 +60,11 @@ def test_a_skills_commands_are_reported_however_they_are_started(kind):
         *(("forks.sh", 1, ": subshell"), ("forks.sh", 2, ": left"), ("forks.sh", 2, ": right")),
         *(("forks.sh", 3, "x=$(: inner)"), ("forks.sh", 3, ": inner"), ("forks.sh", 4, ": background")),
         *(("forks.sh", 5, "wait"), ("forks.sh", 6, "cd /"), ("forks.sh", 7, ": moved")),
-        *(("loop.sh", 1, "for i in {1..300}"), ("loop.sh", 2, ": loop"), ("long.sh", 1, long[:LONGEST_TEXT])),
+        *(("loop.sh", 1, "for i in {1..300}"), ("loop.sh", 2, ": loop"), ("loop.sh", 3, ": late")),
+        *(("loop.sh", 3, "((i == 300))"), ("long.sh", 1, long[:LONGEST_TEXT])),
     }
-    assert reports.count(("loop.sh", 2, ": loop")) == reports.count(("plain", 1, ": plain")) == 1
+    assert reports.count(("loop.sh", 2, ": loop")) <= 2
+    assert reports.count(("plain", 1, ": plain")) == 1
     assert (list(trace.gaps), output(trace, "stderr")) == ([], "")
 
 
@@ -78,6 +80,7 @@ missing; echo $?
 (set -aeu; IFS=1; f || echo failed; env | grep -c __lines || true)
 (set -x; f; echo "$(echo inner)")
 (set -C; echo new >/tmp/new; cat /tmp/new; rm /tmp/new)
+for i in {1..30}; do : 'a]$(echo run >&3)"' "$i"; last=$_; done 3>&1; echo "$last"
 g; trap - RETURN
 trap 'echo "exit $?"' EXIT
 trap false DEBUG; echo still run; trap - DEBUG

@@ -42,6 +42,8 @@ def check_closed(root: Node) -> None:
     node = root
     while node.has_error and node.children and not node.is_error:
         node = node.children[-1]
-    is_open = node.is_error and (raw(node).lstrip().startswith("'") or any(child.type in _OPENERS for child in node.children))
+    is_open = node.is_error and (
+        raw(node).lstrip().startswith("'") or any(child.type in _OPENERS for child in node.children)
+    )
     if (is_open and "<<" not in raw(node)) or (node.is_missing and node.type in _CLOSERS):
         raise Unparsable(node.start_point.row + 1, "a quote or a block is not closed")

@@ -106,8 +106,7 @@ class _Index:
         for position, command in enumerate(commands):
             scope, tokens = command.scope, self._tokens[position]
             if scope.trap:
-                if not scope.in_substitution:
-                    self.by_line[scope.trap, command.first_line - scope.start + 1].append(command)
+                self.by_line[scope.trap, command.first_line - scope.trap.first_line + 1].append(command)
                 continue
             if scope.function:
                 first, last = command.first_line, command.last_line

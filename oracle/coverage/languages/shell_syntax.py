@@ -140,7 +140,8 @@ class _Reader:
             redirects = [*node.children_by_field_name("redirect"), *redirects]
         if redirects:
             scope = scope.inside(spelling(redirects), branch=False)
-            self.substitutions(redirects, scope)
+            # Bash has not yet moved on from the last command's line, which may be anywhere above.
+            self.substitutions(redirects, replace(scope, lines=(1, scope.start + redirects[-1].end_point.row)))
             scope = replace(scope, captured=scope.captured | words_of(redirects).captured)
         return self.compound(node, scope, previous)
 

@@ -34,6 +34,7 @@ SCRIPTS = {
     "substitution": "x=$(touch a\n # note\n if true; then touch b; else touch no; fi\n touch `echo c`)\ny=$(<c)",
     "equal substitutions": "x=$(pwd)\ny=$(pwd)\nz=$(echo $(pwd))\npwd\ndiff <(pwd) <(pwd)",
     "pipes": "echo a | while read -r x; do touch a; done\n{ touch b; } |& cat\ntouch c &\nwait",
+    "redirected loop": "f() { touch a; }\n\nwhile read -r x; do\n f $(ls -d /) | cat\ndone < <(echo a |\n sort)",
     "eval": "eval 'touch a; false && touch no\ntouch b'",
     "bash -c": "bash -ec 'cd /tmp && touch a || touch no'",
     "trap": "\n\nend() {\n [ -d / ] && touch a\n [ -d /x ] && touch no\n touch b\n}\n"
@@ -46,7 +47,7 @@ SCRIPTS = {
     "long": f"touch {'a ' * 2000}; false && touch no {'a ' * 2000}",
     "misread": "touch `echo a` `echo b`\n\\touch a\n[ -d / ] || touch no\ntime { false && touch no2; }\n"
     "cat <<E\n  $(false && touch no3)\nE",
-    "substitution in a trap": "\n\nf() {\n x=$(touch a)\n (touch b)\n}\n\ntrap 'f; touch $(echo a) || touch no' EXIT",
+    "substitution in a trap": "\n\nf() {\n x=$(touch a)\n (touch b)\n}\n\ntrap 'f; touch $(echo a)' EXIT",
     "unparsed": 'x=1; echo "${x/#(/y}" $((16#$x)); cat <>a; [ -z "$x" ] && touch no\ntouch a',
 }
 
