@@ -60,7 +60,7 @@ class Plugins:
         for key, value in (pair for declared in self.declarations[folder] for pair in declared.items()):
             for text in strings(value):
                 if (place := posixpath.normpath(text)) != "." or key in _PROMPT_KEYS:
-                    places[place] = _PROMPT_KEYS.get(key, "declared file")
+                    places[place] = _PROMPT_KEYS.get(key) or _DEFAULTS.get(key) or "declared file"
         return places
 
     def _paths(self) -> Iterator[str]:

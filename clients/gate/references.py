@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from skill_oracle.clients.gate.file_kinds import is_document, is_text_for_a_model
 from skill_oracle.clients.gate.links import LinkedTree, LinkTarget, join
 from skill_oracle.clients.gate.repository import EXECUTABLE
 
@@ -18,13 +19,19 @@ _IMPORT = re.compile(r"from +([\w.]+) +import +\(?([\w, ]*)|import +([\w., ]+)|-
 _CHANGE_FOLDER = re.compile(r"(?:cd|pushd) +\"?(?:\S*[})>]/|\$\w+/)?([\w./-]+)")
 _RUNS = re.compile(
     r"""(?:(?<![\w.-])(?:(?:ba|z|da|k)?sh|source|exec(?:ute)?|eval|runs?|python[\d.]*|node|deno|bun|tsx|ts-node|npx|
-    ruby|perl|php|pwsh|pytest|make|awk|Rscript)|(?:^|[;&|`])[ \t]*\.)[ \t:"'`,(\[<]+(?:-[\w=-]+[ "',]+)*
+    ruby|perl|php|pwsh|pytest|make|awk|Rscript|pip3?[ ]install)|(?:^|[;&|`])[ \t]*\.)[ \t:"'`,(\[<]+(?:-[\w=-]+[ "',]+)*
     (?:\$\([^)]*\)|[^\s`])*$""",
     re.X | re.I,
 )
+# A sentence may say "run" or "Source:" before a document's name, and mean no command.
+_INTERPRETS = re.compile(
+    r"(?:(?<![\w.-])(?:(?:ba|z|da|k)?sh|source|eval|python[\d.]*|node|ruby|perl|pip3? install)|^ *\.) +"
+    r"(?:[-<]\S* +)*(?:.?\$\(cat +)?[^\s`\[]*$"
+)
 _PIPED = re.compile(r"[^|\n]{0,80}\|\s*(?:sudo +)?(?:(?:ba|z|da)?sh|python[\d.]*|node|perl|ruby)\b")
 _STARTS_COMMAND = re.compile(r"""(?:^|[;&|`("']|\$ |sudo )[ \t]*(?:\w+=\S* +)*(?:\$\([^)]*\)|[^\s`])*$""")
-_READS = re.compile(r"\b(?:cat|head|tail)(?: +-\S+)* +\"?$")
+_READS = re.compile(r"\b(?:cat|head|tail)(?: +-\S+)* +[^\s>]*$")
+_PLUGIN_ROOT = re.compile(r"plugin[\w-]*\W*$", re.I)
 _MODULE_ENDINGS = (".js", ".mjs", ".cjs", ".ts", "/index.js", "/index.ts")
 _CONTEXT = 200
 
@@ -35,12 +42,8 @@ class FileReference(NamedTuple):
     target: LinkTarget
     # The text runs the file, and does not only name it.
     runs: bool
-    # The path starts from a variable or with `..`, so it does not mean a file of the user's own project.
+    # The path starts with `..` or from the plugin's folder, so it does not mean a file of the user's own project.
     anchored: bool
-
-
-def is_text_for_a_model(path: str) -> bool:
-    return path.lower().endswith((".md", ".mdx", ".markdown", ".mdc", ".rst", ".txt"))
 
 
 class ReferenceFinder:
@@ -64,13 +67,15 @@ class ReferenceFinder:
         text = _JOINED.sub("/", _COMMENT.sub("", text) if is_code else text)
         entered = {join(start, place) for place in _CHANGE_FOLDER.findall(text) for start in (*own, *roots)}
         roots = [*roots, *sorted(place for place in entered if not self._tree.resolve(place).fault)]
-        look_up = functools.cache(lambda word, anchored: self._targets(word, own, roots, anchored, is_code))
+        look_up = functools.cache(lambda word, everywhere: self._targets(word, own, roots, everywhere, is_code))
         for word, before, after in self._mentions(text):
-            anchored = word.startswith(("/", "../"))
-            for target in look_up(word.lstrip("/"), anchored):
+            from_elsewhere, word = word.startswith(("/", "../")), word.lstrip("/")
+            anchored = from_elsewhere and bool(is_plugin_code or word.startswith("../") or _PLUGIN_ROOT.search(before))
+            for target in look_up(word, from_elsewhere):
                 if target.path in self._tree.files:
                     is_program = word.startswith("./") or self._tree.files[target.path].mode == EXECUTABLE
-                    runs = bool(_RUNS.search(before) or _PIPED.match(after))
+                    runner = _INTERPRETS if is_document(target.path) else _RUNS
+                    runs = bool(runner.search(before) or _PIPED.match(after))
                     runs |= is_program and not before.endswith("](") and bool(_STARTS_COMMAND.search(before))
                     if runs or is_plugin_code or "/" in word or _READS.search(before):
                         yield FileReference(target, runs, anchored)
@@ -93,17 +98,18 @@ class ReferenceFinder:
                 continue
             before = text[max(0, found.start() - _CONTEXT) : found.start()].rpartition("\n")[2]
             if before.endswith("$"):
-                word = word[len(word.partition("/")[0]) :]
+                variable, slash, rest = word.partition("/")
+                before, word = before + variable, slash + rest
             elif word.startswith("/") and not before.endswith(("}", ")", ">", "%")):
                 continue
             if word.strip("/"):
                 yield word, before, text[found.end() : found.end() + _CONTEXT]
 
     def _targets(
-        self, word: str, own: Sequence[str], roots: Sequence[str], anchored: bool, is_code: bool
+        self, word: str, own: Sequence[str], roots: Sequence[str], everywhere: bool, is_code: bool
     ) -> list[LinkTarget]:
         words = [word, *(word + ending for ending in _MODULE_ENDINGS if is_code and word.startswith("."))]
-        for starts in [[*own, *roots]] if anchored else [own, roots]:
+        for starts in [[*own, *roots]] if everywhere else [own, roots]:
             targets = (self._tree.resolve(join(start, one)) for start in dict.fromkeys(starts) for one in words)
             if found := [target for target in targets if not target.fault]:
                 return found

@@ -171,7 +171,14 @@ def test_a_plugins_files_are_code_prose_or_of_no_account(repo, folder, definitio
     ]
     harmless += ["CHANGELOG.md", "docs/guide.md", "tests/test.sh", "hooks/README.md", "skill-oracle.toml"]
     write_files(repo, {path: json.dumps(document) for path, document in definition.items()})
-    write_files(repo / folder, {"skills/chore/SKILL.md": manifest("Update README.md and run tests/ as usual.")})
+    write_files(
+        repo / folder,
+        {
+            "skills/chore/SKILL.md": manifest(
+                "Source: README.md. Run tests/, `ls $REPO/docs $dir/.gitignore` and `cat AGENTS.md`."
+            )
+        },
+    )
     commit("change")
     write_files(repo / folder, code | prose | dict.fromkeys([*harmless, "AGENTS.md", "docs/CLAUDE.md"], "x"))
     expected = dict.fromkeys(code, "code") | dict.fromkeys(prose, "prose")
@@ -266,3 +273,17 @@ def test_neither_a_link_nor_a_skill_md_hides_a_hook_and_a_deleted_one_is_named(r
     (repo / "ops/hooks/old.sh").unlink()
     code = dict.fromkeys(("docs/start.txt", "ops/hooks/hooks.json", "ops/commands/far.md"), "code")
     assert kinds(repo) == code | {"ops/hooks/old.sh": "unjudged", "rules.md": "unjudged"}
+
+
+def test_a_link_from_a_skill_covers_a_shared_script_only_if_nothing_else_runs_it(repo):
+    shared = ["lib/tried.sh", "lib/hooked.sh", "lib/as-licence.sh", "lib/as-notes.sh"]
+    hook = 'sh "$ROOT/lib/hooked.sh"; sh "$ROOT/skills/chore/setup.md"; cat "$ROOT/skills/chore/SKILL.md"'
+    write_files(repo, {"hooks/hooks.json": json.dumps(HOOKS), "hooks/start.sh": hook} | dict.fromkeys(shared, "x"))
+    skill = write_skill(repo / "skills/chore", files={"setup.md": "x"})
+    for name, path in zip(("tried.sh", "hooked.sh", "LICENSE", "notes.md"), shared, strict=True):
+        link(skill / name, f"../../{path}")
+    commit("change")
+    edit(repo, ["skills/chore/setup.md", "skills/chore/SKILL.md"])
+    assert kinds(repo) == {"skills/chore/setup.md": "code"}
+    edit(repo, shared)
+    assert kinds(repo) == dict.fromkeys([*shared[1:], "skills/chore/setup.md"], "code")
