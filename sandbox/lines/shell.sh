@@ -48,8 +48,8 @@ __lines_prepare() {
         set -T "${__lines_state[pending]}"
         ;;
     source\ * | .\ *)
-        if [[ $PWD != "${__lines_folders[0]}" ]]; then
-            __lines_folders=("$PWD" "${__lines_folders[@]:0:20}")
+        if [[ ${PWD-} != "${__lines_folders[0]}" ]]; then
+            __lines_folders=("${PWD-}" "${__lines_folders[@]:0:20}")
             __lines_paths=(["_$1"]="${__lines_paths[_$1]}")
         fi
         ;;
@@ -81,6 +81,7 @@ __lines() {
     trap\ * | declare\ -F* | typeset\ -F* | source\ * | .\ * | *sh\ -c\ * | *sh\ -*c\ *)
         __lines_prepare "${BASH_SOURCE[1]-}" "$1"
         ;;
+    set\ *[x$]* | *\ set\ *[x$]* | shopt\ *xtrace*) __lines_set_trap x ;;
     *) __lines_count_visit ":${BASH_SOURCE[1]-}:$1:$BASH_COMMAND" ;;
     esac
 }
@@ -151,9 +152,14 @@ __lines_start() {
         __lines_paths=([_]="${__lines_caller#*:}")
     fi
     unset __lines_caller
-    # With stderr closed, `set -x` shows nothing of the hook.
+    __lines_set_trap "$-"
+}
+
+# With stderr closed, `set -x` shows nothing of the hook. Closing it is slow, so that waits until an x is given here.
+__lines_set_trap() {
     local key='${__lines_state[open]}${__lines_state[pending]}:${BASH_SOURCE-}:$LINENO:$BASH_COMMAND'
-    trap '{ [[ ${__lines_frequent['"$key"']-} ]] || __lines "$LINENO" "$_"; } 2>&-' DEBUG
+    local code='[[ ${__lines_frequent['$key']-} ]] || __lines "$LINENO" "$_"'
+    if [[ $1 == *x* ]]; then trap "{ $code; } 2>&-" DEBUG; else trap "$code 2>&-" DEBUG; fi
 }
 
 { __lines_start "$_"; } 2>&-

@@ -79,6 +79,7 @@ shopt -s nullglob; bash -c 'echo none*'; bash -O extglob -c 'shopt extglob'; sh 
 missing; echo $?
 (set -aeu; IFS=1; f || echo failed; env | grep -c __lines || true)
 (set -x; f; echo "$(echo inner)")
+echo 'f() { :; }; f' >/tmp/b.sh; bash -x /tmp/b.sh; (flag=-x; builtin set $flag; f); (shopt -so xtrace; f)
 (set -C; echo new >/tmp/new; cat /tmp/new; rm /tmp/new)
 for i in {1..30}; do : 'a]$(echo run >&3)"' "$i"; last=$_; done 3>&1; echo "$last"
 g; trap - RETURN
