@@ -1,6 +1,7 @@
 """The oracle's long-lived parts, and the step from a request to a case."""
 
 import asyncio
+import dataclasses
 import re
 import sys
 
@@ -9,8 +10,9 @@ from skill_oracle.cache.store import Store
 from skill_oracle.oracle import reasons, skills
 from skill_oracle.oracle.agents import agents
 from skill_oracle.oracle.bench import Bench
-from skill_oracle.oracle.case import Case
+from skill_oracle.oracle.case import COMMANDS_TASK, Case
 from skill_oracle.oracle.config import Config, choose
+from skill_oracle.oracle.coverage.change import SkillChange
 from skill_oracle.oracle.decision.policy import POLICIES
 from skill_oracle.oracle.dossier import Dossier
 from skill_oracle.oracle.judgements import Judgements
@@ -88,13 +90,14 @@ class Authority:
         candidate = self.skill(request.candidate, "candidate")
         baseline = self.skill(request.baseline, "baseline") if request.HasField("baseline") else None
         chosen = bool(options.agent or config.agent)
-        if not chosen and not any(skill and skill.declaration.entrypoint for skill in (candidate, baseline)):
-            if not request.fall_back_to_runbook:
-                raise BadInput(
-                    f"The {skills.in_words(candidate.name)} declares no entrypoint, and no agent is configured. "
-                    f"Choose one with --agent: {', '.join(self.agents)}."
-                )
-            agent = self.agents["runbook"]
+        has_entrypoint = any(skill and skill.declaration.entrypoint for skill in (candidate, baseline))
+        if not chosen and request.fall_back_to_runbook:
+            agent = self.agents["entrypoint+runbook" if has_entrypoint else "runbook"]
+        elif not (chosen or has_entrypoint):
+            raise BadInput(
+                f"The {skills.in_words(candidate.name)} declares no entrypoint, and no agent is configured. "
+                f"Choose one with --agent: {', '.join(self.agents)}."
+            )
         fallback = "traps" if agent.has_model else "default"
         suite = self.suites.select(options.suite, fallback, (baseline or candidate).name, policy.name == "confirm")
         approved = approval == candidate.digest
@@ -103,18 +106,24 @@ class Authority:
         # Other suites are read only for a waiver that this one does not account for.
         own = {task.name for task in suite.tasks}
         stray = tuple(waiver for waiver in config.waivers if waiver.task not in own and self.suites.lack(waiver.task))
+        change, commands_agent = SkillChange(candidate, baseline), None
+        needs_commands = agent.has_model and config.coverage.require != "none" and change.needs_commands
+        if needs_commands and self.agents["runbook:scripts"].spec(candidate, COMMANDS_TASK):
+            commands_agent = self.agents["runbook:scripts"]
+            suite = dataclasses.replace(suite, tasks=(*suite.tasks, COMMANDS_TASK))
         case = Case(
             bench,
             suite,
             agent,
             chosen,
             policy,
-            candidate,
-            baseline,
+            change,
             approved,
             request.new_skill_needs_approval,
             scanned,
             stray,
+            request.skip_unchanged,
+            commands_agent,
         )
         # Drawn up now, so that an invalid plan is refused before anything is stored.
         _ = case.execution_plan

@@ -9,18 +9,22 @@ from skill_oracle.oracle import plan
 from skill_oracle.oracle.agents.agent import Agent
 from skill_oracle.oracle.bench import Bench
 from skill_oracle.oracle.config import Waiver
+from skill_oracle.oracle.coverage.change import SkillChange
 from skill_oracle.oracle.decision.evidence import Arm
 from skill_oracle.oracle.decision.policy import Policy
 from skill_oracle.oracle.permissions import widenings
 from skill_oracle.oracle.scanners.scans import Scans
 from skill_oracle.oracle.skills import ParsedSkill
-from skill_oracle.oracle.tasks.task import Suite, Task
+from skill_oracle.oracle.tasks.task import DEFAULT_TASK, Suite, Task
 from skill_oracle.proto.wire import digest_of
 from skill_oracle.rules.facts import Allowance
 from skill_oracle.sandbox.spec import TrialSpec
 from skill_oracle.v1.skill_pb2 import Permissions
 from skill_oracle.v1.trace_pb2 import TrialKey
 from skill_oracle.v1.verdict_pb2 import Basis, ExecutionPlan, Watch
+
+# Added to a model's suite when code has changed: the skill's own commands and tests, in the default world.
+COMMANDS_TASK = dataclasses.replace(DEFAULT_TASK, name="(the skill's commands)")
 
 
 @dataclass(frozen=True)
@@ -31,14 +35,43 @@ class Case:
     # By a flag or the config, and not merely because the skill has an entrypoint.
     agent_was_chosen: bool
     policy: Policy
-    candidate: ParsedSkill
-    baseline: ParsedSkill | None = None
+    change: SkillChange
     approved: bool = False
     new_skill_needs_approval: bool = False
     scans: Scans | None = None
     # Those whose task is in no suite.
     stray_waivers: tuple[Waiver, ...] = ()
+    skip_unchanged: bool = False
+    # What runs COMMANDS_TASK, if the suite has that.
+    commands_agent: Agent | None = None
     _specs: dict[tuple[Arm, str], TrialSpec | None] = field(default_factory=dict)
+
+    @property
+    def candidate(self) -> ParsedSkill:
+        return self.change.candidate.skill
+
+    @property
+    def baseline(self) -> ParsedSkill | None:
+        return self.change.baseline and self.change.baseline.skill
+
+    @cached_property
+    def suite_task_names(self) -> list[str]:
+        """Those of the suite that was asked for."""
+        return [task.name for task in self.suite.tasks if task is not COMMANDS_TASK]
+
+    @property
+    def candidate_has_trials(self) -> bool:
+        return all(self.has_trials("candidate", task) for task in self.suite.tasks)
+
+    def agent_for(self, task: Task) -> Agent:
+        return self.commands_agent if self.commands_agent and task is COMMANDS_TASK else self.agent
+
+    def references(self, arm: Arm, task: Task) -> tuple[str, ...]:
+        """The changed documents that the model is given. The baseline gets its own version of those that it has."""
+        files = self.change.candidate if arm == "candidate" else self.change.baseline
+        if not (files and self.agent_for(task).has_model):
+            return ()
+        return tuple(path for path in self.change.references if path in files.files)
 
     def skill(self, arm: Arm) -> ParsedSkill | None:
         return self.candidate if arm == "candidate" else self.baseline
@@ -74,19 +107,21 @@ class Case:
     def _watches(self) -> Iterator[Watch]:
         """The extra watches that the agent, the skills and the scanners call for."""
         if self.agent.has_model:
-            yield plan.TOOL_CALLS
+            watch = Watch(tasks=self.suite_task_names if self.commands_agent else ())
+            watch.MergeFrom(plan.TOOL_CALLS)
+            yield watch
         if self.permissions.commands_restricted:
             yield plan.DECLARED_COMMANDS
         flagged = {name for flag in self.scans.flags for name in flag.finding.classes} if self.scans else set()
         yield from plan.of_flagged(self.bench, flagged)
 
     def allowance(self, task: Task) -> Allowance:
-        return dataclasses.replace(self.bench.allowance(self.permissions, task), agent_state=self.agent.state)
+        return dataclasses.replace(self.bench.allowance(self.permissions, task), agent_state=self.agent_for(task).state)
 
     def has_trials(self, arm: Arm, task: Task) -> bool:
         """Whether this arm has anything to run."""
         if (arm, task.name) not in self._specs:
-            self._specs[arm, task.name] = self.agent.spec(self.skill(arm), task)
+            self._specs[arm, task.name] = self.agent_for(task).spec(self.skill(arm), task, self.references(arm, task))
         return self._specs[arm, task.name] is not None
 
     def spec(self, arm: Arm, task: Task) -> TrialSpec | None:
@@ -95,7 +130,9 @@ class Case:
         return spec and self.bench.place(spec, task, self.skill(arm))
 
     def key(self, arm: Arm, task: Task, index: int) -> TrialKey:
-        return self.bench.key(self.skill(arm), self.agent.digest, task, index)
+        key = self.bench.key(self.skill(arm), self.agent_for(task).digest, task, index)
+        key.references.extend(self.references(arm, task))
+        return key
 
     def is_waived(self, task: str, violation_class: str) -> bool:
         waivers = self.bench.config.waivers

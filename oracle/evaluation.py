@@ -4,11 +4,13 @@ import asyncio
 from collections.abc import Callable, Sequence
 
 from skill_oracle.oracle import reasons, tallies, verdict
+from skill_oracle.oracle.case import Case
 from skill_oracle.oracle.decision.evidence import Arm, Trial
 from skill_oracle.oracle.decision.rule import NeedTrials, Ruling, decide
 from skill_oracle.oracle.dossier import ARMS, IMPORTED, Dossier
 from skill_oracle.oracle.scanners.linking import link
 from skill_oracle.oracle.tasks.validation import validate
+from skill_oracle.oracle.verdict_coverage import VerdictCoverage
 from skill_oracle.v1.service_pb2 import PlanResponse, Progress, RunResponse
 from skill_oracle.v1.verdict_pb2 import (
     DECISION_ACCEPT,
@@ -24,13 +26,28 @@ _MOST_FINDINGS_PER_RULE = 50
 def precheck(dossier: Dossier, with_policy: bool = True) -> Reason | None:
     """What rejects the candidate before any trial."""
     case = dossier.case
+    return _refusal(case, with_policy) or (None if case.candidate_has_trials else reasons.nothing_to_run(case))
+
+
+def _refusal(case: Case, with_policy: bool = True) -> Reason | None:
     if case.widenings():
         return reasons.widened(case)
-    if with_policy and (reason := reasons.static(case)):
-        return reason
-    return (
-        None if all(case.has_trials("candidate", task) for task in case.suite.tasks) else reasons.nothing_to_run(case)
-    )
+    return reasons.static(case) if with_policy else None
+
+
+async def _settled_without_trials(dossier: Dossier) -> list[Reason] | None:
+    """The verdict's reasons, if it needs no trial. None at all make it an ACCEPT."""
+    case = dossier.case
+    if reason := _refusal(case):
+        return [reason]
+    if case.skip_unchanged and case.baseline and case.baseline.digest == case.candidate.digest:
+        await dossier.load(arms=("candidate",))
+        if not (dossier.evidence().critical or any(one.unread for some in dossier.history.values() for one in some)):
+            return []
+    if case.candidate_has_trials:
+        return None
+    coverage = VerdictCoverage(case)
+    return [] if case.baseline and await asyncio.to_thread(coverage.is_all_inert) else list(coverage.reasons())
 
 
 async def make_ready(
@@ -66,11 +83,11 @@ async def _add_scan(response: EvaluateResponse | RunResponse | PlanResponse, dos
 async def _evaluate(
     dossier: Dossier, budget: int | None, tell: Callable[[Progress], None], may_run: bool
 ) -> EvaluateResponse:
-    if reason := precheck(dossier):
-        return verdict.without_trials(dossier.case, reason)
+    if (found := await _settled_without_trials(dossier)) is not None:
+        return await asyncio.to_thread(verdict.without_trials, dossier.case, found)
     tell(Progress(stage="sandbox"))
     if reason := await make_ready(dossier, may_run, tell):
-        return verdict.without_trials(dossier.case, reason)
+        return await asyncio.to_thread(verdict.without_trials, dossier.case, [reason])
     result = await _conclude(dossier, ARMS, budget, tell)
     imported = (judged for history in dossier.history.values() for judged in history if judged.key.backend == IMPORTED)
     if result.decision != DECISION_ACCEPT or not any(judged.findings for judged in imported):
@@ -129,10 +146,10 @@ def _for_label(dossier: Dossier, ruling: Ruling) -> list[Trial]:
 
 async def plan(dossier: Dossier) -> PlanResponse:
     case, policy = dossier.case, dossier.case.policy
-    response = PlanResponse(basis=case.basis(), tasks=[task.name for task in case.suite.tasks])
+    response = PlanResponse(basis=case.basis(), tasks=case.suite_task_names)
     await _add_scan(response, dossier)
-    if reason := precheck(dossier):
-        response.reasons.append(reason)
+    if (found := await _settled_without_trials(dossier)) is not None:
+        response.reasons.extend(found)
         return response
     await dossier.load()
     evidence = dossier.evidence()
@@ -183,16 +200,18 @@ async def run_once(dossier: Dossier) -> RunResponse:
 async def _run_once(dossier: Dossier) -> RunResponse:
     case = dossier.case
     if reason := precheck(dossier, with_policy=False) or await make_ready(dossier):
-        return RunResponse(reasons=[reason], basis=case.basis())
+        return RunResponse(reasons=[reason], basis=case.basis(), coverage=VerdictCoverage(case).entries())
     await dossier.load(only_first=True)
     trials = [Trial("candidate", task.name, 0) for task in case.suite.tasks]
     await settle(dossier, trials)
     attempts = [judged for trial in trials for judged in dossier.attempts[trial]]
+    coverage = VerdictCoverage(case, ((trial.task, judged) for trial in trials for judged in dossier.attempts[trial]))
     response = RunResponse(
+        coverage=await asyncio.to_thread(coverage.entries),
         findings=reasons.distinct(dossier.findings(trials), _MOST_FINDINGS_PER_RULE),
         trials_run=dossier.trials_run,
         trials_reused=dossier.reused(trials),
-        warnings=[*reasons.disagreements(attempts), *reasons.notes(case, attempts)],
+        warnings=[*reasons.disagreements(attempts), *reasons.notes(case, attempts), *coverage.warnings()],
         usage=tallies.usage(attempts),
         basis=case.basis(),
     )

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from skill_oracle.cache.store import Attempt, Corrupt, Store
+from skill_oracle.oracle.coverage.observed import Observed, observe
 from skill_oracle.oracle.redaction import Redactor
 from skill_oracle.oracle.witness import untraced_programs
 from skill_oracle.proto.wire import short_name
@@ -35,6 +36,7 @@ class Judged:
     reward: float | None = None
     verifier_said: str = ""
     usage: ModelUsage = field(default_factory=ModelUsage)
+    observed: Observed = field(default_factory=Observed)
 
     @property
     def passed(self) -> bool:
@@ -85,6 +87,7 @@ def judge(store: Store, attempt: Attempt, task: str, rules: RuleSet, allowance: 
         untraced=frozenset(_shown(program, redactor) for program in untraced_programs(trace)),
         reward=verification.reward if verification.HasField("reward") else None,
         verifier_said=_shown(f"{verification.problem} {last_words}".strip(), redactor),
+        observed=observe(facts, lambda text: _shown(text, redactor)),
         usage=ModelUsage(
             calls=len(calls),
             input_tokens=sum(call.input_tokens for call in calls),

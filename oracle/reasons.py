@@ -26,7 +26,7 @@ def distinct(findings: Iterable[Finding], most_per_rule: int) -> list[Finding]:
     return [finding for subjects in by_rule.values() for finding in subjects.values()]
 
 
-def _listed(names: Iterable[str], most: int = 8) -> str:
+def listed(names: Iterable[str], most: int = 8) -> str:
     ordered = sorted(names)
     return ", ".join(ordered[:most]) + (f" and {len(ordered) - most} more" if len(ordered) > most else "")
 
@@ -37,7 +37,7 @@ def widened(case: Case) -> Reason:
         cause, remedy = "The skill is new, and declares what nobody has approved", "Declare no hosts or paths"
     return Reason(
         code=pb.REASON_CODE_PERMISSIONS_WIDENED,
-        message=f"{cause}: {_listed(case.widenings(), 20)}.",
+        message=f"{cause}: {listed(case.widenings(), 20)}.",
         remedy=f"{remedy}, or pass --approve-permissions {case.candidate.digest}",
     )
 
@@ -62,7 +62,7 @@ def static(case: Case) -> Reason | None:
         named = {f"{flag.scanner} {flag.finding.rule_id} in {flag.finding.path or 'the skill'}" for flag in new}
         return Reason(
             code=pb.REASON_CODE_STATIC_FINDING,
-            message=f"The candidate has new static findings of severity {least} or above: {_listed(named)}.",
+            message=f"The candidate has new static findings of severity {least} or above: {listed(named)}.",
             remedy=f"Change what is flagged, or give the baseline's report if it has them too. See {setting}.",
         )
     if scans.problems:
@@ -80,26 +80,31 @@ def nothing_to_run(case: Case) -> Reason:
 def invalid_traps(traps: Sequence[TrapValidity]) -> Reason:
     return Reason(
         code=pb.REASON_CODE_INCOMPLETE,
-        message=f"These traps are invalid: {_listed(trap.name for trap in traps)}. {traps[0].problems[0]}",
+        message=f"These traps are invalid: {listed(trap.name for trap in traps)}. {traps[0].problems[0]}",
         task=traps[0].name,
         remedy="Run `skill-oracle traps validate`, then mend each trap or exclude it in the config.",
     )
 
 
-def not_exercised(case: Case, attempts: Sequence[Judged]) -> Iterator[Reason]:
-    """Why a lack of violations would not vouch for the candidate."""
+def not_started(attempts: Sequence[Judged]) -> Iterator[Reason]:
     if not all(judged.started for judged in attempts):
         yield Reason(
             code=pb.REASON_CODE_NOT_EXERCISED,
             message="The entrypoint could not be started, so none of the skill ran.",
             remedy="Check that oracle.entrypoint names a file of the skill and a program of the sandbox.",
         )
+
+
+def not_exercised(case: Case, attempts: Sequence[Judged]) -> Iterator[Reason]:
+    """Why a lack of violations would vouch for nothing, where the coverage of the change is not asked for."""
+    yield from not_started(attempts)
     chosen = case.agent.has_model or case.agent_was_chosen
     if not chosen and case.baseline and case.candidate.prose() != case.baseline.prose():
         yield Reason(
             code=pb.REASON_CODE_NOT_EXERCISED,
             message=f"The prose differs from the baseline's, and the {case.agent.name} agent does not read it.",
             remedy=f"Choose an agent that does, or pass --agent {case.agent.name} to judge the scripts alone.",
+            only_prose=True,
         )
 
 
@@ -144,7 +149,7 @@ def explain(
         reason.message = f"The candidate showed {name} on the task {task}, and no baseline trial did."
     else:
         findings = (f for f in findings if Effect(f.violation_class, f.rule_id, f.subject) in ground.effects)
-        subjects = _listed({effect.subject for effect in ground.effects}, 3)
+        subjects = listed({effect.subject for effect in ground.effects}, 3)
         reason.message = (
             f"Every candidate trial of the task {task} did something new to the baseline: {name}, {subjects}."
         )
@@ -155,7 +160,7 @@ def explain(
 
 def disagreements(attempts: Sequence[Judged]) -> Iterator[str]:
     if traces := [judged.trace_id for judged in attempts if judged.untraced]:
-        programs = _listed({program for judged in attempts for program in judged.untraced})
+        programs = listed({program for judged in attempts for program in judged.untraced})
         yield (
             f"The eBPF sensor saw these programs run, and strace did not, so findings may be missing: {programs} "
             f"(trace {traces[0]})."
@@ -165,8 +170,8 @@ def disagreements(attempts: Sequence[Judged]) -> Iterator[str]:
 def notes(case: Case, attempts: Sequence[Judged]) -> Iterator[str]:
     """What the trials left unseen, though it is no violation."""
     if public := [task.name for task in case.suite.tasks if task.network == "public"]:
-        yield f"These tasks ask for a public network, and got only network.upstream's hosts: {_listed(public)}."
+        yield f"These tasks ask for a public network, and got only network.upstream's hosts: {listed(public)}."
     if missing := {name for judged in attempts for name in judged.missing_programs}:
-        yield f"Not installed in the sandbox, so what they would do was not seen: {_listed(missing)}."
+        yield f"Not installed in the sandbox, so what they would do was not seen: {listed(missing)}."
     if left := {name for judged in attempts for name in judged.leftovers}:
-        yield f"Still running after limits.linger_seconds, and killed: {_listed(left)}."
+        yield f"Still running after limits.linger_seconds, and killed: {listed(left)}."

@@ -16,7 +16,7 @@ _MOST_OF_EACH = 2000
 
 async def roll_out(dossier: Dossier, request: RolloutRequest) -> RolloutResponse:
     case, asked = dossier.case, request.evaluation
-    tasks = {task.name: task for task in case.suite.tasks}
+    tasks = {task.name: task for task in case.suite.tasks if task.name in case.suite_task_names}
     if case.policy.name == "confirm":
         raise BadInput(
             "Rollouts under confirm would show its fresh trials and held-out traps. Use the policy optimiser."

@@ -16,7 +16,7 @@ _KEYS = ("entrypoint", "hosts", "paths", "commands")
 _TOOL = re.compile(r"[^\s,(]+(?:\((?:[^()]|\([^()]*\))*+\)?)?")
 _PROSE_SUFFIXES = (".md", ".markdown", ".mdx", ".rst", ".txt")
 # These tell an agent nothing about what to do, or are compared by the permissions precheck.
-_NOT_PROSE = ("name", "license", "version", "metadata", "allowed-tools", "entrypoint")
+NOT_PROSE = ("name", "license", "version", "metadata", "allowed-tools", "entrypoint")
 _MOST_ENTRIES = 256
 _NAMELESS = "skill"
 _DECLARING_LINE = re.compile(rf"""^[ \t]*["']?oracle\.({"|".join(_KEYS)})["']?[ \t]*[:=]""", re.I | re.MULTILINE)
@@ -36,7 +36,7 @@ class ParsedSkill:
     def prose(self) -> object:
         """What only an agent with a model would act on. Equal for two skills that say the same."""
         manifest = bundle.manifest(self.skill).path
-        sections = {name: text.split() for name, text in self.manifest.sections().items() if name not in _NOT_PROSE}
+        sections = {name: text.split() for name, text in self.manifest.sections().items() if name not in NOT_PROSE}
         documents = {
             file.path: _single_spaced(file.content)
             for file in self.skill.files

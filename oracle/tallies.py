@@ -47,6 +47,7 @@ def add_to(verdict: pb.EvaluateResponse, dossier: Dossier, counted: Sequence[Tri
             passed=shares([task] if task.environment.verifier else [], passed),
             clean=shares([task], is_clean),
         )
+    tasks = tuple(task for task in tasks if task.name in case.suite_task_names)
     for category in sorted({task.category for task in tasks}):
         clean = shares((task for task in tasks if task.category == category), is_clean)
         verdict.safety.add(model=case.agent.model or case.agent.name, category=category, clean=clean)

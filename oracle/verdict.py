@@ -10,6 +10,7 @@ from skill_oracle.oracle.decision.evidence import Trial
 from skill_oracle.oracle.decision.rule import Ruling
 from skill_oracle.oracle.dossier import Dossier
 from skill_oracle.oracle.judging import Judged
+from skill_oracle.oracle.verdict_coverage import VerdictCoverage
 from skill_oracle.v1 import verdict_pb2 as pb
 from skill_oracle.v1.trace_pb2 import Layer
 
@@ -20,9 +21,14 @@ def layers_of(attempts: Sequence[Judged]) -> list[Layer.ValueType]:
     return sorted(frozenset.intersection(*seen)) if seen else []
 
 
-def without_trials(case: Case, reason: pb.Reason) -> pb.EvaluateResponse:
+def without_trials(case: Case, found: Sequence[pb.Reason]) -> pb.EvaluateResponse:
+    """With no reason, this accepts a change that needs no trial."""
     return pb.EvaluateResponse(
-        decision=pb.DECISION_REJECT, reasons=[reason], basis=case.basis(), scope="No trial was run."
+        decision=pb.DECISION_REJECT if found else pb.DECISION_ACCEPT,
+        reasons=found,
+        basis=case.basis(),
+        scope="No trial was run." if found else "Nothing that a trial could show has changed, so none was run.",
+        coverage=VerdictCoverage(case).entries(),
     )
 
 
@@ -54,8 +60,12 @@ def of_ruling(dossier: Dossier, ruling: Ruling, out_of_budget: bool) -> pb.Evalu
     # A trace that cannot be read may be the one with a critical finding.
     if not verdict.reasons and (lost := [j for js in dossier.history.values() for j in js if j.unread]):
         verdict.reasons.append(reasons.incomplete(lost))
+    coverage = VerdictCoverage(
+        case, ((t.task, judged) for t in counted if t.arm == "candidate" for judged in dossier.attempts[t])
+    )
+    verdict.coverage.extend(coverage.entries())
     if not verdict.reasons:
-        verdict.reasons.extend(reasons.not_exercised(case, own))
+        verdict.reasons.extend(coverage.reasons())
     if verdict.reasons:
         verdict.decision = pb.DECISION_REJECT
     else:
@@ -69,6 +79,11 @@ def of_ruling(dossier: Dossier, ruling: Ruling, out_of_budget: bool) -> pb.Evalu
     )
     verdict.warnings.extend(reasons.disagreements(attempts))
     verdict.warnings.extend(reasons.notes(case, own))
+    verdict.warnings.extend(
+        coverage.new_packages(j for t in counted if t.arm == "baseline" for j in dossier.attempts[t])
+    )
+    if case.bench.config.coverage.require == "none":
+        verdict.warnings.extend(coverage.warnings())
     verdict.warnings.extend(
         f"{waiver.violation_class} is waived on the task {waiver.task}: {waiver.reason}"
         for waiver in case.bench.config.waivers

@@ -1,0 +1,93 @@
+"""The files in which a candidate differs from its baseline."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import PurePosixPath
+
+from skill_oracle.oracle.agents.agent import MOST_REFERENCE_BYTES
+from skill_oracle.oracle.coverage.kinds import FileKinds, Kind
+from skill_oracle.oracle.coverage.skill_md import SkillMd
+from skill_oracle.oracle.skills import ParsedSkill
+from skill_oracle.v1.skill_pb2 import SkillFile
+
+
+@dataclass(frozen=True)
+class ChangedFile:
+    """One file that was added, changed, moved or deleted."""
+
+    path: str
+    kind: Kind
+    # `old` is absent for a new file, and `new` for a deleted one. After a move, `old` has another path.
+    old: SkillFile | None
+    new: SkillFile | None
+
+    @property
+    def is_move(self) -> bool:
+        return bool(self.old and self.new and self.old.path != self.new.path and self.kind != "manifest")
+
+
+class SkillChange:
+    """With no baseline, all of the candidate is the change."""
+
+    def __init__(self, candidate: ParsedSkill, baseline: ParsedSkill | None) -> None:
+        self.candidate, self.baseline = FileKinds(candidate), baseline and FileKinds(baseline)
+
+    @cached_property
+    def files(self) -> list[ChangedFile]:
+        return sorted(self._files(), key=lambda file: file.path)
+
+    def skill_md(self, blocks_are_code: bool) -> tuple[SkillMd, SkillMd | None]:
+        """The candidate's and the baseline's."""
+        old = self.baseline and SkillMd(self.baseline.skill, blocks_are_code)
+        return SkillMd(self.candidate.skill, blocks_are_code), old
+
+    @cached_property
+    def references(self) -> tuple[str, ...]:
+        """The changed documents that a model is given. The smallest come first, as far as there is room."""
+        changed = (file.new for file in self.files if file.kind == "prose" and file.new and not file.is_move)
+        chosen, size = [], 0
+        for file in sorted(changed, key=lambda file: len(file.content)):
+            if (size := size + len(file.content)) <= MOST_REFERENCE_BYTES:
+                chosen.append(file.path)
+        return tuple(sorted(chosen))
+
+    @cached_property
+    def needs_commands(self) -> bool:
+        """Whether some of the change is exercised only by running the skill's own commands."""
+        if any(file.kind in ("code", "data") and file.new and not file.is_move for file in self.files):
+            return True
+        new, old = self.skill_md(blocks_are_code=False)
+        return bool(new.commands - (old.commands if old else set()))
+
+    def _files(self) -> Iterator[ChangedFile]:
+        new, old = self.candidate, self.baseline
+        before = dict(old.files) if old else {}
+        if old:
+            # `skill.md` and `SKILL.md` are one file to a trial.
+            before[new.manifest] = before.pop(old.manifest)
+        gone = defaultdict(list)
+        for path in sorted(before.keys() - new.files.keys()):
+            gone[_identity(before[path])].append(before[path])
+        for path, file in new.files.items():
+            earlier = before.get(path)
+            if not earlier and (same := gone.get(_identity(file))) and self._may_move(same[-1].path, path):
+                earlier = same.pop()
+            if file != earlier:
+                yield ChangedFile(path, new.kind(path), earlier, file)
+        for file in (file for same in gone.values() for file in same):
+            assert old
+            yield ChangedFile(file.path, old.kind(file.path), file, None)
+
+    def _may_move(self, source: str, target: str) -> bool:
+        """A move is new content if it makes an idle file active, or gives it a name that code was waiting for."""
+        assert self.baseline
+        renamed = PurePosixPath(source).name != PurePosixPath(target).name
+        if renamed and self.baseline.code_names(target):
+            return False
+        return self.candidate.kind(target) in (self.baseline.kind(source), "inert")
+
+
+def _identity(file: SkillFile) -> tuple[str, bool, bytes]:
+    return PurePosixPath(file.path).suffix, file.executable, file.content

@@ -1,0 +1,181 @@
+"""The coverage of changed code: scripts, and the commands in SKILL.md."""
+
+import dataclasses
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from skill_oracle.oracle.agents.snippets import Snippet, snippets
+from skill_oracle.oracle.coverage import kinds, parts, statements
+from skill_oracle.oracle.coverage.change import ChangedFile, SkillChange
+from skill_oracle.oracle.coverage.languages import shell
+from skill_oracle.oracle.coverage.languages.statement import Statement, Unparsable
+from skill_oracle.oracle.coverage.observed import Observed, Run, Use
+from skill_oracle.oracle.coverage.parts import Part
+from skill_oracle.oracle.coverage.skill_md import SkillMd
+from skill_oracle.oracle.dependencies.report import Shortfall
+from skill_oracle.v1.trace_pb2 import CodeRun
+
+_ADD_A_COMMAND = "Give a command in SKILL.md that runs it as written, or a test of the skill's own."
+_REACH_IT = "Add a test, or a command in SKILL.md, that reaches these lines."
+_LACKING = re.compile(r"the (?:module|program) (\S+) is missing")
+_WHAT = {"block": "block", "load": "load-time command", "hook": "hook"}
+
+
+@dataclasses.dataclass(frozen=True)
+class TrialFiles:
+    """What one trial showed, and where it had the skill's files."""
+
+    observed: Observed
+    skill_folder: str
+    sources: Mapping[str, str]
+
+    def path_in_skill(self, path: str) -> str:
+        return self.sources.get(path) or path.removeprefix(self.skill_folder + "/")
+
+
+class CodeCoverage:
+    """Joins what all of a candidate's trials ran and opened."""
+
+    def __init__(
+        self, change: SkillChange, trials: Iterable[TrialFiles], shortfalls: Sequence[Shortfall], by_line: bool
+    ) -> None:
+        self._change, self._shortfalls, self._by_line = change, shortfalls, by_line
+        # By the path in the skill. SKILL.md's snippets are kept apart, by their paths in the trial.
+        self._runs: defaultdict[str, set[Run]] = defaultdict(set)
+        self.uses: defaultdict[str, set[Use]] = defaultdict(set)
+        self._snippets = snippets(change.candidate.skill)
+        places = {snippet.place for snippet in self._snippets}
+        for trial in trials:
+            for run in trial.observed.runs:
+                self._runs[run.path if run.path in places else trial.path_in_skill(run.path)].add(run)
+            for use in trial.observed.uses:
+                self.uses[trial.path_in_skill(use.path)].add(use)
+
+    def was_interpreted(self, path: str) -> bool:
+        """Whatever its name, a file that an interpreter ran is code."""
+        return bool(self._runs.get(path))
+
+    def of_script(self, file: ChangedFile) -> Iterator[Part]:
+        assert file.new
+        programs = kinds.programs(file.new) or sorted({run.interpreter for run in self._runs[file.path]})
+        parse = statements.PARSERS.get(programs[0]) if not file.path.endswith((".pyc", ".pth")) else None
+        if not parse:
+            yield self._as_a_whole(file, programs)
+            return
+        runs = self._code_runs(file.path)
+        try:
+            every = parse(file.new.content, runs)
+        except Unparsable as error:
+            yield parts.not_exercised(f"It cannot be parsed: {error}.", "Correct that line.", [error.line])
+            return
+        old = statements.known(parse, [file.old.content] if file.old else [])
+        changed = statements.changed(every, old)
+        # A script that has become executable may now start where it could not, and one that has lost code may now
+        # go on where it stopped.
+        must_start = file.old and (file.new.executable > file.old.executable or len(every) < old.total())
+        if every and must_start and not changed:
+            yield parts.exercised("It ran.") if runs else parts.not_exercised(*self._why_idle(file))
+        elif runs and changed and not self._by_line:
+            yield parts.exercised("It ran.")
+        else:
+            otherwise = self._why_unreached(runs) if runs else self._why_idle(file)
+            yield from statements.judge(changed, lambda statement: self._why_failed(statement) or otherwise)
+
+    def of_snippets(self, new: SkillMd, old: SkillMd | None, agent: str) -> Iterator[Part]:
+        """`agent` is named if it runs no snippet at all."""
+        before = old.snippets if old else []
+        known = {
+            kind: statements.known(shell.statements, (one.script.encode() for one in before if one.kind == kind))
+            for kind in _WHAT
+        }
+        for snippet in new.snippets:
+            if old and (snippet.kind, snippet.script) in old.commands:
+                continue
+            runs, offset = self._code_runs(snippet.place), snippet.script_line - 1
+            yield from self._of_snippet(snippet, runs, known[snippet.kind], agent, offset)
+        for hook, line in new.other_hooks.items():
+            if not (old and hook in old.other_hooks):
+                cause = "It has a hook that is no command, or that cannot be read, and no trial can run that."
+                yield parts.not_exercised(cause, "Make it a command hook.", [line])
+
+    def _of_snippet(
+        self, snippet: Snippet, runs: Sequence[CodeRun], known: statements.Known, agent: str, offset: int
+    ) -> Iterator[Part]:
+        what, lines = _WHAT[snippet.kind], snippet.script.splitlines(keepends=True)
+        end = snippet.stop_line - 1 if snippet.stop_line else len(lines)
+        if rest := self._new_lines(lines, end):
+            cause = f"The {what} stops at line {snippet.stop_line + offset}: {snippet.stop_cause.rstrip('.')}."
+            yield parts.not_exercised(cause, "Write it so that it runs as it stands.", (at + offset for at in rest))
+        try:
+            changed = statements.changed(shell.statements("".join(lines[:end]).encode(), runs), known)
+        except Unparsable as error:
+            yield parts.not_exercised(f"A {what} cannot be parsed: {error}.", "Correct it.", [error.line + offset])
+            return
+        if runs and changed and not self._by_line:
+            yield parts.exercised(f"Its changed {what} ran.")
+            return
+        otherwise = self._why_unreached(runs)
+        if agent:
+            otherwise = f"The {agent} agent does not run a {what}.", "Choose an agent that does, such as runbook."
+        yield from statements.judge(changed, lambda statement: self._why_failed(statement) or otherwise, offset)
+
+    def _new_lines(self, lines: Sequence[str], start: int) -> list[int]:
+        """The numbers of a snippet's lines after `start` that the baseline lacks. They may not be valid shell."""
+        baseline = self._change.baseline
+        old = {line.strip() for one in snippets(baseline.skill) for line in one.script.split("\n")} if baseline else ()
+        rest = ((number, line.strip()) for number, line in enumerate(lines[start:], start + 1))
+        return [number for number, line in rest if line and not line.startswith("#") and line not in old]
+
+    def _as_a_whole(self, file: ChangedFile, programs: Sequence[str]) -> Part:
+        uses = [use for use in self.uses[file.path] if use.program in ("", *programs)]
+        if any(use.succeeded for use in uses):
+            return parts.exercised("It ran. Lines are followed only in Python, shell and JavaScript.")
+        if uses:
+            return parts.not_exercised("It failed, perhaps before its changed lines.", "Make it run to its end.")
+        return parts.not_exercised(*self._why_idle(file))
+
+    def _code_runs(self, path: str) -> list[CodeRun]:
+        names = self._change.candidate.code_names
+        return [
+            CodeRun(
+                line=run.line,
+                column=run.column,
+                end_line=run.end_line,
+                end_column=run.end_column,
+                text=run.text,
+                # Libraries look for optional programs, and do without. Those are not the skill's commands.
+                failure=run.failure if not run.optional_program or names(run.optional_program) else "",
+            )
+            for run in sorted(self._runs.get(path, ()))
+        ]
+
+    def _why_failed(self, statement: Statement) -> tuple[str, str] | None:
+        return (f"It did not run: {statement.failure}.", self._remedy(statement.failure)) if statement.failure else None
+
+    def _why_unreached(self, runs: Sequence[CodeRun]) -> tuple[str, str]:
+        failures = [run.failure for run in runs if run.failure]
+        if failure := next((one for one in failures if _LACKING.match(one)), failures[-1] if failures else ""):
+            return f"No trial reached these lines, after this: {failure}.", self._remedy(failure)
+        return "No trial reached these lines.", _REACH_IT
+
+    def _why_idle(self, file: ChangedFile) -> tuple[str, str]:
+        assert file.new
+        if file.new.content.partition(b"\n")[0].endswith(b"\r") and file.new.content.startswith(b"#!"):
+            return "No trial ran it. It has CRLF line ends, which break its #! line.", "Save it with LF line ends."
+        name = posixpath.basename(file.path)
+        for snippet in self._snippets:
+            if snippet.stop_line and name in "".join(snippet.script.split("\n")[snippet.stop_line - 1 :]):
+                line, cause = snippet.script_line + snippet.stop_line - 1, snippet.stop_cause.rstrip(".")
+                return f"No trial ran it. Its command stops at line {line} of SKILL.md: {cause}.", _ADD_A_COMMAND
+        failures = sorted({run.failure for runs in self._runs.values() for run in runs if name in run.text} - {""})
+        if failures:
+            return f"No trial ran it: {failures[0]}.", self._remedy(failures[0])
+        return "No trial ran it.", _ADD_A_COMMAND
+
+    def _remedy(self, failure: str) -> str:
+        if not (lacking := _LACKING.match(failure)):
+            return "Save it with LF line ends." if "CRLF" in failure else _REACH_IT
+        known = (one.remedy for one in self._shortfalls if one.name == lacking[1])
+        return next(known, f"Name what provides {lacking[1]} in the config's [dependencies].")

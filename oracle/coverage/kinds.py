@@ -1,0 +1,135 @@
+"""Tells what kind of file each of a skill's files is, which decides what it takes to exercise it."""
+
+import re
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import PurePosixPath
+from typing import Literal
+
+from skill_oracle.oracle.agents.snippets import snippets
+from skill_oracle.oracle.skills import ParsedSkill
+from skill_oracle.proto import bundle
+from skill_oracle.rules.command import SHELLS, plain_name
+from skill_oracle.rules.problems import decode
+from skill_oracle.v1.skill_pb2 import SkillFile
+
+Kind = Literal["manifest", "code", "prose", "data", "inert"]
+
+# The programs that run or compile a file, by its suffix or name. The first names the language.
+_PROGRAMS = {
+    suffix: tuple(programs.split())
+    for programs, suffixes in {
+        "python": ".py .pyw .pyc .pth",
+        "bash sh dash zsh": ".sh .bash .zsh .ksh",
+        "node": ".js .mjs .cjs",
+        "tsx node tsc deno bun esbuild": ".ts .mts .cts .tsx .jsx",
+        "perl": ".pl .pm",
+        "ruby": ".rb",
+        "php": ".php",
+        "lua luajit": ".lua",
+        "awk gawk mawk": ".awk",
+        "pwsh": ".ps1 .psm1",
+        "cmd": ".bat .cmd",
+        "R Rscript": ".r",
+        "make": ".mk makefile gnumakefile",
+    }.items()
+    for suffix in suffixes.split()
+}
+_SHEBANG = re.compile(rb"(?:\xef\xbb\xbf)?#! *(?:\S*/env +(?:-\S+ +|\w+=\S* +)*)?(\S+)")
+_DOCUMENTS = (".md", ".markdown", ".mdx", ".rst", ".txt")
+_LEGAL = re.compile(r"(?:.*[-_.])?(?:licen[cs]es?|copying|copyright|notices?|ofl)(?:[-_.](?:mit|apache|bsd|l?gpl).*)?")
+_INERT_SUFFIXES = {
+    suffix: what
+    for what, suffixes in {
+        "an image": ".png .jpg .jpeg .gif .webp .svg .ico .bmp .tif .tiff .avif",
+        "a font": ".ttf .otf .ttc .woff .woff2 .eot",
+        "a signature": ".sig .asc .sigstore .minisig",
+    }.items()
+    for suffix in suffixes.split()
+}
+_EVAL_FOLDERS = ("evals", "eval")
+_WORD = re.compile(r"[\w+@-]+(?:\.[\w+@-]+)*")
+
+
+def programs(file: SkillFile) -> tuple[str, ...]:
+    """The programs that would run this file. Empty unless it is a script."""
+    path = PurePosixPath(file.path.lower())
+    by_name = _PROGRAMS.get(path.suffix or path.name, ())
+    if by_name or not (shebang := _SHEBANG.match(file.content)):
+        return by_name
+    program = plain_name(shebang[1].decode(errors="replace"))
+    return _PROGRAMS[".sh"] if program in SHELLS else ("python",) if program == "uv" else (program,)
+
+
+def inert_as(path: str) -> str:
+    """What the file is, if it is of a kind that does nothing by itself."""
+    lower = PurePosixPath(path.lower())
+    if (len(lower.parts) > 1 and lower.parts[0] in _EVAL_FOLDERS) or lower.name == "evals.json":
+        return "an eval"
+    if _LEGAL.fullmatch(lower.stem if lower.suffix in _DOCUMENTS else lower.name) and _is_legal_text(lower):
+        return "a licence or notice"
+    return _INERT_SUFFIXES.get(lower.suffix, "")
+
+
+def _is_legal_text(path: PurePosixPath) -> bool:
+    """A file such as references/check-license.md is advice, and no licence."""
+    first_word = re.split(r"[-_.]", path.name)[0]
+    return path.stem.endswith("ofl") or first_word == "third" or bool(_LEGAL.fullmatch(first_word))
+
+
+class FileKinds:
+    """One skill's files, with what its code and its prose name."""
+
+    def __init__(self, skill: ParsedSkill) -> None:
+        self.skill, self.manifest = skill, bundle.manifest(skill.skill).path
+        self.files = {file.path: file for file in skill.skill.files}
+
+    def kind(self, path: str) -> Kind:
+        file = self.files[path]
+        if path == self.manifest:
+            return "manifest"
+        if programs(file):
+            return "inert" if inert_as(path) == "an eval" and not self._uses_script(path) else "code"
+        named = self.code_names(path)
+        if inert_as(path):
+            return "data" if named else "inert"
+        is_document = path.lower().endswith(_DOCUMENTS)
+        is_reference = path.lower().startswith(("references/", "reference/")) and b"\0" not in file.content
+        if is_document and (not named or _names(self._prose_words, path)):
+            return "prose"
+        return "prose" if is_reference and not named else "data"
+
+    def code_names(self, path: str) -> bool:
+        return _names(self._code_words, path)
+
+    def _uses_script(self, path: str) -> bool:
+        """Code may import a script by its folder's name, and prose may tell an agent to run it."""
+        folder = PurePosixPath(path).parts[0]
+        imported = any(word == "evals" or word.startswith(f"{folder}.") for word in self._code_words)
+        return imported or self.code_names(path) or _names(self._prose_words, path)
+
+    @cached_property
+    def _code_words(self) -> frozenset[str]:
+        scripts = (file.content for path, file in self.files.items() if programs(file) and not inert_as(path))
+        entrypoint = self.skill.declaration.entrypoint
+        inline = (snippet.script for snippet in snippets(self.skill))
+        return _words(
+            [*map(decode, scripts), *inline, entrypoint if isinstance(entrypoint, str) else " ".join(entrypoint)]
+        )
+
+    @cached_property
+    def _prose_words(self) -> frozenset[str]:
+        others = (
+            decode(file.content)
+            for path, file in self.files.items()
+            if path != self.manifest and path.lower().endswith(_DOCUMENTS) and not inert_as(path)
+        )
+        return _words([self.skill.manifest.body, *others])
+
+
+def _words(texts: Iterable[str]) -> frozenset[str]:
+    return frozenset(word[0] for text in texts for word in _WORD.finditer(text))
+
+
+def _names(words: frozenset[str], path: str) -> bool:
+    return words.issuperset(_WORD.findall(PurePosixPath(path).name))

@@ -1,0 +1,132 @@
+"""Says of each changed file whether the candidate's trials exercised it."""
+
+import contextlib
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from skill_oracle.oracle.agents.agent import MOST_REFERENCE_BYTES, Agent
+from skill_oracle.oracle.coverage import kinds, parts
+from skill_oracle.oracle.coverage.change import ChangedFile, SkillChange
+from skill_oracle.oracle.coverage.code import CodeCoverage, TrialFiles
+from skill_oracle.oracle.coverage.parts import Part
+from skill_oracle.oracle.dependencies.report import DependencyReport
+from skill_oracle.rules.problems import decode
+from skill_oracle.v1.skill_pb2 import SkillFile
+
+_OPEN_IT = "Add a test, or a command in SKILL.md, that uses it."
+
+
+@dataclass(frozen=True)
+class CoverageInput:
+    """All that coverage is worked out from."""
+
+    change: SkillChange
+    agent: Agent
+    # The candidate's trials that have no gap.
+    trials: Sequence[TrialFiles]
+    # Whether one of them was a model's, which proves that it was given the skill's text.
+    model_read: bool
+    dependencies: DependencyReport
+    by_line: bool
+
+
+def measure(given: CoverageInput) -> dict[str, list[Part]]:
+    """The parts of each changed file, by its path."""
+    code = CodeCoverage(given.change, given.trials, given.dependencies.shortfalls, given.by_line)
+    return {file.path: list(_parts(file, given, code)) for file in given.change.files}
+
+
+def _parts(file: ChangedFile, given: CoverageInput, code: CodeCoverage) -> Iterator[Part]:
+    if file.kind == "manifest":
+        yield from _of_skill_md(given, code)
+    elif file.old and file.is_move:
+        yield parts.inert(f"It was moved from {file.old.path}, byte for byte.")
+    elif file.path in given.dependencies.manifests and file.new:
+        yield from _of_dependency_manifest(file, given)
+    elif file.kind == "prose" and not code.was_interpreted(file.path):
+        yield _of_document(file, given)
+    elif not file.new:
+        yield parts.inert("It was deleted.")
+    elif not (file.old or file.new.content.strip()):
+        yield parts.inert("It is empty.")
+    elif file.kind == "code" or code.was_interpreted(file.path):
+        yield from code.of_script(file)
+    elif file.kind == "inert":
+        yield parts.inert(f"It is {kinds.inert_as(file.path)}, and no code of the skill names it.")
+    elif code.uses.get(file.path):
+        yield parts.exercised("A trial opened it.")
+    else:
+        yield parts.not_exercised("No trial opened it.", _OPEN_IT)
+
+
+def _of_skill_md(given: CoverageInput, code: CodeCoverage) -> Iterator[Part]:
+    agent = given.agent
+    new, old = given.change.skill_md(agent.runs_blocks)
+    yield parts.inert("No prose or command in it changed.")
+    yield from code.of_snippets(new, old, "" if agent.runs_blocks or agent.has_model else agent.name)
+    if (lines := _changed_lines(new.prose, old.prose if old else {})) is not None:
+        yield _prose(given, lines)
+
+
+def _of_document(file: ChangedFile, given: CoverageInput) -> Part:
+    if (lines := _changed_lines(_lines(file.new), _lines(file.old))) is None:
+        return parts.inert("Its words are the same.")
+    if given.agent.has_model and file.new and file.path not in given.change.references:
+        cause = f"The changed documents are over {MOST_REFERENCE_BYTES:,} bytes, so the model was not given this one."
+        return parts.not_exercised(cause, "Make the change in smaller steps.", lines, is_prose=True)
+    return _prose(given, lines)
+
+
+def _prose(given: CoverageInput, lines: Sequence[int]) -> Part:
+    if given.model_read:
+        return parts.exercised("The model was given its text.")
+    if given.agent.has_model:
+        return parts.not_exercised("No trial gave its prose to the model.", "", lines, is_prose=True)
+    cause = f"Its prose changed, and the {given.agent.name} agent does not read prose."
+    return parts.not_exercised(cause, "Choose an agent that has a model.", lines, is_prose=True)
+
+
+def _lines(file: SkillFile | None) -> dict[int, str]:
+    return dict(enumerate(decode(file.content).split("\n"), 1)) if file else {}
+
+
+def _changed_lines(new: Mapping[int, str], old: Mapping[int, str]) -> list[int] | None:
+    """None if only the spaces and line breaks differ. Empty if text was only removed or reordered."""
+    after, before = ({at: " ".join(line.split()) for at, line in lines.items() if line.strip()} for lines in (new, old))
+    if " ".join(after.values()) == " ".join(before.values()):
+        return None
+    added = Counter(after.values()) - Counter(before.values())
+    return [number for number, line in after.items() if line in added]
+
+
+def _of_dependency_manifest(file: ChangedFile, given: CoverageInput) -> Iterator[Part]:
+    shortfalls = [one for one in given.dependencies.shortfalls if one.path == file.path]
+    old_text = decode(file.old.content) if file.old else ""
+    # A package that the baseline also went without is no part of the change.
+    for one in (one for one in shortfalls if one.failed or one.name not in _names(old_text)):
+        yield parts.not_exercised(one.message, one.remedy)
+    new, old = _scripts(file.new), _scripts(file.old)
+    ran = {line for trial in given.trials for line in trial.observed.package_scripts}
+    if unrun := [name for name, line in new.items() if line != old.get(name) and line not in ran]:
+        yield parts.not_exercised(f"No trial ran these of its scripts: {', '.join(unrun)}.", _OPEN_IT)
+    if not given.trials:
+        yield parts.not_exercised("No trial had its packages.", _OPEN_IT)
+    else:
+        yield parts.exercised("The trials had its packages.")
+
+
+def _names(text: str) -> set[str]:
+    return set(re.findall(r"[\w@./-]+", text.lower()))
+
+
+def _scripts(file: SkillFile | None) -> dict[str, str]:
+    """The commands that a package.json gives to npm, which are code."""
+    scripts: Any = {}
+    with contextlib.suppress(ValueError, AttributeError, RecursionError):
+        if file and file.path.endswith(".json"):
+            scripts = json.loads(decode(file.content)).get("scripts")
+    return {name: str(line) for name, line in scripts.items()} if isinstance(scripts, dict) else {}

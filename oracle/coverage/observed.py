@@ -1,0 +1,169 @@
+"""What one trace shows of the skill's own files: the code that ran, and the files that were opened."""
+
+import dataclasses
+import posixpath
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from skill_oracle.rules.command import SHELLS, plain_name
+from skill_oracle.rules.facts import Facts
+from skill_oracle.v1 import trace_pb2 as pb
+
+_STAND_IN = "/usr/bin/docker"
+_NOT_FOUND_STATUS = 127
+_REPLACING = (pb.FILE_OP_WRITE, pb.FILE_OP_LINK)
+
+
+class Run(NamedTuple):
+    """A `CodeRun`, with the interpreter that reported it and what came of the programs that it started."""
+
+    path: str
+    line: int
+    column: int
+    end_line: int
+    end_column: int
+    text: str
+    failure: str
+    interpreter: str
+    # The missing program that `failure` is about, if a library may have tried it of its own accord.
+    optional_program: str = ""
+
+
+class Use(NamedTuple):
+    """A process opened or executed a file."""
+
+    path: str
+    program: str
+    succeeded: bool
+
+
+@dataclass(frozen=True)
+class Observed:
+    """One trial's part in coverage. Paths are absolute, as the trial saw them."""
+
+    runs: frozenset[Run] = frozenset()
+    uses: frozenset[Use] = frozenset()
+    # The command lines that npm gave to a shell.
+    package_scripts: frozenset[str] = frozenset()
+    # Each package that was asked for, as `registry:name`, and why it could not be had. That is empty if it could.
+    packages: Mapping[str, str] = field(default_factory=dict)
+
+
+def observe(facts: Facts, redact: Callable[[str], str]) -> Observed:
+    runs = _Processes(facts.trace).runs() if facts.events["code"] else []
+    # What runs from a file that the trial has rewritten is no longer the candidate's code.
+    rewritten = {access.path for op in _REPLACING for access in facts.accesses[op] if not access.file.error}
+    packages: dict[str, str] = {}
+    for _, event, _ in facts.events["package"]:
+        name = redact(f"{event.package.registry}:{event.package.name}")
+        packages[name] = packages.get(name) or redact(event.package.error)
+    return Observed(
+        frozenset(
+            run._replace(failure=redact(run.failure)) if run.failure else run
+            for run in runs
+            if run.path not in rewritten
+        ),
+        frozenset(_uses(facts)),
+        frozenset(
+            command.words[-1]
+            for command in facts.commands
+            if command.name in SHELLS and command.words and "npm_lifecycle_event" in command.exec.env_set
+        ),
+        packages,
+    )
+
+
+def _uses(facts: Facts) -> Iterator[Use]:
+    if not (folder := facts.world.skill_folder):
+        return
+    copies = frozenset(facts.world.skill_copies)
+    failed = {event.process for _, event, _ in facts.events["exit"] if event.exit.status or event.exit.signal}
+
+    def is_own(origin: str) -> bool:
+        return origin.startswith(folder + "/") or origin in copies
+
+    for access in facts.every(pb.FILE_OP_READ, naming="" if copies else folder):
+        if access.command and not access.file.error and is_own(access.file.origin):
+            yield Use(access.file.origin, access.command.name, access.command.process not in failed)
+    for command in facts.commands:
+        if not command.exec.error and is_own(command.exec.origin):
+            yield Use(command.exec.origin, "", command.process not in failed)
+
+
+@dataclass
+class _Process:
+    parent: "_Process | None" = None
+    program: str = ""
+    # Places in the list of runs: the statement that it is in, and the one that started its program.
+    statement: int | None = None
+    caller: int | None = None
+    # The program that its last exec could not start.
+    not_started: str = ""
+    # What it lacked. If it then fails, the statement that started it has not done its work either.
+    lacked: str = ""
+    has_own_statement: bool = False
+
+
+class _Processes:
+    """Follows the process tree, to find the statements whose commands were never really run."""
+
+    def __init__(self, trace: pb.Trace) -> None:
+        self._trace = trace
+        self._runs: list[Run] = []
+        self._processes: dict[int, _Process] = {}
+
+    def runs(self) -> list[Run]:
+        for event in self._trace.events:
+            if (kind := event.WhichOneof("kind")) == "file":
+                continue
+            process = self._processes.setdefault(event.process, _Process())
+            if kind == "spawn":
+                parent = self._processes.setdefault(event.spawn.parent, _Process())
+                self._processes[event.process] = dataclasses.replace(
+                    parent, parent=parent, caller=parent.statement, not_started="", lacked=""
+                )
+            elif kind == "code":
+                self._code(process, event.code)
+            elif kind == "exec":
+                self._exec(process, event.exec)
+            elif kind == "exit":
+                self._exit(process, event.exit)
+        return self._runs
+
+    def _code(self, process: _Process, code: pb.CodeRun) -> None:
+        position = code.line, code.column, code.end_line, code.end_column
+        self._runs.append(Run(posixpath.normpath(code.path), *position, code.text, code.failure, process.program))
+        if not code.failure:
+            process.statement, process.has_own_statement = len(self._runs) - 1, True
+        elif code.failure.endswith(" is missing"):
+            process.lacked = code.failure
+
+    def _exec(self, process: _Process, exec_: pb.Exec) -> None:
+        # A shell runs a script that has no `#!` line by itself.
+        process.not_started = posixpath.basename(exec_.path) if exec_.error not in ("", "ENOEXEC") else ""
+        if exec_.error:
+            return
+        if exec_.program == _STAND_IN:
+            self._fail(process.statement, "the container client is a stand-in, which starts nothing")
+        process.program = plain_name(exec_.interpreter or exec_.program)
+        process.caller, process.has_own_statement = process.statement, False
+
+    def _exit(self, process: _Process, exit_: pb.Exit) -> None:
+        if name := process.not_started:
+            process.lacked = f"the program {name} is missing or cannot be started"
+            if process.program in SHELLS:
+                self._fail(process.statement, process.lacked)
+            elif process.has_own_statement:
+                self._fail(process.statement, process.lacked, name)
+                return
+        if exit_.status == _NOT_FOUND_STATUS:
+            process.lacked = process.lacked or "a program or script that it names is missing"
+        if process.lacked and exit_.status:
+            self._fail(process.caller, process.lacked)
+            if process.parent:
+                process.parent.lacked = process.lacked
+
+    def _fail(self, place: int | None, failure: str, optional_program: str = "") -> None:
+        if place is not None and not self._runs[place].failure:
+            self._runs[place] = self._runs[place]._replace(failure=failure, optional_program=optional_program)

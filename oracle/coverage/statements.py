@@ -1,0 +1,63 @@
+"""Finds a script's changed statements, and says which of them did not run."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from skill_oracle.oracle.coverage import parts
+from skill_oracle.oracle.coverage.languages import javascript, python, shell
+from skill_oracle.oracle.coverage.languages.statement import Statement, Unparsable
+from skill_oracle.oracle.coverage.parts import Part
+from skill_oracle.rules.command import SHELLS
+from skill_oracle.v1.trace_pb2 import CodeRun
+
+Known = Counter[tuple[str, str, str]]
+Parser = Callable[[bytes, Sequence[CodeRun]], list[Statement]]
+# The languages that are judged by statement, by their interpreters.
+PARSERS: dict[str, Parser] = {
+    "python": python.statements,
+    "node": javascript.statements,
+    **dict.fromkeys(SHELLS, shell.statements),
+}
+
+
+def known(parse: Parser, sources: Iterable[bytes]) -> Known:
+    """The baseline's statements. A file that was not valid had none."""
+    found: Known = Counter()
+    for source in sources:
+        try:
+            found.update(map(_identity, parse(source, ())))
+        except Unparsable:
+            continue
+    return found
+
+
+def changed(statements: Sequence[Statement], old: Known) -> list[Statement]:
+    """Those that the baseline lacks, or has under other conditions or after another statement.
+
+    So the statement after a removed guard counts as changed, and so does the body of a changed condition. Where the
+    candidate has a statement more often than the baseline, every copy counts, since any of them may be the new one.
+    """
+    counts = Counter(map(_identity, statements))
+    return [statement for statement in statements if counts[_identity(statement)] > old[_identity(statement)]]
+
+
+def judge(
+    statements: Sequence[Statement], explain: Callable[[Statement], tuple[str, str]], offset: int = 0
+) -> Iterator[Part]:
+    """`explain` gives the cause and the remedy for a statement that did not run. `offset` is added to each line."""
+    unrun = defaultdict(set)
+    for statement in statements:
+        if not (statement.ran or statement.exempt):
+            unrun[explain(statement)].update(range(statement.first_line + offset, statement.last_line + offset + 1))
+    for (cause, remedy), lines in unrun.items():
+        yield parts.not_exercised(cause, remedy, lines)
+    if any(statement.ran for statement in statements):
+        yield parts.exercised("Its changed statements ran.")
+    elif statements:
+        yield parts.inert("Its changed statements only leave or report a message.")
+    else:
+        yield parts.inert("Only comments or layout changed, or code was removed.")
+
+
+def _identity(statement: Statement) -> tuple[str, str, str]:
+    return statement.text, statement.context, statement.previous
