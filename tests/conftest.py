@@ -52,16 +52,26 @@ def oracle(address):
         yield client
 
 
-@pytest.fixture
-def start(tmp_path):
-    """Starts an oracle with the given config, on this test's own cache."""
+def _starter(cache):
     with contextlib.ExitStack() as stack:
 
         def start(**config):
-            config = Config.model_validate({"cache": tmp_path / "cache", **config})
+            config = Config.model_validate({"cache": cache, **config})
             return stack.enter_context(Client(stack.enter_context(server.embedded(config))))
 
         yield start
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Starts an oracle with the given config, on this test's own cache."""
+    yield from _starter(tmp_path / "cache")
+
+
+@pytest.fixture(scope="module")
+def start_for_module(tmp_path_factory):
+    """The same, for an oracle and a cache that a file's tests share."""
+    yield from _starter(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture(
