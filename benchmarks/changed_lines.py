@@ -1,0 +1,47 @@
+"""What it costs to cover ten times as many changed lines: one trial of each arm, and the verdict."""
+
+import itertools
+import sys
+import tempfile
+
+import figures
+from skill_oracle.clients import Client, accepted
+from skill_oracle.oracle import server
+from skill_oracle.oracle.config import Config
+
+_FEW = {"gate": {"first_trials": 1, "extended_trials": 5, "baseline_trials": 5}}
+_LINES = 500
+# The file, how it is run, and a statement for each line.
+_LANGUAGES = {
+    "shell": ("work.sh", "bash", "value_{0}=$(({0} + {1}))"),
+    "Python": ("work.py", "python3", "value_{0} = abs({0} + {1})"),
+    "JavaScript": ("work.js", "node", "const value_{0} = Math.abs({0} + {1});"),
+}
+
+
+def compare(client: Client, language: str) -> bool:
+    name, program, statement = _LANGUAGES[language]
+    command, edits = f"{program} $SKILL_DIR/{name}", itertools.count()
+    baseline = figures.skill(command, files={name: b""})
+
+    def cover(lines: int) -> None:
+        edit = next(edits)
+        script = "\n".join(statement.format(line, edit) for line in range(lines))
+        verdict = client.evaluate(figures.skill(command, files={name: script.encode()}), baseline)
+        assert accepted(verdict), verdict.reasons
+
+    few, many = figures.medians(3, lambda: cover(_LINES), lambda: cover(10 * _LINES))
+    return figures.report(f"10x the changed lines of {language}", many / few, f"{few:.2f} s, {many:.2f} s", most=10)
+
+
+def main() -> bool:
+    with tempfile.TemporaryDirectory() as cache:
+        config = Config.model_validate({"cache": cache, "policies": _FEW})
+        with server.embedded(config) as address, Client(address) as client:
+            met = [compare(client, language) for language in _LANGUAGES]
+    return all(met)
+
+
+if __name__ == "__main__":
+    figures.quiet()
+    sys.exit(not main())
