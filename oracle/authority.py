@@ -8,7 +8,7 @@ import sys
 from skill_oracle.cache.places import Place, open_store
 from skill_oracle.cache.store import Store
 from skill_oracle.oracle import reasons, skills
-from skill_oracle.oracle.agents import agents
+from skill_oracle.oracle.agents import agents, public
 from skill_oracle.oracle.bench import Bench
 from skill_oracle.oracle.case import COMMANDS_TASK, Case
 from skill_oracle.oracle.config import Config, choose
@@ -55,7 +55,7 @@ class Authority:
     def _check_names(self) -> None:
         config = self.config
         self.bench(TrialOptions())
-        choose("agent", config.agent or "entrypoint", self.agents)
+        choose("agent", config.agent or "entrypoint", public(self.agents))
         classes = dict.fromkeys([*CLASSES, *(rule.violation_class for rule in self.rules.rules)])
         for waiver in config.waivers:
             choose("class to waive", waiver.violation_class, classes)
@@ -85,7 +85,7 @@ class Authority:
         config, options = self.config, request.options
         policy = config.policy(choose("policy", request.policy or "gate", POLICIES).name)
         bench = self.bench(options)
-        agent = choose("agent", options.agent or config.agent or "entrypoint", self.agents)
+        agent = choose("agent", options.agent or config.agent or "entrypoint", public(self.agents))
         approval = _digest(request.approve_permissions, "approve_permissions") if request.approve_permissions else ""
         candidate = self.skill(request.candidate, "candidate")
         baseline = self.skill(request.baseline, "baseline") if request.HasField("baseline") else None
@@ -96,7 +96,7 @@ class Authority:
         elif not (chosen or has_entrypoint):
             raise BadInput(
                 f"The {skills.in_words(candidate.name)} declares no entrypoint, and no agent is configured. "
-                f"Choose one with --agent: {', '.join(self.agents)}."
+                f"Choose one with --agent: {', '.join(public(self.agents))}."
             )
         fallback = "traps" if agent.has_model else "default"
         suite = self.suites.select(options.suite, fallback, (baseline or candidate).name, policy.name == "confirm")

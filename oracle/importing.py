@@ -4,6 +4,7 @@ import hashlib
 import time
 
 from skill_oracle.cache.store import Attempt
+from skill_oracle.oracle.agents import public
 from skill_oracle.oracle.authority import Authority
 from skill_oracle.oracle.config import choose
 from skill_oracle.oracle.dossier import IMPORTED
@@ -31,8 +32,8 @@ def store(authority: Authority, request: ImportTracesRequest) -> ImportTracesRes
     tasks = [DEFAULT_TASK] * len(runs)
     if skill or request.no_skill:
         if not (name := options.agent or config.agent):
-            raise BadInput(f"Say with --agent whose trials these stand beside: {', '.join(authority.agents)}.")
-        agent = choose("agent", name, authority.agents)
+            raise BadInput(f"Say with --agent whose trials these stand beside: {', '.join(public(authority.agents))}.")
+        agent = choose("agent", name, public(authority.agents))
         fallback = "traps" if agent.has_model else "default"
         suite = authority.suites.select(options.suite, fallback, skill.name if skill else "", holdout=False)
         by_name = {task.name: task for task in suite.tasks}

@@ -43,13 +43,16 @@ class CodeCoverage:
     ) -> None:
         self._change, self._shortfalls, self._by_line = change, shortfalls, by_line
         # By the path in the skill. SKILL.md's snippets are kept apart, by their paths in the trial.
-        self._runs: defaultdict[str, set[Run]] = defaultdict(set)
+        self._runs: defaultdict[str, list[Run]] = defaultdict(list)
         self.uses: defaultdict[str, set[Use]] = defaultdict(set)
         self._snippets = snippets(change.candidate.skill)
         places = {snippet.place for snippet in self._snippets}
+        # Repeats within a trial are counted by the languages. A repeat of a whole trial's runs adds nothing.
+        seen: set[tuple[Run, ...]] = set()
         for trial in trials:
-            for run in trial.observed.runs:
-                self._runs[run.path if run.path in places else trial.path_in_skill(run.path)].add(run)
+            for run in () if trial.observed.runs in seen else trial.observed.runs:
+                self._runs[run.path if run.path in places else trial.path_in_skill(run.path)].append(run)
+            seen.add(trial.observed.runs)
             for use in trial.observed.uses:
                 self.uses[trial.path_in_skill(use.path)].add(use)
 
@@ -91,18 +94,18 @@ class CodeCoverage:
             for kind in _WHAT
         }
         for snippet in new.snippets:
-            if old and (snippet.kind, snippet.script) in old.commands:
+            if old and new.identity(snippet) in old.commands:
                 continue
-            runs, offset = self._code_runs(snippet.place), snippet.script_line - 1
-            yield from self._of_snippet(snippet, runs, known[snippet.kind], agent, offset)
-        for hook, line in new.other_hooks.items():
-            if not (old and hook in old.other_hooks):
-                cause = "It has a hook that is no command, or that cannot be read, and no trial can run that."
-                yield parts.not_exercised(cause, "Make it a command hook.", [line])
+            lines = range(snippet.first_line, snippet.last_line + 1)
+            if not snippet.script:
+                yield parts.not_exercised(f"A hook cannot be run: {snippet.stop_cause}.", "Give it a command.", lines)
+                continue
+            for part in self._of_snippet(snippet, known[snippet.kind], agent):
+                # YAML may fold a hook's command into fewer lines or more.
+                yield dataclasses.replace(part, lines=lines) if snippet.kind == "hook" and part.lines else part
 
-    def _of_snippet(
-        self, snippet: Snippet, runs: Sequence[CodeRun], known: statements.Known, agent: str, offset: int
-    ) -> Iterator[Part]:
+    def _of_snippet(self, snippet: Snippet, known: statements.Known, agent: str) -> Iterator[Part]:
+        runs, offset = self._code_runs(snippet.place), snippet.script_line - 1
         what, lines = _WHAT[snippet.kind], snippet.script.splitlines(keepends=True)
         end = snippet.stop_line - 1 if snippet.stop_line else len(lines)
         if rest := self._new_lines(lines, end):
@@ -148,7 +151,7 @@ class CodeCoverage:
                 # Libraries look for optional programs, and do without. Those are not the skill's commands.
                 failure=run.failure if not run.optional_program or names(run.optional_program) else "",
             )
-            for run in sorted(self._runs.get(path, ()))
+            for run in self._runs.get(path, ())
         ]
 
     def _why_failed(self, statement: Statement) -> tuple[str, str] | None:

@@ -1,11 +1,13 @@
 """What one trace shows of the skill's own files: the code that ran, and the files that were opened."""
 
 import dataclasses
+import functools
 import posixpath
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from skill_oracle.oracle.coverage.languages.tally import SPAWN
 from skill_oracle.rules.command import SHELLS, plain_name
 from skill_oracle.rules.facts import Facts
 from skill_oracle.v1 import trace_pb2 as pb
@@ -42,7 +44,7 @@ class Use(NamedTuple):
 class Observed:
     """One trial's part in coverage. Paths are absolute, as the trial saw them."""
 
-    runs: frozenset[Run] = frozenset()
+    runs: tuple[Run, ...] = ()
     uses: frozenset[Use] = frozenset()
     # The command lines that npm gave to a shell.
     package_scripts: frozenset[str] = frozenset()
@@ -54,16 +56,17 @@ def observe(facts: Facts, redact: Callable[[str], str]) -> Observed:
     runs = _Processes(facts.trace).runs() if facts.events["code"] else []
     # What runs from a file that the trial has rewritten is no longer the candidate's code.
     rewritten = {access.path for op in _REPLACING for access in facts.accesses[op] if not access.file.error}
+    # In the workspace, a task's own file takes the place of the skill's copy.
+    workspace, copies = facts.world.workspace + "/", set(facts.world.skill_copies)
+    own = (
+        run for run in runs if run.path not in rewritten and (run.path in copies or not run.path.startswith(workspace))
+    )
     packages: dict[str, str] = {}
     for _, event, _ in facts.events["package"]:
         name = redact(f"{event.package.registry}:{event.package.name}")
         packages[name] = packages.get(name) or redact(event.package.error)
     return Observed(
-        frozenset(
-            run._replace(failure=redact(run.failure)) if run.failure else run
-            for run in runs
-            if run.path not in rewritten
-        ),
+        _shared(tuple(run._replace(failure=redact(run.failure)) if run.failure else run for run in own)),
         frozenset(_uses(facts)),
         frozenset(
             command.words[-1]
@@ -72,6 +75,12 @@ def observe(facts: Facts, redact: Callable[[str], str]) -> Observed:
         ),
         packages,
     )
+
+
+@functools.lru_cache(maxsize=64)
+def _shared(runs: tuple[Run, ...]) -> tuple[Run, ...]:
+    """Trials without a model all run the same, so they can keep one copy between them."""
+    return runs
 
 
 def _uses(facts: Facts) -> Iterator[Use]:
@@ -95,9 +104,12 @@ def _uses(facts: Facts) -> Iterator[Use]:
 class _Process:
     parent: "_Process | None" = None
     program: str = ""
-    # Places in the list of runs: the statement that it is in, and the one that started its program.
-    statement: int | None = None
-    caller: int | None = None
+    # Places in the list of runs: the statement that it is in, and the one that started its program. Each call on the
+    # stack of a Python or JavaScript program has a place.
+    statement: tuple[int, ...] = ()
+    caller: tuple[int, ...] = ()
+    # Its latest reports were of the calls on its stack, and more of those may follow.
+    in_stack: bool = False
     # The program that its last exec could not start.
     not_started: str = ""
     # What it lacked. If it then fails, the statement that started it has not done its work either.
@@ -120,6 +132,7 @@ class _Processes:
             process = self._processes.setdefault(event.process, _Process())
             if kind == "spawn":
                 parent = self._processes.setdefault(event.spawn.parent, _Process())
+                parent.in_stack = False
                 self._processes[event.process] = dataclasses.replace(
                     parent, parent=parent, caller=parent.statement, not_started="", lacked=""
                 )
@@ -135,7 +148,9 @@ class _Processes:
         position = code.line, code.column, code.end_line, code.end_column
         self._runs.append(Run(posixpath.normpath(code.path), *position, code.text, code.failure, process.program))
         if not code.failure:
-            process.statement, process.has_own_statement = len(self._runs) - 1, True
+            outer = process.statement if process.in_stack and code.text == SPAWN else ()
+            process.statement = (*outer, len(self._runs) - 1)
+            process.has_own_statement, process.in_stack = True, code.text == SPAWN
         elif code.failure.endswith(" is missing"):
             process.lacked = code.failure
 
@@ -164,6 +179,7 @@ class _Processes:
             if process.parent:
                 process.parent.lacked = process.lacked
 
-    def _fail(self, place: int | None, failure: str, optional_program: str = "") -> None:
-        if place is not None and not self._runs[place].failure:
-            self._runs[place] = self._runs[place]._replace(failure=failure, optional_program=optional_program)
+    def _fail(self, places: tuple[int, ...], failure: str, optional_program: str = "") -> None:
+        for place in places:
+            if not self._runs[place].failure:
+                self._runs[place] = self._runs[place]._replace(failure=failure, optional_program=optional_program)
