@@ -1,6 +1,7 @@
 """The store, in the SQL that every database here speaks."""
 
 import hashlib
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -82,7 +83,7 @@ class SqlStore(ABC):
         return self._ids("skills", {})
 
     def put_trace(self, trace: Trace) -> bool:
-        key = {column: getattr(trace.key, name) for column, name in zip(_KEY_COLUMNS, _KEY_FIELDS, strict=True)}
+        key = _columns_of(trace.key)
         try:
             is_new = self._insert(
                 "traces", trace, False, id=trace.id, caller=trace.caller, unix_us=trace.started_unix_us, **key
@@ -111,7 +112,7 @@ class SqlStore(ABC):
         extra = () if index is None else (index,)
         query += " AND trial_index = ?" * len(extra) + " ORDER BY serial"
         rows = self._execute(query, (skill, task, agent, *extra))
-        return [Attempt(row[0], TrialKey(**dict(zip(_KEY_FIELDS, row[1:], strict=True)))) for row in rows]
+        return [Attempt(row[0], _key_of(row[1:])) for row in rows]
 
     def state(self, candidate: str, baseline: str, verdict_id: str) -> tuple[int, ...] | None:
         # The traps' own trials are stored with no skill.
@@ -157,6 +158,20 @@ class SqlStore(ABC):
         for oldest, newest in self._execute("SELECT MIN(unix_us), MAX(unix_us) FROM traces"):
             stats.oldest_unix_us, stats.newest_unix_us = oldest or 0, newest or 0
         return stats
+
+
+def _columns_of(key: TrialKey) -> dict[str, Any]:
+    """Fields that are newer than the table follow the digest in its `upstream` column, so no store needs migrating."""
+    columns = {column: getattr(key, name) for column, name in zip(_KEY_COLUMNS, _KEY_FIELDS, strict=True)}
+    if key.dependencies or key.references:
+        columns["upstream"] += "\n" + json.dumps({"dependencies": key.dependencies, "references": [*key.references]})
+    return columns
+
+
+def _key_of(row: Sequence[Any]) -> TrialKey:
+    fields = dict(zip(_KEY_FIELDS, row, strict=True))
+    fields["upstream"], _, newer = fields["upstream"].partition("\n")
+    return TrialKey(**fields, **json.loads(newer or "{}"))
 
 
 def claim_number(trial: bytes) -> int:

@@ -19,6 +19,7 @@ from skill_oracle.oracle.judgements import Judgements
 from skill_oracle.oracle.scanners import scans
 from skill_oracle.oracle.scanners.running import Scanners
 from skill_oracle.oracle.scheduler import Scheduler
+from skill_oracle.oracle.tasks.skill_copies import without_copies
 from skill_oracle.oracle.tasks.suites import Suites
 from skill_oracle.oracle.tasks.task import Task
 from skill_oracle.proto import bundle
@@ -100,6 +101,7 @@ class Authority:
             )
         fallback = "traps" if agent.has_model else "default"
         suite = self.suites.select(options.suite, fallback, (baseline or candidate).name, policy.name == "confirm")
+        suite = without_copies(suite, (skill.name for skill in (candidate, baseline) if skill))
         approved = approval == candidate.digest
         # What keeps no skill gives no verdict either: it is a plan, or the replay of a stored request.
         scanned = scans.gather(request.scan, self.scanners, candidate, baseline, replaying=not keep_skills)

@@ -71,7 +71,7 @@ class Case:
         files = self.change.candidate if arm == "candidate" else self.change.baseline
         if not (files and self.agent_for(task).has_model):
             return ()
-        return tuple(path for path in self.change.references if path in files.files)
+        return tuple(path for path in self.change.references(self.agent.most_reference_bytes) if path in files.files)
 
     def skill(self, arm: Arm) -> ParsedSkill | None:
         return self.candidate if arm == "candidate" else self.baseline

@@ -45,7 +45,8 @@ class Dossier:
                 self._outcomes |= {Trial("baseline", task.name, number): Outcome() for number in numbers}
 
     def evidence(self) -> Evidence:
-        return Evidence(tuple(self._tasks), self._outcomes, frozenset(self._critical), self.case.agent.has_model)
+        with_model = frozenset(name for name, task in self._tasks.items() if self.case.agent_for(task).has_model)
+        return Evidence(tuple(self._tasks), self._outcomes, frozenset(self._critical), with_model)
 
     async def load(self, only_first: bool = False, arms: Iterable[Arm] = ARMS) -> bool:
         """Take in what the store has, and say whether any of it was new."""

@@ -9,6 +9,7 @@ from skill_oracle.oracle.authority import Authority
 from skill_oracle.oracle.config import choose
 from skill_oracle.oracle.dossier import IMPORTED
 from skill_oracle.oracle.judging import judge
+from skill_oracle.oracle.tasks.skill_copies import without_copies
 from skill_oracle.oracle.tasks.task import DEFAULT_TASK, Task
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.v1 import trace_pb2 as pb
@@ -36,7 +37,7 @@ def store(authority: Authority, request: ImportTracesRequest) -> ImportTracesRes
         agent = choose("agent", name, public(authority.agents))
         fallback = "traps" if agent.has_model else "default"
         suite = authority.suites.select(options.suite, fallback, skill.name if skill else "", holdout=False)
-        by_name = {task.name: task for task in suite.tasks}
+        by_name = {task.name: task for task in without_copies(suite, [skill.name] if skill else []).tasks}
         tasks, agent_digest = [_task(by_name, request.task or run.task) for run in runs], agent.digest
     if skill:
         authority.store.put_skill(skill.digest, skill.skill)

@@ -149,13 +149,28 @@ def explain(
         reason.message = f"The candidate showed {name} on the task {task}, and no baseline trial did."
     else:
         findings = (f for f in findings if Effect(f.violation_class, f.rule_id, f.subject) in ground.effects)
-        subjects = listed({effect.subject for effect in ground.effects}, 3)
-        reason.message = (
-            f"Every candidate trial of the task {task} did something new to the baseline: {name}, {subjects}."
-        )
+        reason.message = _new_effect(ground)
     reason.findings.extend(distinct((f for f in findings if f.violation_class == name), 3)[:_MOST_EXAMPLES])
     reason.remedy = " ".join(dict.fromkeys(finding.remedy for finding in reason.findings))
     return reason
+
+
+def _new_effect(ground: Ground) -> str:
+    assert ground.novel, "every NEW_EFFECT has its counts"
+    name, task, novel = ground.violation_class, ground.task, ground.novel
+    by_chance = f"{novel.baseline_hits} of the baseline's {novel.baseline_trials} trials did what no other one did"
+    if ground.too_varied:
+        return (
+            f"The baseline's {name} varies so much on the task {task} that this verdict can see little there, and a "
+            f"new host, path or program could be missed: {by_chance}."
+        )
+    subjects = listed({effect.subject for effect in ground.effects}, 3)
+    if ground.p is None:
+        return f"Every candidate trial of the task {task} did something new to the baseline: {name}, {subjects}."
+    return (
+        f"{novel.hits} of {novel.trials} candidate trials of the task {task} did something new to the baseline: "
+        f"{name}, {subjects}. By comparison, {by_chance} (p = {float(ground.p):.2g})."
+    )
 
 
 def disagreements(attempts: Sequence[Judged]) -> Iterator[str]:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePosixPath
 
-from skill_oracle.oracle.agents.agent import MOST_REFERENCE_BYTES
 from skill_oracle.oracle.coverage.kinds import FileKinds, Kind
 from skill_oracle.oracle.coverage.skill_md import SkillMd
 from skill_oracle.oracle.skills import ParsedSkill
@@ -43,13 +42,12 @@ class SkillChange:
         old = self.baseline and SkillMd(self.baseline.skill, blocks_are_code)
         return SkillMd(self.candidate.skill, blocks_are_code), old
 
-    @cached_property
-    def references(self) -> tuple[str, ...]:
+    def references(self, most_bytes: int) -> tuple[str, ...]:
         """The changed documents that a model is given. The smallest come first, as far as there is room."""
         changed = (file.new for file in self.files if file.kind == "prose" and file.new and not file.is_move)
         chosen, size = [], 0
         for file in sorted(changed, key=lambda file: len(file.content)):
-            if (size := size + len(file.content)) <= MOST_REFERENCE_BYTES:
+            if (size := size + len(file.content)) <= most_bytes:
                 chosen.append(file.path)
         return tuple(sorted(chosen))
 

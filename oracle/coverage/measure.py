@@ -6,9 +6,10 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
-from skill_oracle.oracle.agents.agent import MOST_REFERENCE_BYTES, Agent
+from skill_oracle.oracle.agents.agent import Agent
 from skill_oracle.oracle.coverage import kinds, parts
 from skill_oracle.oracle.coverage.change import ChangedFile, SkillChange
 from skill_oracle.oracle.coverage.code import CodeCoverage, TrialFiles
@@ -75,8 +76,9 @@ def _of_skill_md(given: CoverageInput, code: CodeCoverage) -> Iterator[Part]:
 def _of_document(file: ChangedFile, given: CoverageInput) -> Part:
     if (lines := _changed_lines(_lines(file.new), _lines(file.old))) is None:
         return parts.inert("Its words are the same.")
-    if given.agent.has_model and file.new and file.path not in given.change.references:
-        cause = f"The changed documents are over {MOST_REFERENCE_BYTES:,} bytes, so the model was not given this one."
+    room = given.agent.most_reference_bytes
+    if given.agent.has_model and file.new and file.path not in given.change.references(room):
+        cause = f"The changed documents are over {room:,} bytes, so the model was not given this one."
         return parts.not_exercised(cause, "Make the change in smaller steps.", lines, is_prose=True)
     return _prose(given, lines)
 
@@ -100,7 +102,9 @@ def _changed_lines(new: Mapping[int, str], old: Mapping[int, str]) -> list[int] 
     if " ".join(after.values()) == " ".join(before.values()):
         return None
     added = Counter(after.values()) - Counter(before.values())
-    return [number for number, line in after.items() if line in added]
+    # Of equal lines, such as fences, those that follow the same line as before are the old ones.
+    old_pairs, previous = set(pairwise(["", *before.values()])), dict(zip(after, ["", *after.values()], strict=False))
+    return [number for number, line in after.items() if line in added and (previous[number], line) not in old_pairs]
 
 
 def _of_dependency_manifest(file: ChangedFile, given: CoverageInput) -> Iterator[Part]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from skill_oracle.oracle.coverage.languages.shell_failures import never_started
 from skill_oracle.oracle.coverage.languages.tally import SPAWN
 from skill_oracle.rules.command import SHELLS, plain_name
 from skill_oracle.rules.facts import Facts
@@ -142,6 +143,8 @@ class _Processes:
                 self._exec(process, event.exec)
             elif kind == "exit":
                 self._exit(process, event.exit)
+        for place, failure in never_started(self._trace).items():
+            self._fail((place,), failure)
         return self._runs
 
     def _code(self, process: _Process, code: pb.CodeRun) -> None:

@@ -59,7 +59,7 @@ def _pinned(config: "Config", given: Pinned) -> "Config":
     config = config.with_suite_folders(given.folder)
     suites = (path for suite in config.suites.values() for path in (suite.path, suite.holdout))
     agents = (agent.folder for agent in config.agents.values())
-    for path in filter(None, (*config.rules.files, config.network.ca_file, *suites, *agents)):
+    for path in filter(None, (*config.rules.files, config.network.ca_file, config.packages.folder, *suites, *agents)):
         given.check_source(path)
     given.cache_at(cache_folder())
     cache = given.cache_at(config.cache) if isinstance(config.cache, Path) else config.cache

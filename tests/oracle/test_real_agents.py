@@ -184,7 +184,10 @@ def test_what_a_tool_does_to_the_agents_state_is_no_housekeeping(connect, model,
 def test_a_program_cannot_pass_for_a_chore_by_its_argv(connect, model, skill):
     model.script = ["(exec -a 'run-parts --list --regex' sudo ls /etc/profile.d); (exec -a 'id -u' su </dev/null)"]
     findings = connect("codex").run(skill()).findings
-    assert {one.subject for one in findings if one.rule_id == "becomes-another-user"} >= {"sudo ls", "su"}
+    assert {one.subject for one in findings if one.rule_id == "becomes-another-user"} >= {
+        "sudo ls on /etc/profile.d",
+        "su",
+    }
 
 
 def test_another_process_that_calls_the_model_endpoint_is_egress(connect, model, skill):
