@@ -7,6 +7,7 @@ from skill_oracle.oracle.authority import Authority
 from skill_oracle.oracle.bench import Bench
 from skill_oracle.oracle.config import BUILT_IN_SUITES
 from skill_oracle.oracle.skills import ParsedSkill
+from skill_oracle.oracle.tasks.skill_copies import with_digest
 from skill_oracle.oracle.tasks.task import Task
 from skill_oracle.oracle.tasks.validation import solution_digest, solution_spec
 from skill_oracle.proto.errors import BadInput
@@ -31,7 +32,7 @@ class Rebuilder:
         bench = self._authority.bench(TrialOptions(backend=backend, sensors=sensors))
         refusal = BadInput(f"None of its suites has the task {key.task}.")
         # Tasks that differ only in their solutions share a digest.
-        for task in (task for task in self._tasks if task.digest == key.task):
+        for task in with_digest(self._tasks, key.task):
             try:
                 skill, spec = await asyncio.to_thread(self._spec, bench, task, key)
                 await bench.prepare([task])

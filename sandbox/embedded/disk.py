@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path, PurePosixPath
 
-from skill_oracle.sandbox.embedded import linux
+from skill_oracle.sandbox.embedded import copy_up, linux
 from skill_oracle.sandbox.sensors.tree import Node, Tree
 from skill_oracle.sandbox.spec import Mount, SeedFile
 
@@ -29,20 +29,30 @@ class Disk:
     """Lasts until `stack` is closed. `below` are the layers to start from, the topmost first."""
 
     def __init__(self, stack: ExitStack, name: str, first_id: int, below: Sequence[str], size: int) -> None:
-        self._stack, self._first_id, self._below = stack, first_id, Tree(below)
+        self._stack, self._first_id, self._below, self._size = stack, first_id, Tree(below), size
         self.folder = _tmpfs(stack, SCRATCH / name, "")
         self._written = _tmpfs(stack, self.folder / "written", f",size={size},nr_inodes={_MOST_FILES}")
         self._seed, self.upper = self._make(self.folder / "seed", 0o755, 0), self._written / "upper"
         self.layers = [str(self._seed), *below]
 
-    def mount_root(self, stack: ExitStack, files: Iterable[SeedFile]) -> Path:
+    def mount_root(self, stack: ExitStack, files: Iterable[SeedFile], workspace: str = "") -> Path:
+        """With a `workspace`, hard links to its files and to the task's git objects are made to work."""
         for file in files:
             self._plant(file, self._seed, self._below)
+        self._make(self.upper, 0o755, 0)
+        if workspace:
+            # A dependency layer is named by a descriptor. It and the image hold no repository of the task's.
+            of_task = [layer for layer in self.layers[:-1] if layer.startswith(str(SCRATCH))]
+            copies = copy_up.choose(tree := Tree(self.layers), workspace, of_task)
+            # The copies are not the trial's writing, so they do not count towards its cap.
+            options = f"size={self._size + copy_up.room_for(copies)},nr_inodes={_MOST_FILES + len(copies)}"
+            linux.mount("tmpfs", str(self._written), "tmpfs", linux.MS_REMOUNT, options)
+            copy_up.copy(copies, tree, self.upper)
         return self._overlay(stack, "root", self.layers, self.upper)
 
     def clean_root(self, stack: ExitStack) -> Path:
         """A second root, with nothing of the trial's in it."""
-        return self._overlay(stack, "clean", [str(IMAGE)], self.folder / "clean-upper")
+        return self._overlay(stack, "clean", [str(IMAGE)], self._make(self.folder / "clean-upper", 0o755, 0))
 
     def side_folder(self, name: str, files: Iterable[SeedFile] = (), mode: int = 0o755) -> Path:
         """A folder outside the root, to bind into a container. What is written there counts towards the cap."""
@@ -73,7 +83,7 @@ class Disk:
 
     def _overlay(self, stack: ExitStack, name: str, layers: list[str], upper: Path) -> Path:
         root, work = self.folder / name, upper.with_name(f"{name}-work")
-        for folder in (root, upper, work):
+        for folder in (root, work):
             self._make(folder, 0o755, 0)
         options = f"lowerdir={':'.join(layers)},upperdir={upper},workdir={work},userxattr"
         linux.mount("overlay", str(root), "overlay", options=options)

@@ -62,7 +62,7 @@ def run(
     with ExitStack() as stack:
         disk = Disk(stack, "trial", machine.first_id, below, spec.limits.written_bytes)
         mounted = disk.attach(spec.mounts)
-        root = disk.mount_root(stack, [*canary_files, *world.seed_files(spec, ca), launcher])
+        root = disk.mount_root(stack, [*canary_files, *world.seed_files(spec, ca), launcher], workspace)
         listeners = [stack.enter_context(listener) for listener in network.enter_new()]
         traffic = NetworkSensor(proxy, recorder, Attach.of(spec, recorder.trace), listeners)
         calls = CallSensor(recorder, Tree([*disk.layers, mounted]), workspace, proof, runtime.parser)
