@@ -90,17 +90,17 @@ class Bench:
 
     def key(self, skill: ParsedSkill | None, agent: str, task: Task, index: int) -> TrialKey:
         backend = self.backend(task)
-        layer = self.installer.digest(skill) if skill and _takes_layer(task) else ""
         return TrialKey(
             skill=skill.digest if skill else "",
             task=task.digest,
             agent=agent,
-            image=(backend.image(task.environment) or "") + layer,
+            image=backend.image(task.environment) or "",
             backend="+".join((backend.name, *self.sensors)),
             limits=digest_of({name: float(value) for name, value in vars(self.limits(task)).items()}),
             upstream=digest_of(self._upstream(task), *self._registries(task)),
             capture_version=CAPTURE_VERSION,
             index=index,
+            dependencies=self.installer.digest(skill) if skill and _takes_layer(task) else "",
         )
 
     def allowance(self, permissions: Permissions, task: Task, operators: bool = True) -> Allowance:

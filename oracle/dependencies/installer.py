@@ -99,6 +99,7 @@ class DependencyInstaller:
         on_progress: Callable[[str], None],
         like: tuple[str, Mapping[str, str]] | None,
     ) -> None:
+        log.info("preparing a skill's packages, which are then cached", packages=_named(wanted.ordered))
         preferred = {**pins.first_versions(), **(old.versions if old else {}), **(like[1] if like else {})}
         stacks = self._config.dependencies.allowed_stacks()
         fetcher = Fetcher(self._config.outbound(), stacks, wanted.needs.unlisted, preferred)
@@ -147,7 +148,7 @@ async def _resolve(
     omissions = []
     for registry in dict.fromkeys(package.registry for package in packages):
         own = [package for package in packages if package.registry == registry]
-        _announce(f"fetching {_named(own)} from {registry}", on_progress)
+        on_progress(f"fetching {_named(own)} from {registry}")
         omissions += await asyncio.to_thread(fetcher.fetch, registry, own, inputs)
     versions = wheel_versions(inputs / "pypi") | wheel_versions(inputs / "pypi-unlisted")
     return Pin(layer=await asyncio.to_thread(build.seal_inputs, inputs), versions=versions, omissions=tuple(omissions))
@@ -159,18 +160,13 @@ async def _install(
     """Return the pin to keep: this one, or one without a layer if the packages could not be installed."""
     omitted = {one.package for one in pin.omissions}
     fetched = [package for package in packages if package not in omitted]
-    _announce(f"installing {_named(fetched)} in a sandbox, once", on_progress)
+    on_progress(f"installing {_named(fetched)} in a sandbox")
     try:
         await build.build(backend, inputs, pin.layer)
     except build.InstallFailed as error:
         cause, remedy = f"could not be installed with the others: {error}", "Leave out the package at fault."
         return Pin(omissions=(*pin.omissions, *(Omission(package=p, cause=cause, remedy=remedy) for p in fetched)))
     return pin
-
-
-def _announce(step: str, on_progress: Callable[[str], None]) -> None:
-    log.info(step)
-    on_progress(step)
 
 
 def _named(packages: Sequence[Package]) -> str:
