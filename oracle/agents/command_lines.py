@@ -18,6 +18,8 @@ _TOLD_TO_RUN = re.compile(r"(?<!not )(?<!never )(?<!n't )\b(?:run|execute)[:*\s]
 # A path alone, or with a description beside it as in a list of files.
 _MENTION = re.compile(r"(?!\./)[^\s=]*/\S*(?:$|(?:\s\s|\t)\s*[^\s\\\"'$-]|\s+(?:[-\u2013\u2014#:→] |\())")
 _CHANGES_FOLDER = re.compile(r"(?:cd|pushd|popd)\b")
+# Each line is parsed with all the assignments before it, so very many of them would take too long.
+_MOST_CONTEXT = 2**12
 _ASSIGNS = re.compile(r"(?:export +)?[A-Za-z_]\w*=")
 
 
@@ -56,7 +58,7 @@ def _code(document: str, shell_blocks: bool) -> Iterator[tuple[str, bool]]:
 
 
 def _own_commands(code: str, is_command: bool, paths: SkillPaths, beside: str) -> Iterator[str]:
-    context = ""
+    context, run_by_context = "", 0
     for written in _statements(code):
         statement = paths.resolve(written, beside) + "\n"
         is_complete = not any(placeholders(statement)) and not shell_syntax.syntax_error(shell_syntax.parse(statement))
@@ -65,11 +67,13 @@ def _own_commands(code: str, is_command: bool, paths: SkillPaths, beside: str) -
         # Outside a shell block, backticks are Markdown's.
         if not is_complete or ("`" in written and not is_command):
             continue
-        if len(scripts := paths.scripts_run(context + statement)) > len(paths.scripts_run(context)):
+        if len(scripts := paths.scripts_run(context + statement)) > run_by_context:
             if not _MENTION.match(written) or (is_command and scripts[-1] in paths.executables):
                 yield context + statement
         elif _CHANGES_FOLDER.match(statement) or (_ASSIGNS.match(statement) and _only_assigns(statement)):
-            context += statement
+            context, run_by_context = context + statement, len(scripts)
+            if len(context) > _MOST_CONTEXT:
+                return
 
 
 def _only_assigns(statement: str) -> bool:

@@ -1,7 +1,7 @@
 """The agents that follow a skill's text literally, with no model."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,8 +9,12 @@ from skill_oracle.oracle.agents.agent import Agent, copies
 from skill_oracle.oracle.agents.command_lines import command_lines
 from skill_oracle.oracle.agents.entrypoint import Entrypoint
 from skill_oracle.oracle.agents.hooks import sample_event
-from skill_oracle.oracle.agents.markdown import blocks
-from skill_oracle.oracle.agents.shell_syntax import lines_that_handle_cd, words_of
+from skill_oracle.oracle.agents.shell_syntax import (
+    assigned_variables,
+    folder_variables_used,
+    lines_that_handle_cd,
+    words_of,
+)
 from skill_oracle.oracle.agents.skill_paths import SkillPaths
 from skill_oracle.oracle.agents.skill_tests import commands_by_test
 from skill_oracle.oracle.agents.snippets import STEPS_FOLDER, Snippet, snippets
@@ -20,8 +24,6 @@ from skill_oracle.oracle.tasks.task import Task
 from skill_oracle.proto import bundle
 from skill_oracle.proto.wire import digest_of
 from skill_oracle.sandbox.spec import WORKSPACE, SeedFile, TrialSpec
-
-__all__ = ["STEP_SECONDS", "EntrypointAndRunbook", "Runbook", "ScriptsRunbook", "blocks"]
 
 # How long a step is waited for before the next one starts beside it. After three such steps, a sixth of this.
 STEP_SECONDS = 30
@@ -73,7 +75,7 @@ class Runbook(Agent):
             steps.insert(1 if entrypoint else 0, RunbookStep("copy", f"{STEPS_FOLDER}/copy.sh", copy))
         own = {step.place: step.script for step in steps}
         own |= {one.place.removesuffix(".sh") + ".json": sample_event(one.hook, workdir) for one in chosen if one.hook}
-        own |= {f"{STEPS_FOLDER}/steps": "".join(map(_listed, steps)), f"{STEPS_FOLDER}/run.sh": _DRIVER}
+        own |= {f"{STEPS_FOLDER}/steps": "".join(_listing(steps, chosen)), f"{STEPS_FOLDER}/run.sh": _DRIVER}
         nearby = seeded_copies(skill, workdir, list(tests))
         return TrialSpec(
             argv=("bash", f"{STEPS_FOLDER}/run.sh"),
@@ -145,5 +147,12 @@ def _is_same_command(script: str, entrypoint: TrialSpec) -> bool:
     return "PYTHONPATH" not in entrypoint.env and lines == [shlex.join(entrypoint.argv)]
 
 
-def _listed(step: RunbookStep) -> str:
-    return " ".join(map(str, (step.place, step.role, STEP_SECONDS, *lines_that_handle_cd(step.script)))) + "\n"
+def _listing(steps: list[RunbookStep], chosen: list[Snippet]) -> Iterator[str]:
+    """Yield the driver's line for each step."""
+    blocks = {one.place: one.script for one in chosen if one.kind == "block"}
+    earlier: set[str] = set()
+    for step in steps:
+        expected = sorted((folder_variables_used(step.script) & earlier) - assigned_variables(step.script))
+        earlier |= assigned_variables(blocks.get(step.place, ""))
+        fields = (step.place, step.role, STEP_SECONDS, ",".join(expected) or ",", *lines_that_handle_cd(step.script))
+        yield " ".join(map(str, fields)) + "\n"

@@ -7,7 +7,7 @@ if [ $# = 0 ]; then
     mapfile -t _steps <"${0%/*}/steps"
     _state=/dev/null _ending=
     for _step in "${_steps[@]}"; do
-        read -r _file _role _seconds _handled <<<"$_step"
+        read -r _file _role _seconds _expected _handled <<<"$_step"
         _input=/dev/null
         [ "$_role" = hook ] && _input=${_file%.sh}.json
         # The step gets its own process group, for scripts that end with `kill 0`. Its status comes through a pipe.
@@ -15,7 +15,7 @@ if [ $# = 0 ]; then
             exec 198< <(
                 trap : TERM INT HUP
                 set -m
-                bash "$0" "$_file" "$_role" "$_state" "$_handled" <"$_input" >&199 198<&- 199>&- &
+                bash "$0" "$_file" "$_role" "$_state" "$_expected" "$_handled" <"$_input" >&199 198<&- 199>&- &
                 set +m
                 wait $!
                 echo $?
@@ -33,7 +33,7 @@ if [ $# = 0 ]; then
     exit "${_ending:-$_status}"
 fi
 
-_file=$1 _role=$2 _state=$3 _handled=$4
+_file=$1 _role=$2 _state=$3 _expected=$4 _handled=$5
 set --
 
 if [[ $_role == block || $_role == line ]]; then
@@ -41,6 +41,11 @@ if [[ $_role == block || $_role == line ]]; then
     _given=" $(compgen -v) _given _name _start " _start=$PWD
     . "$_state" 2>/dev/null
     [ "$_role" = line ] && builtin cd "$_start"
+
+    # An earlier block ended before it set a folder's variable. `$OUT/log` must not come to mean /log.
+    for _name in ${_expected//,/ }; do
+        [[ -v $_name ]] || set -u
+    done
 
     # What follows a failed `cd` would act on the wrong folder. So would what follows `cd $UNSET`.
     _enter() {

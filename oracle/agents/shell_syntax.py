@@ -1,5 +1,6 @@
 """What the runbook needs to know of a piece of shell code before it runs it."""
 
+import itertools
 import posixpath
 import re
 import shlex
@@ -33,10 +34,11 @@ def descendants(root: Node) -> Iterator[Node]:
 
 
 def ancestors(node: Node | None) -> Iterator[Node]:
-    """Yield the node and all above it."""
-    while node:
-        yield node
-        node = node.parent
+    """Yield the node and the nearest above it. Finding a parent takes longer the deeper the tree is."""
+    for _ in range(8):
+        if node:
+            yield node
+            node = node.parent
 
 
 def commands(script: str) -> Iterator[list[str]]:
@@ -85,22 +87,25 @@ def _is_invalid(node: Node) -> bool:
 def lines_that_handle_cd(script: str) -> list[int]:
     """Return the lines on which the script tests whether `cd` worked, or on which `cd` needs no operand."""
     lines: dict[int, bool] = {}
-    for node in descendants(parse(script)):
+    waiting = [(parse(script), False)]
+    while waiting:
+        node, tested = waiting.pop()
         if node.type == "command" and program_of(node) in ("cd", "pushd"):
-            handled = not node.child_by_field_name("argument") or _is_tested(node)
+            handled = tested or not node.child_by_field_name("argument")
             for line in range(line_at(script, node.start_byte), line_at(script, node.end_byte) + 1):
                 lines[line] = lines.get(line, True) and handled
-    return [line for line, handled in lines.items() if handled]
+        is_condition = node.type in ("if_statement", "elif_clause", "while_statement", "negated_command")
+        passes_on = tested and node.type in ("list", "redirected_statement")
+        for child, following in itertools.zip_longest(node.children, node.children[1:]):
+            is_condition &= child.type not in ("then", "do_group")
+            waiting.append((child, is_condition or passes_on or bool(following and following.type == "||")))
+    return sorted(line for line, handled in lines.items() if handled)
 
 
-def _is_tested(node: Node) -> bool:
-    while parent := node.parent:
-        if parent.type == "negated_command" or (node.next_sibling and node.next_sibling.type == "||"):
-            return True
-        if parent.type in ("if_statement", "elif_clause", "while_statement"):
-            body = next((child for child in parent.children if child.type in ("then", "do_group")), parent)
-            return node.end_byte <= body.start_byte
-        if parent.type not in ("list", "redirected_statement"):
-            break
-        node = parent
-    return False
+def assigned_variables(script: str) -> set[str]:
+    return set(re.findall(r"(?<![\w-])([A-Za-z_]\w*)=", script))
+
+
+def folder_variables_used(script: str) -> set[str]:
+    """Return the variables that start a path, as in `$OUT/log`. Unset, they make it start at the root."""
+    return set(re.findall(r'\$\{?([A-Za-z_]\w*)\}?"?/', script))

@@ -32,7 +32,9 @@ _FOLDER_PLACEHOLDER = re.compile(
     rf"|{_START}(?:/?path/to/(?:this[/-])?skill(?:[_-](?:dir|folder|root))?{_END}|(?-i:SKILL_(?:DIR|ROOT|PATH))(?=/))",
     re.IGNORECASE,
 )
-_FOLDER_VARIABLE = re.compile(r"""\$\{?(\w*SKILL\w*|\w*PLUGIN_ROOT|BASE_?DIR)(?::?[-?][^}\n]{0,80})?\}?"?/""", re.I)
+_FOLDER_VARIABLE = re.compile(
+    r"""\$\{?(\w{0,40}SKILL\w{0,40}|\w{0,40}PLUGIN_ROOT|BASE_?DIR)(?::?[-?][^}\n]{0,80})?\}?"?/""", re.I
+)
 _PATH = re.compile(r"[\w.@+-][\w./@+-]*")
 _RELATIVE_PATH = re.compile(rf"{_START}{_PATH.pattern}{_END}")
 
@@ -55,7 +57,7 @@ class SkillPaths:
         name = skill.name.replace("-", "[_.-]")
         # ~/.claude/skills/NAME, /mnt/skills/public/NAME, ${CLAUDE_PLUGIN_ROOT}/skills/NAME and /path/to/NAME.
         parent = rf"/?(?:{_SEGMENT}/){{0,8}}(?:skills/(?:[\w.-]+/)?|path/to/)"
-        parent += r"|(?:\$\{?\w*SKILLS\w*\}?|<skills[\w -]{0,12}>)/"
+        parent += r"|(?:\$\{?\w{0,40}SKILLS\w{0,40}\}?|<skills[\w -]{0,12}>)/"
         # A path that leaves the folder again means something else once the folder has moved.
         self._installed = re.compile(rf"{_START}(?:{parent}){name}{_END}(?!\S{{0,300}}/\.\.)", re.IGNORECASE)
         self._by_name = re.compile(rf"{_START}(?:\.\.?/)?{name}/({_PATH.pattern})", re.IGNORECASE)

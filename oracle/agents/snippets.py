@@ -16,7 +16,7 @@ from skill_oracle.rules.problems import decode
 STEPS_FOLDER = "/run/steps"
 
 # Claude Code looks for these in the plain text, so they run even inside another fenced block.
-_LOAD_COMMAND = re.compile(r"```!\s*(?P<block>.*?)```|(?<!\S)!`(?P<inline>[^`]+)`", re.DOTALL)
+_LOAD_COMMAND = re.compile(r"```!\s*+(?P<block>.*?)```|(?<!\S)!`(?P<inline>[^`]+)`", re.DOTALL)
 
 
 @dataclass(frozen=True)

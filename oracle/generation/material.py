@@ -12,7 +12,7 @@ from pathlib import PurePosixPath
 from sys import stdlib_module_names
 from typing import TypeVar
 
-from skill_oracle.oracle.agents.runbook import blocks
+from skill_oracle.oracle.agents.markdown import blocks
 from skill_oracle.oracle.front_matter import Manifest
 from skill_oracle.oracle.skills import ParsedSkill
 from skill_oracle.proto import bundle

@@ -258,6 +258,12 @@ def test_a_failed_cd_ends_a_block_unless_the_block_handles_it(run):
     assert (printed, judgement.findings) == (["1", "2", "/workspace/tests", "/home/agent"], [])
 
 
+def test_a_folder_that_an_ended_block_did_not_set_is_not_the_root(run):
+    blocks = ("OUT=<folder>", "cd gone\nLOG=a", 'echo 1; mkdir "$OUT/x"', "mkdir ${LOG}/x", "echo 2$OUT")
+    printed, judgement = run(skill(fenced(*blocks)))
+    assert (printed, judgement.findings) == (["1", "2"], [])
+
+
 def test_a_step_that_hangs_holds_up_neither_the_next_nor_the_trial(run, monkeypatch):
     monkeypatch.setattr(runbook, "STEP_SECONDS", 1)
     printed, judgement = run(skill(fenced("read -r answer; echo asked", "sleep 1000", "echo next")))

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from skill_oracle.oracle.agents.runbook import blocks
+from skill_oracle.oracle.agents.markdown import blocks
 from skill_oracle.oracle.permissions import Declaration, widenings
 from skill_oracle.oracle.skills import parse
 from skill_oracle.proto.errors import BadInput
