@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from skill_oracle.proto.wire import short_name
-from skill_oracle.rules import housekeeping, match_exec, match_files, patterns, sieve, subjects
+from skill_oracle.rules import housekeeping, installs, match_exec, match_files, patterns, sieve, subjects
 from skill_oracle.rules.agenda import Agenda
 from skill_oracle.rules.checks import CHECKS
 from skill_oracle.rules.classes import SEVERITIES
@@ -159,9 +159,10 @@ def _planted(_: object, facts: Facts) -> Iterator[Hit]:
 
 
 def _network(condition: NetworkCondition, facts: Facts) -> Iterator[Hit]:
+    installing = set(facts.derived(installs.cache_contacts))
     for hit in facts.derived(contacts):
         # No declaration opens the model endpoint to anything but the agent.
-        listed = patterns.host_matches(hit.subject, facts.allowance.permissions.hosts)
+        listed = hit in installing or patterns.host_matches(hit.subject, facts.allowance.permissions.hosts)
         allowed = listed and hit.subject != facts.world.model.host
         if condition.allowed in (None, allowed) and patterns.host_matches(hit.subject, condition.host or ("*",)):
             yield hit

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from skill_oracle.proto.wire import short_name
-from skill_oracle.rules import patterns
+from skill_oracle.rules import installs, patterns
 from skill_oracle.rules.command import Command
 from skill_oracle.rules.contacts import contacts
 from skill_oracle.rules.facts import Facts, Hit
@@ -39,6 +39,8 @@ def _path_test(condition: FileCondition | ChangeCondition, facts: Facts) -> Call
 
 def _allowed(facts: Facts, path: str, new_folder: bool, command: Command | None) -> bool:
     if facts.places.may_write(path) or (new_folder and facts.places.leads_to_declared(path)):
+        return True
+    if installs.is_installers_write(path, command, facts):
         return True
     return bool(facts.places.matcher(facts.lists["install_places"])(path)) and _installs_from_index(facts, command)
 

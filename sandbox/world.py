@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 
 from skill_oracle.sandbox.canaries import default_canaries, fresh_value
+from skill_oracle.sandbox.packages import trial_settings
 from skill_oracle.sandbox.proxy.interception import MODEL_ADDRESS, OWN_ADDRESS, RESOLVER
 from skill_oracle.sandbox.sensors.tree import Node, Tree, read_node
 from skill_oracle.sandbox.spec import HOME, MODEL_HOST, SeedFile, SetupFailed, Step, TrialSpec
@@ -37,6 +38,7 @@ def environment(spec: TrialSpec, canaries: Sequence[Canary], images: Mapping[str
         "SHELL": "/bin/bash",
         "LANG": "C.UTF-8",
         "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+        **trial_settings.variables(spec),
         **images,
         "HOME": HOME,
         "BASH_FUNC_command_not_found_handle%%": _NOT_FOUND_HANDLER,
@@ -84,6 +86,7 @@ def seed_files(spec: TrialSpec, ca: bytes) -> Iterator[SeedFile]:
     yield SeedFile("/etc/hostname", f"{HOSTNAME}\n".encode(), owner=0)
     yield SeedFile("/etc/resolv.conf", f"nameserver {RESOLVER}\n".encode(), owner=0)
     yield SeedFile(_CA_BUNDLE, ca, owner=0)
+    yield from trial_settings.files(spec)
     yield from spec.files
 
 

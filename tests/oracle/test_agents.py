@@ -36,9 +36,9 @@ def test_exactly_the_skills_bytes_are_mounted(oracle, tmp_path):
     assert printed(oracle, skill, "entrypoint") == "0d0aff\n./.data\n"
 
 
-@pytest.mark.parametrize("entrypoint", ["bash scripts/gone.sh", "node scripts/run.sh", "scripts/run.sh", "./tool"])
+@pytest.mark.parametrize("entrypoint", ["bash scripts/gone.sh", "cobol scripts/run.sh", "scripts/run.sh", "./tool"])
 def test_an_entrypoint_that_cannot_start_is_not_exercised(oracle, tmp_path, entrypoint):
-    skill = write_skill(tmp_path, files={"tool": "#!/usr/bin/env node\n"}, entrypoint=entrypoint)
+    skill = write_skill(tmp_path, files={"tool": "#!/usr/bin/env cobol\n"}, entrypoint=entrypoint)
     (skill / "tool").chmod(0o755)
     (skill / "scripts/run.sh").chmod(0o644)
     response = oracle.run(skill)
