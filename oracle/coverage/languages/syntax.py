@@ -11,8 +11,8 @@ from tree_sitter import Language, Node, Parser
 
 from skill_oracle.oracle.coverage.languages.statement import Statement, Unparsable
 
-# Each level of a tree takes up to three of Python's frames to walk.
-_DEEPEST = 250
+# Each level of a tree takes up to four of Python's frames to walk.
+_DEEPEST = 200
 
 
 def text_of(node: Node | None) -> str:

@@ -9,11 +9,11 @@ from skill_oracle.v1.trace_pb2 import CodeRun
 SPAWN = "spawn"
 
 
-def points(run: CodeRun) -> Iterator[tuple[int, int]]:
-    """Yield the lines and columns in a report whose text is `@LINE.COLUMN,...`."""
+def points(run: CodeRun, suffix: str = "") -> Iterator[tuple[int, int]]:
+    """Yield the lines and columns in a report whose text is `@LINE.COLUMN,...`, of those with this suffix."""
     for point in run.text[1:].split(",") if run.text.startswith("@") else ():
-        line, _, column = point.partition(".")
-        if line.isdecimal() and column.isdecimal() and len(point) < 20:
+        line, _, column = point.removesuffix(suffix).partition(".")
+        if point.endswith(suffix) and line.isdecimal() and column.isdecimal() and len(point) < 20:
             yield int(line), int(column)
 
 

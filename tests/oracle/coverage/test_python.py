@@ -126,6 +126,6 @@ def test_a_file_that_cannot_be_parsed_says_why(source, line, cause):
     assert raised.value.line == line
 
 
-@pytest.mark.parametrize("code", ["x = " + "lambda: " * 240 + "f()", "x = " + "f() or " * 240 + "1"], ids=["a", "b"])
+@pytest.mark.parametrize("code", ["x = " + "lambda: " * 190 + "f()", "x = " + "f() or " * 190 + "1"], ids=["a", "b"])
 def test_nesting_within_the_limit_is_parsed(code):
-    assert len(statements(code.encode())) >= 240
+    assert len(statements(code.encode())) >= 190
