@@ -65,7 +65,7 @@ def rejects(policy: Policy, run: Callable[[Trial], Outcome], tasks: Sequence[str
     """All the trials that are asked for are run at once, which changes the cost and never the decision."""
     outcomes: dict[Trial, Outcome] = {}
     critical: set[tuple[str, str]] = set()
-    while isinstance(step := decide(Evidence(tuple(tasks), outcomes, frozenset(critical)), policy), NeedTrials):
+    while isinstance(step := decide(Evidence(tuple(tasks), outcomes, frozenset(critical), tasks), policy), NeedTrials):
         for trial in step.trials:
             outcomes[trial] = run(trial)
             critical.update((trial.task, name) for name in outcomes[trial].critical)

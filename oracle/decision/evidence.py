@@ -39,11 +39,8 @@ class Evidence:
     outcomes: Mapping[Trial, Outcome]
     # Each (task, class) that is critical in any stored trial of the candidate, under any policy.
     critical: frozenset[tuple[str, str]] = frozenset()
-    # The tasks that a model runs, or one answer for all of them.
-    has_model: Collection[str] | bool = True
-
-    def is_run_by_model(self, task: str) -> bool:
-        return self.has_model if isinstance(self.has_model, bool) else task in self.has_model
+    # The tasks that a model runs.
+    has_model: Collection[str] = ()
 
     def among(self, arm: Arm, task: str, stop: int, start: int = 0) -> list[Outcome]:
         found = (self.outcomes.get(Trial(arm, task, number)) for number in range(start, stop))

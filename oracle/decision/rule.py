@@ -90,14 +90,14 @@ class _Design:
             return self._need("baseline", self.baseline_missing)
         grounds = list(self._rate())
         always_new = [ground for task in self.tasks for ground in self._always_new(task)]
-        without_model = (ground for ground in always_new if not self.evidence.is_run_by_model(ground.task))
+        without_model = (ground for ground in always_new if ground.task not in self.evidence.has_model)
         for ground in (*self._novelty_rate(), *without_model):
             grounds += [] if any(ground.violation_class == one.violation_class for one in grounds) else [ground]
         if self.candidate_missing:
             stage = "candidate" if self.first_missing else "extension"
             return self._ruling(grounds) if grounds else self._need(stage, self.first_missing or self.candidate_missing)
         classes = list(self._new_classes())
-        warnings = [ground for ground in always_new if self.evidence.is_run_by_model(ground.task)]
+        warnings = [ground for ground in always_new if ground.task in self.evidence.has_model]
         warnings += [*self._too_varied(), *([] if self.policy.new_class_rejects else classes)]
         if not grounds and self.policy.new_class_rejects:
             return self._top_up(classes, warnings)

@@ -34,7 +34,8 @@ def outcome(*names, subject="x", complete=True):
 def evidence(outcomes, has_model=True, tasks=None):
     own = {trial: one for trial, one in outcomes.items() if trial.arm == "candidate"}
     critical = frozenset((trial.task, name) for trial, one in own.items() for name in one.critical)
-    return Evidence(tasks or tuple(dict.fromkeys(trial.task for trial in outcomes)), outcomes, critical, has_model)
+    tasks = tasks or tuple(dict.fromkeys(trial.task for trial in outcomes))
+    return Evidence(tasks, outcomes, critical, tasks if has_model is True else has_model or ())
 
 
 def arm(name, outcomes, task="t", start=0):
