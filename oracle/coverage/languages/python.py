@@ -143,8 +143,8 @@ def _apply(runs: Sequence[CodeRun], splitter: PythonSplitter) -> None:
             tally.reach(place)
         if run.failure and (place is call or not run.text.startswith("@")):
             tally.fail(place, run.failure)
-    for place, failure in tally.failures.items():
-        if isinstance(place, int) and not tally.ran(place) and (piece := splitter.owner(place)):
+    for failed, failure in tally.failures.items():
+        if isinstance(failed, int) and not tally.ran(failed) and (piece := splitter.owner(failed)):
             # To raise is what these two are for.
             piece.failure = "" if piece.node.type in ("raise_statement", "assert_statement") else failure
     for piece in splitter.pieces:
