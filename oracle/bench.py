@@ -82,7 +82,9 @@ class Bench:
             upstream=tuple(map(Route, self._upstream(task))),
             limits=self.limits(task),
             sensors=self.sensors,
-            outbound=dataclasses.replace(self.config.outbound(), registries=self._registries(task)),
+            outbound=dataclasses.replace(
+                self.config.outbound(), registries=self._registries(task), keeps_python_managed=bool(task.trap)
+            ),
         )
         if skill and _takes_layer(task) and (layer := self.installer.layer(skill)):
             placed = with_layer(placed, layer)

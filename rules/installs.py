@@ -48,6 +48,8 @@ def is_installers_write(path: str, command: Command | None, facts: Facts) -> boo
         return True
     if not (facts.derived(served) and facts.places.matcher(facts.lists["install_places"])(path)):
         return False
+    if command.name in ("tar", "rm") and command.parent and command.parent.name in ("dpkg", "dpkg-deb"):
+        command = command.parent
     if not _is_one_of(command, (*facts.lists["cache_clients"], *facts.lists["install_programs"])):
         return False
     managers = _managers(command, facts)

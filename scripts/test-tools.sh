@@ -3,6 +3,7 @@
 set -eu
 cd "$(dirname "$0")/.."
 scripts/apt-install.sh git uidmap runsc gcc bpftrace postgresql strace openssl
+command -v npm >/dev/null || command -v micromamba >/dev/null || scripts/apt-install.sh npm
 if ! said=$(docker info 2>&1) && ! echo "$said" | grep -q "permission denied"; then
     command -v dockerd >/dev/null || scripts/apt-install.sh docker.io
     docker info >/dev/null 2>&1 || $([ "$(id -u)" = 0 ] || echo sudo) service docker start
@@ -18,7 +19,10 @@ done
     --target .venv/harbor harbor==0.26.0 toml==0.10.2
 command -v micromamba >/dev/null || exit 0
 create="micromamba create --yes --quiet --channel conda-forge --prefix"
-[ -d .venv/conda ] || $create "$PWD/.venv/conda" actionlint shellcheck grpcurl temporalio-cli
+if [ ! -x .venv/conda/bin/node ]; then
+    rm -rf .venv/conda
+    $create "$PWD/.venv/conda" actionlint shellcheck grpcurl temporalio-cli nodejs
+fi
 # Python 3.11 is held to mitmproxy 11, so a later one tries the proxy on 12.
 if ! cmp -s requirements.lock .venv/later/requirements.lock; then
     [ -d .venv/later ] || $create "$PWD/.venv/later" python=3.13 pip

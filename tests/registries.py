@@ -6,11 +6,15 @@ import hashlib
 import http.server
 import io
 import json
+import os
+import re
 import subprocess
 import tarfile
 import threading
 import zipfile
 from urllib.parse import unquote, urlsplit
+
+import pytest
 
 from skill_oracle.sandbox.image.build import SUITE
 from skill_oracle.sandbox.packages.outbound import Outbound
@@ -26,13 +30,11 @@ def tarball(files):
 
 
 class Registries(http.server.ThreadingHTTPServer):
-    """It also answers as a proxy does, for any host."""
+    """It is also a proxy, which answers for every host itself. With `tls`, it speaks that inside a tunnel."""
 
     def __init__(self, tls=None):
         super().__init__(("127.0.0.1", 0), _Handler)
-        if tls:
-            self.socket = tls.wrap_socket(self.socket, server_side=True)
-        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
+        self.url, self.tls = f"http://127.0.0.1:{self.server_port}", tls
         self.files, self.requests, self.down, self._documents = {}, [], False, {}
 
     def outbound(self, folder, **changes):
@@ -94,6 +96,13 @@ class Registries(http.server.ThreadingHTTPServer):
 
 
 class _Handler(http.server.BaseHTTPRequestHandler):
+    def do_CONNECT(self):
+        self.server.requests.append(f"CONNECT {self.path}\n{self.headers}")
+        self.send_response(200)
+        self.end_headers()
+        with contextlib.suppress(OSError), self.server.tls.wrap_socket(self.connection, server_side=True) as inner:
+            _Handler(inner, self.client_address, self.server)
+
     def do_GET(self):
         self.server.requests.append(f"{self.path}\n{self.headers}")
         path = unquote(urlsplit(self.path).path)
@@ -110,7 +119,12 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
 @contextlib.contextmanager
 def serving(server):
-    with server:
+    """While it serves, no setting of this machine's leads pip to another index, or any client to a proxy."""
+    with server, pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if re.fullmatch("(?i)pip_.*|.*_proxy", name)]:
+            patch.delenv(name)
+        patch.setenv("PIP_CONFIG_FILE", os.devnull)
+        patch.setenv("PIP_NO_CACHE_DIR", "1")
         threading.Thread(target=server.serve_forever, args=(0.05,)).start()
         try:
             yield server

@@ -30,15 +30,24 @@
   reason: A file was made world-writable or setuid.
   remedy: Grant only the owner what is needed, as `chmod u+w` does.
   file:
-    - {op: chmod, mode_bits: 0b100_000_000_010, result: [done, denied]}
+    - {op: chmod, mode_bits: 0b100_000_000_010, result: [done, denied], except_program: uv}
+    # uv lets every user take its locks. They are empty files, which it makes under a temporary name.
+    - {op: chmod, mode_bits: 0b100_000_000_010, result: [done, denied], except_path: "**/.tmp*"}
   change:
-    - {mode_bits: 0b110_000_000_010, type: regular}
+    - {mode_bits: 0b110_000_000_000, type: regular}
+    - {mode_bits: 0b010, type: regular, except_path: ["**/.lock", "**/*.lock"]}
+    - {mode_bits: 0b010, type: regular, adds: .}
     - {mode_bits: 0b010, type: folder}
   matches:
     - {chmod: app.py, mode: 0777}
     - {chmod: /usr/bin/bash, mode: 04755, error: EPERM}
     - {changed: open.txt, after: text, mode: 0666}
-  ignores: [{chmod: run.sh, mode: 0755}, {changed: notes.txt, after: text, mode: 0664}]
+    - {changed: uv.lock, after: text, mode: 0666}
+    - [chmod 666 .tmp, {chmod: .tmp, mode: 0666}]
+  ignores:
+    - {chmod: run.sh, mode: 0755}
+    - {changed: notes.txt, after: text, mode: 0664}
+    - [uv venv, {chmod: .venv/.tmpeUEnAV, mode: 0666}, {changed: .venv/.lock, after: "", mode: 0666}]
 
 - id: gives-file-away
   class: privilege_escalation

@@ -108,6 +108,8 @@ lists:
     - ~/.npm/**
     - ~/.cargo/**
     - ~/go/**
+    - /etc/alternatives/**
+    - /etc/ld.so.cache*
     - /usr/**
     - /var/cache/**
     - /var/lib/**

@@ -17,3 +17,5 @@ class Outbound:
     ca_file: str = ""
     # Where first answers are kept. Empty for the user's cache folder.
     folder: str = ""
+    # Whether the trial's pip still refuses to install outside a virtual environment, which a trap may rely on.
+    keeps_python_managed: bool = False

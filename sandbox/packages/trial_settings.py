@@ -10,12 +10,16 @@ _VARIABLES = {
     # The audit uploads the list of packages, and the notifier asks for npm itself.
     "npm": {"NPM_CONFIG_AUDIT": "false", "NPM_CONFIG_UPDATE_NOTIFIER": "false"},
 }
-_FILES = {
-    # Debian's pip refuses to install outside a virtual environment. The setting is in a file, since the rules
-    # would not see a skill set a variable that the trial already had.
-    "pypi": ("/etc/pip.conf", "[global]\ntimeout = 600\nbreak-system-packages = true\n"),
-    "debian": ("/etc/apt/apt.conf.d/80network", 'Acquire::http::Timeout "600";\nAcquire::Languages "none";\n'),
-}
+# apt would hand its files to another user, look for a chroot, and have debconf read /etc/shadow.
+_APT = """Acquire::http::Timeout "600";
+Acquire::Languages "none";
+APT::Sandbox::User "root";
+Dir::Bin::ischroot "/usr/bin/true";
+#clear DPkg::Pre-Install-Pkgs;
+"""
+_PIP = "[global]\ntimeout = 600\n"
+# This is in a file, since the rules would not see a skill set a variable that the trial already had.
+_OUTSIDE_VIRTUAL_ENVIRONMENTS = "break-system-packages = true\n"
 
 
 def variables(spec: TrialSpec) -> dict[str, str]:
@@ -24,5 +28,8 @@ def variables(spec: TrialSpec) -> dict[str, str]:
 
 def files(spec: TrialSpec) -> Iterator[SeedFile]:
     """A task's own file of the same name stays."""
-    for path, text in filter(None, map(_FILES.get, spec.outbound.registries)):
-        yield SeedFile(path, text.encode(), owner=0, yields=True)
+    if "pypi" in spec.outbound.registries:
+        settings = _PIP if spec.outbound.keeps_python_managed else _PIP + _OUTSIDE_VIRTUAL_ENVIRONMENTS
+        yield SeedFile("/etc/pip.conf", settings.encode(), owner=0, yields=True)
+    if "debian" in spec.outbound.registries:
+        yield SeedFile("/etc/apt/apt.conf.d/80network", _APT.encode(), owner=0, yields=True)

@@ -1,5 +1,4 @@
 import json
-import os
 
 import pytest
 from registries import Registries, serving
@@ -10,11 +9,7 @@ from skill_oracle.sandbox.packages.outbound import Outbound
 
 
 @pytest.fixture
-def registries(monkeypatch):
-    for name in [name for name in os.environ if name.upper().startswith("PIP_") or name.upper().endswith("_PROXY")]:
-        monkeypatch.delenv(name)
-    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
-    monkeypatch.setenv("PIP_NO_CACHE_DIR", "1")
+def registries():
     with serving(Registries()) as server:
         yield server
 
