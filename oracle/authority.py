@@ -9,6 +9,7 @@ from skill_oracle.cache.places import Place, open_store
 from skill_oracle.cache.store import Store
 from skill_oracle.oracle import reasons, skills
 from skill_oracle.oracle.agents import agents, public
+from skill_oracle.oracle.agents.agent import Agent
 from skill_oracle.oracle.bench import Bench
 from skill_oracle.oracle.case import COMMANDS_TASK, Case
 from skill_oracle.oracle.config import Config, choose
@@ -21,7 +22,7 @@ from skill_oracle.oracle.scanners.running import Scanners
 from skill_oracle.oracle.scheduler import Scheduler
 from skill_oracle.oracle.tasks.skill_copies import without_copies
 from skill_oracle.oracle.tasks.suites import Suites
-from skill_oracle.oracle.tasks.task import Task
+from skill_oracle.oracle.tasks.task import DEFAULT_TASK, Task
 from skill_oracle.proto import bundle
 from skill_oracle.proto.errors import BadInput, NotFound
 from skill_oracle.rules import loading
@@ -93,7 +94,7 @@ class Authority:
         chosen = bool(options.agent or config.agent)
         has_entrypoint = any(skill and skill.declaration.entrypoint for skill in (candidate, baseline))
         if not chosen and request.fall_back_to_runbook:
-            agent = self.agents["entrypoint+runbook" if has_entrypoint else "runbook"]
+            agent = self._without_a_model([candidate, *filter(None, [baseline])])
         elif not (chosen or has_entrypoint):
             raise BadInput(
                 f"The {skills.in_words(candidate.name)} declares no entrypoint, and no agent is configured. "
@@ -135,6 +136,13 @@ class Authority:
             if keep_skills and skill and reference.HasField("skill"):
                 self.store.put_skill(skill.digest, skill.skill)
         return Dossier(case, self.scheduler, self.judgements)
+
+    def _without_a_model(self, both: list[skills.ParsedSkill]) -> Agent:
+        """The entrypoint and the runbook. If only one has anything to run, its trials are shared with other callers."""
+        if not any(skill.declaration.entrypoint for skill in both):
+            return self.agents["runbook"]
+        has_steps = any(self.agents["runbook"].spec(skill, DEFAULT_TASK) for skill in both)
+        return self.agents["entrypoint+runbook" if has_steps else "entrypoint"]
 
     def skill(self, reference: SkillRef, label: str) -> skills.ParsedSkill:
         skill = reference.skill

@@ -145,7 +145,7 @@ def test_changed_prose_is_not_exercised_unless_the_agent_was_chosen(oracle, skil
 
 
 def test_a_skill_that_cannot_start_in_either_arm_is_not_exercised(oracle, skill):
-    pair = (skill(script, entrypoint="node scripts/run.sh") for script in "ab")
+    pair = (skill(script, entrypoint="ruby scripts/run.sh") for script in "ab")
     assert reasons(oracle.evaluate(*pair)) == {"NOT_EXERCISED"}
 
 

@@ -45,6 +45,8 @@ def exempt(script: Script) -> set[Command]:
         words, scope = command.words, command.scope
         if command.kind != "simple" or scope.damaged or words.prefixes or words.captured - {"2>&1"}:
             return False
+        if _is_local(command):
+            return _is_passive(command.nodes) and variables.are_own(command)
         if words.name in aliases or not _is_passive(command.nodes) or not variables.are_own(command):
             return False
         if words.name in script.functions:
@@ -57,7 +59,18 @@ def exempt(script: Script) -> set[Command]:
 
     plain = set(filter(is_plain, commands))
     working = _reachable((one.scope.function for one in commands if one not in plain), callers)
+    # A local variable of a function that does real work may steer that work.
+    plain -= {one for one in plain if _is_local(one) and one.scope.function in working}
     return {one for one in plain if not (one.words.name in script.functions and one.words.name in working)}
+
+
+def _is_local(command: Command) -> bool:
+    """Whether it only declares a function's own variables, with no option and no name that could be inherited."""
+    first = command.nodes[0]
+    if not (command.scope.function and len(command.nodes) == 1 and first.type == "declaration_command"):
+        return False
+    keyword, *declared = map(raw, first.children)
+    return keyword == "local" and all(re.match(r"[a-z_]+(=|$)", one) for one in declared)
 
 
 def _reachable(starts: Iterable[str], edges: Mapping[str, Sequence[str]]) -> set[str]:
@@ -142,7 +155,7 @@ class _Variables:
         self._first: dict[str, dict[str, int]] = defaultdict(dict)
         assignments = [(command, *found) for command in commands for found in _assignments(command)]
         for command, name, _ in assignments:
-            if command.ran and f"{name}+=" not in command.text:
+            if (command.ran or _is_local(command)) and f"{name}+=" not in command.text:
                 # By convention no inherited variable has a lower-case letter, so any assignment will do for those.
                 branch = command.scope.branches[-1] if command.scope.branches and name.isupper() else ""
                 self._first[name].setdefault(branch, self._order[command])

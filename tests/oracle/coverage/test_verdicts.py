@@ -79,6 +79,7 @@ def test_commands_that_did_not_really_run_are_named_by_line(judge):
 
 def test_a_harmless_change_an_error_branch_a_licence_and_a_move_pass(judge):
     script = '# Tidies.\nif [ ! -f app.py ]; then\n  echo "no app in $1" >&2\n  exit 1\nfi\nwc -l app.py\n'
+    script += 'die() {\n  local message=$1\n  echo "$message" >&2\n  exit 1\n}\n[ -d tests ] || die "no tests"\n'
     changes = {"scripts/run.sh": script, "LICENSE.txt": "MIT", "scripts/idle.sh": None, "tools/idle.sh": "date\n"}
     changes |= {"assets/logo.png": b"\x89PNG", "evals/evals.json": "[]", "skill.oms.sig": "x", "scripts/.keep": ""}
     verdict = judge(changes)
