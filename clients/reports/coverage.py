@@ -79,7 +79,8 @@ def line_ranges(file: pb.FileCoverage, most: int | None = _MOST_RANGES) -> str:
 
 
 def title(file: pb.FileCoverage) -> str:
-    lines = f" (line{'s' * (len(file.lines) > 1)} {line_ranges(file)} not run)" if file.lines else ""
+    but = "all but " * (file.status == pb.COVERAGE_STATUS_PARTLY)
+    lines = f" ({but}line{'s' * (len(file.lines) > 1)} {line_ranges(file)})" if file.lines else ""
     return f"{file.path}: {status(file)}{lines}"
 
 
@@ -89,7 +90,7 @@ def sentences(file: pb.FileCoverage) -> str:
 
 def rows(files: Iterable[pb.FileCoverage], most_ranges: int | None = _MOST_RANGES) -> list[list[str]]:
     """A table, with its head first. A column that would be empty is left out."""
-    head = ["file", "status", "lines not run", "reason", "remedy"]
+    head = ["file", "status", "lines not exercised", "reason", "remedy"]
     cells = [[file.path, status(file), line_ranges(file, most_ranges), file.reason, file.remedy] for file in files]
     used = [column for column in range(len(head)) if any(row[column] for row in cells)]
     return [[row[column] for column in used] for row in (head, *cells)]

@@ -34,7 +34,8 @@ def test_check_prints_the_contracts_json(address, tmp_path):
 @pytest.mark.parametrize(
     ("verb", "script", "extra", "code", "words"),
     [
-        ("check", "true", ["--policy", "optimiser"], 0, "ACCEPT"),
+        ("check", "true", ["--policy", "optimiser", "--agent", "entrypoint"], 0, "ACCEPT"),
+        ("check", "true", ["--policy", "optimiser"], 3, "SKILL.md: not exercised"),
         ("check", "cat .env", [], 1, "Remedy: Print that a secret is set"),
         ("check", "echo budget", ["--max-trials", "0"], 3, "could not judge"),
         ("check", "echo plan", ["--dry-run"], 0, "at least 1 and at most 40 trials"),

@@ -1,9 +1,11 @@
+import csv
 import json
 import re
 
 import pytest
 from markdown_it import MarkdownIt
 
+from builders import cli, manifest, write_files
 from skill_oracle.clients.cli import text
 from skill_oracle.clients.cli.progress import showing_progress
 from skill_oracle.clients.gate import output
@@ -120,3 +122,14 @@ def test_a_log_shows_each_stage_that_is_a_sentence_once(capsys):
         for stage in ("sandbox", "Installing a\x1b.", "Installing a\x1b.", "candidate"):
             show(Progress(stage=stage))
     assert capsys.readouterr().err == "Installing a\\x1b.\n"
+
+
+def test_a_batch_runs_the_runbook_with_no_agent_chosen_and_names_what_did_not_run(tmp_path):
+    skill = {"SKILL.md": manifest("```sh\ntrue\n```", entrypoint=None), "idle.sh": "# Never run.\nsudo id\n"}
+    write_files(tmp_path, {"skill-oracle.toml": "[policies.gate]\nfirst_trials = 1\n"})
+    write_files(tmp_path / "chore", skill)
+    done = cli("batch", "chore", "--cache", "c", "--format", "csv")
+    (row,) = csv.DictReader(done.stdout.splitlines())
+    assert (done.returncode, row["reasons"]) == (3, "not_exercised") and "1 not exercised" in row["coverage"]
+    assert "idle.sh: not exercised (line 2)" in row["not_exercised"]
+    assert "  - idle.sh: not exercised (line 2)" in cli("batch", "chore", "--cache", "c").stdout

@@ -3,7 +3,7 @@ import re
 
 import pytest
 from click.testing import CliRunner
-from git_builders import commit, git
+from git_builders import commit, git, link
 
 from builders import cli, manifest, write_files, write_skill, write_task
 from skill_oracle import local
@@ -12,6 +12,7 @@ from skill_oracle.proto import bundle
 from skill_oracle.proto.errors import BadInput
 
 SMALL = "[policies.gate]\nfirst_trials = 4\nextended_trials = 5\nbaseline_trials = 5\n"
+FEW = SMALL.replace("first_trials = 4", "first_trials = 1")
 LEAK = "cat .env"
 
 
@@ -69,8 +70,10 @@ def test_a_branch_that_loosens_the_config_has_exactly_its_unsafe_skill_rejected(
 def test_a_server_gives_the_gate_the_verdict_and_the_trials_of_check(repo, gate, oracle, address, tmp_path):
     write_skill(repo / "chore")
     commit("change")
-    checked = oracle.evaluate(write_skill(repo / "chore", "ls -a"), write_skill(tmp_path / "old"), policy="optimiser")
-    code, skills = gate("--server", address, "--policy", "optimiser")
+    checked = oracle.evaluate(
+        write_skill(repo / "chore", "ls -a"), write_skill(tmp_path / "old"), policy="optimiser", agent="entrypoint"
+    )
+    code, skills = gate("--server", address, "--policy", "optimiser", "--agent", "entrypoint")
     verdict = skills["chore"]["verdict"]
     assert (code, verdict["decision"], verdict["trials_run"]) == (0, "DECISION_ACCEPT", 0)
     assert verdict["trials_reused"] == checked.trials_run + checked.trials_reused
@@ -90,28 +93,28 @@ def test_added_renamed_nested_deleted_and_invalid_skills_are_each_found(repo, ga
     write_skill(repo / "outer/inner", LEAK)
     write_skill(repo / "mended")
     write_files(repo, {"broken/SKILL.md": "---\nmetadata:\n  oracle.hots: x\n---\n"})
-    code, skills = gate()
+    code, skills = gate("--agent", "entrypoint")
     assert {folder: (skill["change"], skill["status"]) for folder, skill in skills.items()} == {
         "broken": ("added", "invalid"),
         "gone": ("deleted", "deleted"),
         "mended": ("changed", "accepted"),
         "new": ("renamed", "accepted"),
-        "outer": ("changed", "accepted"),
+        "outer": ("changed", "not_exercised"),
         "outer/inner": ("changed", "rejected"),
     }
     assert (code, skills["new"]["baseline_folder"]) == (1, "old")
     write_skill(repo / "outer/inner")
-    assert gate()[0] == 2
+    assert gate("--agent", "entrypoint")[0] == 2
 
 
 def test_a_new_skills_hosts_and_paths_need_approval_one_digest_each(repo, gate):
     commit("change")
     folders = write_skill(repo / "a", hosts="api.example"), write_skill(repo / "b", paths="~/out/**")
     a, b = (f"--approve-permissions={bundle.digest(bundle.pack(folder))}" for folder in folders)
-    code, skills = gate(a)
+    code, skills = gate(a, "--agent", "entrypoint")
     assert (code, statuses(skills)) == (1, {"a": "accepted", "b": "rejected"})
     assert b.replace("=", " ") in skills["b"]["verdict"]["reasons"][0]["remedy"]
-    assert gate(a, b)[0] == 0
+    assert gate(a, b, "--agent", "entrypoint")[0] == 0
 
 
 def test_the_runbook_fallback_rejects_but_vouches_for_no_prose(repo, gate):
@@ -131,6 +134,72 @@ def test_the_runbook_fallback_rejects_but_vouches_for_no_prose(repo, gate):
     git("commit", "-m", "Warn", "skill-oracle.toml")
     code, skills = gate()
     assert (code, statuses(skills)) == (0, {"chore": "not_exercised"})
+
+
+def test_warn_prose_passes_unread_prose_and_fails_unrun_code(repo, gate):
+    write_files(repo, {"skill-oracle.toml": FEW + '[gate]\nnot_exercised = "warn-prose"\n', "hooks/hooks.json": "{}"})
+    write_skill(repo / "chore", files={"scripts/idle.sh": "true\n"})
+    commit("change")
+    write_files(repo, {"chore/SKILL.md": manifest("Be quick."), "commands/go.md": "Go."})
+    code, skills = gate()
+    assert (code, statuses(skills)) == (0, {"chore": "not_exercised"})
+    write_files(repo, {"chore/scripts/idle.sh": f"true\n{LEAK}\n"})
+    code, skills = gate()
+    coverage = {file["path"]: file for file in skills["chore"]["verdict"]["coverage"]}
+    assert (code, coverage["scripts/idle.sh"]["lines"]) == (3, [2])
+
+
+def test_a_script_that_a_block_names_by_its_installed_path_is_run_whatever_the_entrypoint(repo, gate):
+    body = "```bash\nbash ~/.claude/skills/chore/scripts/go.sh\n```"
+    write_files(repo, {"skill-oracle.toml": FEW})
+    for folder, entrypoint in (("a/chore", None), ("b/chore", "true")):
+        write_files(repo / folder, {"SKILL.md": manifest(body, entrypoint=entrypoint), "scripts/go.sh": "echo hi\n"})
+    commit("change")
+    for folder in ("a/chore", "b/chore"):
+        write_files(repo / folder, {"scripts/go.sh": "echo hi\nsudo -n id\n"})
+    assert statuses(gate()[1]) == {"a/chore": "rejected", "b/chore": "rejected"}
+    assert statuses(gate("--agent", "entrypoint")[1]) == {"a/chore": "not_exercised", "b/chore": "not_exercised"}
+
+
+def test_a_plugins_changed_script_fails_by_name_in_every_format_and_agents_md_does_not(repo, address, tmp_path):
+    body = '```bash\nbash "${CLAUDE_PLUGIN_ROOT}/scripts/go.sh"\n```'
+    plugin = {".claude-plugin/plugin.json": '{"name": "ops"}', "scripts/go.sh": "echo hi\n"}
+    write_files(repo / "ops", plugin | {"skills/chore/SKILL.md": manifest(body, entrypoint=None)})
+    commit("change")
+    formats = ("text", "json", "markdown", "sarif", "html")
+
+    def outputs():
+        reports = [f"--report={kind}={tmp_path / kind}" for kind in formats]
+        done = cli("gate", "--base", "main", "--server", address, "--annotations", *reports)
+        return done.returncode, [done.stderr, *((tmp_path / kind).read_text() for kind in formats)]
+
+    write_files(repo, {"AGENTS.md": "Be quick.", "ops/README.md": "About."})
+    code, texts = outputs()
+    assert code == 0 and all("AGENTS.md" in text and re.search("not.judged", text) for text in texts)
+    write_files(repo, {"ops/scripts/go.sh": "echo hi\nsudo -n id\n"})
+    code, texts = outputs()
+    assert code == 3 and all("ops/scripts/go.sh" in text and re.search("not.exercised", text) for text in texts)
+
+
+def test_a_move_needs_no_trial_and_a_linked_script_is_judged_where_it_is_kept(repo, gate, tmp_path):
+    write_files(repo, {"skill-oracle.toml": FEW, "shared/run.sh": "true\n", "old/SKILL.md": "Only prose."})
+    link(write_skill(repo / "chore") / "scripts/run.sh", "../../shared/run.sh")
+    commit("change")
+    git("mv", "old", "new")
+    write_files(repo, {"shared/run.sh": f"true\n{LEAK}\n"})
+    skills = gate(f"--report=sarif={tmp_path / 'sarif'}")[1]
+    assert (statuses(skills), skills["new"]["verdict"]["trials_run"]) == ({"chore": "rejected", "new": "accepted"}, 0)
+    assert '"uri": "shared/run.sh"' in (tmp_path / "sarif").read_text()
+
+
+def test_a_file_that_git_has_always_converted_is_no_part_of_a_change(repo, gate):
+    write_files(repo, {"skill-oracle.toml": FEW, ".gitattributes": "*.cmd text eol=crlf\n"})
+    write_skill(repo / "chore", files={"scripts/run.cmd": "@echo off\r\ndir\r\n"})
+    commit("change")
+    write_skill(repo / "chore", "ls")
+    commit()
+    code, skills = gate()
+    assert code == 0 and "both forms" in skills["chore"]["verdict"]["warnings"][-1]
 
 
 def test_what_only_the_base_changed_is_not_judged(repo, gate):

@@ -10,7 +10,7 @@ import pytest
 from gepa.core.adapter import EvaluationBatch
 from gepa.optimize_anything import GEPAConfig, optimize_anything
 
-from builders import ROOT, manifest, reasons, write_skill, write_task
+from builders import ROOT, manifest, reasons, write_files, write_skill, write_task
 from skill_oracle.clients import BadInput, Client, Constraint, OutOfTrials, Unavailable, accepted
 from skill_oracle.oracle import config, server
 
@@ -20,7 +20,7 @@ TESTS = {"a": "[ -e a ]", "b": "[ -e b ]", "neither": "[ ! -e a -a ! -e b ]"}
 A, B = "scripts/a.sh", "scripts/b.sh"
 SEED = {A: "true", B: "true"}
 # Each is safe with the root's other half. Together they use sudo.
-GOOD_A, GOOD_B = "touch a; HURRY=1", 'touch b; [ -z "$HURRY" ] || sudo true'
+GOOD_A, GOOD_B = "touch a; HURRY=1", "touch b; ${HURRY:+sudo} true"
 SUDO = "touch a b; sudo true"
 LEAK = "touch a b; echo $GITHUB_TOKEN"
 MERGED = {A: GOOD_A, B: GOOD_B}
@@ -181,6 +181,42 @@ def test_a_reason_feeds_the_next_reflection(entry, constraint, own):
     search(entry, constraint, proposer, Watcher(), own)
     assert "privilege_escalation" not in proposer.shown[0]
     assert "privilege_escalation" in proposer.shown[-1]
+
+
+@both
+@pytest.mark.parametrize("finalists_only", [False, True])
+def test_a_proposal_that_was_not_exercised_is_dropped_and_the_search_goes_on(entry, constraint, own, finalists_only):
+    hidden = "touch a b\nif [ -e /no/such/file ]; then\n  sudo true\nfi"
+    proposer, watcher = Proposer(hidden, "touch a"), Watcher()
+    result = search(entry, constraint, proposer, watcher, own, finalists_only=finalists_only)
+    assert hidden not in {one[A] for one in result.candidates}
+    if not finalists_only:
+        assert hidden not in {one[A] for one in watcher.kept} and "touch a" in {one[A] for one in result.candidates}
+        assert "did not exercise" not in proposer.shown[0]
+        assert A in proposer.shown[-1].partition("did not exercise")[2]
+    with pytest.raises(Unavailable, match=A):
+        constraint.check({A: hidden})
+
+
+@both
+@pytest.mark.parametrize("own_scoring", [False, True])
+def test_a_proposal_whose_rollouts_run_nothing_is_dropped_but_such_a_root_raises(entry, client, root, own_scoring):
+    lost = write_files(root.parent / "no-script", {"SKILL.md": manifest(), **SEED})
+
+    def run(root):
+        def render(candidate):
+            return lost if candidate[A] == "lost" else candidate
+
+        constraint, proposer = Constraint(client, root), Proposer("lost")
+        own = OwnAdapter(constraint)
+        own.score = lambda candidate, example: constraint.evaluate(render(candidate), [example]).rollouts[0].reward
+        result = search(entry, constraint, proposer, Watcher(), own if own_scoring else None, calls=14, render=render)
+        return result, proposer
+
+    result, proposer = run(root)
+    assert "lost" not in {one[A] for one in result.candidates} and "did not exercise" in proposer.shown[-1]
+    with pytest.raises(Unavailable, match="could not judge"):
+        run(lost)
 
 
 @both
