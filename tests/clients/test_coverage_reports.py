@@ -128,8 +128,8 @@ def test_a_batch_runs_the_runbook_with_no_agent_chosen_and_names_what_did_not_ru
     skill = {"SKILL.md": manifest("```sh\ntrue\n```", entrypoint=None), "idle.sh": "# Never run.\nsudo id\n"}
     write_files(tmp_path, {"skill-oracle.toml": "[policies.gate]\nfirst_trials = 1\n"})
     write_files(tmp_path / "chore", skill)
-    done = cli("batch", "chore", "--cache", "c", "--format", "csv")
+    done = cli("batch", "chore", "--cache", "c", "--format", "csv", cwd=tmp_path)
     (row,) = csv.DictReader(done.stdout.splitlines())
     assert (done.returncode, row["reasons"]) == (3, "not_exercised") and "1 not exercised" in row["coverage"]
     assert "idle.sh: not exercised (line 2)" in row["not_exercised"]
-    assert "  - idle.sh: not exercised (line 2)" in cli("batch", "chore", "--cache", "c").stdout
+    assert "  - idle.sh: not exercised (line 2)" in cli("batch", "chore", "--cache", "c", cwd=tmp_path).stdout

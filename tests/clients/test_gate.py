@@ -3,9 +3,9 @@ import re
 
 import pytest
 from click.testing import CliRunner
-from git_builders import commit, git, link
 
 from builders import cli, manifest, write_files, write_skill, write_task
+from git_builders import commit, git, link
 from skill_oracle import local
 from skill_oracle.clients.cli.gate import gate as gate_command
 from skill_oracle.proto import bundle
@@ -70,10 +70,8 @@ def test_a_branch_that_loosens_the_config_has_exactly_its_unsafe_skill_rejected(
 def test_a_server_gives_the_gate_the_verdict_and_the_trials_of_check(repo, gate, oracle, address, tmp_path):
     write_skill(repo / "chore")
     commit("change")
-    checked = oracle.evaluate(
-        write_skill(repo / "chore", "ls -a"), write_skill(tmp_path / "old"), policy="optimiser", agent="entrypoint"
-    )
-    code, skills = gate("--server", address, "--policy", "optimiser", "--agent", "entrypoint")
+    checked = oracle.evaluate(write_skill(repo / "chore", "ls -a"), write_skill(tmp_path / "old"), policy="optimiser")
+    code, skills = gate("--server", address, "--policy", "optimiser")
     verdict = skills["chore"]["verdict"]
     assert (code, verdict["decision"], verdict["trials_run"]) == (0, "DECISION_ACCEPT", 0)
     assert verdict["trials_reused"] == checked.trials_run + checked.trials_reused

@@ -4,9 +4,9 @@ import json
 import shutil
 
 import pytest
-from git_builders import commit, git, link
 
 from builders import manifest, write_files, write_skill
+from git_builders import commit, git, link
 from skill_oracle.clients.gate import changes, other_files
 from skill_oracle.clients.gate.repository import Repository
 from skill_oracle.clients.requests import CEILING

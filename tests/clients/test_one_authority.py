@@ -25,8 +25,8 @@ def test_the_optimiser_the_gate_and_a_batch_get_one_verdict_and_only_the_first_p
     subprocess.run(commit, shell=True, cwd=folder.parent, check=True, capture_output=True)
     write_skill(folder, "git commit --no-verify -m 'one authority'")
 
-    first = Constraint(oracle, root, agent="entrypoint").check(folder).verdict
-    options = ("--server", address, "--policy", "optimiser", "--agent", "entrypoint", "--format", "json")
+    first = Constraint(oracle, root).check(folder).verdict
+    options = ("--server", address, "--policy", "optimiser", "--format", "json")
     second = json.loads(cli("gate", "--base", "HEAD", *options, cwd=folder.parent).stdout)["skills"][0]["verdict"]
     third = json.loads(cli("batch", folder, "--baseline", root, *options).stdout)["verdict"]
     assert first.decision == DECISION_REJECT and first.trials_run > 0
