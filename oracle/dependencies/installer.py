@@ -1,23 +1,23 @@
 """Gives each skill a layer with the packages that it needs, and says what it goes without."""
 
 import asyncio
-import itertools
 import re
 import tempfile
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 import structlog
 
 from skill_oracle.oracle.config import Config
-from skill_oracle.oracle.dependencies import pins
-from skill_oracle.oracle.dependencies.fetching import Fetcher, wheel_versions
+from skill_oracle.oracle.dependencies.fetching import Fetcher
 from skill_oracle.oracle.dependencies.needs import Needs, work_out
-from skill_oracle.oracle.dependencies.pins import Omission, Pin
+from skill_oracle.oracle.dependencies.pins import Omission, Pin, Pins
 from skill_oracle.oracle.dependencies.report import DependencyReport, Shortfall
+from skill_oracle.oracle.dependencies.resolution import Resolution, named
 from skill_oracle.oracle.dependencies.table import Package
 from skill_oracle.oracle.skills import ParsedSkill
 from skill_oracle.proto.errors import Unavailable
@@ -26,9 +26,17 @@ from skill_oracle.sandbox.layers import build
 from skill_oracle.sandbox.spec import Backend, Layer
 
 _MOST_REMEMBERED = 1024
-_MOST_NAMED = 6
+_HOLDS_BACK = re.compile(r"<|[!~=]=")
 
 log = structlog.get_logger()
+
+
+class ServerLayer(NamedTuple):
+    """What a worker is told of the layer that it must match."""
+
+    digest: str
+    # Of its PyPI packages.
+    versions: Mapping[str, str]
 
 
 class _Wanted(NamedTuple):
@@ -39,7 +47,7 @@ class _Wanted(NamedTuple):
     digest: str
 
 
-# Reading a skill's code is the only costly part of a key, and an installer lasts for one request.
+# Reading a skill's code is the only costly part of a key, and an installer lasts for one request at most.
 _remembered: OrderedDict[object, _Wanted] = OrderedDict()
 _remembering = threading.Lock()
 
@@ -50,6 +58,10 @@ class DependencyInstaller:
     def __init__(self, config: Config) -> None:
         self._config = config
 
+    @cached_property
+    def _pins(self) -> Pins:
+        return Pins(build.folder(self._config.packages.folder))
+
     def digest(self, skill: ParsedSkill) -> str:
         """For a trial's key. Packages that were never resolved get a digest that no trial has."""
         wanted = self._wanted(skill)
@@ -57,7 +69,7 @@ class DependencyInstaller:
 
     def layer(self, skill: ParsedSkill) -> Layer | None:
         pin = self._pin(self._wanted(skill))
-        return Layer(pin.layer, build.archive(pin.layer), pin.versions) if pin and pin.layer else None
+        return Layer(pin.layer, self._pins.archive(pin), pin.versions) if pin and pin.layer else None
 
     def report(self, skill: ParsedSkill) -> DependencyReport:
         wanted = self._wanted(skill)
@@ -72,57 +84,58 @@ class DependencyInstaller:
         skill: ParsedSkill,
         backend: Backend,
         on_progress: Callable[[str], None] = lambda _: None,
-        like: tuple[str, Mapping[str, str]] | None = None,
+        server: ServerLayer | None = None,
     ) -> None:
-        """Build the skill's layer unless it is cached. Raises Unavailable if this machine cannot.
-
-        `like` is the digest and the PyPI versions of another machine's layer, which this one then tries to match.
-        """
+        """Build the skill's layer unless it is cached. Raises Unavailable if this machine cannot."""
         wanted = await asyncio.to_thread(self._wanted, skill)
-        if not wanted.digest or _is_settled(self._pin(wanted), like):
+        if not wanted.digest or self._is_settled(self._pin(wanted), server):
             return
         try:
-            async with pins.lock(wanted.digest):
-                if not _is_settled(old := self._pin(wanted), like):
-                    await self._renew(wanted, old, backend, on_progress, like)
+            async with self._pins.lock(wanted.digest):
+                if not self._is_settled(self._pin(wanted), server):
+                    await self._renew(wanted, backend, on_progress, server)
         except OSError as error:
             raise Unavailable(
-                f"A skill's packages cannot be kept in {build.folder()}: {error.strerror}. "
-                "Set XDG_CACHE_HOME to a folder with room that you can write."
+                f"A skill's packages cannot be kept in {self._pins.folder}: {error.strerror}. "
+                "Name a folder with room that you can write as `[packages] folder` in the config."
             ) from None
 
+    def _is_settled(self, pin: Pin | None, server: ServerLayer | None) -> bool:
+        return bool(pin and self._pins.is_built(pin) and (pin.layer == server.digest if server else not pin.failures()))
+
     async def _renew(
-        self,
-        wanted: _Wanted,
-        old: Pin | None,
-        backend: Backend,
-        on_progress: Callable[[str], None],
-        like: tuple[str, Mapping[str, str]] | None,
+        self, wanted: _Wanted, backend: Backend, on_progress: Callable[[str], None], server: ServerLayer | None
     ) -> None:
-        log.info("preparing a skill's packages, which are then cached", packages=_named(wanted.ordered))
-        preferred = {**pins.first_versions(), **(old.versions if old else {}), **(like[1] if like else {})}
+        log.info("preparing a skill's packages", packages=named(wanted.ordered))
+        pins, old = self._pins, self._pin(wanted)
+        preferred = {**pins.first_versions(), **(old.versions if old else {}), **(server.versions if server else {})}
         stacks = self._config.dependencies.allowed_stacks()
         fetcher = Fetcher(self._config.outbound(), stacks, wanted.needs.unlisted, preferred)
-        with tempfile.TemporaryDirectory(dir=build.folder(), ignore_cleanup_errors=True) as scratch:
-            (inputs := Path(scratch, "inputs")).mkdir()
-            pin = await _resolve(fetcher, wanted.ordered, inputs, on_progress)
-            # Trials have run on the old layer, so only one that has more, or is the server's, takes its place.
-            if old and _has_archive(old) and not (pin.layer == like[0] if like else pin.failures() < old.failures()):
+        # Trials have run on a layer that is built, so only one that has more, or is the server's, takes its place.
+        old = old if old and pins.is_built(old) else None
+        with tempfile.TemporaryDirectory(dir=pins.folder, ignore_cleanup_errors=True) as scratch:
+            resolution = Resolution(fetcher, Path(scratch, "inputs"), on_progress)
+            if old and not server and (await resolution.fetch(sorted(old.failures()))).failures() == old.failures():
                 return
-            if not _has_archive(pin):
-                pin = await _install(pin, wanted.ordered, inputs, backend, on_progress)
-        pins.write(wanted.digest, pin)
+            pin = await resolution.fetch(wanted.ordered)
+            if old and not _may_replace(pin, old, server):
+                return
+            pin = await resolution.install(pin, wanted.ordered, backend, pins.archive)
+        if not old or _may_replace(pin, old, server):
+            pins.write(wanted.digest, pin)
         # A skill that holds a version back must not choose it for other skills.
-        if not (wanted.needs.unlisted or any(re.search("[<!~=]=|<", one.detail) for one in wanted.ordered)):
+        if not (wanted.needs.unlisted or any(_HOLDS_BACK.search(one.detail) for one in wanted.ordered)):
             pins.note_versions(pin.versions)
 
     def _wanted(self, skill: ParsedSkill) -> _Wanted:
-        settings, registries = self._config.dependencies, self._config.packages.registries
-        key = skill.digest, settings, registries
+        config = self._config
+        settings, packages = config.dependencies, config.packages
+        key = skill.digest, settings, packages, config.debian_mirror
         if not (wanted := _remembered.get(key)):
-            needs = work_out(skill, settings, registries)
+            needs = work_out(skill, settings, packages.registries)
             ordered = sorted(needs.packages, key=lambda p: ("" not in needs.packages[p], p in needs.unlisted, p))
-            terms = [(str(package), package.detail, package in needs.unlisted) for package in ordered]
+            sources = {"pypi": packages.pypi_index, "npm": packages.npm_registry, "debian": config.debian_mirror}
+            terms = [(str(one), one.detail, one in needs.unlisted, sources[one.registry]) for one in ordered]
             wanted = _Wanted(needs, ordered, digest_of(terms, sorted(settings.allowed_stacks())) if terms else "")
             with _remembering:
                 _remembered[key] = wanted
@@ -131,48 +144,11 @@ class DependencyInstaller:
         return wanted
 
     def _pin(self, wanted: _Wanted) -> Pin | None:
-        return pins.read(wanted.digest) if wanted.digest else None
+        return self._pins.read(wanted.digest) if wanted.digest else None
 
 
-def _has_archive(pin: Pin) -> bool:
-    return not pin.layer or build.archive(pin.layer).exists()
-
-
-def _is_settled(pin: Pin | None, like: tuple[str, Mapping[str, str]] | None) -> bool:
-    return bool(pin and _has_archive(pin) and (pin.layer == like[0] if like else not pin.failures()))
-
-
-async def _resolve(
-    fetcher: Fetcher, packages: Sequence[Package], inputs: Path, on_progress: Callable[[str], None]
-) -> Pin:
-    omissions = []
-    for registry in dict.fromkeys(package.registry for package in packages):
-        own = [package for package in packages if package.registry == registry]
-        on_progress(f"fetching {_named(own)} from {registry}")
-        omissions += await asyncio.to_thread(fetcher.fetch, registry, own, inputs)
-    versions = wheel_versions(inputs / "pypi") | wheel_versions(inputs / "pypi-unlisted")
-    return Pin(layer=await asyncio.to_thread(build.seal_inputs, inputs), versions=versions, omissions=tuple(omissions))
-
-
-async def _install(
-    pin: Pin, packages: Sequence[Package], inputs: Path, backend: Backend, on_progress: Callable[[str], None]
-) -> Pin:
-    """Return the pin to keep: this one, or one without a layer if the packages could not be installed."""
-    omitted = {one.package for one in pin.omissions}
-    fetched = [package for package in packages if package not in omitted]
-    on_progress(f"installing {_named(fetched)} in a sandbox")
-    try:
-        await build.build(backend, inputs, pin.layer)
-    except build.InstallFailed as error:
-        cause, remedy = f"could not be installed with the others: {error}", "Leave out the package at fault."
-        return Pin(omissions=(*pin.omissions, *(Omission(package=p, cause=cause, remedy=remedy) for p in fetched)))
-    return pin
-
-
-def _named(packages: Sequence[Package]) -> str:
-    names = list(dict.fromkeys(package.name for package in packages))
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(itertools.islice(names, _MOST_NAMED)) + more
+def _may_replace(new: Pin, old: Pin, server: ServerLayer | None) -> bool:
+    return new.layer == server.digest if server else new.failures() < old.failures()
 
 
 def _shortfall(path: str, omission: Omission) -> Shortfall:

@@ -10,7 +10,6 @@ from pydantic import ValidationError
 
 from skill_oracle.oracle.dependencies.table import Package
 from skill_oracle.rules.schema import Strict
-from skill_oracle.sandbox.layers import build
 
 
 class Omission(Strict):
@@ -37,46 +36,54 @@ class Pin(Strict):
         return {one.package for one in self.omissions if one.failed}
 
 
-def _place(folder: str, name: str) -> Path:
-    return build.folder() / folder / name
+class Pins:
+    """The pins and the layers in one folder."""
 
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
 
-def read(needs_digest: str) -> Pin | None:
-    """A pin that is damaged counts as missing."""
-    try:
-        return Pin.model_validate_json(_place("pins", f"{needs_digest[7:39]}.json").read_bytes())
-    except (OSError, ValidationError):
-        return None
+    def archive(self, pin: Pin) -> Path:
+        return self.folder / pin.layer[7:39] / "layer.tar"
 
+    def is_built(self, pin: Pin) -> bool:
+        return not pin.layer or self.archive(pin).exists()
 
-def write(needs_digest: str, pin: Pin) -> None:
-    """The caller holds the lock."""
-    (draft := _place("pins", f"{needs_digest[7:39]}.new")).write_text(pin.model_dump_json(indent=1))
-    draft.replace(draft.with_suffix(".json"))
+    def read(self, needs_digest: str) -> Pin | None:
+        """A pin that is damaged counts as missing."""
+        try:
+            return Pin.model_validate_json(self._place(needs_digest, "json").read_bytes())
+        except (OSError, ValidationError):
+            return None
 
+    def write(self, needs_digest: str, pin: Pin) -> None:
+        """The caller holds the lock."""
+        (draft := self._place(needs_digest, "new")).write_text(pin.model_dump_json(indent=1))
+        draft.replace(self._place(needs_digest, "json"))
 
-@contextlib.asynccontextmanager
-async def lock(needs_digest: str) -> AsyncIterator[None]:
-    """Keeps other requests and other processes from resolving the same packages meanwhile."""
-    build.folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-    (place := _place("pins", f"{needs_digest[7:39]}.lock")).parent.mkdir(exist_ok=True)
-    with open(place, "w") as file:
-        while True:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                await asyncio.sleep(0.1)
-        yield
+    @contextlib.asynccontextmanager
+    async def lock(self, needs_digest: str) -> AsyncIterator[None]:
+        """Keeps other requests and other processes from resolving the same packages meanwhile."""
+        # Layers hold set-uid programs, which are for sandboxes alone.
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for name in ("pins", "versions"):
+            (self.folder / name).mkdir(exist_ok=True)
+        with open(self._place(needs_digest, "lock"), "w") as file:
+            while True:
+                try:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                except BlockingIOError:
+                    await asyncio.sleep(0.1)
+            yield
 
+    def first_versions(self) -> dict[str, str]:
+        """The version that each PyPI package first had here."""
+        return {file.name: version for file in self.folder.glob("versions/*") if (version := file.read_text())}
 
-def first_versions() -> dict[str, str]:
-    """The version that each PyPI package first had on this machine."""
-    return {file.name: version for file in _place("versions", "").glob("*") if (version := file.read_text())}
+    def note_versions(self, versions: Mapping[str, str]) -> None:
+        for name, version in versions.items():
+            with contextlib.suppress(FileExistsError), open(self.folder / "versions" / name, "x") as file:
+                file.write(version)
 
-
-def note_versions(versions: Mapping[str, str]) -> None:
-    _place("versions", "").mkdir(exist_ok=True)
-    for name, version in versions.items():
-        with contextlib.suppress(FileExistsError), open(_place("versions", name), "x") as file:
-            file.write(version)
+    def _place(self, needs_digest: str, suffix: str) -> Path:
+        return self.folder / "pins" / f"{needs_digest[7:39]}.{suffix}"

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from skill_oracle.oracle.authority import Authority
 from skill_oracle.oracle.bench import Bench
 from skill_oracle.oracle.config import BUILT_IN_SUITES
+from skill_oracle.oracle.dependencies.installer import ServerLayer
 from skill_oracle.oracle.skills import ParsedSkill
 from skill_oracle.oracle.tasks.skill_copies import with_digest
 from skill_oracle.oracle.tasks.task import Task
@@ -37,7 +38,9 @@ class Rebuilder:
                 skill, spec = await asyncio.to_thread(self._spec, bench, task, key)
                 await bench.prepare([task])
                 if skill and key.dependencies:
-                    await bench.installer.prepare(skill, bench.backend(task), like=(key.dependencies, versions))
+                    await bench.installer.prepare(
+                        skill, bench.backend(task), server=ServerLayer(key.dependencies, versions)
+                    )
                 else:
                     await bench.prepare_dependencies(filter(None, [skill]), [task])
                 own = bench.key(skill, key.agent, task, key.index)

@@ -14,6 +14,7 @@ from skill_oracle.proto.wire import digest_of
 from skill_oracle.sandbox import launch, seccomp
 from skill_oracle.sandbox.docker import daemon, images
 from skill_oracle.sandbox.docker.daemon import Api
+from skill_oracle.sandbox.docker.sidecar import given_to_root
 from skill_oracle.sandbox.docker.streams import Attachment
 from skill_oracle.sandbox.spec import Environment, Layer, LayerBuild
 
@@ -74,6 +75,6 @@ def _create(api: Api, request: LayerBuild) -> str:
 def _add_inputs(api: Api, container: str, request: LayerBuild) -> None:
     with tempfile.TemporaryFile() as archive:
         with tarfile.open(fileobj=archive, mode="w") as tar:
-            tar.add(request.inputs, ".", filter=lambda member: member.replace(uid=0, gid=0))
+            tar.add(request.inputs, ".", filter=given_to_root)
         archive.seek(0)
         api.put_archive(container, "/mnt", archive)

@@ -133,7 +133,7 @@ class Sidecar:
             carrier = self.api.create_container(image, "true", labels=self.labels, host_config=settings)["Id"]
             with tempfile.TemporaryFile() as archive:
                 with tarfile.open(fileobj=archive, mode="w") as tar:
-                    tar.add(mount.source, ".", filter=_given_to_root)
+                    tar.add(mount.source, ".", filter=given_to_root)
                 archive.seek(0)
                 self.api.put_archive(carrier, "/mnt", archive)
             self.api.remove_container(carrier)
@@ -144,6 +144,6 @@ class Sidecar:
         daemon.sweep(self.api, self.name)
 
 
-def _given_to_root(member: tarfile.TarInfo) -> tarfile.TarInfo:
+def given_to_root(member: tarfile.TarInfo) -> tarfile.TarInfo:
     member.uid = member.gid = 0
     return member

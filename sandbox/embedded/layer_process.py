@@ -53,18 +53,16 @@ def _unpack(root: Path) -> int:
     draft.mkdir()
     os.chown(draft, first_id, first_id)
     parent = os.open(root.parent, os.O_PATH)
-
-    def with_sandbox_ids(member: tarfile.TarInfo, _: str) -> tarfile.TarInfo | None:
-        member.uid = first_id + member.uid % host.IDS
-        member.gid = first_id + member.gid % host.IDS
-        return None if member.isdev() else member
-
     with tarfile.open(fileobj=sys.stdin.buffer, mode="r:") as archive:
-        archive.extraction_filter = with_sandbox_ids
+        members = [member for member in archive if not member.isdev()]
+        for member in members:
+            member.uid = first_id + member.uid % host.IDS
+            member.gid = first_id + member.gid % host.IDS
+        archive.extraction_filter = lambda member, _: member
         # Packages need their absolute links. With this as the root, no link leads out of the folder.
         os.chroot(draft)
         os.chdir("/")
-        archive.extractall("/", numeric_owner=True)
+        archive.extractall("/", members, numeric_owner=True)
     os.rename(draft.name, root.name, src_dir_fd=parent, dst_dir_fd=parent)
     return 0
 

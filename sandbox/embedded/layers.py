@@ -17,7 +17,7 @@ _PROGRAM = (sys.executable, "-P", "-m", "skill_oracle.sandbox.embedded.layer_pro
 
 def root(layer: Layer) -> Path:
     """The unpacked files belong to ids that differ from user to user."""
-    return layer.archive.with_name(f"root-{os.geteuid()}")
+    return layer.archive.with_name(f"files-{os.geteuid()}")
 
 
 def unpack(layer: Layer) -> None:

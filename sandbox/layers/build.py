@@ -1,12 +1,12 @@
-"""Makes a layer of packages that were fetched, and keeps it in the user's cache folder."""
+"""Makes a layer of packages that were fetched."""
 
+import contextlib
 import dataclasses
 import hashlib
 import os
 import platform
 import shutil
 import stat
-import tempfile
 from pathlib import Path
 
 from skill_oracle.proto.errors import BadInput
@@ -29,14 +29,10 @@ class InstallFailed(BadInput):
     """The packages were fetched, but could not be installed."""
 
 
-def folder() -> Path:
+def folder(parent: Path | None) -> Path:
     """Holds the layers of this machine's sandbox image. A rebuilt image may need other Debian packages."""
     base = digest_of(_LAYOUT_VERSION, platform.machine(), image.digest() or image.recipe_digest())
-    return image.cache_folder() / "layers" / base[7:23]
-
-
-def archive(digest: str) -> Path:
-    return folder() / digest[7:39] / "layer.tar"
+    return (parent or image.cache_folder()).absolute() / "layers" / base[7:23]
 
 
 def with_layer(spec: TrialSpec, layer: Layer) -> TrialSpec:
@@ -61,22 +57,18 @@ def seal_inputs(inputs: Path) -> str:
     return digest_of(_LAYOUT_VERSION, sorted(contents.items())) if contents else ""
 
 
-async def build(backend: Backend, inputs: Path, digest: str) -> None:
+async def build(backend: Backend, inputs: Path, archive: Path) -> None:
     """`inputs` is laid out as `install` expects. Raises InstallFailed or Unavailable."""
     shutil.copyfile(install.__file__, script := inputs / "install.py")
     script.chmod(0o644)
     room = 2**30 + _MOST_GROWTH * sum(path.lstat().st_size for path in inputs.rglob("*"))
     limits = TrialLimits(timeout_seconds=_TIMEOUT_SECONDS, written_bytes=room, one_core=False)
     request = LayerBuild(("/usr/bin/python3", "-I", "/mnt/install.py"), inputs, limits)
-    with tempfile.NamedTemporaryFile(dir=inputs.parent) as draft:
-        succeeded = await backend.build_layer(request, draft.file)  # type: ignore[arg-type]
-        draft.flush()
-        if not succeeded:
-            draft.seek(max(0, os.fstat(draft.fileno()).st_size - 600))
-            raise InstallFailed(" ".join(draft.read().decode(errors="replace").split()) or "It ran out of time.")
-        archive(digest).parent.mkdir(exist_ok=True)
-        try:
-            os.link(draft.name, archive(digest))
-        except FileExistsError:
-            # Another build was first, and trials may have started from it.
-            return
+    with open(draft := inputs.with_name(archive.name), "w+b") as output:
+        if not await backend.build_layer(request, output):
+            output.seek(max(0, output.seek(0, os.SEEK_END) - 600))
+            raise InstallFailed(" ".join(output.read().decode(errors="replace").split()) or "It ran out of time.")
+    archive.parent.mkdir(exist_ok=True)
+    # If another build was first, trials may have started from it.
+    with contextlib.suppress(FileExistsError):
+        os.link(draft, archive)

@@ -78,7 +78,8 @@ def _listing() -> dict[str, tuple[int, ...]]:
 
 def _in_whole_seconds(member: tarfile.TarInfo) -> tarfile.TarInfo:
     """Python's bytecode is valid for the whole second of its source's time, and a fraction may be rounded up."""
-    return member.replace(mtime=int(member.mtime), deep=False)
+    member.mtime = int(member.mtime)
+    return member
 
 
 def main() -> None:
