@@ -4,7 +4,9 @@ import base64
 import functools
 import os
 import ssl
+import tempfile
 import urllib.request
+from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import certifi
@@ -18,12 +20,11 @@ from skill_oracle.sandbox.spec import Route
 @functools.cache
 def trusted_cas(ca_file: str) -> str:
     """The path of a file with the usual CAs and the operator's. It has no name, and lasts as long as the process."""
-    descriptor = os.memfd_create("ca")
-    for path in filter(None, (os.environ.get("SSL_CERT_FILE") or certifi.where(), ca_file)):
-        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(path)
-        with open(path, "rb") as file:
-            os.write(descriptor, file.read() + b"\n")
-    return f"/proc/self/fd/{descriptor}"
+    with tempfile.TemporaryFile() as bundle:
+        for path in filter(None, (os.environ.get("SSL_CERT_FILE") or certifi.where(), ca_file)):
+            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(path)
+            bundle.write(Path(path).read_bytes() + b"\n")
+        return f"/proc/self/fd/{os.dup(bundle.fileno())}"
 
 
 class Upstream:
