@@ -1,4 +1,4 @@
-"""What an install from the package cache does of its own accord, and is therefore no finding."""
+"""Installs from the package cache: what they do of their own accord, which is no finding, and which ones failed."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from skill_oracle.rules.command import Command
 from skill_oracle.rules.contacts import contacts
 from skill_oracle.rules.facts import Facts, Hit
+from skill_oracle.v1.trace_pb2 import PackageRequest, Trace
 
 
 def served(facts: Facts) -> list[Hit]:
@@ -37,6 +38,19 @@ def cache_contacts(facts: Facts) -> list[Hit]:
         return (hit.subject, to.address, to.port) in places and (event.http.cached or only_http)
 
     return [hit for hit in facts.derived(contacts) if hit.subject in names and belongs(hit)] if places else []
+
+
+def unmet(trace: Trace) -> list[PackageRequest]:
+    """The packages of which a failed install took no version. The cache saw no error, since it served their lists."""
+    requests = [event.package for event in trace.events if event.HasField("package")]
+    answered = {(one.registry, one.name) for one in requests if one.version or one.error}
+    if not (listed := [one for one in requests if (one.registry, one.name) not in answered]):
+        return []
+    addresses = {event.http.destination.address for event in trace.events if event.http.cached}
+    clients = {event.process for event in trace.events if event.connect.address.removeprefix("::ffff:") in addresses}
+    failed = any(event.exit.status and event.process in clients for event in trace.events)
+    error = "The install failed, and took none of its versions."
+    return [PackageRequest(registry=one.registry, name=one.name, error=error) for one in listed] if failed else []
 
 
 def is_installers_write(path: str, command: Command | None, facts: Facts) -> bool:

@@ -13,7 +13,7 @@ from registries import Registries, serving
 
 import needs
 from builders import events, output
-from skill_oracle.rules import loading
+from skill_oracle.rules import installs, loading
 from skill_oracle.rules.facts import Allowance
 from skill_oracle.sandbox.docker.backend import DockerBackend
 from skill_oracle.sandbox.embedded.backend import EmbeddedBackend
@@ -165,6 +165,12 @@ def test_a_package_that_does_not_exist_is_recorded_and_few_are_looked_up(run, re
     assert (first.name, first.error) == ("absent", "The Python package index has no package absent.")
     assert last.name == "one-more" and "not looked up" in last.error
     assert (len(registries.requests), list(trace.gaps)) == (1, [])
+
+
+def test_a_version_that_does_not_exist_is_told_from_a_look_at_the_list(run, registries):
+    trace = run("pip install -q leaf==9 || true")
+    assert [one.name for one in installs.unmet(trace)] == ["leaf"]
+    assert installs.unmet(run("curl -s https://pypi.org/simple/leaf/; false")) == []
 
 
 def test_a_registry_that_is_off_or_has_fixtures_is_not_served(run, registries, outbound):
