@@ -13,7 +13,6 @@ from skill_oracle.v1.trace_pb2 import Trace
 class EmbeddedBackend:
     name = "embedded"
     runner = "skill_oracle.sandbox.embedded.runner"
-    runtime = "skill_oracle.sandbox.embedded.container:Container"
 
     def __init__(self, mirror: str = "") -> None:
         self._mirror = mirror
@@ -42,8 +41,9 @@ class EmbeddedBackend:
         return self._digest
 
     async def build_layer(self, build: LayerBuild, output: BinaryIO) -> bool:
+        """With runc for the gVisor backend too, since apt does not work under gVisor."""
         await self.prepare(Environment())
-        return await layers.build(build, self.runtime, output)
+        return await layers.build(build, output)
 
     async def run(self, spec: TrialSpec, stop: asyncio.Event) -> Trace:
         await self.prepare(spec.environment)

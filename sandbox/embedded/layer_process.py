@@ -1,8 +1,7 @@
-"""The program behind `layers`: `build RUNTIME` reads a LayerBuild, and `unpack FOLDER` reads an archive."""
+"""The program behind `layers`: `build` reads a LayerBuild, and `unpack FOLDER` reads an archive."""
 
 import os
 import pickle
-import pkgutil
 import shutil
 import sys
 import tarfile
@@ -16,7 +15,7 @@ from skill_oracle.sandbox.image import build
 from skill_oracle.sandbox.spec import LayerBuild, Mount
 
 
-def _build(request: LayerBuild, runtime: type[Container]) -> int:
+def _build(request: LayerBuild) -> int:
     machine, image = Machine(host.first_id(), has_cgroups=False), build.root()
     namespaces.become_root()
     linux.die_with_parent()
@@ -37,7 +36,7 @@ def _build(request: LayerBuild, runtime: type[Container]) -> int:
             binds={"/mnt": f"{mounted}/mnt"},
             setuid_works=True,
         )
-        container = runtime(files.folder / "bundle", machine, spec, pipes=1)
+        container = Container(files.folder / "bundle", machine, spec, pipes=1)
         with open(container.pipes[0], "rb", closefd=False) as printed:
             shutil.copyfileobj(printed, sys.stdout.buffer)
         if status := container.wait():
@@ -67,11 +66,11 @@ def _unpack(root: Path) -> int:
     return 0
 
 
-def main(job: str, argument: str) -> int:
+def main(job: str, folder: str = "") -> int:
     os.umask(0o022)
     if job == "unpack":
-        return _unpack(Path(argument))
-    return _build(pickle.load(sys.stdin.buffer), pkgutil.resolve_name(argument))
+        return _unpack(Path(folder))
+    return _build(pickle.load(sys.stdin.buffer))
 
 
 if __name__ == "__main__":

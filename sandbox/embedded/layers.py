@@ -33,10 +33,9 @@ def unpack(layer: Layer) -> None:
         )
 
 
-async def build(request: LayerBuild, runtime: str, output: BinaryIO) -> bool:
-    """`runtime` names the class that runs a container, as `module:name`."""
+async def build(request: LayerBuild, output: BinaryIO) -> bool:
     process = await asyncio.create_subprocess_exec(
-        *_PROGRAM, "build", runtime, stdin=subprocess.PIPE, stdout=output, stderr=subprocess.PIPE
+        *_PROGRAM, "build", stdin=subprocess.PIPE, stdout=output, stderr=subprocess.PIPE
     )
     try:
         async with asyncio.timeout(request.limits.timeout_seconds):

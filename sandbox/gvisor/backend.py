@@ -19,7 +19,6 @@ def _missing() -> list[str]:
 class GvisorBackend(EmbeddedBackend):
     name = "gvisor"
     runner = "skill_oracle.sandbox.gvisor.runner"
-    runtime = "skill_oracle.sandbox.gvisor.container:GvisorContainer"
 
     def missing_packages(self) -> list[str]:
         return super().missing_packages() + _missing()
