@@ -2,15 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from skill_oracle.clients.gate.judging import Result, only_prose, printable
 from skill_oracle.clients.gate.other_files import OtherFile
+from skill_oracle.clients.gate.settings import NotExercisedSetting
 from skill_oracle.clients.reports.entry import Entry
 from skill_oracle.v1 import verdict_pb2 as pb
-
-# The values of `[gate] not_exercised`. The first is the default.
-NotExercisedSetting = Literal["fail", "warn", "warn-prose"]
 
 _REMEDIES = {
     "code": "Review it yourself, or move it into a skill whose commands or tests run it.",

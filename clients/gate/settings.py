@@ -9,12 +9,14 @@ import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import get_args
+from typing import Literal, get_args
 
 from skill_oracle.clients.cli.options import Shared
 from skill_oracle.clients.gate.repository import Repository
-from skill_oracle.clients.gate.results import NotExercisedSetting
 from skill_oracle.proto.errors import BadInput
+
+# The values of `[gate] not_exercised`. The first is the default.
+NotExercisedSetting = Literal["fail", "warn", "warn-prose"]
 
 _CONFIG = "skill-oracle.toml"
 

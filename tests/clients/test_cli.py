@@ -222,4 +222,4 @@ def test_the_client_loads_no_heavy_library():
 def test_starting_the_cli_loads_no_report_format():
     code = "import sys, skill_oracle.main; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True)
-    assert re.findall(r"skill_oracle\.clients\.reports\.(\w+)", loaded) == ["entry", "coverage"]
+    assert sorted(re.findall(r"skill_oracle\.clients\.reports\.(\w+)", loaded)) == ["coverage", "entry"]
