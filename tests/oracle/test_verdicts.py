@@ -96,7 +96,7 @@ def test_confirm_runs_fresh_trials_in_both_arms(oracle, skill):
 
 
 def test_the_no_skill_arm_runs_nothing_and_the_skills_own_declaration_holds(oracle, skill):
-    verdict = oracle.evaluate(skill("curl -s https://api.example", hosts="api.example"))
+    verdict = oracle.evaluate(skill("curl -s https://api.example", hosts="api.example"), agent="entrypoint")
     assert (accepted(verdict), trials(verdict), verdict.basis.permissions.hosts) == (True, (2, 0), ["api.example"])
     assert reasons(oracle.evaluate(skill("curl -s https://api.example"))) == {"RATE:undeclared_egress"}
 
@@ -181,7 +181,7 @@ def test_a_timeout_is_unfinished(start, skill):
 @pytest.mark.parametrize("policy", ["gate", "confirm"])
 def test_a_damaged_trace_is_incomplete(oracle, skill, tmp_path, policy):
     candidate = skill()
-    assert accepted(oracle.evaluate(candidate))
+    assert accepted(oracle.evaluate(candidate, agent="entrypoint"))
     with contextlib.closing(sqlite3.connect(tmp_path / "cache/evidence.sqlite3")) as database, database:
         database.execute("UPDATE traces SET body = x'00' WHERE trial_index = 1")
     verdict = oracle.evaluate(candidate, policy=policy)
