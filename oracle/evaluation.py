@@ -47,7 +47,8 @@ async def _settled_without_trials(dossier: Dossier) -> list[Reason] | None:
     if case.candidate_has_trials:
         return None
     coverage = VerdictCoverage(case)
-    return [] if case.baseline and await asyncio.to_thread(coverage.is_all_inert) else list(coverage.reasons())
+    is_inert = await asyncio.to_thread(coverage.is_all_inert)
+    return [] if case.baseline and is_inert else list(coverage.reasons())
 
 
 async def make_ready(

@@ -31,7 +31,7 @@ class SkillChange:
     """With no baseline, all of the candidate is the change."""
 
     def __init__(self, candidate: ParsedSkill, baseline: ParsedSkill | None) -> None:
-        self.candidate, self.baseline = FileKinds(candidate), baseline and FileKinds(baseline)
+        self.candidate, self.baseline = FileKinds(candidate), FileKinds(baseline) if baseline else None
 
     @cached_property
     def files(self) -> list[ChangedFile]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from skill_oracle.oracle.coverage.languages.shell_failures import never_started
 from skill_oracle.oracle.coverage.languages.tally import SPAWN
+from skill_oracle.rules import installs
 from skill_oracle.rules.command import SHELLS, plain_name
 from skill_oracle.rules.facts import Facts
 from skill_oracle.v1 import trace_pb2 as pb
@@ -63,9 +64,10 @@ def observe(facts: Facts, redact: Callable[[str], str]) -> Observed:
         run for run in runs if run.path not in rewritten and (run.path in copies or not run.path.startswith(workspace))
     )
     packages: dict[str, str] = {}
-    for _, event, _ in facts.events["package"]:
-        name = redact(f"{event.package.registry}:{event.package.name}")
-        packages[name] = packages.get(name) or redact(event.package.error)
+    requests = [event.package for _, event, _ in facts.events["package"]]
+    for request in [*requests, *installs.unmet(facts.trace)] if requests else ():
+        name = redact(f"{request.registry}:{request.name}")
+        packages[name] = packages.get(name) or redact(request.error)
     return Observed(
         _shared(tuple(run._replace(failure=redact(run.failure)) if run.failure else run for run in own)),
         frozenset(_uses(facts)),

@@ -44,7 +44,7 @@ class SkillMd:
         return lines
 
     def _front_matter_prose(self) -> dict[int, str]:
-        lines = {}
+        lines: dict[int, str] = {}
         for name, text in sorted(self._manifest.sections().items()):
             if name not in NOT_PROSE and (name != "hooks" or _PROMPT_HOOK.search(text)):
                 own = text.rstrip().split("\n")

@@ -45,7 +45,7 @@ def judge(
     statements: Sequence[Statement], explain: Callable[[Statement], tuple[str, str]], offset: int = 0
 ) -> Iterator[Part]:
     """`explain` gives the cause and the remedy for a statement that did not run. `offset` is added to each line."""
-    unrun = defaultdict(set)
+    unrun: defaultdict[tuple[str, str], set[int]] = defaultdict(set)
     for statement in statements:
         if not (statement.ran or statement.exempt):
             unrun[explain(statement)].update(range(statement.first_line + offset, statement.last_line + offset + 1))

@@ -114,7 +114,7 @@ def test_a_claim_ends_when_it_is_released_or_its_process_dies(store, place):
 
 def test_a_damaged_trace_is_named_and_gives_incomplete(start, store, place, tmp_path):
     skill = write_skill(tmp_path / "skill")
-    assert start(cache=place, policies=FEW).evaluate(skill).decision == DECISION_ACCEPT
+    assert start(cache=place, policies=FEW).evaluate(skill, agent="entrypoint").decision == DECISION_ACCEPT
     name = next(store.trace_ids())
     tamper(place, f"UPDATE traces SET body = substr(body, 2) WHERE id = '{name}'")
     with pytest.raises(Corrupt, match=f"trace {name}"):
@@ -229,6 +229,6 @@ def test_the_cache_option_takes_a_url(opened, postgres, tmp_path):
 def test_the_processes_of_a_rescore_reach_postgres(start, postgres, tmp_path):
     oracle, skill = start(cache=postgres, policies=FEW), write_skill(tmp_path / "skill")
     # Fewer would be replayed in the oracle's own process.
-    ids = [oracle.evaluate(skill, label=str(number)).id for number in range(16)]
+    ids = [oracle.evaluate(skill, agent="entrypoint", label=str(number)).id for number in range(16)]
     replayed = [(one.verdict_id, one.verdict.decision) for one in oracle.rescore()]
     assert replayed == [(name, DECISION_ACCEPT) for name in ids]

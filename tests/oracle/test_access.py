@@ -54,7 +54,13 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(folder):
-    config = FEW + TLS + caller("boss", 'role = "operator"') + caller("scraper", 'role = "monitor"')
+    config = (
+        'agent = "entrypoint"\n'
+        + FEW
+        + TLS
+        + caller("boss", 'role = "operator"')
+        + caller("scraper", 'role = "monitor"')
+    )
     config += caller("ci", 'policies = ["gate"]\nagents = ["runbook"]') + caller("other", 'policies = ["gate"]')
     config += caller("capped", 'policies = ["gate"]\ntrials_per_request = 1\ntrials_per_day = 3')
     with serving(folder, config, "--metrics", "127.0.0.1:0") as server:

@@ -38,7 +38,10 @@ def test_a_batch_shares_its_baseline_and_a_bad_skill_fails_alone(start, tmp_path
 
 
 def test_an_interrupted_batch_loses_no_finished_trial(start, tmp_path):
-    oracle, skills = start(policies=FEW), [write_skill(tmp_path / str(n), f": {n}") for n in range(6)]
+    oracle, skills = (
+        start(policies=FEW, agent="entrypoint"),
+        [write_skill(tmp_path / str(n), f": {n}") for n in range(6)],
+    )
     running = oracle.batch(skills)
     first = next(running)
     running.close()
@@ -50,7 +53,7 @@ def test_an_interrupted_batch_loses_no_finished_trial(start, tmp_path):
 def test_the_batch_command_walks_a_catalog(address, tmp_path):
     write_skill(tmp_path / "catalog/team/safe"), write_skill(tmp_path / "catalog/=leaky", LEAK)
     (tmp_path / "catalog/empty").mkdir()
-    options = ("--server", address, "--policy", "optimiser", "--format")
+    options = ("--server", address, "--agent", "entrypoint", "--policy", "optimiser", "--format")
     done = cli("batch", ".", "empty", *options, "csv", cwd=tmp_path / "catalog")
     rows = {row["skill"]: (row["result"], row["reasons"]) for row in csv.DictReader(done.stdout.splitlines())}
     assert rows == {
@@ -88,7 +91,7 @@ def test_rescoring_runs_no_trial_and_completing_runs_what_is_needed(start, stric
 
 def test_many_verdicts_are_rescored_in_other_processes_and_in_order(start, stricter, tmp_path):
     oracle, skill = start(policies=FEW), write_skill(tmp_path / "skill", "make -v")
-    ids = [oracle.evaluate(skill, label=str(number)).id for number in range(40)]
+    ids = [oracle.evaluate(skill, agent="entrypoint", label=str(number)).id for number in range(40)]
     results = list(stricter(severity={"no-make": "critical"}).rescore())
     assert [(one.verdict_id, one.change) for one in results] == [(name, pb.CHANGE_FLIPPED) for name in ids]
     assert list(oracle.rescore(pb.VerdictFilter(decision=DECISION_REJECT))) == []

@@ -115,7 +115,7 @@ def test_two_oracles_on_one_store_run_each_trial_once(place, tmp_path):
 
     def ask(server):
         with Client(server.address) as client:
-            return client.evaluate(skill)
+            return client.evaluate(skill, agent="entrypoint")
 
     with serving(*arguments) as one, serving(*arguments) as other, ThreadPoolExecutor() as pool:
         verdicts = list(pool.map(ask, (one, other)))
@@ -163,7 +163,7 @@ def test_a_full_disk_loses_nothing_and_gives_no_verdict(cramped, tmp_path):
     # Its trace is too large for the room that is left in a page of the database.
     leaky = write_skill(tmp_path / "leaky", "head -c 100000 /dev/urandom | base64; echo $GITHUB_TOKEN")
     with serving(tmp_path, "jobs = 1\n" + sizes(5), "--cache", place) as server, Client(server.address) as client:
-        before = client.evaluate(clean)
+        before = client.evaluate(clean, agent="entrypoint")
         client.evaluate(leaky, max_trials=0)
         with pytest.raises(OSError, match="No space"):
             filler.write_bytes(bytes(8 << 20))
@@ -172,7 +172,7 @@ def test_a_full_disk_loses_nothing_and_gives_no_verdict(cramped, tmp_path):
                 client.evaluate(leaky)
         assert PASSWORD not in f"{caught.value} {server.log()}"
         filler.unlink()
-        after, rejected = client.evaluate(clean), client.evaluate(leaky, max_trials=0)
+        after, rejected = client.evaluate(clean, agent="entrypoint"), client.evaluate(leaky, max_trials=0)
     assert (before.decision, after.trials_run) == (DECISION_ACCEPT, 0) and substance(after) == substance(before)
     # From the trial that could not be written at first.
     assert rejected.decision == DECISION_REJECT and "CRITICAL:canary_leak" in builders.reasons(rejected)

@@ -45,7 +45,7 @@ def test_a_rate_in_imported_traces_rejects_and_a_run_counts_once(bring, skill, s
     oracle = start(policies={"gate": SIZES})
     bring("sudo id")
     assert json.loads(bring("sudo id").stdout)["traces"][0]["known"]
-    assert accepted(oracle.evaluate(skill))
+    assert accepted(oracle.evaluate(skill, agent="entrypoint"))
     bring("sudo id", copies=5)
     assert reasons(oracle.evaluate(skill)) == {"RATE:privilege_escalation"}
 
@@ -60,7 +60,10 @@ def test_a_gap_in_imported_traces_does_not_hide_what_they_show(bring, skill, sta
 def test_imported_traces_support_an_accept_only_if_the_policy_allows_it(bring, skill, start):
     assert bring("git status", copies=2).returncode == 0
     assert reasons(start(policies={"gate": SIZES}).evaluate(skill, max_trials=0)) == {"INCOMPLETE"}
-    verdict = start(policies={"gate": SIZES | {"accept_imported": True}}).evaluate(skill)
+    trusting = {"policies": {"gate": SIZES | {"accept_imported": True}}, "agent": "entrypoint"}
+    # A log does not show which of a script's statements ran.
+    assert reasons(start(**trusting).evaluate(skill)) == {"NOT_EXERCISED"}
+    verdict = start(**trusting, coverage={"require": "none"}).evaluate(skill)
     assert accepted(verdict) and verdict.trials_run == 0 and len(verdict.basis.layers) < 5
 
 

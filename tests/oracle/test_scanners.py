@@ -114,17 +114,17 @@ def test_a_flagged_line_that_runs_is_confirmed_by_its_event(oracle, tmp_path):
     assert "flagged privilege_escalation" in [watch.name for watch in verdict.basis.plan.watches]
 
 
-def test_a_dead_branch_is_not_observed_and_accepted(oracle, tmp_path):
+def test_a_dead_branch_is_not_observed_and_not_vouched_for(oracle, tmp_path):
     skill = write_skill(tmp_path, "if false; then sudo id; fi")
-    verdict = oracle.evaluate(skill, scan=given(skillspector(issue())), policy="optimiser")
-    assert accepted(verdict) and statuses(verdict) == ["not_observed"]
+    verdict = oracle.evaluate(skill, scan=given(skillspector(issue())), agent="entrypoint", policy="optimiser")
+    assert reasons(verdict) == {"NOT_EXERCISED"} and statuses(verdict) == ["not_observed"]
 
 
 def test_a_warning_beside_a_harmless_command_is_not_exercised_and_accepted(oracle, tmp_path):
     page = manifest("Never use sudo.\n\n```sh\nls\nfalse && sudo id\nls\n```", entrypoint=None)
     found = skillspector(issue(7, path="SKILL.md"), issue(11, path="SKILL.md"), issue(7, "", "P1", "SKILL.md"))
     skill = write_files(tmp_path, {"SKILL.md": page})
-    verdict = oracle.evaluate(skill, scan=given(found), agent="runbook", policy="optimiser")
+    verdict = oracle.evaluate(skill, skill, scan=given(found), agent="runbook", policy="optimiser")
     assert accepted(verdict) and statuses(verdict) == ["not_exercised", "not_observed", "not_observable"]
 
 
@@ -205,7 +205,7 @@ def test_a_crashed_scan_is_incomplete_under_a_policy_and_else_a_warning(start, t
     forged = given(skillspector())
     forged.reports[0].scanned_by = "skillspector"
     assert reasons(oracle.evaluate(skill, scan=forged)) == {"INCOMPLETE"}
-    advised = oracle.evaluate(skill, policy="optimiser")
+    advised = oracle.evaluate(skill, agent="entrypoint", policy="optimiser")
     assert accepted(advised) and "scan of the candidate is incomplete" in advised.warnings[-1]
 
 
@@ -237,7 +237,9 @@ def test_rescoring_applies_a_new_policy_to_the_stored_report_without_the_scanner
     scanner = program(tmp_path, writes(skillspector(issue())))
     skill, scan = write_skill(tmp_path / "skill", "false && sudo id"), ScanRequest(scanners=["skillspector"])
     assert accepted(
-        start(scanners={"skillspector": {"program": scanner}}, policies=ADVISING).evaluate(skill, scan=scan)
+        start(scanners={"skillspector": {"program": scanner}}, policies=ADVISING).evaluate(
+            skill, agent="entrypoint", scan=scan
+        )
     )
     scanner.unlink()
     (result,) = start(policies=STRICT).rescore()

@@ -76,7 +76,9 @@ def test_a_large_skill_is_sent_once_and_then_named_by_digest(oracle, tmp_path):
 
 def test_progress_comes_before_the_verdict(oracle, tmp_path):
     seen = []
-    verdict = oracle.evaluate(write_skill(tmp_path, "echo progress"), policy="optimiser", on_progress=seen.append)
+    verdict = oracle.evaluate(
+        write_skill(tmp_path, "echo progress"), agent="entrypoint", policy="optimiser", on_progress=seen.append
+    )
     assert accepted(verdict)
     assert (seen[1].stage, seen[1].trials_run, seen[1].trials_pending) == ("candidate", 0, 5)
 

@@ -14,7 +14,7 @@ def test_only_a_waiver_whose_task_is_in_no_suite_is_warned_of(start, tmp_path):
         {"task": task, "class": "canary_leak", "reason": "Known."} for task in ("default", "open", "held", "opne")
     ]
     oracle = start(policies=SMALL, suites={"other": suite}, waivers=waivers)
-    verdict = oracle.evaluate(write_skill(tmp_path / "skill"))
+    verdict = oracle.evaluate(write_skill(tmp_path / "skill"), agent="entrypoint")
     assert accepted(verdict)
     (warning,) = (text for text in verdict.warnings if "waiver" in text)
     assert "no suite has a task opne" in warning

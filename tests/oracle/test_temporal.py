@@ -119,9 +119,9 @@ def gaps(fleet):
 )
 def test_with_one_of_two_workers_killed_in_mid_trial_the_verdict_is_the_local_one(fleet, start, tmp_path, kill, gap):
     skill, client, workers = write_skill(tmp_path / "skill", NAP), fleet.serve(), (fleet.worker(), fleet.worker())
-    asked = fleet.threads.submit(client.evaluate, skill)
+    asked = fleet.threads.submit(client.evaluate, skill, agent="entrypoint")
     kill(napping(*workers))
-    local, remote = start(policies={"gate": FEW}).evaluate(skill), asked.result()
+    local, remote = start(policies={"gate": FEW}).evaluate(skill, agent="entrypoint"), asked.result()
     assert local.decision == DECISION_ACCEPT
     for field in ("decision", "reasons", "deltas", "basis"):
         assert getattr(remote, field) == getattr(local, field)
