@@ -13,9 +13,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
+import registries
 from temporalio.testing import WorkflowEnvironment
 
-from builders import ROOT, classes, command, descendants, reasons, serving, wait_for, write_files, write_skill
+from builders import ROOT, classes, command, descendants, output, reasons, serving, wait_for, write_files, write_skill
 from skill_oracle.cache.places import open_store, parse_place
 from skill_oracle.clients import Client
 from skill_oracle.oracle.authority import Authority
@@ -169,6 +170,20 @@ def test_workers_run_a_traps_reference_solutions(fleet):
     assert len(fleet.traces()) == 2
 
 
+def test_a_worker_builds_the_servers_layer_though_a_newer_version_is_out(fleet, tmp_path):
+    with registries.serving(registries.Registries()) as index:
+        # Each has a folder of its own, beside its config.
+        packages = f'[packages]\npypi_index = "{index.url}/simple"\nfolder = "packages"\n'
+        index.wheel("tabulate")
+        client, skill = fleet.serve(packages), write_skill(tmp_path / "skill", "python3 -c 'import tabulate'")
+        running = fleet.threads.submit(client.run, skill)
+        wait_for(lambda: list(tmp_path.glob("packages/layers/*/pins/*.json")))
+        index.wheel("tabulate", "2.0")
+        fleet.worker(packages)
+        trace = fleet.store.get_trace(running.result().trials[0].trace_id)
+    assert trace.key.dependencies and output(trace) == "tabulate 1.0\n"
+
+
 def test_a_worker_with_other_limits_refuses_the_trial_by_name(fleet, tmp_path):
     client, _ = fleet.serve(), fleet.worker("[limits]\nprocesses = 100\n")
     with pytest.raises(OracleError, match=r"task default did not run.*refuses it.*differs from the server in limits"):
@@ -176,7 +191,9 @@ def test_a_worker_with_other_limits_refuses_the_trial_by_name(fleet, tmp_path):
     assert not fleet.traces()
 
 
-@pytest.mark.parametrize("field", ["skill", "task", "agent", "image", "backend", "upstream", "capture_version"])
+@pytest.mark.parametrize(
+    "field", ["skill", "task", "agent", "image", "backend", "upstream", "capture_version", "dependencies"]
+)
 def test_a_key_that_cannot_be_reproduced_is_refused(tmp_path, field):
     authority = Authority(Config(cache=tmp_path))
     (task,) = authority.suites.tasks("default")
