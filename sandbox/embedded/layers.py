@@ -13,11 +13,13 @@ from skill_oracle.proto.errors import Unavailable
 from skill_oracle.sandbox.spec import Layer, LayerBuild
 
 _PROGRAM = (sys.executable, "-P", "-m", "skill_oracle.sandbox.embedded.layer_process")
+# Read on import, since a runner is root once it has its user namespace.
+_USER = os.geteuid()
 
 
 def root(layer: Layer) -> Path:
     """The unpacked files belong to ids that differ from user to user."""
-    return layer.archive.with_name(f"files-{os.geteuid()}")
+    return layer.archive.with_name(f"files-{_USER}")
 
 
 def unpack(layer: Layer) -> None:

@@ -67,7 +67,7 @@ def _install() -> None:
 
 
 def _listing() -> dict[str, tuple[int, ...]]:
-    found = {}
+    found: dict[str, tuple[int, ...]] = {}
     for top in _KEPT:
         for folder, folders, files in os.walk(top):
             for path in (folder, *(f"{folder}/{name}" for name in folders + files)):
