@@ -15,6 +15,7 @@ import shutil
 import subprocess
 import sys
 import time
+import zipfile
 from pathlib import Path
 
 from skill_oracle.sandbox.docker.frames import Kind, Reader, frame
@@ -57,6 +58,8 @@ class Relay:
         python = Path(sys.executable).resolve()
         shutil.copy(python, self._kit / "bin/python3")
         library = shutil.copytree(Path(os.__file__).parent, self._kit / "lib" / python.name, symlinks=True)
+        # Python takes for its home the nearest folder above it that has this file, and the trial has one in /usr.
+        zipfile.ZipFile(self._kit / "lib" / f"{python.name.replace('.', '')}.zip", "w").close()
         linked = subprocess.run(["ldd", python, *library.glob("lib-dynload/*.so")], capture_output=True, text=True)
         wanted = {line.split()[2] for line in linked.stdout.splitlines() if "=> /" in line}
         wanted.update(path for name in _WHEEL_LIBRARIES for path in glob.glob(f"/usr/lib/*/lib{name}.so.?"))
