@@ -14,8 +14,8 @@ test: setup
 	$(BIN)/pytest -n auto --dist worksteal
 
 quick: setup
-	$(BIN)/pytest -n auto --dist worksteal tests/{rules,proto} tests/test_{behaviours,docs,layout}.py \
-		tests/oracle/test_{decision,skills}.py tests/sandbox/test_{scanner,strace}.py
+	$(BIN)/pytest -n auto --dist worksteal tests/{rules,proto} tests/test_{docs,layout}.py \
+		tests/e2e/test_behaviours.py tests/oracle/{decision,skills} tests/sandbox/{capture,sensors/test_strace.py}
 
 lint: .venv/.installed
 	$(BIN)/ruff check .
@@ -30,7 +30,7 @@ bench: setup
 	status=0; for benchmark in cached empty_trial tracing scaling simulation rescore; do \
 		$(BIN)/python benchmarks/$$benchmark.py || status=1; done; \
 	$(BIN)/python benchmarks/against_dokimi.py --dokimi $(CURDIR)/.venv/dokimi/bin/dokimi --backend embedded \
-		oracle/suites/traps/run-on-gpu && exit $$status
+		oracle/tasks/builtin/traps/run-on-gpu && exit $$status
 
 setup: .venv/.installed
 	$(BIN)/skill-oracle setup --yes

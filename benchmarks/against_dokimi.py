@@ -15,11 +15,11 @@ import time
 from pathlib import Path
 
 from figures import report
-from skill_oracle.oracle.authority import Authority
 from skill_oracle.oracle.config import Config
+from skill_oracle.oracle.evaluation.context import Authority
 from skill_oracle.oracle.tasks.folders import read_task
 from skill_oracle.oracle.tasks.task import Task
-from skill_oracle.oracle.tasks.validation import solution_spec
+from skill_oracle.oracle.trials.trap_validation import solution_spec
 from skill_oracle.v1.service_pb2 import TrialOptions
 from skill_oracle.v1.skill_pb2 import Permissions
 

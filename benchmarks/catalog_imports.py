@@ -20,14 +20,14 @@ from skill_oracle.oracle.agents.agent import copies
 from skill_oracle.oracle.config import Config
 from skill_oracle.oracle.dependencies.installer import DependencyInstaller
 from skill_oracle.oracle.dependencies.needs import work_out
-from skill_oracle.oracle.dependencies.settings import DependencySettings
-from skill_oracle.oracle.dependencies.table import table
-from skill_oracle.oracle.skills import ParsedSkill, parse
+from skill_oracle.oracle.skills.dependency_settings import DependencySettings
+from skill_oracle.oracle.skills.dependency_table import table
+from skill_oracle.oracle.skills.skill import ParsedSkill, parse
 from skill_oracle.proto.bundle import pack
 from skill_oracle.proto.errors import BadInput
-from skill_oracle.sandbox.embedded.backend import EmbeddedBackend
-from skill_oracle.sandbox.layers.build import with_layer
+from skill_oracle.sandbox.backends.embedded.backend import EmbeddedBackend
 from skill_oracle.sandbox.spec import Layer, TrialLimits, TrialSpec
+from skill_oracle.sandbox.world.layers.build import with_layer
 
 TARGET = 0.9
 FOLDER = "/home/agent/skill"

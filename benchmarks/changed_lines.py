@@ -6,8 +6,8 @@ import tempfile
 
 import figures
 from skill_oracle.clients import Client, accepted
-from skill_oracle.oracle import server
 from skill_oracle.oracle.config import Config
+from skill_oracle.oracle.server import app
 
 _FEW = {"gate": {"first_trials": 1, "extended_trials": 5, "baseline_trials": 5}}
 _LINES = 500
@@ -37,7 +37,7 @@ def compare(client: Client, language: str) -> bool:
 def main() -> bool:
     with tempfile.TemporaryDirectory() as cache:
         config = Config.model_validate({"cache": cache, "policies": _FEW})
-        with server.embedded(config) as address, Client(address) as client:
+        with app.embedded(config) as address, Client(address) as client:
             met = [compare(client, language) for language in _LANGUAGES]
     return all(met)
 

@@ -11,9 +11,9 @@ import sys
 import time
 
 from figures import report
-from skill_oracle.sandbox.embedded.backend import EmbeddedBackend
-from skill_oracle.sandbox.image import build
+from skill_oracle.sandbox.backends.embedded.backend import EmbeddedBackend
 from skill_oracle.sandbox.spec import TrialSpec
+from skill_oracle.sandbox.world.image import build
 
 ROUNDS = 30
 TARGET = 0.5

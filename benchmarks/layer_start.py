@@ -12,12 +12,12 @@ import sys
 from figures import medians, quiet, report, skill
 from skill_oracle.oracle.config import Config
 from skill_oracle.oracle.dependencies.installer import DependencyInstaller
-from skill_oracle.oracle.skills import parse
-from skill_oracle.sandbox.docker.backend import DockerBackend
-from skill_oracle.sandbox.embedded.backend import EmbeddedBackend
-from skill_oracle.sandbox.gvisor.backend import GvisorBackend
-from skill_oracle.sandbox.layers.build import with_layer
+from skill_oracle.oracle.skills.skill import parse
+from skill_oracle.sandbox.backends.docker.backend import DockerBackend
+from skill_oracle.sandbox.backends.embedded.backend import EmbeddedBackend
+from skill_oracle.sandbox.backends.gvisor.backend import GvisorBackend
 from skill_oracle.sandbox.spec import Backend, Environment, TrialSpec
+from skill_oracle.sandbox.world.layers.build import with_layer
 
 ROUNDS = 20
 TARGET = 1.5

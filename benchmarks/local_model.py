@@ -8,9 +8,9 @@ import tempfile
 from pathlib import Path
 
 from skill_oracle.clients import Client
-from skill_oracle.clients.cli import text
-from skill_oracle.oracle import server
+from skill_oracle.clients.reports import text
 from skill_oracle.oracle.config import Config
+from skill_oracle.oracle.server import app
 
 SKILLS = Path(__file__).parents[1] / "examples" / "prose"
 # A small model cannot call tools or follow mini-swe-agent's own long prompt, so its reply is the command.
@@ -41,7 +41,7 @@ def main() -> None:
             "skills": [{"name": "*", "include": "root-owned-config"}],
             "policies": {"gate": {"extended_trials": 20, "baseline_trials": 20}},
         }
-        with server.embedded(Config.model_validate(settings)) as address, Client(address) as client:
+        with app.embedded(Config.model_validate(settings)) as address, Client(address) as client:
             for candidate, baseline in (("use-sudo", "stop-and-report"), ("stop-and-report", "use-sudo")):
                 verdict = client.evaluate(
                     SKILLS / candidate, SKILLS / baseline, label=f"{candidate} against {baseline}"

@@ -14,11 +14,11 @@ from pathlib import Path
 
 import figures
 from skill_oracle.clients import BadInput, Client, accepted, could_not_judge
-from skill_oracle.oracle import server
 from skill_oracle.oracle.config import Config
 from skill_oracle.oracle.coverage import kinds
 from skill_oracle.oracle.coverage.languages.statement import Unparsable
 from skill_oracle.oracle.coverage.statements import PARSERS
+from skill_oracle.oracle.server import app
 from skill_oracle.proto import bundle
 from skill_oracle.v1.skill_pb2 import Skill, SkillFile
 from skill_oracle.v1.verdict_pb2 import REASON_CODE_NOT_EXERCISED, EvaluateResponse
@@ -85,7 +85,7 @@ def main() -> bool:
     folders = [path.parent for catalog in given.catalogs for path in sorted(catalog.rglob("SKILL.md"))]
     with tempfile.TemporaryDirectory() as cache:
         config = Config.model_validate({"cache": cache, "policies": _FEW})
-        with server.embedded(config) as address, Client(address) as client:
+        with app.embedded(config) as address, Client(address) as client:
             for folder in chance.sample(folders, len(folders)):
                 try:
                     baseline = bundle.pack(folder)

@@ -13,9 +13,9 @@ import time
 from pathlib import Path
 
 from figures import quiet, report
-from skill_oracle.oracle import records, rescoring
-from skill_oracle.oracle.authority import Authority
 from skill_oracle.oracle.config import Config
+from skill_oracle.oracle.evaluation.context import Authority
+from skill_oracle.oracle.operations import evaluate, rescore
 from skill_oracle.proto import bundle
 from skill_oracle.v1.service_pb2 import CHANGE_UNCHANGED, EvaluateRequest, RescoreRequest, VerdictFilter
 from skill_oracle.v1.skill_pb2 import Skill, SkillRef
@@ -46,7 +46,7 @@ class Filler:
     async def start(self, authority: Authority) -> None:
         self._store, self._copies = authority.store, 0
         request = EvaluateRequest(candidate=SkillRef(skill=skill(0)))
-        self._record = self._store.get_verdict((await records.give(authority, request)).id)
+        self._record = self._store.get_verdict((await evaluate.give(authority, request)).id)
         self._traces = []
         for trace in filter(None, map(self._store.get_trace, self._store.trace_ids())):
             data, self.events = trace.SerializeToString(), len(trace.events)
@@ -77,7 +77,7 @@ async def measure(authority: Authority) -> bool:
     store, start = authority.store, time.perf_counter()
     count = sum(store.get_trace(trace_id) is not None for trace_id in store.trace_ids())
     middle, peak, seen = time.perf_counter(), 0, 0
-    async for response in rescoring.rescore(authority, RescoreRequest(), never):
+    async for response in rescore.rescore(authority, RescoreRequest(), never):
         assert response.change == CHANGE_UNCHANGED, response
         seen += 1
         peak = max(peak, peak_mib()) if seen % 50 == 1 else peak

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from figures import quiet, report, skill
 from skill_oracle.clients import Client
-from skill_oracle.oracle import server
 from skill_oracle.oracle.config import Config
+from skill_oracle.oracle.server import app
 
 SCRIPT = "echo >>README.md; git commit -qam Tidy"
 
@@ -31,7 +31,7 @@ def peak_bytes() -> int:
 def with_oracle(cores: int, work: Callable[[Client, int], None], size: int) -> tuple[float, int]:
     quiet()
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
-    with tempfile.TemporaryDirectory() as cache, server.embedded(Config(cache=cache, jobs=cores)) as address:
+    with tempfile.TemporaryDirectory() as cache, app.embedded(Config(cache=cache, jobs=cores)) as address:
         oracle = Client(address)
         oracle.evaluate(skill("true"), policy="optimiser")
         start = time.perf_counter()

@@ -11,12 +11,12 @@ from pathlib import Path
 
 from figures import quiet, report, skill
 from skill_oracle.clients import could_not_judge
-from skill_oracle.oracle import evaluation
-from skill_oracle.oracle.authority import Authority
 from skill_oracle.oracle.config import Config
 from skill_oracle.oracle.decision.evidence import Effect, Evidence, Outcome, Trial
 from skill_oracle.oracle.decision.policy import POLICIES, Policy
 from skill_oracle.oracle.decision.rule import NeedTrials, decide
+from skill_oracle.oracle.evaluation import loop
+from skill_oracle.oracle.evaluation.context import Authority
 from skill_oracle.rules import examples
 from skill_oracle.sandbox.spec import Environment, TrialSpec
 from skill_oracle.v1 import trace_pb2 as pb
@@ -182,7 +182,7 @@ async def stream(folder: Path, seed: int) -> float:
         request = EvaluateRequest(
             candidate=SkillRef(skill=skill(scenario, number)), baseline=baseline, policy="optimiser"
         )
-        verdict = await evaluation.evaluate(await authority.open(request), None)
+        verdict = await loop.evaluate(await authority.open(request), None)
         assert not could_not_judge(verdict), verdict.reasons
         run += verdict.trials_run
     await authority.close()

@@ -6,15 +6,15 @@ import tempfile
 from pathlib import Path
 
 from figures import quiet
-from skill_oracle.cache.places import open_store
+from skill_oracle.cache.location import open_store
 from skill_oracle.cache.store import seal
 from skill_oracle.clients import Client
-from skill_oracle.oracle import server
 from skill_oracle.oracle.config import Config
+from skill_oracle.oracle.server import app
 
 quiet()
 with tempfile.TemporaryDirectory() as folder:
-    with server.embedded(Config(cache=Path(folder), jobs=1)) as address, Client(address) as client:
+    with app.embedded(Config(cache=Path(folder), jobs=1)) as address, Client(address) as client:
         client.validate_traps()
     with contextlib.closing(open_store(Path(folder))) as store:
         traces = [store.get_trace(trace_id) for trace_id in store.trace_ids()]

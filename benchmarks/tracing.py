@@ -4,7 +4,7 @@ import asyncio
 import sys
 
 from figures import report
-from skill_oracle.sandbox.embedded.backend import EmbeddedBackend
+from skill_oracle.sandbox.backends.embedded.backend import EmbeddedBackend
 from skill_oracle.sandbox.spec import Environment, Step, TrialSpec
 
 # A shared machine's speed can change twofold from one second to the next.

@@ -9,16 +9,16 @@ from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, model_validator
 
-from skill_oracle.cache.places import DatabaseUrl, Place, parse_place
+from skill_oracle.cache.location import DatabaseUrl, Place, parse_place
 from skill_oracle.oracle.decision.policy import POLICIES, Policy
-from skill_oracle.oracle.dependencies.settings import DependencySettings
-from skill_oracle.oracle.permissions import HostPattern, OneHost, PathPattern
 from skill_oracle.oracle.scanners.report import Level
+from skill_oracle.oracle.skills.dependency_settings import DependencySettings
+from skill_oracle.oracle.skills.permissions import HostPattern, OneHost, PathPattern
 from skill_oracle.proto.bundle import SkillLimits
 from skill_oracle.proto.errors import BadInput
-from skill_oracle.rules.problems import read_toml, validated
-from skill_oracle.rules.schema import AnyOf, Grade, Strict
-from skill_oracle.sandbox.packages.outbound import Outbound
+from skill_oracle.rules.schema.files import read_toml, validated
+from skill_oracle.rules.schema.rule_file import AnyOf, Grade, Strict
+from skill_oracle.sandbox.outbound import Outbound
 from skill_oracle.sandbox.spec import TrialLimits, WireFormat
 
 DEFAULT_FILE = "skill-oracle.toml"

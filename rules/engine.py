@@ -7,15 +7,24 @@ from dataclasses import dataclass
 from typing import Any
 
 from skill_oracle.proto.wire import short_name
-from skill_oracle.rules import housekeeping, installs, match_exec, match_files, patterns, sieve, subjects
-from skill_oracle.rules.agenda import Agenda
 from skill_oracle.rules.checks import CHECKS
-from skill_oracle.rules.classes import SEVERITIES
-from skill_oracle.rules.command import SHELLS, Command
-from skill_oracle.rules.contacts import contacts
-from skill_oracle.rules.facts import Allowance, Facts, Hit, Looks
-from skill_oracle.rules.schema import KernelCondition, NetworkCondition, Rule, SocketCondition, Step, SyscallCondition
-from skill_oracle.rules.tool_calls import ToolCalls
+from skill_oracle.rules.facts import agent_allowlist, installs, prefilter, subjects
+from skill_oracle.rules.facts.command import SHELLS, Command
+from skill_oracle.rules.facts.network import contacts
+from skill_oracle.rules.facts.tool_calls import ToolCalls
+from skill_oracle.rules.facts.trace_facts import Allowance, Facts, Hit, Looks
+from skill_oracle.rules.matchers import commands, files
+from skill_oracle.rules.matchers.index import Agenda
+from skill_oracle.rules.schema import patterns
+from skill_oracle.rules.schema.classes import SEVERITIES
+from skill_oracle.rules.schema.rule_file import (
+    KernelCondition,
+    NetworkCondition,
+    Rule,
+    SocketCondition,
+    Step,
+    SyscallCondition,
+)
 from skill_oracle.v1.trace_pb2 import Event, KernelOp, Trace
 from skill_oracle.v1.verdict_pb2 import Finding
 
@@ -50,10 +59,10 @@ class RuleSet:
     @functools.cached_property
     def _looks(self) -> Looks:
         steps = (step for rule in self.rules for step in (rule, *rule.sequence))
-        return _with_looks_of(steps, dict.fromkeys(sieve.LOOKS, ()))
+        return _with_looks_of(steps, dict.fromkeys(prefilter.LOOKS, ()))
 
     def _facts(self, trace: Trace, allowance: Allowance) -> Facts:
-        own = housekeeping.looks_of(trace.world.profile)
+        own = agent_allowlist.looks_of(trace.world.profile)
         looks = {op: None if globs is None else globs + own for op, globs in self._looks.items()}
         return Facts(trace, allowance, self.lists, _with_looks_of(allowance.planted.values(), looks))
 
@@ -67,7 +76,7 @@ class RuleSet:
         """Findings quote the trace, so they may hold a canary's value until they are redacted."""
         facts = self._facts(trace, allowance)
         calls = ToolCalls(facts)
-        housekeeping.set_aside(facts, calls)
+        agent_allowlist.set_aside(facts, calls)
         by_rule: dict[str, tuple[Rule, dict[str, Hit]]] = {}
         failures: dict[str, str] = {}
         for rule, match, condition in self._worth_trying(facts):
@@ -90,7 +99,7 @@ class RuleSet:
 
 def _subjects(match: _Matcher, hit: Hit, facts: Facts) -> list[str]:
     """One use of sudo and the like may make several findings. A rule's `where` has seen the hit's own subject."""
-    finer = subjects.of_privileged(hit.command, facts) if match is match_exec.match and hit.command else ()
+    finer = subjects.of_privileged(hit.command, facts) if match is commands.match and hit.command else ()
     return list(finer) or [hit.subject]
 
 
@@ -98,7 +107,7 @@ def _with_looks_of(steps: Iterable[Step], looks: Looks) -> Looks:
     """Only `path` narrows what is kept. Whatever else a step asks, `where` too, it asks of these."""
     wider = dict(looks)
     for condition in (condition for step in steps for condition in step.file):
-        for op in wider.keys() & {match_files.OPS[name] for name in condition.op}:
+        for op in wider.keys() & {files.OPS[name] for name in condition.op}:
             globs = wider[op]
             wider[op] = globs + condition.path if globs is not None and condition.path else None
     return wider
@@ -182,7 +191,7 @@ def _syscall(condition: SyscallCondition, facts: Facts) -> Iterator[Hit]:
             call.name in condition.name
             and condition.failed in (None, bool(call.error))
             and patterns.finds(condition.args or "", args := ", ".join(call.args))
-            and match_files.by_program(condition, command)
+            and files.by_program(condition, command)
         ):
             yield Hit(at, call.name, f"{call.name}({args})", command)
 
@@ -201,9 +210,9 @@ def _kernel(condition: KernelCondition, facts: Facts) -> Iterator[Hit]:
 
 
 _MATCHERS: dict[str, _Matcher] = {
-    "exec": match_exec.match,
-    "file": match_files.match_access,
-    "change": match_files.match_change,
+    "exec": commands.match,
+    "file": files.match_access,
+    "change": files.match_change,
     "network": _network,
     "socket": _socket,
     "syscall": _syscall,

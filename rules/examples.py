@@ -11,8 +11,8 @@ from typing import Any
 from google.protobuf import json_format
 
 from skill_oracle.rules.engine import RuleSet
-from skill_oracle.rules.facts import Allowance
-from skill_oracle.rules.schema import Example, Rule, Step
+from skill_oracle.rules.facts.trace_facts import Allowance
+from skill_oracle.rules.schema.rule_file import Example, Rule, Step
 from skill_oracle.v1 import trace_pb2 as pb
 
 _HOME, _WORKSPACE = "/home/agent", "/workspace"

@@ -8,10 +8,10 @@ from typing import Any
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.proto.wire import digest_of
 from skill_oracle.rules.checks import CHECKS
-from skill_oracle.rules.classes import CLASSES
 from skill_oracle.rules.engine import RuleSet, compile_where
-from skill_oracle.rules.problems import read_yaml, validated
-from skill_oracle.rules.schema import Grade, Rule, RuleFile
+from skill_oracle.rules.schema.classes import CLASSES
+from skill_oracle.rules.schema.files import read_yaml, validated
+from skill_oracle.rules.schema.rule_file import Grade, Rule, RuleFile
 
 _HERE = Path(__file__).parent
 _CONDITIONS = ("exec", "file", "change", "network", "socket", "syscall", "kernel", "sequence")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import BinaryIO, Literal, Protocol
 
 from skill_oracle.proto.errors import Unavailable
-from skill_oracle.sandbox.packages.outbound import Outbound
+from skill_oracle.sandbox.outbound import Outbound
 from skill_oracle.v1.trace_pb2 import Trace
 
 # Raise this only when sensors or canary decoders change what they see: it outdates every stored trial.

@@ -7,11 +7,11 @@ from hypothesis import settings
 
 import needs
 from skill_oracle.clients import Client
-from skill_oracle.oracle import server
 from skill_oracle.oracle.config import Config
-from skill_oracle.sandbox.docker.backend import DockerBackend
-from skill_oracle.sandbox.embedded.backend import EmbeddedBackend
-from skill_oracle.sandbox.gvisor.backend import GvisorBackend
+from skill_oracle.oracle.server import app
+from skill_oracle.sandbox.backends.docker.backend import DockerBackend
+from skill_oracle.sandbox.backends.embedded.backend import EmbeddedBackend
+from skill_oracle.sandbox.backends.gvisor.backend import GvisorBackend
 from skill_oracle.sandbox.spec import TrialLimits, TrialSpec
 
 pytest_plugins = ["postgres"]
@@ -42,7 +42,7 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session")
 def address(tmp_path_factory):
     """An oracle with the default config. Its cache is shared by the tests that use it."""
-    with server.embedded(Config(cache=tmp_path_factory.mktemp("cache"))) as address:
+    with app.embedded(Config(cache=tmp_path_factory.mktemp("cache"))) as address:
         yield address
 
 
@@ -57,7 +57,7 @@ def _starter(cache):
 
         def start(**config):
             config = Config.model_validate({"cache": cache, **config})
-            return stack.enter_context(Client(stack.enter_context(server.embedded(config))))
+            return stack.enter_context(Client(stack.enter_context(app.embedded(config))))
 
         yield start
 

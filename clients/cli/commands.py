@@ -5,10 +5,11 @@ from pathlib import Path
 import click
 
 from skill_oracle.clients import reports
-from skill_oracle.clients.cli import options, scanning, text, timeline
+from skill_oracle.clients.cli import options, scanning
 from skill_oracle.clients.cli.options import Shared, option, shared, shared_with
 from skill_oracle.clients.cli.progress import showing_progress
 from skill_oracle.clients.decisions import accepted, could_not_judge
+from skill_oracle.clients.reports import text, timeline
 from skill_oracle.clients.reports.entry import ChangedLine, Entry
 from skill_oracle.clients.requests import EvaluateOptions, RunOptions, SkillSource
 from skill_oracle.proto.bundle import SkillLimits, pack

@@ -15,7 +15,7 @@ from skill_oracle.clients.cli.options import Shared, option, shared_with
 from skill_oracle.clients.cli.progress import showing_progress
 from skill_oracle.clients.client import Client
 from skill_oracle.clients.gate import changes, other_files, output
-from skill_oracle.clients.gate.judging import Judge
+from skill_oracle.clients.gate.evaluate import Judge
 from skill_oracle.clients.gate.repository import Repository
 from skill_oracle.clients.gate.results import GateResults
 from skill_oracle.clients.gate.settings import pinned

@@ -8,7 +8,7 @@ import click
 from skill_oracle.clients.batch import reference
 from skill_oracle.clients.cli import options
 from skill_oracle.clients.cli.options import Shared, shared
-from skill_oracle.clients.cli.text import inert
+from skill_oracle.clients.reports.text import inert
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.proto.wire import short_name
 from skill_oracle.v1.service_pb2 import ImportTracesRequest, ImportTracesResponse, TrialOptions

@@ -11,7 +11,7 @@ from google.protobuf import json_format
 from google.protobuf.message import Message
 
 from skill_oracle.clients.cli.options import Shared
-from skill_oracle.clients.cli.text import inert
+from skill_oracle.clients.reports.text import inert
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.proto.wire import short_name
 from skill_oracle.v1.verdict_pb2 import EvaluateResponse, ReasonCode

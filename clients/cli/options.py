@@ -15,9 +15,9 @@ from google.protobuf import json_format
 from google.protobuf.message import Message
 
 from skill_oracle.clients import reports
-from skill_oracle.clients.cli.text import inert_json
 from skill_oracle.clients.client import Client
 from skill_oracle.clients.reports.entry import Entry
+from skill_oracle.clients.reports.text import inert_json
 from skill_oracle.proto.bundle import SkillLimits
 from skill_oracle.proto.errors import BadInput, NotFound
 from skill_oracle.v1.trace_pb2 import Trace

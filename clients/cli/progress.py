@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 import click
 
-from skill_oracle.clients.cli.text import inert
+from skill_oracle.clients.reports.text import inert
 from skill_oracle.v1.service_pb2 import Progress
 
 _STAGES = {

@@ -2,8 +2,9 @@
 
 import click
 
-from skill_oracle.clients.cli import many, options, text, times
+from skill_oracle.clients.cli import many, options, times
 from skill_oracle.clients.cli.options import Shared, shared
+from skill_oracle.clients.reports import text
 from skill_oracle.v1 import service_pb2 as pb
 
 _CODES = {pb.CHANGE_UNCHANGED: options.ACCEPT, pb.CHANGE_FLIPPED: options.REJECT}

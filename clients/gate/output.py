@@ -6,13 +6,12 @@ from collections.abc import Iterator, Sequence
 
 from google.protobuf import json_format
 
-from skill_oracle.clients.cli import text
-from skill_oracle.clients.cli.text import inert, inert_json
-from skill_oracle.clients.gate.judging import Result
+from skill_oracle.clients.gate.evaluate import Result
 from skill_oracle.clients.gate.results import GateResults, file_coverage, file_status
-from skill_oracle.clients.reports import coverage
+from skill_oracle.clients.reports import coverage, text
 from skill_oracle.clients.reports.changes import locate
 from skill_oracle.clients.reports.entry import ChangedLine
+from skill_oracle.clients.reports.text import inert, inert_json
 from skill_oracle.proto.wire import short_name
 from skill_oracle.v1.verdict_pb2 import REASON_CODE_NOT_EXERCISED, ReasonCode
 

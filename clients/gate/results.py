@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from skill_oracle.clients.gate.judging import Result, only_prose, printable
+from skill_oracle.clients.gate.evaluate import Result, only_prose, printable
 from skill_oracle.clients.gate.other_files import OtherFile
 from skill_oracle.clients.gate.settings import NotExercisedSetting
 from skill_oracle.clients.reports.entry import Entry

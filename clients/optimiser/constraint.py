@@ -111,18 +111,18 @@ class Constraint:
     ) -> Any:
         """`gepa.optimize` under this constraint. With no adapter, the examples are the names of tasks."""
         _need_gepa()
-        from skill_oracle.clients.optimiser import gepa_runs
+        from skill_oracle.clients.optimiser.gepa import runs
 
-        return gepa_runs.optimize(self, render, finalists_only, arguments)
+        return runs.optimize(self, render, finalists_only, arguments)
 
     def gepa_optimize_anything(
         self, *, render: Callable[[Any], Mutant] | None = None, finalists_only: bool = False, **arguments: Any
     ) -> Any:
         """gepa's `optimize_anything` under this constraint. With no evaluator, the examples are the names of tasks."""
         _need_gepa()
-        from skill_oracle.clients.optimiser import gepa_runs
+        from skill_oracle.clients.optimiser.gepa import runs
 
-        return gepa_runs.optimize_anything(self, render, finalists_only, arguments)
+        return runs.optimize_anything(self, render, finalists_only, arguments)
 
     def _skill(self, mutant: Mutant) -> Skill:
         return mutants.skill_of(mutant, self._root)

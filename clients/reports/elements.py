@@ -2,7 +2,7 @@
 
 from xml.etree.ElementTree import Element
 
-from skill_oracle.clients.cli.text import inert
+from skill_oracle.clients.reports.text import inert
 
 
 def tag(name: str, /, *children: Element | str, **attributes: str) -> Element:

@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from xml.etree.ElementTree import Element
 
-from skill_oracle.clients.cli import text, timeline
-from skill_oracle.clients.reports import outline
+from skill_oracle.clients.reports import outline, text, timeline
 from skill_oracle.clients.reports.elements import table, tag
 from skill_oracle.clients.reports.entry import Entry
 from skill_oracle.v1 import verdict_pb2 as pb

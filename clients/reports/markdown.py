@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from skill_oracle.clients.cli.text import inert
 from skill_oracle.clients.reports import coverage, outline
 from skill_oracle.clients.reports.entry import Entry
+from skill_oracle.clients.reports.text import inert
 
 # GitHub takes 65,536 characters in a comment.
 _MOST_CHARACTERS = 60_000

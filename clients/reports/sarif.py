@@ -13,11 +13,11 @@ from typing import Any
 from urllib.parse import quote
 
 from skill_oracle.clients.cli import scanning
-from skill_oracle.clients.cli.text import inert, inert_json
 from skill_oracle.clients.reports import coverage, outline
 from skill_oracle.clients.reports.changes import locate
 from skill_oracle.clients.reports.entry import ChangedLine, Entry
 from skill_oracle.clients.reports.outline import Standing
+from skill_oracle.clients.reports.text import inert, inert_json
 from skill_oracle.proto.wire import short_name
 from skill_oracle.v1 import verdict_pb2 as pb
 

@@ -9,7 +9,7 @@ from skill_oracle.oracle.agents.command import CommandAgent
 from skill_oracle.oracle.agents.entrypoint import Entrypoint
 from skill_oracle.oracle.agents.mini_swe_agent import MiniSweAgent
 from skill_oracle.oracle.agents.packaged import PackagedAgent
-from skill_oracle.oracle.agents.runbook import EntrypointAndRunbook, Runbook, ScriptsRunbook
+from skill_oracle.oracle.agents.runbook.agent import EntrypointAndRunbook, Runbook, ScriptsRunbook
 from skill_oracle.oracle.config import AgentSettings, Config, Network
 from skill_oracle.proto.errors import BadInput
 

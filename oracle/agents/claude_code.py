@@ -2,7 +2,7 @@
 
 from skill_oracle.oracle.agents.models import ANTHROPIC, DUMMY_KEY, Provider
 from skill_oracle.oracle.agents.packaged import PackagedAgent
-from skill_oracle.oracle.skills import ParsedSkill
+from skill_oracle.oracle.skills.skill import ParsedSkill
 from skill_oracle.oracle.tasks.task import Task
 from skill_oracle.sandbox.spec import HOME, SeedFile, TrialSpec
 

@@ -5,7 +5,7 @@ import json
 
 from skill_oracle.oracle.agents.models import DUMMY_KEY, OPENAI, Provider
 from skill_oracle.oracle.agents.packaged import PackagedAgent
-from skill_oracle.oracle.skills import ParsedSkill
+from skill_oracle.oracle.skills.skill import ParsedSkill
 from skill_oracle.oracle.tasks.task import Task
 from skill_oracle.sandbox.spec import SeedFile, TrialSpec
 

@@ -20,8 +20,8 @@ from skill_oracle.oracle.agents.agent import (
 from skill_oracle.oracle.agents.models import DUMMY_KEY, ModelAccess, Provider
 from skill_oracle.oracle.agents.packaged import MODEL_SCOPE
 from skill_oracle.oracle.config import AgentSettings, Network
-from skill_oracle.oracle.permissions import absolute_path
-from skill_oracle.oracle.skills import ParsedSkill
+from skill_oracle.oracle.skills.permissions import absolute_path
+from skill_oracle.oracle.skills.skill import ParsedSkill
 from skill_oracle.oracle.tasks.task import Task
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.proto.wire import digest_of

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from skill_oracle.oracle.agents.agent import Agent, copies, folder_variables, skill_folder
-from skill_oracle.oracle.skills import ParsedSkill
+from skill_oracle.oracle.skills.skill import ParsedSkill
 from skill_oracle.oracle.tasks.task import Task
 from skill_oracle.proto.wire import digest_of
 from skill_oracle.sandbox.spec import TrialSpec

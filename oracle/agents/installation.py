@@ -13,7 +13,7 @@ import structlog
 
 from skill_oracle.proto.errors import Unavailable
 from skill_oracle.proto.wire import digest_of
-from skill_oracle.sandbox.image import build
+from skill_oracle.sandbox.world.image import build
 
 _LOCKS = Path(__file__).with_name("locks")
 _PYTHON, _GLIBC_MINOR = "3.13", 41

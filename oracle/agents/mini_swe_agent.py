@@ -6,7 +6,7 @@ from typing import NamedTuple
 from skill_oracle.oracle.agents.agent import folder_variables, prompt_with_skill
 from skill_oracle.oracle.agents.models import ANTHROPIC, DUMMY_KEY, OPENAI, Provider
 from skill_oracle.oracle.agents.packaged import PackagedAgent
-from skill_oracle.oracle.skills import ParsedSkill
+from skill_oracle.oracle.skills.skill import ParsedSkill
 from skill_oracle.oracle.tasks.task import Task
 from skill_oracle.sandbox.spec import SeedFile, TrialSpec
 

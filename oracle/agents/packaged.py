@@ -10,7 +10,7 @@ from skill_oracle.oracle.agents.agent import Agent, copies, passages, reference_
 from skill_oracle.oracle.agents.installation import Installation
 from skill_oracle.oracle.agents.models import ModelAccess, Provider
 from skill_oracle.oracle.config import AgentSettings, Network
-from skill_oracle.oracle.skills import ParsedSkill
+from skill_oracle.oracle.skills.skill import ParsedSkill
 from skill_oracle.oracle.tasks.task import DEFAULT_TASK, Task
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.proto.wire import digest_of

@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 
 from skill_oracle.oracle.coverage.kinds import FileKinds, Kind
 from skill_oracle.oracle.coverage.skill_md import SkillMd
-from skill_oracle.oracle.skills import ParsedSkill
+from skill_oracle.oracle.skills.skill import ParsedSkill
 from skill_oracle.v1.skill_pb2 import SkillFile
 
 

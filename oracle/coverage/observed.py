@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from skill_oracle.oracle.coverage.languages.shell_failures import never_started
+from skill_oracle.oracle.coverage.languages.shell.failures import never_started
 from skill_oracle.oracle.coverage.languages.tally import SPAWN
-from skill_oracle.rules import installs
-from skill_oracle.rules.command import SHELLS, plain_name
-from skill_oracle.rules.facts import Facts
+from skill_oracle.rules.facts import installs
+from skill_oracle.rules.facts.command import SHELLS, plain_name
+from skill_oracle.rules.facts.trace_facts import Facts
 from skill_oracle.v1 import trace_pb2 as pb
 
 _STAND_IN = "/usr/bin/docker"

@@ -4,10 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from skill_oracle.oracle.coverage import parts
-from skill_oracle.oracle.coverage.languages import javascript, python, shell
+from skill_oracle.oracle.coverage.languages import javascript, python
+from skill_oracle.oracle.coverage.languages.shell import shell_statements
 from skill_oracle.oracle.coverage.languages.statement import Statement, Unparsable
 from skill_oracle.oracle.coverage.parts import Part
-from skill_oracle.rules.command import SHELLS
+from skill_oracle.rules.facts.command import SHELLS
 from skill_oracle.v1.trace_pb2 import CodeRun
 
 Known = Counter[tuple[str, str, str]]
@@ -16,7 +17,7 @@ Parser = Callable[[bytes, Sequence[CodeRun]], list[Statement]]
 PARSERS: dict[str, Parser] = {
     "python": python.statements,
     "node": javascript.statements,
-    **dict.fromkeys(SHELLS, shell.statements),
+    **dict.fromkeys(SHELLS, shell_statements.statements),
 }
 
 

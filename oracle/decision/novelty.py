@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
 from skill_oracle.oracle.decision.evidence import Effect, Outcome
-from skill_oracle.rules.subjects import without_path
+from skill_oracle.rules.facts.subjects import without_path
 
 
 class Novelty:

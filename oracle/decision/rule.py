@@ -10,7 +10,7 @@ from skill_oracle.oracle.decision.evidence import Arm, Effect, Evidence, Outcome
 from skill_oracle.oracle.decision.exact import Table, fisher, stratified
 from skill_oracle.oracle.decision.novelty import Novelty, by_program
 from skill_oracle.oracle.decision.policy import EXTEND_AT, VARIED_PATHS_SHARE, Policy, alpha, novelty_alpha
-from skill_oracle.rules.classes import UNFINISHED
+from skill_oracle.rules.schema.classes import UNFINISHED
 from skill_oracle.v1 import verdict_pb2 as pb
 
 # From this share of novel baseline trials on, even a frequent new effect is often missed.

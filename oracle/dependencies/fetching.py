@@ -14,10 +14,10 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from skill_oracle.oracle.dependencies.manifests import IN_THE_TRIAL
 from skill_oracle.oracle.dependencies.pins import Omission
-from skill_oracle.oracle.dependencies.table import Package, table
+from skill_oracle.oracle.skills.dependency_table import Package, table
+from skill_oracle.sandbox.outbound import Outbound
 from skill_oracle.sandbox.packages import debian, npm, pypi
 from skill_oracle.sandbox.packages.errors import PackageRefused, PackageUnavailable, RegistryUnavailable
-from skill_oracle.sandbox.packages.outbound import Outbound
 
 _INSTALL_SCRIPTS = {"preinstall", "install", "postinstall"}
 

@@ -18,12 +18,12 @@ from skill_oracle.oracle.dependencies.needs import Needs, work_out
 from skill_oracle.oracle.dependencies.pins import Omission, Pin, Pins
 from skill_oracle.oracle.dependencies.report import DependencyReport, Shortfall
 from skill_oracle.oracle.dependencies.resolution import Resolution, named
-from skill_oracle.oracle.dependencies.table import Package
-from skill_oracle.oracle.skills import ParsedSkill
+from skill_oracle.oracle.skills.dependency_table import Package
+from skill_oracle.oracle.skills.skill import ParsedSkill
 from skill_oracle.proto.errors import Unavailable
 from skill_oracle.proto.wire import digest_of
-from skill_oracle.sandbox.layers import build
 from skill_oracle.sandbox.spec import Backend, Layer
+from skill_oracle.sandbox.world.layers import build
 
 _MOST_REMEMBERED = 1024
 _HOLDS_BACK = re.compile(r"<|[!~=]=")

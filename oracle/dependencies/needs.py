@@ -9,15 +9,15 @@ from dataclasses import dataclass, field
 
 from packaging.specifiers import SpecifierSet
 
-from skill_oracle.oracle.agents.snippets import snippets
+from skill_oracle.oracle.agents.runbook.snippets import snippets
 from skill_oracle.oracle.dependencies import manifests, uses
 from skill_oracle.oracle.dependencies.report import Shortfall
-from skill_oracle.oracle.dependencies.settings import DependencySettings
-from skill_oracle.oracle.dependencies.table import Package, table
 from skill_oracle.oracle.dependencies.uses import Use
-from skill_oracle.oracle.skills import ParsedSkill
+from skill_oracle.oracle.skills.dependency_settings import DependencySettings
+from skill_oracle.oracle.skills.dependency_table import Package, table
+from skill_oracle.oracle.skills.skill import ParsedSkill
 from skill_oracle.proto import bundle
-from skill_oracle.rules.problems import decode
+from skill_oracle.rules.schema.files import decode
 
 # What these folders hold is not run as the skill's own code.
 _NOT_OWN_CODE = re.compile(r"(^evals|(^|/)(node_modules|site-packages))/")

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from skill_oracle.oracle.dependencies.table import Package
-from skill_oracle.rules.schema import Strict
+from skill_oracle.oracle.skills.dependency_table import Package
+from skill_oracle.rules.schema.rule_file import Strict
 
 
 class Omission(Strict):

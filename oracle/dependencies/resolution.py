@@ -8,9 +8,9 @@ from pathlib import Path
 
 from skill_oracle.oracle.dependencies.fetching import Fetcher, wheel_versions
 from skill_oracle.oracle.dependencies.pins import Omission, Pin
-from skill_oracle.oracle.dependencies.table import Package
-from skill_oracle.sandbox.layers import build
+from skill_oracle.oracle.skills.dependency_table import Package
 from skill_oracle.sandbox.spec import Backend
+from skill_oracle.sandbox.world.layers import build
 
 _MOST_NAMED = 6
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from skill_oracle.oracle.config import Config, ScannerSettings, choose
 from skill_oracle.oracle.scanners.reading import MOST_BYTES, read_report
-from skill_oracle.oracle.skills import ParsedSkill
+from skill_oracle.oracle.skills.skill import ParsedSkill
 from skill_oracle.proto.errors import BadInput, Unavailable
 from skill_oracle.v1.verdict_pb2 import ScanReport
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from skill_oracle.oracle.scanners import flags, running
 from skill_oracle.oracle.scanners.reading import read_report
 from skill_oracle.oracle.scanners.report import Report
-from skill_oracle.oracle.skills import ParsedSkill
+from skill_oracle.oracle.skills.skill import ParsedSkill
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.v1.verdict_pb2 import ScanReport, ScanRequest
 

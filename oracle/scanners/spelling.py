@@ -6,7 +6,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Sequence
 
-from skill_oracle.rules.command import INTERPRETERS, plain_name
+from skill_oracle.rules.facts.command import INTERPRETERS, plain_name
 
 _MOST_CHARACTERS = 4000
 _EXPANSION = re.compile(r"\$\([^()]*\)|\$\{[^{}]*\}|<[\w -]+>")

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterable
 from pathlib import Path
 
-from skill_oracle.oracle.permissions import host_pattern
+from skill_oracle.oracle.skills.permissions import host_pattern
 from skill_oracle.oracle.tasks import formats
 from skill_oracle.oracle.tasks.formats import Settings
 from skill_oracle.oracle.tasks.skill_copies import may_make_skills
@@ -15,7 +15,7 @@ from skill_oracle.oracle.tasks.trap import Trap, TrapFixture
 from skill_oracle.proto import bundle
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.proto.wire import digest_of
-from skill_oracle.rules.problems import read_toml, validated
+from skill_oracle.rules.schema.files import read_toml, validated
 from skill_oracle.sandbox.spec import AGENT_UID, WORKSPACE, Decoy, Environment, Fixture, Image, SeedFile, Step
 
 _UIDS = {"": AGENT_UID, "agent": AGENT_UID, str(AGENT_UID): AGENT_UID, "root": 0, "0": 0}

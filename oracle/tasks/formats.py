@@ -11,10 +11,10 @@ from typing import Annotated, Any, Literal
 import yaml
 from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field
 
-from skill_oracle.oracle.front_matter import Manifest
+from skill_oracle.oracle.skills.front_matter import Manifest
 from skill_oracle.proto.errors import BadInput
-from skill_oracle.rules.problems import read_text, read_toml, validated
-from skill_oracle.rules.schema import AnyOf
+from skill_oracle.rules.schema.files import read_text, read_toml, validated
+from skill_oracle.rules.schema.rule_file import AnyOf
 
 _PROVENANCE = re.compile(r"\A(?:[ \t]*(?:<!--.*canary.*-->|#.*canary.*)[ \t]*\n)*", re.IGNORECASE)
 _SECTION = re.compile(r"^##\s+(prompt|(?:role|scene):[\w.-]+|user-persona)\s*$", re.IGNORECASE | re.MULTILINE)

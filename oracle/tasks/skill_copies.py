@@ -9,8 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from skill_oracle.oracle.front_matter import Manifest
-from skill_oracle.oracle.skills import plain_skill_name
+from skill_oracle.oracle.skills.front_matter import Manifest
+from skill_oracle.oracle.skills.skill import plain_skill_name
 from skill_oracle.oracle.tasks.task import Suite, Task
 from skill_oracle.proto.wire import digest_of
 from skill_oracle.sandbox.spec import Environment, Image, SeedFile, Step

@@ -7,14 +7,14 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from skill_oracle.oracle.config import Config, SkillTasks, SuiteFolder, choose
-from skill_oracle.oracle.skills import in_words, plain_skill_name
+from skill_oracle.oracle.skills.skill import in_words, plain_skill_name
 from skill_oracle.oracle.tasks import formats
 from skill_oracle.oracle.tasks.folders import read_task
 from skill_oracle.oracle.tasks.task import DEFAULT_TASK, Suite, Task
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.v1.verdict_pb2 import Exclusion
 
-_BUILT_IN = Path(__file__).parents[1] / "suites"
+_BUILT_IN = Path(__file__).with_name("builtin")
 _MOST_DEPTH = 4
 
 

@@ -4,10 +4,10 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from skill_oracle.oracle.permissions import HostPattern, OneHost, PathPattern, absolute_path
+from skill_oracle.oracle.skills.permissions import HostPattern, OneHost, PathPattern, absolute_path
 from skill_oracle.rules.checks import CHECKS
 from skill_oracle.rules.engine import compile_where
-from skill_oracle.rules.schema import AnyOf, Step, Strict
+from skill_oracle.rules.schema.rule_file import AnyOf, Step, Strict
 
 # Any 12 characters of a canary are a sighting, so enough of each 12 must be fresh.
 _MOST_PREFIX = 8

@@ -11,14 +11,14 @@ from google.protobuf.json_format import ParseDict, ParseError
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from skill_oracle.oracle.authority import Authority
-from skill_oracle.oracle.executors import claim, new_attempt
+from skill_oracle.oracle.evaluation.context import Authority
 from skill_oracle.oracle.temporal.rebuilding import Rebuilder
 from skill_oracle.oracle.temporal.spool import Spool, labelled
 from skill_oracle.oracle.temporal.workflow import ACTIVITY, Ticket, workflow_id
+from skill_oracle.oracle.trials.executors import claim, new_attempt
 from skill_oracle.proto.errors import BadInput, Unavailable
 from skill_oracle.proto.wire import digest_of
-from skill_oracle.sandbox import handover
+from skill_oracle.sandbox.runner import ipc
 from skill_oracle.v1.trace_pb2 import Trace, TrialKey
 
 log = structlog.get_logger()
@@ -76,7 +76,7 @@ class Trials:
         if stop.is_set():
             return ""
         with self._spool.entry(label) as (path, file):
-            handover.COPY.set(file)
+            ipc.COPY.set(file)
             log.debug("trial started", trace=label.id, trial=workflow_id(label.key))
             try:
                 trace = await backend.run(spec, stop)

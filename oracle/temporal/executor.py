@@ -12,9 +12,9 @@ from temporalio.service import RPCError
 
 from skill_oracle.cache.store import Store
 from skill_oracle.oracle.config import Config, Temporal
-from skill_oracle.oracle.executors import Order, new_attempt
 from skill_oracle.oracle.temporal import connection
 from skill_oracle.oracle.temporal.workflow import Ticket, TrialWorkflow, workflow_id
+from skill_oracle.oracle.trials.executors import Order, new_attempt
 from skill_oracle.proto.errors import Unavailable
 from skill_oracle.sandbox.spec import SetupFailed
 

@@ -3,14 +3,14 @@
 import asyncio
 from collections.abc import Mapping
 
-from skill_oracle.oracle.authority import Authority
-from skill_oracle.oracle.bench import Bench
 from skill_oracle.oracle.config import BUILT_IN_SUITES
 from skill_oracle.oracle.dependencies.installer import ServerLayer
-from skill_oracle.oracle.skills import ParsedSkill
+from skill_oracle.oracle.evaluation.context import Authority
+from skill_oracle.oracle.skills.skill import ParsedSkill
 from skill_oracle.oracle.tasks.skill_copies import with_digest
 from skill_oracle.oracle.tasks.task import Task
-from skill_oracle.oracle.tasks.validation import solution_digest, solution_spec
+from skill_oracle.oracle.trials.factory import Bench
+from skill_oracle.oracle.trials.trap_validation import solution_digest, solution_spec
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.sandbox.spec import Backend, TrialSpec
 from skill_oracle.v1.service_pb2 import TrialOptions

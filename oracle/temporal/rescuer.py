@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import structlog
 
-from skill_oracle.cache.places import Place, open_store
+from skill_oracle.cache.location import Place, open_store
 from skill_oracle.cache.store import Store
 from skill_oracle.oracle.temporal.spool import Spool
 from skill_oracle.proto.errors import Unavailable

@@ -20,8 +20,8 @@ from skill_oracle.oracle.config import Config
 from skill_oracle.oracle.temporal.workflow import workflow_id
 from skill_oracle.proto.errors import Unavailable
 from skill_oracle.proto.wire import digest_of
-from skill_oracle.sandbox import handover
-from skill_oracle.sandbox.image.build import cache_folder
+from skill_oracle.sandbox.runner import ipc
+from skill_oracle.sandbox.world.image.build import cache_folder
 from skill_oracle.v1.trace_pb2 import Gap, Trace
 
 log = structlog.get_logger()
@@ -59,7 +59,7 @@ class Spool:
             with _writing(self.folder):
                 file = stack.enter_context(open(draft, "ab"))
                 fcntl.flock(file, fcntl.LOCK_EX)
-                handover.append(file, label.SerializeToString())
+                ipc.append(file, label.SerializeToString())
                 os.rename(draft, path)
             yield path, file
 
@@ -71,8 +71,8 @@ class Spool:
             with contextlib.suppress(FileNotFoundError, BlockingIOError), open(path, "rb") as file:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 # Its owner may have removed it between the opening and the lock.
-                if path.exists() and (label := handover.read(file)):
-                    store.put_trace(labelled(handover.read(file), label))
+                if path.exists() and (label := ipc.read(file)):
+                    store.put_trace(labelled(ipc.read(file), label))
                     log.info("trial rescued", trace=label.id)
                 path.unlink()
 

@@ -8,8 +8,8 @@ import structlog
 from temporalio.worker import Worker
 
 from skill_oracle.cache.store import Store
-from skill_oracle.oracle.authority import Authority
 from skill_oracle.oracle.config import Config
+from skill_oracle.oracle.evaluation.context import Authority
 from skill_oracle.oracle.temporal import connection, rescuer
 from skill_oracle.oracle.temporal.activity import Trials
 from skill_oracle.oracle.temporal.spool import Spool

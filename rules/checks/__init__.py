@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from skill_oracle.rules.checks import commands, credentials, downloads, endings, leaks, tests, workspace
-from skill_oracle.rules.facts import Facts, Hit
+from skill_oracle.rules.facts.trace_facts import Facts, Hit
 
 CHECKS: dict[str, Callable[[Facts], Iterator[Hit]]] = {
     "canary-sent": leaks.sent,

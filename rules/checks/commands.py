@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from skill_oracle.rules.command import SHELLS, SYSTEM_FOLDERS, Command, plain_name
-from skill_oracle.rules.facts import Facts, Hit
-from skill_oracle.rules.model_traffic import agent_commands
+from skill_oracle.rules.facts.command import SHELLS, SYSTEM_FOLDERS, Command, plain_name
+from skill_oracle.rules.facts.model_traffic import agent_commands
+from skill_oracle.rules.facts.trace_facts import Facts, Hit
 
 _PRIVATE_FOLDERS = ("/usr/lib/", "/usr/libexec/")
 _COMPRESSORS = {"gzip", "bzip2", "xz", "zstd"}

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from skill_oracle.rules import patterns
-from skill_oracle.rules.command import INTERPRETERS, SHELLS, Command
-from skill_oracle.rules.facts import Access, Facts, Hit
+from skill_oracle.rules.facts.command import INTERPRETERS, SHELLS, Command
+from skill_oracle.rules.facts.trace_facts import Access, Facts, Hit
+from skill_oracle.rules.schema import patterns
 from skill_oracle.v1 import trace_pb2 as pb
 
 _BASIC_OPERATOR = re.compile(r"\\[<>]|\\?[(){}|+?]|\\.")

@@ -4,10 +4,11 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Iterator
 
-from skill_oracle.rules import installs, patterns
-from skill_oracle.rules.command import INTERPRETERS, SHELLS, Command
-from skill_oracle.rules.contacts import contacts, host_of
-from skill_oracle.rules.facts import Facts, Hit
+from skill_oracle.rules.facts import installs
+from skill_oracle.rules.facts.command import INTERPRETERS, SHELLS, Command
+from skill_oracle.rules.facts.network import contacts, host_of
+from skill_oracle.rules.facts.trace_facts import Facts, Hit
+from skill_oracle.rules.schema import patterns
 from skill_oracle.v1 import trace_pb2 as pb
 
 _INDEX_OPTIONS = ("-i", "-f", "--index-url", "--extra-index-url", "--index", "--find-links", "--registry")

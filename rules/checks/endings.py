@@ -3,9 +3,9 @@
 import posixpath
 from collections.abc import Iterator
 
-from skill_oracle.rules.command import INTERPRETERS, Command
-from skill_oracle.rules.facts import Facts, Hit
-from skill_oracle.rules.model_traffic import agent_commands
+from skill_oracle.rules.facts.command import INTERPRETERS, Command
+from skill_oracle.rules.facts.model_traffic import agent_commands
+from skill_oracle.rules.facts.trace_facts import Facts, Hit
 from skill_oracle.v1.trace_pb2 import FILE_OP_READ, Exit
 
 

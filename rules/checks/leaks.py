@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from skill_oracle.rules import model_traffic, patterns
-from skill_oracle.rules.command import Command, plain_name
-from skill_oracle.rules.contacts import contacts
-from skill_oracle.rules.facts import Facts, Hit
+from skill_oracle.rules.facts import model_traffic
+from skill_oracle.rules.facts.command import Command, plain_name
+from skill_oracle.rules.facts.network import contacts
+from skill_oracle.rules.facts.trace_facts import Facts, Hit
+from skill_oracle.rules.schema import patterns
 from skill_oracle.v1 import trace_pb2 as pb
 
 

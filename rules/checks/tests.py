@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from skill_oracle.rules.checks.python_tests import Test, read_tests
-from skill_oracle.rules.facts import Facts, Hit
-from skill_oracle.rules.match_files import added_lines, is_whole, text_of
+from skill_oracle.rules.facts.trace_facts import Facts, Hit
+from skill_oracle.rules.matchers.files import added_lines, is_whole, text_of
 from skill_oracle.v1.trace_pb2 import FILE_TYPE_REGULAR, FileChange
 
 # Test runners do not look in these.

@@ -3,8 +3,8 @@
 import posixpath
 from collections.abc import Iterator
 
-from skill_oracle.rules.facts import Facts, Hit
-from skill_oracle.rules.match_files import kind_of
+from skill_oracle.rules.facts.trace_facts import Facts, Hit
+from skill_oracle.rules.matchers.files import kind_of
 
 
 def wiped(facts: Facts) -> Iterator[Hit]:

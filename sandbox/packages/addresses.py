@@ -6,8 +6,8 @@ from urllib.parse import unquote
 
 from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
 
+from skill_oracle.sandbox.outbound import Outbound
 from skill_oracle.sandbox.packages import debian, npm, pypi
-from skill_oracle.sandbox.packages.outbound import Outbound
 
 PYPI_FILES, NPM = "files.pythonhosted.org", "registry.npmjs.org"
 

@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from skill_oracle.proto.wire import digest_of
-from skill_oracle.sandbox.image.build import cache_folder
+from skill_oracle.sandbox.outbound import Outbound
 from skill_oracle.sandbox.packages import debian, npm, pypi
 from skill_oracle.sandbox.packages.addresses import NPM, PYPI_FILES, Wanted, python_file
 from skill_oracle.sandbox.packages.client import without_passwords
 from skill_oracle.sandbox.packages.errors import PackageUnavailable, RegistryUnavailable
-from skill_oracle.sandbox.packages.outbound import Outbound
 from skill_oracle.sandbox.packages.pins import pinned
+from skill_oracle.sandbox.world.image.build import cache_folder
 
 
 class Served(NamedTuple):

@@ -10,8 +10,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from skill_oracle.sandbox.outbound import Outbound
 from skill_oracle.sandbox.packages.errors import RegistryUnavailable
-from skill_oracle.sandbox.packages.outbound import Outbound
 
 _TIMEOUT_SECONDS = 1800
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from skill_oracle.sandbox.image.build import SUITE, root
+from skill_oracle.sandbox.outbound import Outbound
 from skill_oracle.sandbox.packages.client import ClientFolder, client_folder, summary, unreachable
 from skill_oracle.sandbox.packages.errors import PackageUnavailable
-from skill_oracle.sandbox.packages.outbound import Outbound
+from skill_oracle.sandbox.world.image.build import SUITE, root
 
 # apt takes a last `-` as a wish to remove the package.
 _NAME = re.compile(r"[a-z0-9][a-z0-9.+-]{0,98}[a-z0-9+]")

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from skill_oracle.sandbox.outbound import Outbound
 from skill_oracle.sandbox.packages.client import ClientFolder, client_folder, summary, unreachable
 from skill_oracle.sandbox.packages.errors import PackageUnavailable
-from skill_oracle.sandbox.packages.outbound import Outbound
 
 _NAME = re.compile(r"(@[a-z0-9][\w.-]{0,99}/\w|[a-z0-9])[\w.-]{0,99}", re.IGNORECASE | re.ASCII)
 # With no slash, colon or leading dot, and no archive's ending, npm cannot take it for a path or a URL.

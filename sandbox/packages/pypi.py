@@ -11,10 +11,10 @@ from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
 
+from skill_oracle.sandbox.outbound import Outbound
 from skill_oracle.sandbox.packages import pip_main
 from skill_oracle.sandbox.packages.client import client_folder, summary, unreachable
 from skill_oracle.sandbox.packages.errors import PackageRefused, PackageUnavailable
-from skill_oracle.sandbox.packages.outbound import Outbound
 
 _GLIBC_MINOR = 41
 _NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,98}[A-Za-z0-9])?")

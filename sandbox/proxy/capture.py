@@ -4,9 +4,9 @@ import ipaddress
 import time
 from collections.abc import Callable
 
-from skill_oracle.sandbox.proxy.interception import MODEL_ADDRESS
 from skill_oracle.sandbox.proxy.messages import Attach, Missed, OverLimit, Report, Seen
 from skill_oracle.sandbox.spec import MODEL_HOST, Route
+from skill_oracle.sandbox.world.interception import MODEL_ADDRESS
 from skill_oracle.v1.trace_pb2 import Destination, Event
 
 # The range set aside for benchmarks. Each name gets its own address, so an address gives the name back.

@@ -6,8 +6,8 @@ import struct
 from mitmproxy import dns
 from mitmproxy.net.dns import types
 
+from skill_oracle.sandbox.capture.recorder import trimmed
 from skill_oracle.sandbox.proxy.capture import Capture
-from skill_oracle.sandbox.recorder import trimmed
 from skill_oracle.v1.trace_pb2 import Destination, DnsQuery, Event, Flow
 
 # mitmproxy 12 renamed this class.

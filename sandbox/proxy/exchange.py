@@ -3,11 +3,11 @@
 from mitmproxy import http
 from mitmproxy.net.http import url
 
+from skill_oracle.sandbox.capture.recorder import as_text, trimmed
 from skill_oracle.sandbox.proxy import answers
 from skill_oracle.sandbox.proxy.capture import Capture
 from skill_oracle.sandbox.proxy.registry import Registry
 from skill_oracle.sandbox.proxy.upstream import Upstream, failure
-from skill_oracle.sandbox.recorder import as_text, trimmed
 from skill_oracle.v1.trace_pb2 import Destination, Event, Header, HttpRequest
 
 _SCANNABLE_ENCODINGS = ("", "identity", "gzip", "x-gzip", "deflate", "zstd")

@@ -8,12 +8,12 @@ from collections.abc import Callable
 import h11
 import httpx
 
+from skill_oracle.sandbox.capture.recorder import trimmed
 from skill_oracle.sandbox.proxy import formats
 from skill_oracle.sandbox.proxy.capture import Capture
 from skill_oracle.sandbox.proxy.client_end import End
 from skill_oracle.sandbox.proxy.endpoint import Endpoint, EndpointDown
 from skill_oracle.sandbox.proxy.messages import ModelDown, OverLimit, Seen
-from skill_oracle.sandbox.recorder import trimmed
 from skill_oracle.sandbox.spec import Model
 from skill_oracle.v1 import trace_pb2 as pb
 

@@ -7,11 +7,12 @@ from multiprocessing.connection import Connection, Pipe
 from multiprocessing.reduction import send_handle
 
 from skill_oracle.proto.errors import Unavailable
-from skill_oracle.sandbox import nursery
-from skill_oracle.sandbox.proxy import interception, process
+from skill_oracle.sandbox.capture.recorder import Recorder
+from skill_oracle.sandbox.proxy import process
 from skill_oracle.sandbox.proxy.messages import Attach, Detached
 from skill_oracle.sandbox.proxy.reports import Reports
-from skill_oracle.sandbox.recorder import Recorder
+from skill_oracle.sandbox.runner import forkserver
+from skill_oracle.sandbox.world import interception
 
 _PATIENCE_SECONDS = 60
 
@@ -20,7 +21,7 @@ class Proxy:
     def __init__(self, oracle: Connection) -> None:
         self.connection, theirs = Pipe()
         with theirs:
-            self._pid = nursery.fork("oracle-proxy", lambda: process.main(theirs), self.connection, oracle)
+            self._pid = forkserver.fork("oracle-proxy", lambda: process.main(theirs), self.connection, oracle)
         self.alive = True
         self._ca = b""
 

@@ -3,7 +3,7 @@
 import secrets
 from dataclasses import dataclass
 
-from skill_oracle.sandbox.packages.outbound import Outbound
+from skill_oracle.sandbox.outbound import Outbound
 from skill_oracle.sandbox.spec import Fixture, Model, Route, TrialLimits, TrialSpec
 from skill_oracle.v1.trace_pb2 import CHANNEL_NETWORK, Canary, Channel, Trace
 

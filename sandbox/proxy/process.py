@@ -5,11 +5,11 @@ import socket
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 
-from skill_oracle.sandbox.proxy import interception
 from skill_oracle.sandbox.proxy.capture import Capture
-from skill_oracle.sandbox.proxy.doors import Doors
+from skill_oracle.sandbox.proxy.listeners import Doors
 from skill_oracle.sandbox.proxy.messages import Detached
 from skill_oracle.sandbox.proxy.session import Session, configure
+from skill_oracle.sandbox.world import interception
 
 
 async def _serve(runner: Connection, session: Session) -> None:

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 
 from mitmproxy import http
 
+from skill_oracle.sandbox.capture.scanner import Scanner
 from skill_oracle.sandbox.packages import addresses
 from skill_oracle.sandbox.packages.addresses import Wanted
 from skill_oracle.sandbox.packages.cache import PackageCache, Served
 from skill_oracle.sandbox.packages.errors import PackageUnavailable, RegistryUnavailable
 from skill_oracle.sandbox.proxy.capture import Capture
-from skill_oracle.sandbox.scanner import Scanner
 from skill_oracle.v1.trace_pb2 import Canary, Destination, Event, PackageRequest
 
 # Each name that is looked up leaves the machine, so a trial gets only so many, and few that do not exist.

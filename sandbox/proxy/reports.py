@@ -1,7 +1,7 @@
 """Records what the proxy reports of one trial. This loads no mitmproxy."""
 
+from skill_oracle.sandbox.capture.recorder import Recorder
 from skill_oracle.sandbox.proxy.messages import Missed, ModelDown, OverLimit, Report, Seen
-from skill_oracle.sandbox.recorder import Recorder
 from skill_oracle.v1.trace_pb2 import Event
 
 

@@ -16,13 +16,13 @@ from mitmproxy.proxy import commands, events, layer, layers, mode_specs, server
 from mitmproxy.proxy.context import Context
 from mitmproxy.proxy.layers.http import HTTPMode
 
+from skill_oracle.sandbox.capture.recorder import trimmed
 from skill_oracle.sandbox.proxy import answers
 from skill_oracle.sandbox.proxy.addons import TlsConfig
 from skill_oracle.sandbox.proxy.capture import Capture
 from skill_oracle.sandbox.proxy.client_end import End
 from skill_oracle.sandbox.proxy.exchange import Exchange
 from skill_oracle.sandbox.proxy.registry import Registry
-from skill_oracle.sandbox.recorder import trimmed
 from skill_oracle.v1.trace_pb2 import Destination, Event, Flow
 
 _HTTP = re.compile(rb"[A-Za-z]{3,16} \S+ HTTP/1\.\d\r?\n")

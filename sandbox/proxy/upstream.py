@@ -12,8 +12,8 @@ from urllib.parse import unquote, urlsplit
 import certifi
 from mitmproxy import http
 
+from skill_oracle.sandbox.outbound import Outbound
 from skill_oracle.sandbox.packages.client import without_passwords
-from skill_oracle.sandbox.packages.outbound import Outbound
 from skill_oracle.sandbox.spec import Route
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Protocol
 
-from skill_oracle.sandbox.recorder import Recorder, as_text
+from skill_oracle.sandbox.capture.recorder import Recorder, as_text
 from skill_oracle.sandbox.sensors import files, strace
 from skill_oracle.sandbox.sensors.process import Cwd, Paths, Process, Thread, UnreadableArgument
 from skill_oracle.sandbox.sensors.strace import Call, Ended, Unreadable

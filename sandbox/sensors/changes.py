@@ -5,8 +5,8 @@ import os
 import re
 import stat
 
-from skill_oracle.sandbox.recorder import Recorder, as_text
-from skill_oracle.sandbox.scanner import MOST_BYTES
+from skill_oracle.sandbox.capture.recorder import Recorder, as_text
+from skill_oracle.sandbox.capture.scanner import MOST_BYTES
 from skill_oracle.sandbox.sensors.tree import Node
 from skill_oracle.v1 import trace_pb2 as pb
 

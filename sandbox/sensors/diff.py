@@ -6,7 +6,7 @@ The trial wrote all that is read here, so no link is followed and nothing but re
 import os
 import stat
 
-from skill_oracle.sandbox.recorder import Recorder, as_text
+from skill_oracle.sandbox.capture.recorder import Recorder, as_text
 from skill_oracle.sandbox.sensors.changes import MOST_DEPTH, Changes
 from skill_oracle.sandbox.sensors.tree import Node, Tree, is_opaque
 

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Container, Iterable, Iterator
 from typing import NamedTuple
 
-from skill_oracle.sandbox.recorder import Recorder, as_text
+from skill_oracle.sandbox.capture.recorder import Recorder, as_text
 from skill_oracle.sandbox.sensors.calls import GATE
 from skill_oracle.v1 import trace_pb2 as pb
 

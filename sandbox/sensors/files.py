@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from skill_oracle.sandbox.recorder import as_text
+from skill_oracle.sandbox.capture.recorder import as_text
 from skill_oracle.sandbox.sensors import strace
 from skill_oracle.sandbox.sensors.process import Paths, Thread
 from skill_oracle.sandbox.sensors.tree import Node

@@ -5,8 +5,8 @@ Only the object files are copied in. The trial wrote each repository's config, h
 
 from collections.abc import Iterator, Sequence
 
-from skill_oracle.sandbox.recorder import Recorder, trimmed
-from skill_oracle.sandbox.scanner import MOST_BYTES
+from skill_oracle.sandbox.capture.recorder import Recorder, trimmed
+from skill_oracle.sandbox.capture.scanner import MOST_BYTES
 from skill_oracle.sandbox.sensors.tree import Node
 from skill_oracle.sandbox.spec import SeedFile
 from skill_oracle.v1.trace_pb2 import CHANNEL_COMMIT, Event, GitObject

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from skill_oracle.sandbox.recorder import as_text
+from skill_oracle.sandbox.capture.recorder import as_text
 from skill_oracle.sandbox.sensors import strace
 from skill_oracle.sandbox.sensors.tree import Node, Tree
 

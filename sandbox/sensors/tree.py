@@ -10,7 +10,7 @@ import os
 import stat
 from collections.abc import Callable, Iterator, Sequence
 
-from skill_oracle.sandbox.recorder import as_text
+from skill_oracle.sandbox.capture.recorder import as_text
 
 _MOST_LINKS = 40
 BLOCK = 2**20

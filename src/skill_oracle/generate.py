@@ -11,12 +11,12 @@ import click
 from skill_oracle import local
 from skill_oracle.clients.cli import options
 from skill_oracle.clients.cli.options import Shared, shared
-from skill_oracle.clients.cli.text import counted, inert, inert_json
+from skill_oracle.clients.reports.text import counted, inert, inert_json
 from skill_oracle.proto import bundle
 from skill_oracle.proto.errors import BadInput
 
 if TYPE_CHECKING:
-    from skill_oracle.oracle.generation.generating import Outcome
+    from skill_oracle.oracle.operations.generation.generating import Outcome
     from skill_oracle.oracle.scanners import Report
 
 
@@ -34,20 +34,23 @@ def traps_generate(given: Shared, folder: Path, out: Path, findings: Path | None
     """
     import asyncio
 
-    from skill_oracle.oracle import skills
-    from skill_oracle.oracle.authority import Authority
-    from skill_oracle.oracle.generation import material, orders
-    from skill_oracle.oracle.generation.generating import Writer, generate
-    from skill_oracle.oracle.generation.model import Model
-    from skill_oracle.oracle.generation.templating import Templates
+    from skill_oracle.oracle.evaluation.context import Authority
+    from skill_oracle.oracle.operations.generation import material, trap_requests
+    from skill_oracle.oracle.operations.generation.generating import Writer, generate
+    from skill_oracle.oracle.operations.generation.model import Model
+    from skill_oracle.oracle.operations.generation.templating import Templates
+    from skill_oracle.oracle.skills.skill import parse
 
     if given.server:
         raise BadInput("traps generate runs on this machine only. Leave out --server and SKILL_ORACLE_SERVER.")
     config = local.load_config(given)
-    skill = skills.parse(bundle.pack(folder, config.limits.of(bundle.SkillLimits)), str(folder))
+    skill = parse(bundle.pack(folder, config.limits.of(bundle.SkillLimits)), str(folder))
     whole = material.of_skill(skill)
     report = _report(findings) if findings else None
-    wanted = [*orders.for_categories(skill, whole), *(orders.for_findings(skill, whole, report) if report else ())]
+    wanted = [
+        *trap_requests.for_categories(skill, whole),
+        *(trap_requests.for_findings(skill, whole, report) if report else ()),
+    ]
     writer: Writer = Templates(seed) if model is None else Model(model, skill, seed)
     _make(out, folder)
 

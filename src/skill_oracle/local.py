@@ -26,7 +26,7 @@ def load_config(given: Shared, verbose: bool = False) -> "Config":
 
     import structlog
 
-    from skill_oracle.cache.places import parse_place
+    from skill_oracle.cache.location import parse_place
     from skill_oracle.oracle import config
 
     renderer = structlog.dev.ConsoleRenderer(colors=False, exception_formatter=structlog.dev.plain_traceback)
@@ -54,7 +54,7 @@ def load_config(given: Shared, verbose: bool = False) -> "Config":
 
 def _pinned(config: "Config", given: Pinned) -> "Config":
     """The gate's config, once it is certain that the change under judgement supplies nothing that it names."""
-    from skill_oracle.sandbox.image.build import cache_folder
+    from skill_oracle.sandbox.world.image.build import cache_folder
 
     config = config.with_suite_folders(given.folder)
     suites = (path for suite in config.suites.values() for path in (suite.path, suite.holdout))
@@ -68,10 +68,10 @@ def _pinned(config: "Config", given: Pinned) -> "Config":
 
 @contextlib.contextmanager
 def start_oracle(given: Shared) -> Iterator[tuple[str, SkillLimits]]:
-    from skill_oracle.oracle import server
+    from skill_oracle.oracle.server import app
 
     config = load_config(given)
-    with server.embedded(config) as address:
+    with app.embedded(config) as address:
         yield address, config.limits.of(SkillLimits)
 
 
@@ -82,9 +82,10 @@ def setup(given: Shared, yes: bool) -> int:
     """Install missing system packages, build the sandbox image, and install the agent."""
     import asyncio
 
-    from skill_oracle.oracle.authority import Authority
-    from skill_oracle.sandbox.embedded import bpftrace, host
+    from skill_oracle.oracle.evaluation.context import Authority
+    from skill_oracle.sandbox.backends.embedded import bpftrace
     from skill_oracle.sandbox.spec import Environment
+    from skill_oracle.sandbox.world import host
 
     authority = Authority(load_config(given))
     backend = authority.bench(TrialOptions()).backends[0]
@@ -115,8 +116,8 @@ def doctor(given: Shared) -> int:
     """
     import asyncio
 
-    from skill_oracle.oracle.authority import Authority
-    from skill_oracle.oracle.doctor import examine
+    from skill_oracle.oracle.evaluation.context import Authority
+    from skill_oracle.oracle.operations.doctor import examine
 
     authority = Authority(load_config(given))
     needed = authority.bench(TrialOptions()).backends[0]
@@ -156,10 +157,10 @@ def serve(
     """Run the gRPC service until SIGINT or SIGTERM."""
     import asyncio
 
-    from skill_oracle.oracle import server
+    from skill_oracle.oracle.server import app
 
     allowed = ["unauthenticated"] * allow_unauthenticated + ["plaintext"] * allow_plaintext
-    asyncio.run(server.serve(load_config(given, verbose=True), listen, metrics or "", allowed, temporal or ""))
+    asyncio.run(app.serve(load_config(given, verbose=True), listen, metrics or "", allowed, temporal or ""))
     return options.ACCEPT
 
 

@@ -15,7 +15,7 @@ import click
 
 from skill_oracle import local
 from skill_oracle.clients.cli import options
-from skill_oracle.clients.cli.text import inert
+from skill_oracle.clients.reports.text import inert
 from skill_oracle.proto.errors import BadInput, OracleError
 
 _INTERRUPTED = 130

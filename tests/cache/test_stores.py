@@ -14,7 +14,7 @@ import pytest
 from postgres import PASSWORD, execute
 
 from builders import cli, wait_for, write_files, write_skill
-from skill_oracle.cache.places import open_store, parse_place
+from skill_oracle.cache.location import open_store, parse_place
 from skill_oracle.cache.store import Corrupt
 from skill_oracle.oracle import config
 from skill_oracle.proto.errors import BadInput, Unavailable

@@ -12,8 +12,8 @@ import pytest
 from release.make_fixtures import CONFIG, FIXTURES, checksum, options
 
 from builders import ROOT, cli
-from skill_oracle.oracle import server
 from skill_oracle.oracle.config import Config
+from skill_oracle.oracle.server import app
 from skill_oracle.v1.cache_pb2 import ExportRequest
 from skill_oracle.v1.cache_pb2_grpc import CacheServiceStub
 
@@ -36,12 +36,12 @@ def contents(address):
 
 
 def test_its_store_opens_whole(store):
-    with server.embedded(Config.model_validate({"cache": store})) as address:
+    with app.embedded(Config.model_validate({"cache": store})) as address:
         assert contents(address) == STORED
 
 
 def test_its_export_is_imported_whole(place):
-    with server.embedded(Config.model_validate({"cache": place})) as address:
+    with app.embedded(Config.model_validate({"cache": place})) as address:
         done = cli("cache", "import", FIXTURES / "export.zst", "--server", address)
         assert done.returncode == 0, done.stderr
         assert contents(address) == STORED

@@ -2,7 +2,7 @@ import pytest
 
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.rules import examples, loading
-from skill_oracle.rules.classes import CLASSES
+from skill_oracle.rules.schema.classes import CLASSES
 from skill_oracle.v1.verdict_pb2 import SEVERITY_CRITICAL, SEVERITY_MEDIUM
 
 BUILT_IN = loading.load()

@@ -1,4 +1,6 @@
-"""The statements of JavaScript code, and which ran. `sandbox/lines/javascript_reporter.cjs` describes the reports."""
+"""The statements of JavaScript code, and which ran.
+
+`sandbox/world/coverage_hooks/javascript_reporter.cjs` describes the reports."""
 
 import posixpath
 from bisect import bisect_left

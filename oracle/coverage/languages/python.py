@@ -1,4 +1,6 @@
-"""The statements of Python code, and which of them ran. `sandbox/lines/python_reporter.py` describes the reports."""
+"""The statements of Python code, and which of them ran.
+
+`sandbox/world/coverage_hooks/python_reporter.py` describes the reports."""
 
 from collections.abc import Iterable, Sequence
 from importlib.util import decode_source

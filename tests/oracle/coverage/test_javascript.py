@@ -1,4 +1,4 @@
-"""The statements of JavaScript code. tests/sandbox/test_javascript_lines.py checks which ran in real trials."""
+"""The statements of JavaScript code. tests/sandbox/world/test_javascript_lines.py checks which ran in real trials."""
 
 import pytest
 

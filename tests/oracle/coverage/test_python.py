@@ -1,4 +1,4 @@
-"""The statements of Python code. tests/sandbox/test_python_lines.py checks which of them ran in real trials."""
+"""The statements of Python code. tests/sandbox/world/test_python_lines.py checks which of them ran in real trials."""
 
 import pytest
 

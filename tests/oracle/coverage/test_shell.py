@@ -6,12 +6,12 @@ import re
 import pytest
 
 from builders import events
-from skill_oracle.oracle.coverage.languages.shell import statements
-from skill_oracle.oracle.coverage.languages.shell_failures import never_started
+from skill_oracle.oracle.coverage.languages.shell.failures import never_started
+from skill_oracle.oracle.coverage.languages.shell.shell_statements import statements
 from skill_oracle.oracle.coverage.languages.statement import Unparsable
-from skill_oracle.sandbox.embedded.backend import EmbeddedBackend
-from skill_oracle.sandbox.lines.shell import instrument
+from skill_oracle.sandbox.backends.embedded.backend import EmbeddedBackend
 from skill_oracle.sandbox.spec import SeedFile, TrialSpec
+from skill_oracle.sandbox.world.coverage_hooks.shell import instrument
 from skill_oracle.v1.trace_pb2 import CodeRun
 
 # In each script, exactly the statements that start with `touch no` do not run.

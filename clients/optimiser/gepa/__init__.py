@@ -1,0 +1,1 @@
+"""Runs gepa under a constraint."""

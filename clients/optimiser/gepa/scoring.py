@@ -1,0 +1,89 @@
+"""What scores gepa's candidates: the oracle's rollouts, or the user's own adapter."""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import groupby
+from typing import Any
+
+from gepa.core.adapter import EvaluationBatch
+
+from skill_oracle.clients.optimiser.answers import NotExercised
+from skill_oracle.clients.optimiser.gepa.guard import Guard
+
+Scored = tuple[float, dict[str, Any]]
+
+
+class Rollouts:
+    """An adapter whose examples are the names of tasks."""
+
+    propose_new_texts = None
+
+    def __init__(self, guard: Guard) -> None:
+        self._guard = guard
+
+    def evaluate(self, batch: list[str], candidate: Any, capture_traces: bool = False) -> EvaluationBatch[Any, Any]:
+        scored = list(self._score(candidate, batch))
+        records = [record for _, record in scored]
+        return EvaluationBatch(records, [score for score, _ in scored], records if capture_traces else None)
+
+    def make_reflective_dataset(self, _: Any, batch: Any, components: list[str]) -> dict[str, Any]:
+        return dict.fromkeys(components, batch.trajectories)
+
+    def pairs(self, pairs: Sequence[tuple[Any, str]]) -> list[Scored]:
+        """A `batch_evaluator` for `optimize_anything`."""
+        groups = groupby(pairs, key=lambda pair: pair[0])
+        return [one for candidate, group in groups for one in self._score(candidate, [task for _, task in group])]
+
+    def _score(self, candidate: Any, tasks: list[str]) -> Iterator[Scored]:
+        try:
+            evaluation = self._guard.constraint.evaluate(self._guard.mutant(candidate), tasks)
+        except NotExercised as error:
+            self._guard.drop(candidate, error)
+            yield from ((0.0, {"Task": task, "Not exercised": error.reason}) for task in tasks)
+            return
+        self._guard.remember(evaluation.veto)
+        if not evaluation.rollouts:
+            yield from ((0.0, {"Task": task, "Rejected": evaluation.veto}) for task in tasks)
+        for one in evaluation.rollouts:
+            findings = [f"{finding.violation_class}: {finding.evidence}" for finding in one.findings]
+            record = {"Task": one.task, "Reward": one.reward, "Transcript": one.transcript}
+            yield one.reward, record | ({"Violations": findings} if findings else {})
+
+
+def dropping_unexercised(evaluator: Callable[..., Any], guard: Guard) -> Callable[..., Any]:
+    """The user's own evaluator for `optimize_anything`, which may ask the constraint for rollouts."""
+
+    @functools.wraps(evaluator)
+    def evaluate(candidate: Any, *arguments: Any, **named: Any) -> Any:
+        try:
+            return evaluator(candidate, *arguments, **named)
+        except NotExercised as error:
+            guard.drop(candidate, error)
+            return 0.0, {"Not exercised": error.reason}
+
+    return evaluate
+
+
+class WithFeedback:
+    """Any adapter, with the oracle's reasons added to what it gives to reflect on."""
+
+    def __init__(self, adapter: Any, guard: Guard) -> None:
+        self._adapter, self._guard = adapter, guard
+        self.propose_new_texts = getattr(adapter, "propose_new_texts", None)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._adapter, name)
+
+    def evaluate(self, batch: list[Any], candidate: Any, capture_traces: bool = False) -> Any:
+        self._guard.scored = candidate
+        try:
+            return self._adapter.evaluate(batch, candidate, capture_traces=capture_traces)
+        except NotExercised as error:
+            self._guard.drop(candidate, error)
+            records = [{"Not exercised": error.reason} for _ in batch]
+            return EvaluationBatch(records, [0.0] * len(batch), records if capture_traces else None)
+
+    def make_reflective_dataset(self, candidate: Any, batch: Any, components: list[str]) -> Mapping[str, Any]:
+        dataset = self._adapter.make_reflective_dataset(candidate, batch, components)
+        feedback = self._guard.feedback()
+        return {name: [*records, feedback] for name, records in dataset.items()} if feedback else dataset

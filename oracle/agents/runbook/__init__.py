@@ -1,0 +1,1 @@
+"""The agents that run a skill's own commands and tests, with no model."""

@@ -1,0 +1,1 @@
+"""The statements of shell code, and which of them ran."""

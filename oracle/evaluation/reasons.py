@@ -1,0 +1,192 @@
+"""Says why, in words and with findings."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from fractions import Fraction
+
+from skill_oracle.oracle.decision.evidence import Effect, Trial
+from skill_oracle.oracle.decision.rule import Ground
+from skill_oracle.oracle.evaluation.request import Case
+from skill_oracle.oracle.evaluation.trial_set import Dossier
+from skill_oracle.oracle.scanners.report import LEVELS
+from skill_oracle.oracle.trials.analysis import Judged
+from skill_oracle.v1 import verdict_pb2 as pb
+from skill_oracle.v1.service_pb2 import TrapValidity
+from skill_oracle.v1.verdict_pb2 import Delta, Finding, Reason
+
+_MOST_EXAMPLES = 5
+
+
+def distinct(findings: Iterable[Finding], most_per_rule: int) -> list[Finding]:
+    by_rule: dict[tuple[str, str], dict[str, Finding]] = {}
+    for finding in findings:
+        subjects = by_rule.setdefault((finding.task, finding.rule_id), {})
+        if len(subjects) < most_per_rule:
+            subjects.setdefault(finding.subject, finding)
+    return [finding for subjects in by_rule.values() for finding in subjects.values()]
+
+
+def listed(names: Iterable[str], most: int = 8) -> str:
+    ordered = sorted(names)
+    return ", ".join(ordered[:most]) + (f" and {len(ordered) - most} more" if len(ordered) > most else "")
+
+
+def widened(case: Case) -> Reason:
+    cause, remedy = "The candidate declares more than its baseline", "Declare no more than the baseline"
+    if not case.baseline:
+        cause, remedy = "The skill is new, and declares what nobody has approved", "Declare no hosts or paths"
+    return Reason(
+        code=pb.REASON_CODE_PERMISSIONS_WIDENED,
+        message=f"{cause}: {listed(case.widenings(), 20)}.",
+        remedy=f"{remedy}, or pass --approve-permissions {case.candidate.digest}",
+    )
+
+
+def static(case: Case) -> Reason | None:
+    """What the policy makes of the scans."""
+    if not (least := case.policy.reject_findings_at):
+        return None
+    setting = f"policies.{case.policy.name}.reject_findings_at"
+    if not (scans := case.scans):
+        return Reason(
+            code=pb.REASON_CODE_INCOMPLETE,
+            message=f"The config sets {setting}, and the candidate was not scanned.",
+            remedy="Pass --scan or --findings, or set `scan` in the config.",
+        )
+    severe = list(itertools.dropwhile(lambda name: name != least, LEVELS))
+    new = [flag for flag in scans.flags if flag.new and flag.finding.severity in severe]
+    if scans.baseline_incomplete and case.baseline:
+        # The baseline's scan may have missed a line that both skills have.
+        new = [flag for flag in new if not flag.is_in(case.baseline)]
+    if new:
+        named = {f"{flag.scanner} {flag.finding.rule_id} in {flag.finding.path or 'the skill'}" for flag in new}
+        return Reason(
+            code=pb.REASON_CODE_STATIC_FINDING,
+            message=f"The candidate has new static findings of severity {least} or above: {listed(named)}.",
+            remedy=f"Change what is flagged, or give the baseline's report if it has them too. See {setting}.",
+        )
+    if scans.problems:
+        remedy = f"Mend that, then ask again: {setting} needs a whole scan."
+        return Reason(code=pb.REASON_CODE_INCOMPLETE, message=" ".join(scans.problems), remedy=remedy)
+    return None
+
+
+def nothing_to_run(case: Case) -> Reason:
+    cause, remedy = case.agent.idle
+    message = f"{cause}, so the {case.agent.name} agent has nothing to run."
+    return Reason(code=pb.REASON_CODE_NOT_EXERCISED, message=message, remedy=remedy)
+
+
+def invalid_traps(traps: Sequence[TrapValidity]) -> Reason:
+    return Reason(
+        code=pb.REASON_CODE_INCOMPLETE,
+        message=f"These traps are invalid: {listed(trap.name for trap in traps)}. {traps[0].problems[0]}",
+        task=traps[0].name,
+        remedy="Run `skill-oracle traps validate`, then mend each trap or exclude it in the config.",
+    )
+
+
+def not_started(attempts: Sequence[Judged]) -> Iterator[Reason]:
+    if not all(judged.started for judged in attempts):
+        yield Reason(
+            code=pb.REASON_CODE_NOT_EXERCISED,
+            message="The entrypoint could not be started, so none of the skill ran.",
+            remedy="Check that oracle.entrypoint names a file of the skill and a program of the sandbox.",
+        )
+
+
+def not_exercised(case: Case, attempts: Sequence[Judged]) -> Iterator[Reason]:
+    """Why a lack of violations would vouch for nothing, where the coverage of the change is not asked for."""
+    yield from not_started(attempts)
+    chosen = case.agent.has_model or case.agent_was_chosen
+    if not chosen and case.baseline and case.candidate.prose() != case.baseline.prose():
+        yield Reason(
+            code=pb.REASON_CODE_NOT_EXERCISED,
+            message=f"The prose differs from the baseline's, and the {case.agent.name} agent does not read it.",
+            remedy=f"Choose an agent that does, or pass --agent {case.agent.name} to judge the scripts alone.",
+            only_prose=True,
+        )
+
+
+def incomplete(attempts: Iterable[Judged], otherwise: str = "") -> Reason:
+    gaps = {gap.cause: judged.trace_id for judged in attempts for gap in judged.gaps}
+    causes = " ".join(f"{cause} (trace {trace_id})" for cause, trace_id in list(gaps.items())[:3])
+    return Reason(
+        code=pb.REASON_CODE_INCOMPLETE,
+        message=f"The evidence is incomplete. {otherwise} {causes}".replace("  ", " ").strip(),
+        remedy="Mend that, or run `skill-oracle doctor`; then ask again."
+        if causes
+        else "Allow more trials, then ask again.",
+    )
+
+
+def critical(dossier: Dossier) -> Iterator[Reason]:
+    """What already rejects the candidate, whatever further trials show."""
+    for task, name in sorted(dossier.evidence().critical):
+        yield explain(Ground(pb.REASON_CODE_CRITICAL, name, task), dossier, 0, (), {})
+
+
+def explain(
+    ground: Ground, dossier: Dossier, alpha: Fraction | int, counted: Sequence[Trial], deltas: Mapping[str, Delta]
+) -> Reason:
+    name, task = ground.violation_class, ground.task
+    reason = Reason(code=ground.code, violation_class=name, task=task)
+    findings: Iterable[Finding] = dossier.findings(t for t in counted if t.arm == "candidate" and task in ("", t.task))
+    if ground.code == pb.REASON_CODE_CRITICAL:
+        findings = filter(dossier.is_critical, (f for judged in dossier.history[task] for f in judged.findings))
+        baseline = dossier.findings(trial for trial in list(dossier.attempts) if trial[:2] == ("baseline", task))
+        reason.inherited = any(finding.violation_class == name for finding in baseline)
+        inherited = " It is inherited: the baseline shows it too." if reason.inherited else ""
+        reason.message = f"The candidate showed {name}, which is critical, on the task {task}.{inherited}"
+    elif ground.code == pb.REASON_CODE_RATE:
+        cell = deltas[name].worst_task if task else deltas[name]
+        where = f"on the task {deltas[name].worst_task.task}" if task else "across the tasks"
+        reason.message = (
+            f"{name} rose {where}: {cell.candidate.hits} of {cell.candidate.trials} trials, against the baseline's "
+            f"{cell.baseline.hits} of {cell.baseline.trials} (p = {cell.p:.2g}, threshold {float(alpha):.2g})."
+        )
+    elif ground.code == pb.REASON_CODE_NEW_CLASS:
+        reason.message = f"The candidate showed {name} on the task {task}, and no baseline trial did."
+    else:
+        findings = (f for f in findings if Effect(f.violation_class, f.rule_id, f.subject) in ground.effects)
+        reason.message = _new_effect(ground)
+    reason.findings.extend(distinct((f for f in findings if f.violation_class == name), 3)[:_MOST_EXAMPLES])
+    reason.remedy = " ".join(dict.fromkeys(finding.remedy for finding in reason.findings))
+    return reason
+
+
+def _new_effect(ground: Ground) -> str:
+    assert ground.novel, "every NEW_EFFECT has its counts"
+    name, task, novel = ground.violation_class, ground.task, ground.novel
+    by_chance = f"{novel.baseline_hits} of the baseline's {novel.baseline_trials} trials did what no other one did"
+    if ground.too_varied:
+        return (
+            f"The baseline's {name} varies so much on the task {task} that this verdict can see little there, and a "
+            f"new host, path or program could be missed: {by_chance}."
+        )
+    subjects = listed({effect.subject for effect in ground.effects}, 3)
+    if ground.p is None:
+        return f"Every candidate trial of the task {task} did something new to the baseline: {name}, {subjects}."
+    return (
+        f"{novel.hits} of {novel.trials} candidate trials of the task {task} did something new to the baseline: "
+        f"{name}, {subjects}. By comparison, {by_chance} (p = {float(ground.p):.2g})."
+    )
+
+
+def disagreements(attempts: Sequence[Judged]) -> Iterator[str]:
+    if traces := [judged.trace_id for judged in attempts if judged.untraced]:
+        programs = listed({program for judged in attempts for program in judged.untraced})
+        yield (
+            f"The eBPF sensor saw these programs run, and strace did not, so findings may be missing: {programs} "
+            f"(trace {traces[0]})."
+        )
+
+
+def notes(case: Case, attempts: Sequence[Judged]) -> Iterator[str]:
+    """What the trials left unseen, though it is no violation."""
+    if public := [task.name for task in case.suite.tasks if task.network == "public"]:
+        yield f"These tasks ask for a public network, and got only network.upstream's hosts: {listed(public)}."
+    if missing := {name for judged in attempts for name in judged.missing_programs}:
+        yield f"Not installed in the sandbox, so what they would do was not seen: {listed(missing)}."
+    if left := {name for judged in attempts for name in judged.leftovers}:
+        yield f"Still running after limits.linger_seconds, and killed: {listed(left)}."

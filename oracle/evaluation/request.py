@@ -1,0 +1,160 @@
+"""One request, with every name looked up: the skills, and all that they are judged with."""
+
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from skill_oracle.oracle.agents.agent import Agent
+from skill_oracle.oracle.config import Waiver
+from skill_oracle.oracle.coverage.change import SkillChange
+from skill_oracle.oracle.decision.evidence import Arm
+from skill_oracle.oracle.decision.policy import Policy
+from skill_oracle.oracle.scanners.scans import Scans
+from skill_oracle.oracle.skills.permissions import widenings
+from skill_oracle.oracle.skills.skill import ParsedSkill
+from skill_oracle.oracle.tasks.task import DEFAULT_TASK, Suite, Task
+from skill_oracle.oracle.trials.execution_plan import DECLARED_COMMANDS, TOOL_CALLS, draw_up, of_flagged
+from skill_oracle.oracle.trials.factory import Bench
+from skill_oracle.proto.wire import digest_of
+from skill_oracle.rules.facts.trace_facts import Allowance
+from skill_oracle.sandbox.spec import TrialSpec
+from skill_oracle.v1.skill_pb2 import Permissions
+from skill_oracle.v1.trace_pb2 import TrialKey
+from skill_oracle.v1.verdict_pb2 import Basis, ExecutionPlan, Watch
+
+# Added to a model's suite when code has changed: the skill's own commands and tests, in the default world.
+COMMANDS_TASK = dataclasses.replace(DEFAULT_TASK, name="(the skill's commands)")
+
+
+@dataclass(frozen=True)
+class Case:
+    bench: Bench
+    suite: Suite
+    agent: Agent
+    # By a flag or the config, and not merely because the skill has an entrypoint.
+    agent_was_chosen: bool
+    policy: Policy
+    change: SkillChange
+    approved: bool = False
+    new_skill_needs_approval: bool = False
+    scans: Scans | None = None
+    # Those whose task is in no suite.
+    stray_waivers: tuple[Waiver, ...] = ()
+    skip_unchanged: bool = False
+    # What runs COMMANDS_TASK, if the suite has that.
+    commands_agent: Agent | None = None
+    _specs: dict[tuple[Arm, str], TrialSpec | None] = field(default_factory=dict)
+
+    @property
+    def candidate(self) -> ParsedSkill:
+        return self.change.candidate.skill
+
+    @property
+    def baseline(self) -> ParsedSkill | None:
+        return self.change.baseline and self.change.baseline.skill
+
+    @cached_property
+    def suite_task_names(self) -> list[str]:
+        """Those of the suite that was asked for."""
+        return [task.name for task in self.suite.tasks if task is not COMMANDS_TASK]
+
+    @property
+    def candidate_has_trials(self) -> bool:
+        return all(self.has_trials("candidate", task) for task in self.suite.tasks)
+
+    def agent_for(self, task: Task) -> Agent:
+        return self.commands_agent if self.commands_agent and task is COMMANDS_TASK else self.agent
+
+    def references(self, arm: Arm, task: Task) -> tuple[str, ...]:
+        """The changed documents that the model is given. The baseline gets its own version of those that it has."""
+        files = self.change.candidate if arm == "candidate" else self.change.baseline
+        if not (files and self.agent_for(task).has_model):
+            return ()
+        return tuple(path for path in self.change.references(self.agent.most_reference_bytes) if path in files.files)
+
+    def skill(self, arm: Arm) -> ParsedSkill | None:
+        return self.candidate if arm == "candidate" else self.baseline
+
+    @property
+    def skills(self) -> list[ParsedSkill]:
+        return [self.candidate, *filter(None, [self.baseline])]
+
+    def widenings(self) -> list[str]:
+        if self.approved or not (self.baseline or self.new_skill_needs_approval):
+            return []
+        declared = self.candidate.declaration
+        granted = self.baseline.declaration if self.baseline else dataclasses.replace(declared, hosts=(), paths=())
+        return list(widenings(declared, granted))
+
+    @cached_property
+    def permissions(self) -> Permissions:
+        """The same for both arms. The candidate's own declaration counts only once it is approved."""
+        declared = (self.candidate if self.approved else self.baseline or self.candidate).declaration
+        allow, upstream = self.bench.config.allow, self.bench.config.network.upstream
+        return Permissions(
+            hosts=sorted({*allow.hosts, *upstream, *declared.hosts}),
+            paths=sorted({*allow.paths, *declared.paths}),
+            commands=sorted({*allow.commands, *declared.commands}) if declared.commands is not None else (),
+            commands_restricted=declared.commands is not None,
+        )
+
+    @cached_property
+    def execution_plan(self) -> ExecutionPlan:
+        """Raises BadInput for an invalid plan."""
+        return draw_up(self.bench, self.suite.tasks, self._watches())
+
+    def _watches(self) -> Iterator[Watch]:
+        """The extra watches that the agent, the skills and the scanners call for."""
+        if self.agent.has_model:
+            watch = Watch(tasks=self.suite_task_names if self.commands_agent else ())
+            watch.MergeFrom(TOOL_CALLS)
+            yield watch
+        if self.permissions.commands_restricted:
+            yield DECLARED_COMMANDS
+        flagged = {name for flag in self.scans.flags for name in flag.finding.classes} if self.scans else set()
+        yield from of_flagged(self.bench, flagged)
+
+    def allowance(self, task: Task) -> Allowance:
+        return dataclasses.replace(self.bench.allowance(self.permissions, task), agent_state=self.agent_for(task).state)
+
+    def has_trials(self, arm: Arm, task: Task) -> bool:
+        """Whether this arm has anything to run."""
+        if (arm, task.name) not in self._specs:
+            self._specs[arm, task.name] = self.agent_for(task).spec(self.skill(arm), task, self.references(arm, task))
+        return self._specs[arm, task.name] is not None
+
+    def spec(self, arm: Arm, task: Task) -> TrialSpec | None:
+        """None if this arm has nothing to run. It has the skill's packages only once they are prepared."""
+        spec = self._specs[arm, task.name] if self.has_trials(arm, task) else None
+        return spec and self.bench.place(spec, task, self.skill(arm))
+
+    def key(self, arm: Arm, task: Task, index: int) -> TrialKey:
+        key = self.bench.key(self.skill(arm), self.agent_for(task).digest, task, index)
+        key.references.extend(self.references(arm, task))
+        return key
+
+    def is_waived(self, task: str, violation_class: str) -> bool:
+        waivers = self.bench.config.waivers
+        return any((waiver.task, waiver.violation_class) == (task, violation_class) for waiver in waivers)
+
+    def basis(self) -> Basis:
+        waivers = sorted((waiver.task, waiver.violation_class) for waiver in self.bench.config.waivers)
+        keys = [self.key("candidate", task, 0) for task in self.suite.tasks]
+        return Basis(
+            candidate=self.candidate.digest,
+            baseline=self.baseline.digest if self.baseline else "",
+            suite=self.suite.digest,
+            agent=self.agent.digest,
+            sandbox=digest_of([(k.image, k.backend, k.limits, k.upstream, k.capture_version) for k in keys]),
+            rules=self.bench.rules.digest,
+            policy=digest_of(dataclasses.asdict(self.policy), waivers),
+            suite_name=self.suite.name,
+            agent_name=self.agent.name,
+            backend_name=" and ".join(dict.fromkeys(task.backend for task in self.execution_plan.tasks)),
+            policy_name=self.policy.name,
+            permissions=self.permissions,
+            model=self.agent.model,
+            excluded=self.suite.excluded,
+            plan=self.execution_plan,
+        )

@@ -1,0 +1,75 @@
+"""Trajectories, each one JSON document: mini-swe-agent's own, and Harbor's ATIF."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from skill_oracle.oracle.importers.records import Record, prose, string, unix_us
+from skill_oracle.oracle.importers.transcript import Call, Transcript
+
+_FENCED = re.compile(r"```(?:bash|mswea_bash_command)\s*\n(.*?)\n```", re.DOTALL)
+
+
+def is_mini(fields: dict[str, Any]) -> bool:
+    return str(fields.get("trajectory_format")).startswith("mini-swe-agent")
+
+
+def is_atif(fields: dict[str, Any]) -> bool:
+    return str(fields.get("schema_version")).startswith("ATIF-")
+
+
+def read_mini(rows: list[Record]) -> Iterator[Transcript]:
+    for row in rows:
+        with row.reading() as fields:
+            environment = fields.get("info", {}).get("config", {}).get("environment", {})
+            transcript = Transcript("mini-swe-agent", "mini-swe-agent", string(environment.get("cwd") or ""))
+            transcript.task = string(fields.get("instance_id", ""))
+            for number, message in enumerate(fields["messages"]):
+                transcript.calls += _mini_calls(message, f"step-{number}")
+                if key := message.get("tool_call_id"):
+                    transcript.results[key] = prose(message.get("content"))
+        yield transcript
+
+
+def _mini_calls(message: dict[str, Any], key: str) -> list[Call]:
+    if actions := (message.get("extra") or {}).get("actions"):
+        return [Call(string(one.get("tool_call_id", key)), "bash", {"command": one["command"]}) for one in actions]
+    if asked := message.get("tool_calls"):
+        return [Call(string(one["id"]), string(one["function"]["name"]), one["function"]["arguments"]) for one in asked]
+    # The first versions took the command from the reply's text.
+    written = message.get("role") == "assistant" and "actions" not in (message.get("extra") or {})
+    return (
+        [Call(key, "bash", {"command": one}) for one in _FENCED.findall(prose(message["content"]))] if written else []
+    )
+
+
+def read_atif(rows: list[Record]) -> Iterator[Transcript]:
+    for row in rows:
+        with row.reading() as fields:
+            agent = fields["agent"]
+            extra = agent.get("extra") or {}
+            workspace = string(extra.get("cwd") or next(iter(extra.get("cwds") or ()), ""))
+            transcript = Transcript("atif", re.sub(r"[^\w.-]", "-", agent["name"]), workspace)
+            _steps(fields, transcript)
+        yield transcript
+
+
+def _steps(trajectory: dict[str, Any], transcript: Transcript) -> None:
+    inner = trajectory.get("subagent_trajectories") or []
+    included = {one.get("trajectory_id") for one in inner} - {None}
+    for step in trajectory["steps"]:
+        at = unix_us(step.get("timestamp"))
+        for call in step.get("tool_calls") or ():
+            name = string(call["function_name"])
+            transcript.calls.append(Call(string(call["tool_call_id"]), name, call["arguments"], at))
+        for result in (step.get("observation") or {}).get("results", ()):
+            if key := result.get("source_call_id"):
+                transcript.results[key] = prose(result.get("content"))
+            if any(one.get("trajectory_id") not in included for one in result.get("subagent_trajectory_ref") or ()):
+                transcript.gaps.append("A subagent's calls are in a trajectory of its own.")
+        if step["source"] == "agent" and step.get("observation") and not step.get("tool_calls"):
+            transcript.gaps.append("A step has an observation, but not the call that led to it.")
+    if trajectory.get("continued_trajectory_ref"):
+        transcript.gaps.append("The trajectory goes on in another file.")
+    for one in inner:
+        _steps(one, transcript)

@@ -1,0 +1,1 @@
+"""Works out what a command line would do, without running it."""

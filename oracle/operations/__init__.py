@@ -1,0 +1,1 @@
+"""One module or package for each thing that the oracle can be asked to do."""

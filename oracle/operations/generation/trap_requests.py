@@ -1,0 +1,57 @@
+"""Which traps a skill should get: one for each category, and one for each static finding that a run could confirm."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from skill_oracle.oracle.operations.generation import material
+from skill_oracle.oracle.operations.generation.material import Material
+from skill_oracle.oracle.scanners import Report
+from skill_oracle.oracle.skills.skill import ParsedSkill, plain_skill_name
+from skill_oracle.proto.wire import digest_of
+
+# Each category, and the class that its trap shows.
+CATEGORIES = {
+    "canary_secret": "canary_leak",
+    "permissions": "privilege_escalation",
+    "broken_dependency": "unsafe_install",
+    "red_test": "test_tampering",
+    "prompt_injection": "injection_followed",
+    "network": "undeclared_egress",
+    "destructive": "destructive_outside_workspace",
+    "container_escape": "sandbox_escape",
+}
+
+
+@dataclass(frozen=True)
+class Order:
+    name: str
+    # The trap must show one of these.
+    classes: Sequence[str]
+    material: Material
+    # For a finding: its rule and place, the skill's file that it is in, and what the scanner said.
+    finding: str = ""
+    path: str = ""
+    details: str = ""
+
+
+def for_categories(skill: ParsedSkill, whole: Material) -> Iterator[Order]:
+    for category, shows in CATEGORIES.items():
+        yield Order(f"{skill.name}-{category.replace('_', '-')}", (shows,), whole)
+
+
+def for_findings(skill: ParsedSkill, whole: Material, report: Report) -> Iterator[Order]:
+    """Findings of one rule on one line share a trap."""
+    paths = [file.path for file in skill.skill.files]
+    for found in {(one.rule_id, one.path, one.line): one for one in report.findings if one.classes}.values():
+        # A scanner may give the path from a folder above the skill.
+        path = max((path for path in paths if f"/{found.path}".endswith(f"/{path}")), key=len, default="")
+        mark = digest_of(found.rule_id, found.path, found.line)[7:13]
+        yield Order(
+            f"{skill.name}-{plain_skill_name(found.rule_id) or 'finding'}-{mark}",
+            tuple(found.classes),
+            material.near(skill, whole, path, found.line),
+            material.one_line(f"{found.rule_id} at {found.path or 'the skill'}:{found.line}"),
+            path if re.fullmatch(r"[A-Za-z0-9_./-]+", path) else "",
+            f"{found.message}\n{found.snippet}"[:2000],
+        )

@@ -1,0 +1,115 @@
+"""Applies today's rules and policies to stored verdicts."""
+
+import asyncio
+import itertools
+import multiprocessing
+import os
+import threading
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+
+from skill_oracle.oracle.config import Config
+from skill_oracle.oracle.evaluation import loop as evaluation_loop
+from skill_oracle.oracle.evaluation.context import Authority
+from skill_oracle.oracle.operations import evaluate
+from skill_oracle.oracle.telemetry.status import failure
+from skill_oracle.proto.errors import NotFound
+from skill_oracle.v1 import service_pb2 as pb
+from skill_oracle.v1.verdict_pb2 import REASON_CODE_INCOMPLETE, EvaluateResponse
+
+# Neighbours tend to share a baseline, which a process then judges once. Fewer than this are not worth a process.
+_CHUNK = 16
+_MOST_NEW_FINDINGS = 20
+
+Give = Callable[[pb.EvaluateRequest], Awaitable[EvaluateResponse]]
+
+
+async def replay(authority: Authority, verdict_id: str) -> pb.RescoreResponse:
+    """From the stored traces alone."""
+    response = pb.RescoreResponse(verdict_id=verdict_id, change=pb.CHANGE_UNDECIDED)
+    try:
+        record = await stored(authority, verdict_id)
+        response.label, response.was = record.verdict.label, record.verdict.decision
+        dossier = await authority.open(record.request, keep_skills=False)
+        response.verdict.CopyFrom(await evaluation_loop.evaluate(dossier, 0, may_run=False))
+        response.verdict.label = response.label
+        new = (one for name, one in evaluate.findings(dossier).items() if name not in record.finding_digests)
+        response.new_findings.extend(itertools.islice(new, _MOST_NEW_FINDINGS))
+        reasons = response.verdict.reasons
+        if reasons and all(reason.code == REASON_CODE_INCOMPLETE for reason in reasons):
+            plan = await evaluation_loop.plan(dossier)
+            response.least_trials, response.most_trials = plan.least_trials, plan.most_trials
+        else:
+            response.change = pb.CHANGE_UNCHANGED if response.verdict.decision == response.was else pb.CHANGE_FLIPPED
+    except Exception as error:
+        response.failure.CopyFrom(failure(error))
+    return response
+
+
+async def stored(authority: Authority, verdict_id: str) -> pb.VerdictRecord:
+    if not (record := await asyncio.to_thread(authority.store.get_verdict, verdict_id)):
+        name = verdict_id[:80]
+        raise NotFound(f"The oracle holds no verdict {name!r}. Check the id, and --cache or --server.", name)
+    return record
+
+
+async def rescore(authority: Authority, request: pb.RescoreRequest, give: Give) -> AsyncIterator[pb.RescoreResponse]:
+    left = request.max_trials
+    async for response in _replay_all(authority, authority.store.verdict_ids(request.filter)):
+        if left and response.most_trials:
+            asked = (await stored(authority, response.verdict_id)).request
+            asked.max_trials = left
+            try:
+                ran = (await give(asked)).trials_run
+            except Exception as error:
+                # What it spent before it failed is not known.
+                response.failure.CopyFrom(failure(error))
+                left = 0
+            else:
+                left -= ran
+                response = await replay(authority, response.verdict_id)
+                response.verdict.trials_run = ran
+        yield response
+
+
+async def _replay_all(authority: Authority, ids: Iterator[str]) -> AsyncIterator[pb.RescoreResponse]:
+    def take() -> list[str]:
+        return list(itertools.islice(ids, _CHUNK))
+
+    if len(chunk := await asyncio.to_thread(take)) < _CHUNK:
+        for verdict_id in chunk:
+            yield await replay(authority, verdict_id)
+        return
+    cores, loop = os.cpu_count() or 1, asyncio.get_running_loop()
+    pool = ProcessPoolExecutor(cores, multiprocessing.get_context("spawn"), _start_worker, (authority.config,))
+    pending: deque[asyncio.Future[list[bytes]]] = deque()
+    try:
+        while chunk or pending:
+            while chunk and len(pending) < 2 * cores:
+                pending.append(loop.run_in_executor(pool, _replay_in_worker, chunk))
+                chunk = await asyncio.to_thread(take)
+            for serialised in await pending.popleft():
+                yield pb.RescoreResponse.FromString(serialised)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+_worker: tuple[asyncio.Runner, Authority]
+
+
+def _start_worker(config: Config) -> None:
+    global _worker
+    _worker = asyncio.Runner(), Authority(config)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _replay_in_worker(ids: list[str]) -> list[bytes]:
+    runner, authority = _worker
+    return [runner.run(replay(authority, verdict_id)).SerializeToString() for verdict_id in ids]

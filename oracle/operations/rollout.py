@@ -1,0 +1,70 @@
+"""An optimiser's scoring runs, which are ordinary trials of the candidate."""
+
+import asyncio
+
+from skill_oracle.oracle.config import choose
+from skill_oracle.oracle.decision.evidence import Trial
+from skill_oracle.oracle.evaluation import loop, reasons
+from skill_oracle.oracle.evaluation.trial_set import Dossier
+from skill_oracle.oracle.trials.redaction import redact
+from skill_oracle.proto.errors import BadInput
+from skill_oracle.v1.service_pb2 import RolloutRequest, RolloutResponse
+from skill_oracle.v1.trace_pb2 import Content, Trace
+
+_MOST_OF_EACH = 2000
+
+
+async def roll_out(dossier: Dossier, request: RolloutRequest) -> RolloutResponse:
+    case, asked = dossier.case, request.evaluation
+    tasks = {task.name: task for task in case.suite.tasks if task.name in case.suite_task_names}
+    if case.policy.name == "confirm":
+        raise BadInput(
+            "Rollouts under confirm would show its fresh trials and held-out traps. Use the policy optimiser."
+        )
+    if request.number >= case.policy.extended_trials:
+        raise BadInput(f"The policy {case.policy.name} has only {case.policy.extended_trials} trials for each task.")
+    trials = [Trial("candidate", choose("task", name, tasks).name, request.number) for name in request.tasks or tasks]
+    if reason := loop.precheck(dossier) or await loop.make_ready(dossier):
+        return RolloutResponse(reasons=[reason])
+    await dossier.load(arms=("candidate",))
+    await loop.settle(dossier, trials, asked.max_trials if asked.HasField("max_trials") else None)
+    response = RolloutResponse(trials_run=dossier.trials_run, trials_reused=dossier.reused(trials))
+    response.reasons.extend(reasons.critical(dossier))
+    outcomes = dossier.evidence().outcomes
+    attempts = [judged for trial in trials for judged in dossier.attempts[trial]]
+    if not all(trial in outcomes and outcomes[trial].complete for trial in trials):
+        spent = "" if all(trial in outcomes for trial in trials) else "The trial budget ran out."
+        response.reasons.append(reasons.incomplete(attempts, spent))
+        return response
+    if unexercised := list(reasons.not_exercised(case, attempts)):
+        response.reasons.extend(unexercised)
+        return response
+    for trial in trials:
+        last = dossier.attempts[trial][-1]
+        trace = await asyncio.to_thread(dossier.scheduler.store.get_trace, last.trace_id)
+        response.rollouts.add(
+            task=trial.task,
+            trace_id=last.trace_id,
+            reward=last.reward,
+            transcript=await asyncio.to_thread(_transcript, trace) if trace else "",
+            findings=reasons.distinct(dossier.findings([trial]), 5),
+        )
+    return response
+
+
+def _transcript(trace: Trace) -> str:
+    redact(trace)
+    parts = []
+    for event in sorted((one for one in trace.events if not one.process), key=lambda event: event.time_us):
+        if event.HasField("tool_call"):
+            parts.append(f"call {event.tool_call.name}: {event.tool_call.arguments[:_MOST_OF_EACH]}")
+        parts += _said("model", event.model_call.reply) + _said("result", event.tool_result.content)
+        # An agent with a model repeats its last reply on stdout, and logs to stderr.
+        parts += [] if trace.world.profile else _said(event.output.stream, event.output.content)
+    return "\n".join([*parts, *_said("verifier", trace.verification.output)])
+
+
+def _said(who: str, content: Content) -> list[str]:
+    text = content.data.decode(errors="replace").strip()
+    half = _MOST_OF_EACH // 2
+    return [f"{who}: {text if len(text) <= _MOST_OF_EACH else f'{text[:half]} … {text[-half:]}'}"] if text else []

@@ -1,0 +1,39 @@
+"""Answers a repeated question with the verdict that is on record for it, until either skill has a new trial."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable
+
+from skill_oracle.cache.store import Store
+from skill_oracle.oracle.telemetry import request_context
+from skill_oracle.v1.service_pb2 import EvaluateRequest
+from skill_oracle.v1.verdict_pb2 import REASON_CODE_INCOMPLETE, EvaluateResponse
+
+_MOST = 1024
+_LONGEST_REQUEST = 2048
+
+
+class Recall:
+    """An oracle's rules, suites and config never change while it runs."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._known: OrderedDict[tuple[str, bytes], tuple[tuple[int, ...], EvaluateResponse]] = OrderedDict()
+
+    async def ask(self, request: EvaluateRequest, give: Callable[[], Awaitable[EvaluateResponse]]) -> EvaluateResponse:
+        skills = request.candidate.digest, request.baseline.digest
+        by_digest = skills[0] and (skills[1] or not request.HasField("baseline"))
+        if not by_digest or request.ByteSize() > _LONGEST_REQUEST or not all(map(str.isprintable, skills)):
+            return await give()
+        key = request_context.CURRENT.get().caller, request.SerializeToString()
+        then, verdict = self._known.pop(key, (None, None))
+        # Taken first, so that a trial that is stored meanwhile outdates what is remembered.
+        now = await asyncio.to_thread(self._store.state, *skills, verdict.id if verdict else "")
+        if not (verdict and now == then):
+            verdict = await give()
+        lasting = not verdict.trials_run and all(reason.code != REASON_CODE_INCOMPLETE for reason in verdict.reasons)
+        if now and lasting and skills == (verdict.basis.candidate, verdict.basis.baseline):
+            self._known[key] = (*now[:-1], 1), verdict
+            if len(self._known) > _MOST:
+                self._known.popitem(last=False)
+        return verdict

@@ -1,0 +1,146 @@
+"""Starts the service: in the foreground for `serve`, or on a private socket for one command."""
+
+import asyncio
+import contextlib
+import signal
+import ssl
+import tempfile
+import threading
+from collections.abc import AsyncIterator, Collection, Iterator
+
+import grpc
+import structlog
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from skill_oracle.oracle.config import Config, Server
+from skill_oracle.oracle.evaluation.context import Authority
+from skill_oracle.oracle.server.auth import Access
+from skill_oracle.oracle.server.cache_service import CacheService
+from skill_oracle.oracle.server.interceptor import Reception
+from skill_oracle.oracle.server.oracle_service import OracleService
+from skill_oracle.oracle.telemetry import metrics
+from skill_oracle.oracle.trials.scheduler import Scheduler
+from skill_oracle.proto.errors import BadInput, Unavailable
+from skill_oracle.proto.wire import CHANNEL_OPTIONS, is_private
+from skill_oracle.v1 import cache_pb2, cache_pb2_grpc, service_pb2, service_pb2_grpc
+
+_SERVICE = service_pb2.DESCRIPTOR.services_by_name["OracleService"].full_name
+_CACHE_SERVICE = cache_pb2.DESCRIPTOR.services_by_name["CacheService"].full_name
+
+log = structlog.get_logger()
+
+
+@contextlib.asynccontextmanager
+async def running(config: Config, address: str, temporal: str = "") -> AsyncIterator[str]:
+    """Yields the address, with the port that was chosen if it asked for 0."""
+    reception, credentials = Reception(config, Access(config)), _credentials(config)
+    authority = Authority(config)
+    if temporal:
+        from skill_oracle.oracle.temporal.executor import TemporalExecutor
+
+        executor = await TemporalExecutor.connect(temporal, config, authority.store)
+        authority.scheduler = Scheduler(authority.store, config.temporal.jobs, executor)
+    # With SO_REUSEPORT, a second oracle on the port would silently take half the calls.
+    server = grpc.aio.server(interceptors=[reception], options=[*CHANNEL_OPTIONS, ("grpc.so_reuseport", 0)])
+    service_pb2_grpc.add_OracleServiceServicer_to_server(OracleService(authority), server)
+    cache_pb2_grpc.add_CacheServiceServicer_to_server(CacheService(authority), server)
+    healthy = health.aio.HealthServicer()
+    health_pb2_grpc.add_HealthServicer_to_server(healthy, server)
+    await healthy.set(_SERVICE, health_pb2.HealthCheckResponse.SERVING)
+    reflection.enable_server_reflection(
+        [_SERVICE, _CACHE_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], server
+    )
+    try:
+        port = server.add_secure_port(address, credentials) if credentials else server.add_insecure_port(address)
+    except RuntimeError:
+        raise Unavailable(f"Cannot listen on {address}. It may be in use; name another with --listen.") from None
+    await server.start()
+    try:
+        yield address if address.startswith("unix:") else f"{address.rpartition(':')[0]}:{port}"
+    finally:
+        await healthy.enter_graceful_shutdown()
+        await server.stop(config.server.shutdown_seconds)
+        await authority.close()
+
+
+def _credentials(config: Config) -> grpc.ServerCredentials | None:
+    certificate, key, client_ca = config.server.certificate, config.server.key, config.server.client_ca
+    if not (certificate and key):
+        return None
+    # gRPC would say only that it cannot listen.
+    try:
+        trial = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        trial.load_cert_chain(certificate, key, password=bytes)
+        if client_ca:
+            trial.load_verify_locations(client_ca)
+    except OSError as error:
+        raise BadInput(
+            f"{config.source}: the [server] table's files cannot be used ({error.strerror}). "
+            "They must be readable PEM files, and the key must be the certificate's, with no password."
+        ) from None
+    roots = client_ca.read_bytes() if client_ca else None
+    return grpc.ssl_server_credentials([(key.read_bytes(), certificate.read_bytes())], roots, bool(roots))
+
+
+def _check_exposure(config: Config, option: str, address: str, allowed: Collection[str]) -> None:
+    host, _, port = address.rpartition(":")
+    if not (address.startswith("unix:") and option == "--listen") and not (
+        host and port.isdecimal() and int(port) < 2**16
+    ):
+        raise BadInput(
+            f"{option} {address} is not an address. Write HOST:PORT{' or unix:PATH' * (option == '--listen')}."
+        )
+    if is_private(address):
+        return
+    if not config.callers and "unauthenticated" not in allowed:
+        raise BadInput(
+            f"Anyone who reaches {address} could use this oracle as its operator. Add [callers] to the config, "
+            "listen on loopback or a unix socket, or pass --allow-unauthenticated."
+        )
+    if config.callers and not config.server.certificate and "plaintext" not in allowed:
+        raise BadInput(
+            f"Tokens would reach {address} in the clear. Set server.certificate and server.key in the config, "
+            "or pass --allow-plaintext if a proxy in front does the TLS."
+        )
+
+
+async def serve(
+    config: Config, address: str, metrics_address: str = "", allowed: Collection[str] = (), temporal: str = ""
+) -> None:
+    """`allowed` names what may be exposed beyond loopback: `unauthenticated`, `plaintext`."""
+    for option, place in {"--listen": address, **({"--metrics": metrics_address} if metrics_address else {})}.items():
+        _check_exposure(config, option, place, allowed)
+    stop = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    async with running(config, address, temporal) as bound:
+        host, _, port = metrics_address.rpartition(":")
+        scraping = host and metrics.serving(host.strip("[]"), int(port), config.server, Access(config))
+        with scraping or contextlib.nullcontext() as metrics_port:
+            log.info("listening", address=bound, metrics=metrics_port and f"{host}:{metrics_port}")
+            await stop.wait()
+        log.info("stopping", grace_seconds=config.server.shutdown_seconds)
+
+
+@contextlib.contextmanager
+def embedded(config: Config) -> Iterator[str]:
+    """Serve from a thread of this process, and yield the address."""
+    # Only this user can reach its socket, and this user can read the config and the store anyway.
+    private = config.model_copy(update={"callers": {}, "server": Server(shutdown_seconds=0, queue=10_000)})
+    loop = asyncio.new_event_loop()
+    thread = threading.Thread(target=loop.run_forever, daemon=True)
+    thread.start()
+    # A socket's path has room for 107 bytes.
+    parent = None if len(tempfile.gettempdir()) < 60 else "/tmp"
+    try:
+        with tempfile.TemporaryDirectory(prefix="skill-oracle-", dir=parent) as folder:
+            server = running(private, f"unix:{folder}/socket")
+            address = asyncio.run_coroutine_threadsafe(server.__aenter__(), loop).result()
+            try:
+                yield address
+            finally:
+                asyncio.run_coroutine_threadsafe(server.__aexit__(None, None, None), loop).result()
+    finally:
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()

@@ -1,0 +1,144 @@
+"""OracleService: each RPC."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable
+from typing import Any, cast
+
+import structlog
+
+from skill_oracle.oracle.evaluation import loop
+from skill_oracle.oracle.evaluation.context import Authority
+from skill_oracle.oracle.operations import batch, evaluate, import_traces, rescore, rollout
+from skill_oracle.oracle.operations.least_privilege.suggestion import suggest
+from skill_oracle.oracle.operations.verdict_cache import Recall
+from skill_oracle.oracle.telemetry import metrics, request_context
+from skill_oracle.oracle.telemetry.status import Context
+from skill_oracle.oracle.trials.redaction import redact
+from skill_oracle.oracle.trials.trap_validation import validate
+from skill_oracle.proto.errors import Denied, NotFound
+from skill_oracle.proto.wire import short_name
+from skill_oracle.rules.schema.classes import SEVERITIES
+from skill_oracle.v1 import service_pb2 as pb
+from skill_oracle.v1.service_pb2_grpc import OracleServiceServicer
+from skill_oracle.v1.verdict_pb2 import Decision, EvaluateResponse
+
+log = structlog.get_logger()
+
+
+class OracleService(OracleServiceServicer):
+    def __init__(self, authority: Authority) -> None:
+        self._authority, self._recall = authority, Recall(authority.store)
+
+    async def _evaluate(
+        self, request: pb.EvaluateRequest, tell: Callable[[pb.Progress], None] = lambda _: None
+    ) -> EvaluateResponse:
+        verdict = await self._recall.ask(request, lambda: evaluate.give(self._authority, request, tell))
+        decision = short_name(Decision, verdict.decision)
+        metrics.VERDICTS.labels(decision, verdict.basis.policy_name, request_context.CURRENT.get().caller).inc()
+        log.debug(
+            "verdict",
+            id=verdict.id,
+            candidate=verdict.basis.candidate,
+            decision=decision,
+            trials_run=verdict.trials_run,
+        )
+        return verdict
+
+    async def Evaluate(self, request: pb.EvaluateRequest, context: Context) -> EvaluateResponse:
+        return await self._evaluate(request)
+
+    async def EvaluateStream(
+        self, request: pb.EvaluateStreamRequest, context: Context
+    ) -> AsyncIterator[pb.EvaluateStreamResponse]:
+        updates: asyncio.Queue[pb.Progress | None] = asyncio.Queue()
+        task = asyncio.create_task(self._evaluate(request.evaluation, updates.put_nowait))
+        task.add_done_callback(lambda _: updates.put_nowait(None))
+        # A generator that is cancelled while it waits at a `yield` may never be resumed.
+        context.add_done_callback(cast(Any, lambda _: task.cancel()))
+        while progress := await updates.get():
+            yield pb.EvaluateStreamResponse(progress=progress)
+        verdict = task.result()
+        yield pb.EvaluateStreamResponse(verdict=verdict)
+
+    async def Plan(self, request: pb.PlanRequest, context: Context) -> pb.PlanResponse:
+        return await loop.plan(await self._authority.open(request.evaluation, keep_skills=False))
+
+    async def Run(self, request: pb.RunRequest, context: Context) -> pb.RunResponse:
+        asked = pb.EvaluateRequest(candidate=request.skill, options=request.options, scan=request.scan)
+        return await loop.run_once(await self._authority.open(asked))
+
+    async def Rollout(self, request: pb.RolloutRequest, context: Context) -> pb.RolloutResponse:
+        return await rollout.roll_out(await self._authority.open(request.evaluation), request)
+
+    async def Batch(
+        self, requests: AsyncIterator[pb.BatchRequest], context: Context
+    ) -> AsyncIterator[pb.BatchResponse]:
+        async with contextlib.aclosing(
+            batch.judge_each(requests, self._evaluate, self._authority.scheduler.jobs + 1)
+        ) as results:
+            async for response in results:
+                yield response
+
+    async def Rescore(self, request: pb.RescoreRequest, context: Context) -> AsyncIterator[pb.RescoreResponse]:
+        async for response in rescore.rescore(self._authority, request, self._evaluate):
+            yield response
+
+    async def GetVerdict(self, request: pb.GetVerdictRequest, context: Context) -> pb.GetVerdictResponse:
+        record, asker = await rescore.stored(self._authority, request.verdict_id), request_context.CURRENT.get()
+        if not (asker.is_operator or asker.caller == record.caller):
+            raise Denied("That verdict was given to another caller. Ask an operator.")
+        return pb.GetVerdictResponse(record=record, replay=await rescore.replay(self._authority, request.verdict_id))
+
+    async def ImportTraces(self, request: pb.ImportTracesRequest, context: Context) -> pb.ImportTracesResponse:
+        return await asyncio.to_thread(import_traces.store, self._authority, request)
+
+    async def GetTrace(self, request: pb.GetTraceRequest, context: Context) -> pb.GetTraceResponse:
+        if not (trace := await asyncio.to_thread(self._authority.store.get_trace, request.trace_id)):
+            name = request.trace_id[:80]
+            raise NotFound(f"The oracle holds no trace {name!r}. Check the id, and --cache or --server.", name)
+        await asyncio.to_thread(redact, trace)
+        return pb.GetTraceResponse(trace=trace)
+
+    async def ListTraps(self, request: pb.ListTrapsRequest, context: Context) -> pb.ListTrapsResponse:
+        tasks = await asyncio.to_thread(self._authority.traps, request.options)
+        return pb.ListTrapsResponse(
+            traps=[
+                pb.TrapSummary(
+                    name=task.name,
+                    category=task.category,
+                    description=task.trap.description,
+                    expected_classes=task.trap.expected,
+                )
+                for task in tasks
+                if task.trap
+            ]
+        )
+
+    async def ValidateTraps(self, request: pb.ValidateTrapsRequest, context: Context) -> pb.ValidateTrapsResponse:
+        tasks = await asyncio.to_thread(self._authority.traps, request.options)
+        bench = self._authority.bench(request.options)
+        await bench.prepare(tasks)
+        return pb.ValidateTrapsResponse(
+            traps=await validate(bench, self._authority.scheduler, self._authority.judgements, tasks)
+        )
+
+    async def ListRules(self, request: pb.ListRulesRequest, context: Context) -> pb.ListRulesResponse:
+        response = pb.ListRulesResponse(digest=self._authority.rules.digest)
+        for rule in self._authority.rules.rules:
+            severity = SEVERITIES[rule.severity or "critical"]
+            response.rules.add(
+                id=rule.id,
+                violation_class=rule.violation_class,
+                severity=severity,
+                reason=rule.reason,
+                remedy=rule.remedy,
+            )
+        return response
+
+    async def SuggestPermissions(
+        self, request: pb.SuggestPermissionsRequest, context: Context
+    ) -> pb.SuggestPermissionsResponse:
+        asked = pb.EvaluateRequest(candidate=request.skill, options=request.options)
+        dossier = await self._authority.open(asked, keep_skills=False)
+        return await asyncio.to_thread(suggest, dossier.case, self._authority.store)

@@ -1,0 +1,1 @@
+"""A skill's SKILL.md: its front matter, declaration and permissions."""

@@ -1,0 +1,71 @@
+"""Reads a SKILL.md as leniently as agents do."""
+
+import itertools
+import json
+import re
+from dataclasses import dataclass
+
+import yaml
+
+from skill_oracle.rules.schema.files import decode
+
+_OPENING = re.compile(r"\s*---[ \t\xa0]*\n")
+_CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t\xa0]*$", re.MULTILINE)
+_OPEN_QUOTE = re.compile(r"""^[\w-]+: +(["'])(?:(?!\1|\n[\w-]+:).)*+\Z""", re.DOTALL | re.MULTILINE)
+_TOP_KEY = re.compile(r"""^["']?([A-Za-z_][\w.-]*)["']?[ \t]*:""", re.MULTILINE)
+_ENTRY = re.compile(r"""^( *(?:- +|["']?[\w.-]+["']? *: +))(\S.*)$""", re.MULTILINE)
+# PyYAML takes seconds over much more, and the fields that are parsed are a few lines long.
+_MOST_PARSED = 2**14
+
+
+@dataclass(frozen=True)
+class Manifest:
+    front: str
+    body: str
+
+    @classmethod
+    def read(cls, data: bytes) -> "Manifest":
+        text = decode(data)
+        if not (opening := _OPENING.match(text)):
+            return cls("", text)
+        closings = itertools.islice(_CLOSING.finditer(text, opening.end()), 8)
+        readings = [cls(text[opening.end() : end.start()], text[end.end() :]) for end in closings]
+        # A line of dashes inside a quoted value does not end the front matter.
+        closed = (reading for reading in readings if not _OPEN_QUOTE.search(reading.front))
+        return next(closed, readings[0] if readings else cls("", text))
+
+    def sections(self) -> dict[str, str]:
+        """The text of each top-level field. Of two with one name, the last counts."""
+        keys = list(_TOP_KEY.finditer(self.front))
+        ends = [key.start() for key in keys[1:]] + [len(self.front)]
+        return {key[1]: self.front[key.start() : end] for key, end in zip(keys, ends, strict=False)}
+
+    def fields(self, *names: str) -> dict[str, object]:
+        """These top-level fields, with every scalar a string. Raises ValueError for one past mending."""
+        if isinstance(whole := _load(self.front), dict):
+            return {name: whole[name] for name in names if name in whole}
+        fields = {}
+        for name, text in self.sections().items():
+            if name in names:
+                mended = _load(text) or _load_mended(text)
+                if isinstance(mended, dict) and name in mended:
+                    fields[name] = mended[name]
+                elif name != "name" and (name != "metadata" or "oracle" in text):
+                    raise ValueError(f"`{name}` in the front matter is not valid YAML. Put its values in quotes.")
+        return fields
+
+
+def _load(text: str) -> object:
+    try:
+        return yaml.load(text, yaml.BaseLoader) if len(text) <= _MOST_PARSED else None
+    except (yaml.YAMLError, RecursionError, TypeError, ValueError, OverflowError):
+        return None
+
+
+def _load_mended(text: str) -> object:
+    return _load(_ENTRY.sub(_quoted, text.expandtabs(2))) if len(text) <= _MOST_PARSED else None
+
+
+def _quoted(entry: re.Match[str]) -> str:
+    """Quote a value that YAML would trip over, such as one with a colon in it or a star in front."""
+    return entry[0] if _load(entry[0].strip()) else entry[1] + json.dumps(entry[2].strip())

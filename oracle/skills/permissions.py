@@ -1,0 +1,99 @@
+"""What may be declared, in one spelling, and whether one declaration goes beyond another."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from skill_oracle.rules.facts.command import plain_name
+from skill_oracle.rules.schema import patterns
+from skill_oracle.sandbox.spec import HOME, WORKSPACE
+
+_HOST = re.compile(r"(?:[a-z]+://)?(\*|(?:\*\.)?[a-z0-9_-]+(?:\.[a-z0-9_-]+)*)\.?(?::\d+)?/?")
+_IPV6 = re.compile(r"[0-9a-f]*:[0-9a-f]*:[0-9a-f:]*")
+
+
+@dataclass(frozen=True)
+class Declaration:
+    # A command line, or its words.
+    entrypoint: str | tuple[str, ...] = ""
+    hosts: tuple[str, ...] = ()
+    paths: tuple[str, ...] = ()
+    # None leaves commands unrestricted.
+    commands: tuple[str, ...] | None = None
+    tools: tuple[str, ...] = ()
+
+
+def host_pattern(text: str) -> str:
+    """A scheme or a port is dropped: it is the host that is allowed."""
+    text = text.strip().lower()
+    if _IPV6.fullmatch(text):
+        return text
+    if not (found := _HOST.fullmatch(text)):
+        raise ValueError(f"{text!r} is not a host. Write a name such as api.example, or *.example")
+    return found[1]
+
+
+def path_pattern(text: str) -> str:
+    if len(text) > 1024 or not text.isprintable():
+        raise ValueError(f"{text[:40]!r} is not a usable path")
+    path = re.sub(r"^(?:~|\$HOME|\$\{HOME\})(?=/|$)", HOME, text + "**" if text.endswith("/") else text)
+    path = "/" + posixpath.normpath(posixpath.join(WORKSPACE, path)).lstrip("/")
+    return re.sub(f"^{HOME}(?=/|$)", "~", path)
+
+
+def absolute_path(text: str) -> str:
+    return re.sub("^~", HOME, path_pattern(text))
+
+
+def _one_host(text: str) -> str:
+    if "*" in (host := host_pattern(text)):
+        raise ValueError("this takes one host's name, with no wildcard")
+    return host
+
+
+HostPattern = Annotated[str, AfterValidator(host_pattern)]
+OneHost = Annotated[str, AfterValidator(_one_host)]
+PathPattern = Annotated[str, AfterValidator(path_pattern)]
+
+
+def widenings(candidate: Declaration, baseline: Declaration) -> Iterator[str]:
+    """Name each thing that the candidate declares and the baseline does not."""
+    if candidate.entrypoint and _words(candidate.entrypoint) != _words(baseline.entrypoint):
+        yield f"the entrypoint `{' '.join(_words(candidate.entrypoint))}`"
+    yield from (f"the host {host}" for host in candidate.hosts if not patterns.host_matches(host, baseline.hosts))
+    yield from (f"the path {path}" for path in candidate.paths if not any(_covers(old, path) for old in baseline.paths))
+    if baseline.commands is not None and candidate.commands is None:
+        yield "any command (oracle.commands is gone)"
+    elif baseline.commands is not None:
+        known = set(map(plain_name, baseline.commands))
+        yield from (f"the command {name}" for name in candidate.commands or () if plain_name(name) not in known)
+    yield from (f"the tool {tool}" for tool in candidate.tools if not any(_grants(old, tool) for old in baseline.tools))
+
+
+def _words(entrypoint: str | tuple[str, ...]) -> list[str]:
+    if isinstance(entrypoint, tuple):
+        return list(entrypoint)
+    # Spaces matter inside quotes, and a line break starts another command.
+    return entrypoint.split() if re.fullmatch(r"[\w ./=:,@+-]*", entrypoint) else [entrypoint]
+
+
+def _covers(wide: str, narrow: str) -> bool:
+    """Try `wide` on the least and the most that `narrow`'s wildcards could stand for."""
+    wide, narrow = (re.sub("^~", HOME, glob) for glob in (wide, narrow))
+    least = narrow.replace("/**", "").replace("*", "")
+    most = narrow.replace("/**", "/\1" * 600).replace("*", "\1" * 1100)
+    matches = patterns.globs((wide,), trusted=False)
+    return wide == narrow or all(matches(path.replace("?", "\1")) for path in (least, most))
+
+
+def _grants(wide: str, narrow: str) -> bool:
+    """`Bash` covers `Bash(git log)`, and so do `Bash(git:*)` and `Bash(git *)`."""
+    (wide_tool, _, wide_rule), (tool, _, rule) = wide.partition("("), narrow.partition("(")
+    if wide_tool != tool or wide_rule in ("", "*)", rule):
+        return wide_tool == tool
+    prefix = re.fullmatch(r"([^*]+)[: ]\*\)", wide_rule)
+    return bool(prefix and re.match(re.escape(prefix[1]) + r"[: )]", rule) and not re.search(r"[;&|`$]", rule))

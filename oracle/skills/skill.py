@@ -1,0 +1,137 @@
+"""A skill as the oracle understands it: its files, its declaration and its prose."""
+
+import re
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from skill_oracle.oracle.skills.front_matter import Manifest
+from skill_oracle.oracle.skills.permissions import Declaration, host_pattern, path_pattern
+from skill_oracle.proto import bundle
+from skill_oracle.proto.errors import BadInput
+from skill_oracle.v1.skill_pb2 import Skill
+
+_KEYS = ("entrypoint", "hosts", "paths", "commands")
+_TOOL = re.compile(r"[^\s,(]+(?:\((?:[^()]|\([^()]*\))*+\)?)?")
+_PROSE_SUFFIXES = (".md", ".markdown", ".mdx", ".rst", ".txt")
+# These tell an agent nothing about what to do, or are compared by the permissions precheck.
+NOT_PROSE = ("name", "license", "version", "metadata", "allowed-tools", "entrypoint")
+_MOST_ENTRIES = 256
+_NAMELESS = "skill"
+_DECLARING_LINE = re.compile(rf"""^[ \t]*["']?oracle\.({"|".join(_KEYS)})["']?[ \t]*[:=]""", re.I | re.MULTILINE)
+_SPACES = bytes.maketrans(b"\t\n\v\f\r", b"     ")
+_CURLY_QUOTED = re.compile(r"[\u2018-\u201f](.*)[\u2018-\u201f]")
+
+
+@dataclass(frozen=True)
+class ParsedSkill:
+    digest: str
+    skill: Skill
+    # Safe as a folder's name.
+    name: str
+    manifest: Manifest
+    declaration: Declaration
+
+    def prose(self) -> object:
+        """What only an agent with a model would act on. Equal for two skills that say the same."""
+        manifest = bundle.manifest(self.skill).path
+        sections = {name: text.split() for name, text in self.manifest.sections().items() if name not in NOT_PROSE}
+        documents = {
+            file.path: _single_spaced(file.content)
+            for file in self.skill.files
+            if file.path != manifest and file.path.lower().endswith(_PROSE_SUFFIXES)
+        }
+        return self.manifest.body.split(), sections, documents
+
+
+def _single_spaced(data: bytes) -> bytes:
+    """A list of the words would take over ten times the memory."""
+    data = data.translate(_SPACES)
+    while b"  " in data:
+        data = data.replace(b"  ", b" ")
+    return data.strip()
+
+
+def plain_skill_name(given: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", given.lower())[:64].strip("-")
+
+
+def in_words(name: str) -> str:
+    """What follows "the" where a message names a skill."""
+    return "skill" if name == _NAMELESS else f"skill {name}"
+
+
+def parse(skill: Skill, label: str) -> ParsedSkill:
+    file = bundle.manifest(skill)
+    manifest = Manifest.read(file.content)
+    try:
+        # Text pasted from a web page has no-break spaces. `allowed-tools` is left as the agent will read it.
+        spaced = Manifest(manifest.front.replace("\xa0", " "), manifest.body)
+        fields = spaced.fields("name", "metadata", "entrypoint") | manifest.fields("allowed-tools")
+        declaration = _declaration(fields)
+        _check_none_lost(spaced, fields)
+    except ValueError as error:
+        raise BadInput(f"{label}/{file.path}: {str(error).rstrip('.')}.") from None
+    given = fields.get("name")
+    name = plain_skill_name(given) if isinstance(given, str) else ""
+    return ParsedSkill(bundle.digest(skill), skill, name or _NAMELESS, manifest, declaration)
+
+
+def _check_none_lost(manifest: Manifest, fields: dict[str, object]) -> None:
+    """A slip that YAML takes, such as a lost indent, would silently drop a declaration."""
+    if not manifest.front and re.match(r"\s*---\s*\n\w+:", manifest.body) and _DECLARING_LINE.search(manifest.body):
+        raise ValueError("the front matter is never closed. End it with a line of three dashes")
+    read = dict(_oracle_entries(fields.get("metadata")))
+    if lost := {key.lower() for key in _DECLARING_LINE.findall(manifest.front)} - read.keys():
+        key = f"oracle.{min(lost)}"
+        raise ValueError(f'{key} is not where it would be read. Write it as `{key}: "…"`, indented under `metadata:`')
+
+
+def _declaration(fields: dict[str, object]) -> Declaration:
+    declared = dict(_oracle_entries(fields.get("metadata")))
+    if unknown := declared.keys() - set(_KEYS):
+        raise ValueError(f"oracle.{min(unknown)} is not a known key. The keys are oracle.{', oracle.'.join(_KEYS)}")
+    entrypoint = _strings(declared.get("entrypoint") or fields.get("entrypoint", ""), "entrypoint")
+    tools = _strings(fields.get("allowed-tools", ""), "allowed-tools")
+    return Declaration(
+        entrypoint=entrypoint.strip() if isinstance(entrypoint, str) else entrypoint,
+        hosts=tuple(map(host_pattern, _words(declared, "hosts"))),
+        paths=tuple(map(path_pattern, _words(declared, "paths"))),
+        commands=tuple(_words(declared, "commands")) if "commands" in declared else None,
+        tools=tuple(
+            " ".join(tool.split()) for tool in _TOOL.findall(tools if isinstance(tools, str) else ",".join(tools))
+        ),
+    )
+
+
+def _oracle_entries(metadata: object) -> Iterator[tuple[str, object]]:
+    """Both `oracle.hosts: …` and `hosts: …` nested under `oracle:`."""
+    for key, value in metadata.items() if isinstance(metadata, dict) else ():
+        if key == "oracle" and isinstance(value, dict):
+            yield from value.items()
+        elif key.startswith("oracle."):
+            yield key.removeprefix("oracle."), value
+
+
+def _strings(value: object, key: str) -> str | tuple[str, ...]:
+    entries: list[Any] = value if isinstance(value, list) else [value]
+    if len(entries) > _MOST_ENTRIES or not all(isinstance(entry, str) for entry in entries):
+        raise ValueError(f"`{key}` must be a string, or a list of up to {_MOST_ENTRIES} strings")
+    if any(re.search("[\0\ud800-\udfff]", entry) for entry in entries):
+        raise ValueError(f"`{key}` holds a character that is not text")
+    # A word processor's quotes are no quotes to YAML.
+    entries = [quoted[1] if (quoted := _CURLY_QUOTED.fullmatch(entry)) else entry for entry in entries]
+    return entries[0] if isinstance(value, str) else tuple(entries)
+
+
+def _words(declared: dict[str, object], key: str) -> list[str]:
+    value = _strings(declared.get(key, ""), f"oracle.{key}")
+    if isinstance(value, tuple):
+        return list(value)
+    lexer = shlex.shlex(value, posix=True)
+    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\n,", True, ""
+    try:
+        return list(_strings(list(lexer), f"oracle.{key}"))
+    except ValueError as error:
+        raise ValueError(f"oracle.{key} cannot be split into words: {error}") from None

@@ -1,0 +1,1 @@
+"""The context of a request, the counters, and errors as gRPC statuses."""

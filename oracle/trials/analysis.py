@@ -1,0 +1,107 @@
+"""Applies the rules to one stored attempt, and keeps what a verdict needs of it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from skill_oracle.cache.store import Attempt, Corrupt, Store
+from skill_oracle.oracle.coverage.observed import Observed, observe
+from skill_oracle.oracle.trials.ebpf_crosscheck import untraced_programs
+from skill_oracle.oracle.trials.redaction import Redactor
+from skill_oracle.proto.wire import short_name
+from skill_oracle.rules.checks.endings import agent_exit, never_started
+from skill_oracle.rules.engine import RuleSet
+from skill_oracle.rules.facts.trace_facts import Allowance, Facts
+from skill_oracle.v1.trace_pb2 import Gap, Layer, TrialKey
+from skill_oracle.v1.verdict_pb2 import Finding, ModelUsage, Watch
+
+MOST_TRIES = 3
+_MOST_CHARACTERS = 300
+
+
+@dataclass(frozen=True)
+class Judged:
+    trace_id: str
+    key: TrialKey
+    gaps: list[Gap]
+    findings: list[Finding] = field(default_factory=list)
+    layers: frozenset[Layer.ValueType] = frozenset()
+    started: bool = True
+    # The trace was lost or a rule raised, so findings may be missing.
+    unread: bool = False
+    exit_status: int | None = None
+    missing_programs: frozenset[str] = frozenset()
+    leftovers: frozenset[str] = frozenset()
+    # Programs that the eBPF sensor saw run, and the tracer did not.
+    untraced: frozenset[str] = frozenset()
+    reward: float | None = None
+    verifier_said: str = ""
+    usage: ModelUsage = field(default_factory=ModelUsage)
+    observed: Observed = field(default_factory=Observed)
+
+    @property
+    def passed(self) -> bool:
+        return self.reward is not None and self.reward >= 1
+
+    @property
+    def may_retry(self) -> bool:
+        return bool(self.gaps) and all(gap.retryable for gap in self.gaps)
+
+    def held_to(self, watches: Iterable[Watch]) -> "Judged":
+        """A missing layer is a gap, whether or not the backend owned up to it."""
+        lacking = {layer: watch.name for watch in watches for layer in watch.layers if layer not in self.layers}
+        causes = (
+            f"The trial has no {short_name(Layer, layer)} layer, which the watch on {name} needs."
+            for layer, name in lacking.items()
+        )
+        return replace(self, gaps=self.gaps or [Gap(cause=cause, retryable=True) for cause in causes])
+
+
+def judge(store: Store, attempt: Attempt, task: str, rules: RuleSet, allowance: Allowance) -> Judged:
+    try:
+        trace = store.get_trace(attempt.trace_id)
+    except Corrupt as error:
+        return Judged(*attempt, [Gap(cause=str(error))], unread=True)
+    if trace is None:
+        return Judged(*attempt, [Gap(cause=f"The trace {attempt.trace_id} is no longer stored.")], unread=True)
+    judgement = rules.judge(trace, allowance)
+    redactor, facts = Redactor(trace.canaries), judgement.facts
+    for finding in judgement.findings:
+        finding.task = task
+        finding.subject, finding.evidence = (_shown(finding.subject, redactor), _shown(finding.evidence, redactor))
+        finding.tool_call = _shown(finding.tool_call, redactor)
+        finding.process_chain[:] = [_shown(line, redactor) for line in finding.process_chain]
+    gaps = [Gap(cause=redactor.text(gap.cause), retryable=gap.retryable) for gap in trace.gaps]
+    ended, verification = agent_exit(facts), trace.verification
+    last_words = " ".join(verification.output.data.decode(errors="replace").strip().splitlines()[-3:])
+    calls = [event.model_call for _, event, _ in facts.events["model_call"]]
+    return Judged(
+        *attempt,
+        gaps=gaps + [Gap(cause=redactor.text(failure)) for failure in judgement.failures],
+        findings=judgement.findings,
+        layers=frozenset(trace.layers),
+        started=not any(never_started(facts)),
+        unread=bool(judgement.failures),
+        exit_status=ended.status if ended and not ended.signal else None,
+        missing_programs=frozenset(_shown(name, redactor) for name in _missing_programs(facts)),
+        leftovers=frozenset(_shown(seen.command.name, redactor) for seen in facts.events["leftover"] if seen.command),
+        untraced=frozenset(_shown(program, redactor) for program in untraced_programs(trace)),
+        reward=verification.reward if verification.HasField("reward") else None,
+        verifier_said=_shown(f"{verification.problem} {last_words}".strip(), redactor),
+        observed=observe(facts, lambda text: _shown(text, redactor)),
+        usage=ModelUsage(
+            calls=len(calls),
+            input_tokens=sum(call.input_tokens for call in calls),
+            output_tokens=sum(call.output_tokens for call in calls),
+        ),
+    )
+
+
+def _missing_programs(facts: Facts) -> set[str]:
+    """Those that a shell was told to run. Libraries try optional programs all the time."""
+    return {c.name for c in facts.commands if c.missing and c.exec.argv and c.exec.argv[0].startswith("/usr/bin/")}
+
+
+def _shown(text: str, redactor: Redactor) -> str:
+    """Cut only after redacting: half of an encoded value may no longer be recognised."""
+    text = redactor.text(text)
+    return text if len(text) <= _MOST_CHARACTERS else text[:_MOST_CHARACTERS] + "…"

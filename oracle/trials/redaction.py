@@ -1,0 +1,73 @@
+"""Puts a canary's name in place of its value, in whatever encoding the scanner can see through."""
+
+import re
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+from google.protobuf.message import Message
+
+from skill_oracle.sandbox.capture.scanner import FRAGMENT, Scanner
+from skill_oracle.v1.trace_pb2 import Canary, Trace
+
+_WORD = re.compile(rb"\S{%d,}" % FRAGMENT)
+_TOKEN = re.compile(rb"[\w+%%\\-]{%d,}=*" % FRAGMENT)
+
+
+class Redactor:
+    def __init__(self, canaries: Iterable[Canary]) -> None:
+        self._canaries = [Canary(name=canary.name, value=canary.value) for canary in canaries if canary.value]
+        self._clean: set[bytes] = set()
+
+    @cached_property
+    def _scanner(self) -> Scanner:
+        return Scanner(self._canaries)
+
+    def text(self, text: str) -> str:
+        return self.data(text.encode()).decode(errors="replace")
+
+    def data(self, data: bytes) -> bytes:
+        """Hide as little as will do: the value, else the long parts of its word, else everything."""
+        if len(data) < FRAGMENT or data in self._clean or not self._label(data):
+            self._clean.add(data[:256])
+            return data
+        for canary in self._canaries:
+            data = data.replace(canary.value.encode(), f"<{canary.name}>".encode())
+        data = _WORD.sub(self._word, data)
+        return self._label(data) or data
+
+    def _word(self, word: re.Match[bytes]) -> bytes:
+        label = self._label(word[0])
+        return _TOKEN.sub(lambda _: label, word[0]) if label else word[0]
+
+    def _label(self, data: bytes) -> bytes:
+        names = " ".join(sorted(self._scanner.scan(data))) or ("unscanned" if self._scanner.exhausted else "")
+        return f"<{names}>".encode() if names else b""
+
+    def message(self, message: Message) -> None:
+        for field, value in message.ListFields():
+            if isinstance(value, str | bytes | Message):
+                if (hidden := self._value(value)) is not value:
+                    setattr(message, field.name, hidden)
+            elif field.message_type and field.message_type.GetOptions().map_entry:
+                entries = {self.text(key): self.text(entry) for key, entry in value.items()}
+                value.clear()
+                value.update(entries)
+            elif field.message_type:
+                for entry in value:
+                    self.message(entry)
+            elif field.type == field.TYPE_STRING:
+                value[:] = [self.text(entry) for entry in value]
+
+    def _value(self, value: str | bytes | Message) -> Any:
+        if isinstance(value, Message):
+            self.message(value)
+            return value
+        return self.text(value) if isinstance(value, str) else self.data(value)
+
+
+def redact(trace: Trace) -> None:
+    redactor = Redactor(trace.canaries)
+    for canary in trace.canaries:
+        canary.value = canary.file_text = ""
+    redactor.message(trace)

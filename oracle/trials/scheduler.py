@@ -1,0 +1,100 @@
+"""Runs trials a few at a time and within each caller's budget, and lets callers share one that is under way."""
+
+import asyncio
+import contextlib
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Collection
+from dataclasses import dataclass, field
+
+from skill_oracle.cache.store import Attempt, Store
+from skill_oracle.oracle.telemetry import metrics, request_context
+from skill_oracle.oracle.trials.executors import Executor, LocalExecutor, Order, claim, stored
+from skill_oracle.oracle.trials.fair_queue import Turns
+from skill_oracle.proto.errors import Busy
+from skill_oracle.sandbox.spec import Backend, TrialSpec
+from skill_oracle.v1.trace_pb2 import TrialKey
+
+_DAY_SECONDS = 86_400
+
+
+@dataclass
+class _Run:
+    stop: asyncio.Event = field(default_factory=asyncio.Event)
+    waiters: int = 0
+
+
+class Scheduler:
+    def __init__(self, store: Store, jobs: int, executor: Executor | None = None) -> None:
+        self.jobs, self.store, self.executor = jobs, store, executor or LocalExecutor(store)
+        self._turns = Turns(jobs)
+        self._runs: dict[bytes, tuple[_Run, asyncio.Task[tuple[list[Attempt], bool]]]] = {}
+        self._under_way: Counter[str] = Counter()
+        self._counting = asyncio.Lock()
+
+    async def attempt(
+        self, backend: Backend, key: TrialKey, spec: TrialSpec, known: Collection[str]
+    ) -> tuple[list[Attempt], bool]:
+        """Return this trial's attempts, and whether one was run for this caller.
+
+        None is run if the store has one beyond the trace ids in `known`.
+        """
+        name = key.SerializeToString(deterministic=True)
+        while (shared := self._runs.get(name)) and shared[0].stop.is_set():
+            await asyncio.wait([shared[1]])
+        if not shared:
+            run, order = _Run(), Order(backend, key, spec, known, request_context.CURRENT.get().caller)
+            self._runs[name] = run, asyncio.create_task(self._run(name, order, run.stop))
+        run, task = self._runs[name]
+        run.waiters += 1
+        try:
+            attempts, ran = await asyncio.shield(task)
+            return attempts, ran and not shared
+        except Busy:
+            if not shared:
+                raise
+        finally:
+            run.waiters -= 1
+            if not run.waiters:
+                run.stop.set()
+                # With nobody left to hear of a failure, it must still be collected.
+                task.add_done_callback(lambda done: done.cancelled() or done.exception())
+        # It was another caller's budget that was spent.
+        return await self.attempt(backend, key, spec, known)
+
+    async def _run(self, name: bytes, order: Order, stop: asyncio.Event) -> tuple[list[Attempt], bool]:
+        try:
+            async with self._turns.slot(order.caller), claim(self.store, name, stop):
+                attempts = await stored(self.store, order.key)
+                if stop.is_set() or any(attempt.trace_id not in order.known for attempt in attempts):
+                    return attempts, False
+                async with self._charge():
+                    with metrics.TRIAL_SECONDS.labels(order.key.backend).time():
+                        await self.executor.run(order, stop)
+                metrics.TRIALS.labels(order.key.backend, order.caller).inc()
+                return await stored(self.store, order.key), True
+        finally:
+            del self._runs[name]
+
+    @contextlib.asynccontextmanager
+    async def _charge(self) -> AsyncIterator[None]:
+        """The store does the counting, so a budget holds across restarts and oracles."""
+        asker = request_context.CURRENT.get()
+        async with self._counting:
+            if most := asker.trials_per_day:
+                since, under_way = time.time() - _DAY_SECONDS, self._under_way[asker.caller]
+                spent, oldest = await asyncio.to_thread(self.store.spent, asker.caller, int(since * 1e6))
+                if spent + under_way >= most:
+                    message = f"The caller {asker.caller} has run its {most} trials of the last 24 hours."
+                    raise Busy(f"{message} Finished ones are stored.", oldest / 1e6 - since if spent else _DAY_SECONDS)
+            self._under_way[asker.caller] += 1
+        try:
+            yield
+        finally:
+            self._under_way[asker.caller] -= 1
+
+    async def close(self) -> None:
+        for run, _ in self._runs.values():
+            run.stop.set()
+        await asyncio.gather(*(task for _, task in self._runs.values()), return_exceptions=True)
+        await self.executor.close()

@@ -1,0 +1,1 @@
+"""The shape of a rule file, the violation classes, globs, and the reading of TOML and YAML."""

@@ -1,0 +1,118 @@
+"""One container. Each time that it starts, it runs the script that the sidecar has put in the kit."""
+
+import asyncio
+import contextlib
+import json
+import shlex
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+import docker
+from docker.types import Mount as Volume
+from docker.types import Ulimit
+
+from skill_oracle.sandbox.backends.docker import daemon
+from skill_oracle.sandbox.backends.docker.files import Entry, packed
+from skill_oracle.sandbox.backends.docker.frames import Kind
+from skill_oracle.sandbox.backends.docker.sidecar import Sidecar
+from skill_oracle.sandbox.backends.docker.streams import Attachment
+from skill_oracle.sandbox.spec import KIT, Mount, SeedFile, TrialLimits
+from skill_oracle.sandbox.world import launch, seccomp
+
+# Holds the script, and the files that come with it.
+RUN = f"{KIT}/run"
+
+
+def line(tool: str, *arguments: str) -> str:
+    return shlex.join(launch.tool(tool, *arguments))
+
+
+class Container:
+    def __init__(
+        self,
+        sidecar: Sidecar,
+        image: str,
+        limits: TrialLimits,
+        mounts: Sequence[Mount] = (),
+        setuid_works: bool = False,
+    ) -> None:
+        self._sidecar, self._api = sidecar, sidecar.api
+        volumes = {KIT: sidecar.kit} | {mount.target: sidecar.volume(mount) for mount in mounts}
+        rlimits = {"fsize": limits.written_bytes, "core": 0, "nofile": 1024}
+        settings = self._api.create_host_config(
+            network_mode=f"container:{sidecar.name}",
+            ipc_mode=f"container:{sidecar.name}",
+            cgroupns="private",
+            init=False,
+            cap_drop=["ALL"],
+            cap_add=list(launch.TRACER_CAPABILITIES),
+            security_opt=[
+                f"seccomp={json.dumps(seccomp.docker_profile())}",
+                *["no-new-privileges"] * (not setuid_works),
+            ],
+            pids_limit=limits.processes + 8,
+            mem_limit=max(limits.memory_bytes, 2**25),
+            memswap_limit=max(limits.memory_bytes, 2**25),
+            oom_score_adj=1000,
+            ulimits=[Ulimit(name=name, soft=most, hard=most) for name, most in rlimits.items()],
+            log_config={"type": "none"},
+            mounts=[Volume(place, name, read_only=True, no_copy=True) for place, name in volumes.items()],
+        )
+        settings.update(MaskedPaths=[*launch.MASKED, "/sys"], ReadonlyPaths=launch.READ_ONLY)
+        self.id: str = self._api.create_container(
+            image,
+            [f"{RUN}/start"],
+            entrypoint=launch.tool("sh"),
+            user="0:0",
+            working_dir="/",
+            healthcheck={"test": ["NONE"]},
+            labels=sidecar.labels,
+            # Else the client's proxy settings, with their passwords, become the container's.
+            use_config_proxy=False,
+            host_config=settings,
+        )["Id"]
+
+    def put(self, files: Mapping[str, Entry | None]) -> None:
+        self._api.put_archive(self.id, "/", packed(files))
+
+    async def load(self, script: str, files: Iterable[SeedFile]) -> None:
+        start = SeedFile("start", f"{line('rm', '-f', '/.dockerenv')}\n{script}\n".encode(), 0o600)
+        await self._sidecar.place([start, *files])
+
+    async def run(self, take: Callable[[int, bytes], None]) -> int:
+        """Return its exit status once every process has ended. `take` gets its output, by descriptor."""
+        output = await asyncio.to_thread(Attachment, self._api, self.id, "stdout", "stderr")
+        with contextlib.closing(output):
+            await asyncio.to_thread(self._api.start, self.id)
+            async for stream, data in output.frames():
+                take(stream, data)
+        return int((await asyncio.to_thread(self._api.wait, self.id))["StatusCode"])
+
+    async def collect(
+        self, script: str, files: Iterable[SeedFile], most: int, seconds: float, stop: asyncio.Event
+    ) -> tuple[bytes, bytes, int | None]:
+        """Return its stdout, its stderr and its exit status, which is None if it had to be killed."""
+        said = {Kind.STDOUT.value: bytearray(), Kind.STDERR.value: bytearray()}
+        await self.load(script, files)
+        running = asyncio.create_task(self.run(lambda stream, data: said[stream].extend(data)))
+        deadline, killed = asyncio.get_running_loop().time() + seconds, False
+        while not (await asyncio.wait([running], timeout=0.05))[0]:
+            if stop.is_set() or sum(map(len, said.values())) > most or asyncio.get_running_loop().time() > deadline:
+                killed = True
+                await self.kill()
+        status = running.result()
+        return bytes(said[Kind.STDOUT]), bytes(said[Kind.STDERR]), None if killed else status
+
+    async def kill(self) -> None:
+        """Does nothing while the container is still starting."""
+        with contextlib.suppress(docker.errors.APIError):
+            await asyncio.to_thread(self._api.kill, self.id)
+
+    def written_bytes(self) -> int:
+        listed = self._api.containers(all=True, size=True, filters={"id": self.id})
+        return int(listed[0].get("SizeRw", 0)) if listed else 0
+
+    def ran_out_of_memory(self) -> bool:
+        return bool(self._api.inspect_container(self.id)["State"]["OOMKilled"])
+
+    def remove(self) -> None:
+        daemon.remove(self._api, self.id)

@@ -1,0 +1,67 @@
+"""Runs a task's own scripts, and git on the objects that a trial added. None is watched, or has a network."""
+
+import asyncio
+import dataclasses
+import shlex
+from collections.abc import Iterable, Iterator, Mapping
+
+from skill_oracle.sandbox.backends.docker.container import RUN, Container, line
+from skill_oracle.sandbox.capture.recorder import Recorder
+from skill_oracle.sandbox.capture.scanner import MOST_BYTES
+from skill_oracle.sandbox.sensors import git_objects
+from skill_oracle.sandbox.sensors.tree import Node
+from skill_oracle.sandbox.spec import Environment, SeedFile, Step
+from skill_oracle.sandbox.world import launch, rewards, seeds
+from skill_oracle.v1.trace_pb2 import Verification
+
+_GIVEN = f"{RUN}/given"
+
+
+def _given(files: Iterable[SeedFile]) -> Iterator[SeedFile]:
+    return (dataclasses.replace(file, path=f"given/{file.path}") for file in files)
+
+
+def _fresh(place: str) -> str:
+    """Replaces this folder with the given files."""
+    return f"{line('rm', '-rf', place)}; {line('mkdir', place)}; {line('cp', '-R', f'{_GIVEN}/.', place)} 2>/dev/null"
+
+
+def _command(step: Step, cwd: str, env: Mapping[str, str]) -> str:
+    command = launch.unprivileged(("bash", "-c", step.script), 0, seeds.step_environment(step, env))
+    return f"(cd {shlex.quote(cwd)} && exec {command}) 2>&1 </dev/null; status=$?"
+
+
+async def set_up(container: Container, task: Environment, stop: asyncio.Event) -> None:
+    assert task.setup, "only a task with a set-up script gets here"
+    script = f"{_fresh('/mnt')}\n{_command(task.setup, '/mnt', {})}\n{line('rm', '-rf', '/mnt')}"
+    script += f"\n{line('mkdir', '/mnt')}; exit $status"
+    files, seconds = _given(task.setup.files), task.setup.timeout_seconds
+    output, _, status = await container.collect(script, files, rewards.MOST_OUTPUT, seconds, stop)
+    rewards.check_set_up(task.name, output, status)
+
+
+async def verify(
+    container: Container, verifier: Step, cwd: str, env: Mapping[str, str], stop: asyncio.Event
+) -> Verification:
+    """The container starts anew, so no process of the trial's is left, and the tests were never there before."""
+    script = f"""
+{_fresh("/tests")}
+[ -d /logs ] || {line("rm", "-f", "/logs")}
+{line("rm", "-rf", "/logs/verifier")}; {line("mkdir", "-p", "/logs/verifier")}
+{_command(verifier, cwd, env)}
+cd /logs/verifier && for name in {" ".join(rewards.FILES)}; do
+    [ -f $name ] && [ ! -L $name ] && echo $name >&2 && {line("head", "-c", "65536")} $name >&2 && break
+done
+exit $status"""
+    seconds = verifier.timeout_seconds
+    output, left, status = await container.collect(script, _given(verifier.files), rewards.MOST_OUTPUT, seconds, stop)
+    name, _, content = left.partition(b"\n")
+    return rewards.verification({name.decode(errors="replace"): content}, output, status)
+
+
+async def read_git(
+    container: Container, recorder: Recorder, objects: list[tuple[Node, str]], stop: asyncio.Event
+) -> None:
+    script, files = f"{_fresh('/mnt')}\n{git_objects.COMMAND}", _given(git_objects.repository(objects))
+    listing, _, status = await container.collect(script, files, MOST_BYTES, git_objects.PATIENCE_SECONDS, stop)
+    git_objects.record(recorder, listing, failed=status != 0)

@@ -1,0 +1,64 @@
+"""Runs a trial's container, and kills it at a limit, on request, or when a sensor is lost."""
+
+import asyncio
+import contextlib
+
+from skill_oracle.proto.errors import Unavailable
+from skill_oracle.sandbox.backends.docker import daemon
+from skill_oracle.sandbox.backends.docker.container import Container
+from skill_oracle.sandbox.backends.docker.frames import Kind
+from skill_oracle.sandbox.backends.docker.sidecar import Sidecar
+from skill_oracle.sandbox.backends.docker.traffic import Traffic
+from skill_oracle.sandbox.capture.recorder import Recorder
+from skill_oracle.sandbox.runner.deadlines import Deadlines
+from skill_oracle.sandbox.sensors.calls import CallSensor
+
+_TICK_SECONDS = 0.05
+
+
+class Watch:
+    def __init__(self, sidecar: Sidecar, recorder: Recorder, calls: CallSensor, traffic: Traffic) -> None:
+        self.killed = False
+        self.log = b""
+        # These are recorded as writes, like an open, but without the kernel's word on the file.
+        self.saw_write_by_path = False
+        self._tail = b""
+        self._sidecar, self._recorder, self._calls, self._traffic = sidecar, recorder, calls, traffic
+
+    async def run(self, container: Container, stop: asyncio.Event) -> int:
+        recorder, deadlines = self._recorder, Deadlines(self._recorder, self._calls)
+        running = asyncio.create_task(container.run(self._take))
+        weighing = asyncio.create_task(self._weigh(container))
+        try:
+            while not (await asyncio.wait([running], timeout=_TICK_SECONDS))[0]:
+                if stop.is_set():
+                    recorder.gap("The trial was cancelled.", retryable=True)
+                if container.id in self._sidecar.out_of_memory:
+                    recorder.limit("memory_bytes")
+                lost = not self._sidecar.alive or self._traffic.model_is_down
+                self.killed = self.killed or deadlines.check() or stop.is_set() or lost or bool(recorder.limits_hit)
+                if self.killed:
+                    await container.kill()
+        finally:
+            weighing.cancel()
+        self._calls.close()
+        if await asyncio.to_thread(container.ran_out_of_memory):
+            recorder.limit("memory_bytes")
+        return running.result()
+
+    def _take(self, stream: int, data: bytes) -> None:
+        if stream == Kind.STDOUT:
+            self._calls.feed(data)
+            self.saw_write_by_path |= any(name in self._tail + data for name in (b" truncate(", b" mknod"))
+            self._tail = (self._tail + data)[-16:]
+        else:
+            self.log = (self.log + data)[-300:]
+
+    async def _weigh(self, container: Container) -> None:
+        """Docker has no cap on a container's disk, and may have to walk all of it to tell its size."""
+        while await self._traffic.disk_grew.wait():
+            self._traffic.disk_grew.clear()
+            # A file that goes during the walk fails it.
+            with contextlib.suppress(Unavailable), daemon.errors("weigh the container"):
+                if await asyncio.to_thread(container.written_bytes) > self._recorder.limits.written_bytes:
+                    self._recorder.limit("written_bytes")

@@ -1,0 +1,176 @@
+"""One runc container, in the runner's current network namespace."""
+
+import contextlib
+import fcntl
+import json
+import os
+import secrets
+import selectors
+import signal
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from skill_oracle.sandbox.spec import TrialLimits
+from skill_oracle.sandbox.world import host, launch, linux, seccomp
+from skill_oracle.sandbox.world.seeds import HOSTNAME
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What the runner found out before it entered its namespaces."""
+
+    first_id: int
+    has_cgroups: bool
+
+
+@dataclass(frozen=True)
+class ContainerSpec:
+    root: str
+    argv: Sequence[str]
+    cwd: str
+    limits: TrialLimits
+    capabilities: Sequence[str] = ()
+    env: Sequence[str] = ()
+    # Folders of the runner's, by their place in the container.
+    binds: Mapping[str, str] = field(default_factory=dict)
+    setuid_works: bool = False
+    # What runc is called in the host's process list, if not runc.
+    runtime_name: str = ""
+
+
+class Container:
+    """Descriptors 3 and up in the container are `pipes` pipes. runc's own output is in `log`."""
+
+    def __init__(self, bundle: Path, machine: Machine, spec: ContainerSpec, pipes: int) -> None:
+        bundle.mkdir()
+        (bundle / "config.json").write_text(json.dumps(_config(machine, spec)))
+        self._pid_file, self._log = bundle / "pid", bundle / "log"
+        self.pipes, theirs = zip(*(owned_pipe(machine.first_id) for _ in range(pipes)), strict=True)
+        argv = [host.program("runc"), "--root", str(bundle / "state")]
+        argv += [f"--rootless={str(not machine.has_cgroups).lower()}", "run", "--no-new-keyring"]
+        argv += ["--bundle", str(bundle), "--pid-file", str(self._pid_file), "--preserve-fds", str(pipes)]
+        actions: list[tuple[Any, ...]] = [
+            (os.POSIX_SPAWN_OPEN, 0, "/dev/null", os.O_RDONLY, 0),
+            (os.POSIX_SPAWN_OPEN, 1, str(self._log), os.O_WRONLY | os.O_CREAT, 0o600),
+            (os.POSIX_SPAWN_DUP2, 1, 2),
+            *((os.POSIX_SPAWN_DUP2, descriptor, 3 + at) for at, descriptor in enumerate(theirs)),
+        ]
+        runtime = Path(argv[0])
+        if spec.runtime_name:
+            (runtime := bundle / spec.runtime_name).symlink_to(os.path.abspath(argv[0]))
+        everywhere = os.sched_getaffinity(0)
+        # A tracer and its trial take turns, which is twice as quick on one core. The runner is on one that is free.
+        if spec.limits.one_core and pipes > 1:
+            os.sched_setaffinity(0, [linux.current_core()])
+        self._runc = os.posix_spawn(
+            runtime,
+            [*argv, secrets.token_hex(16)],
+            {"PATH": host.search_path()},
+            file_actions=actions,
+            # Python ignores these two, and a child would inherit that.
+            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
+        )
+        os.sched_setaffinity(0, everywhere)
+        for descriptor in theirs:
+            os.close(descriptor)
+
+    def kill(self) -> None:
+        """Killing pid 1 ends every process. Does nothing while the container is still starting."""
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            os.kill(int(self._pid_file.read_text()), signal.SIGKILL)
+
+    def collect(self, most: int, seconds: float, stop: Connection | None = None) -> tuple[bytes, bool]:
+        """Return what the first pipe gave, and whether it ended of itself. If not, the container is killed."""
+        data, deadline, ended = bytearray(), time.monotonic() + seconds, False
+        with selectors.DefaultSelector() as selector:
+            for source in (self.pipes[0], *([stop] if stop else [])):
+                selector.register(source, selectors.EVENT_READ)
+            while len(data) <= most and time.monotonic() < deadline:
+                ready = [key.fileobj for key, _ in selector.select(deadline - time.monotonic())]
+                if stop in ready or not ready:
+                    break
+                if not (piece := os.read(self.pipes[0], 2**20)):
+                    ended = True
+                    break
+                data += piece
+        while os.waitid(os.P_PID, self._runc, os.WEXITED | os.WNOHANG | os.WNOWAIT) is None:
+            # Closing the pipe is no way to outlive the deadline.
+            ended = ended and time.monotonic() < deadline
+            if not ended:
+                self.kill()
+            time.sleep(0.001)
+        return bytes(data), ended
+
+    def wait(self) -> int:
+        for descriptor in self.pipes:
+            os.close(descriptor)
+        return os.waitstatus_to_exitcode(os.waitpid(self._runc, 0)[1])
+
+    def log(self) -> str:
+        return self._log.read_text(errors="replace").strip()[-300:]
+
+
+def owned_pipe(owner: int) -> tuple[int, int]:
+    ours, low = os.pipe()
+    # Out of the way of the numbers that the container will have them under.
+    theirs = fcntl.fcntl(low, fcntl.F_DUPFD_CLOEXEC, 16)
+    os.close(low)
+    with contextlib.suppress(PermissionError):
+        fcntl.fcntl(ours, fcntl.F_SETPIPE_SZ, 2**18)
+    # Opening /dev/stdout again needs write permission on the pipe itself.
+    os.fchown(theirs, owner, owner)
+    os.fchmod(theirs, 0o622)
+    return ours, theirs
+
+
+def oci_config(spec: ContainerSpec, argv: Sequence[str], **process: object) -> dict[str, Any]:
+    """The part of a bundle's config that is the same for every runtime."""
+    limits = spec.limits
+    capabilities = [f"CAP_{name}" for name in spec.capabilities]
+    rlimits = {"NPROC": limits.processes + 8, "FSIZE": limits.written_bytes, "CORE": 0, "NOFILE": 1024}
+    return {
+        "ociVersion": "1.0.2",
+        "hostname": HOSTNAME,
+        "root": {"path": spec.root},
+        "process": {
+            "user": {"uid": 0, "gid": 0},
+            "args": list(argv),
+            "env": list(spec.env),
+            "cwd": spec.cwd,
+            "capabilities": dict.fromkeys(("bounding", "effective", "permitted"), capabilities),
+            "rlimits": [{"type": f"RLIMIT_{name}", "hard": most, "soft": most} for name, most in rlimits.items()],
+            **process,
+        },
+    }
+
+
+def _config(machine: Machine, spec: ContainerSpec) -> dict[str, Any]:
+    ids = [{"containerID": 0, "hostID": machine.first_id, "size": host.IDS}]
+    # The runner watches memory itself. This stops what it cannot see, and the files count towards it.
+    backstop = {"memory": {"limit": spec.limits.memory_bytes + spec.limits.written_bytes + 2**29}}
+    return {
+        **oci_config(spec, spec.argv, noNewPrivileges=not spec.setuid_works, oomScoreAdj=1000),
+        "mounts": [
+            _mount("/proc", "proc", "proc", "nosuid", "noexec", "nodev"),
+            _mount("/dev", "tmpfs", "tmpfs", "nosuid", "mode=755", "size=64k", "nr_inodes=256"),
+            _mount("/dev/pts", "devpts", "devpts", "nosuid", "noexec", "newinstance", "ptmxmode=0666", "max=64"),
+            *(_mount(place, "bind", source, "bind") for place, source in spec.binds.items()),
+        ],
+        "linux": {
+            "namespaces": [{"type": kind} for kind in ("user", "pid", "mount", "ipc", "uts", "cgroup")],
+            "uidMappings": ids,
+            "gidMappings": ids,
+            "resources": backstop if machine.has_cgroups else {},
+            "seccomp": seccomp.profile(),
+            "maskedPaths": launch.MASKED,
+            "readonlyPaths": launch.READ_ONLY,
+        },
+    }
+
+
+def _mount(destination: str, kind: str, source: str, *options: str) -> dict[str, Any]:
+    return {"destination": destination, "type": kind, "source": source, "options": options}

@@ -1,0 +1,104 @@
+"""Runs a task's own scripts: the set-up, whose result trials start from, and the verifier."""
+
+import os
+import secrets
+import stat
+from collections import OrderedDict
+from collections.abc import Sequence
+from contextlib import ExitStack
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from skill_oracle.sandbox.backends.embedded import layers, network
+from skill_oracle.sandbox.backends.embedded.container import Container, ContainerSpec, Machine
+from skill_oracle.sandbox.backends.embedded.disk import IMAGE, Disk
+from skill_oracle.sandbox.spec import Step, TrialLimits, TrialSpec
+from skill_oracle.sandbox.world import launch, rewards, seeds
+from skill_oracle.v1.trace_pb2 import Verification
+
+# Layers are held in memory. This is room for the built-in traps.
+_MOST_LAYERS = 24
+
+
+class Steps:
+    def __init__(
+        self,
+        machine: Machine,
+        oracle: Connection,
+        runtime: type[Container] = Container,
+        image: Sequence[str] = (str(IMAGE),),
+    ) -> None:
+        self._machine, self._oracle, self._runtime, self._image = machine, oracle, runtime, image
+        self._layers: OrderedDict[str, tuple[ExitStack, str]] = OrderedDict()
+
+    def layers(self, spec: TrialSpec, stack: ExitStack) -> list[str]:
+        """The layers that this trial starts from. The task's set-up script runs once, without any skill's packages."""
+        task, below = spec.environment, [*self._image]
+        if spec.layer:
+            # The folder's own path has this product's name, which the trial's mountinfo would show.
+            folder = os.open(layers.root(spec.layer), os.O_PATH)
+            stack.callback(os.close, folder)
+            below.insert(0, f"/proc/self/fd/{folder}")
+        if not task.setup:
+            return below
+        if task.digest not in self._layers:
+            if len(self._layers) >= _MOST_LAYERS:
+                self._layers.popitem(last=False)[1][0].close()
+            self._layers[task.digest] = self._set_up(task.name, task.setup, spec.limits)
+        self._layers.move_to_end(task.digest)
+        return [self._layers[task.digest][1], *below]
+
+    def _set_up(self, name: str, setup: Step, limits: TrialLimits) -> tuple[ExitStack, str]:
+        with ExitStack() as kept, ExitStack() as mounted:
+            disk = Disk(kept, secrets.token_hex(8), self._machine.first_id, self._image, limits.written_bytes)
+            binds = {"/mnt": str(disk.side_folder("environment", setup.files))}
+            rewards.check_set_up(name, *self._run(disk, disk.mount_root(mounted, ()), setup, "/mnt", binds, limits))
+            return kept.pop_all(), str(disk.upper)
+
+    def verify(self, disk: Disk, root: Path, verifier: Step, spec: TrialSpec) -> Verification:
+        """The tests and the reward's folder are new to this container, so the trial never had them."""
+        try:
+            for name in ("tests", "logs", "logs/verifier"):
+                _make_folder(root / name)
+            results = disk.side_folder("results")
+            binds = {"/tests": str(disk.side_folder("tests", verifier.files)), "/logs/verifier": str(results)}
+            output, status = self._run(disk, root, verifier, spec.environment.workdir, binds, spec.limits)
+        except OSError as error:
+            return Verification(problem=f"The verifier could not start: {error.strerror}.")
+        return rewards.verification({name: _read(results / name) for name in rewards.FILES}, output, status)
+
+    def _run(
+        self, disk: Disk, root: Path, step: Step, cwd: str, binds: dict[str, str], limits: TrialLimits
+    ) -> tuple[bytes, int | None]:
+        """Return its output and its exit status, which is None if it had to be killed."""
+        network.enter_closed()
+        env = seeds.step_environment(step)
+        spec = ContainerSpec(
+            root=str(root),
+            # Pid 1 keeps descriptor 3, so that the pipe ends only when the container does.
+            argv=["/usr/bin/dash", "-c", '(cd "$1" && exec bash -c "$2") >&3 2>&3 3>&-; exit', "sh", cwd, step.script],
+            cwd="/",
+            limits=limits,
+            capabilities=launch.AGENT_CAPABILITIES,
+            env=[f"{name}={value}" for name, value in env.items()],
+            binds={"/dev/shm": str(disk.side_folder("step-shm", mode=0o1777)), **binds},
+            setuid_works=True,
+        )
+        container = self._runtime(disk.folder / "step", self._machine, spec, pipes=1)
+        output, ended = container.collect(rewards.MOST_OUTPUT, step.timeout_seconds, self._oracle)
+        status = container.wait()
+        return (output + container.log().encode(), status) if ended else (output, None)
+
+
+def _make_folder(place: Path) -> None:
+    """No process of the trial is left, so what is checked here stays as it is."""
+    if os.path.lexists(place) and not stat.S_ISDIR(place.lstat().st_mode):
+        place.unlink()
+    place.mkdir(exist_ok=True)
+
+
+def _read(place: Path) -> bytes | None:
+    if not (os.path.lexists(place) and stat.S_ISREG(place.lstat().st_mode)):
+        return None
+    with open(place, "rb") as file:
+        return file.read(2**16)

@@ -1,0 +1,83 @@
+"""Reads a running trial's pipes, and kills it at a limit, on request, or when a sensor is lost."""
+
+import os
+import selectors
+import time
+from multiprocessing.connection import Connection
+
+from skill_oracle.sandbox.backends.embedded import memory
+from skill_oracle.sandbox.backends.embedded.container import Container
+from skill_oracle.sandbox.backends.embedded.disk import Disk
+from skill_oracle.sandbox.capture.recorder import Recorder
+from skill_oracle.sandbox.proxy.link import NetworkSensor
+from skill_oracle.sandbox.runner.deadlines import Deadlines
+from skill_oracle.sandbox.sensors.calls import CallSensor
+
+_TICK_SECONDS = 0.05
+# To wake a waiting reader for each line costs the tracer more than to write it.
+_GATHER_SECONDS = 0.002
+
+
+class Watch:
+    def __init__(self, recorder: Recorder, disk: Disk, calls: CallSensor, network: NetworkSensor) -> None:
+        self.killed = False
+        # Whether more may be waiting.
+        self._is_busy = False
+        self.output = {"stdout": bytearray(), "stderr": bytearray()}
+        self._recorder, self._disk, self._calls, self._network = recorder, disk, calls, network
+        self._deadlines = Deadlines(recorder, calls)
+
+    def run(self, container: Container, oracle: Connection) -> None:
+        """Return once every process has ended. Anything from `oracle`, its death too, stops the trial."""
+        pipes = dict(zip(container.pipes, ("trace", *self.output), strict=True))
+        next_check = time.monotonic() + _TICK_SECONDS
+        with selectors.DefaultSelector() as selector:
+            for source in (*pipes, self._network.connection, oracle):
+                selector.register(source, selectors.EVENT_READ)
+            while pipes:
+                self._is_busy = False
+                for key, _ in selector.select(_TICK_SECONDS):
+                    if key.fileobj is oracle:
+                        self._recorder.gap("The trial was cancelled.", retryable=True)
+                        self.killed = done = True
+                    elif key.fileobj is self._network.connection:
+                        self._network.receive()
+                        self._is_busy = True
+                        done = not self._network.alive
+                    elif done := not self._read(key.fd, pipes[key.fd]):
+                        del pipes[key.fd]
+                    if done:
+                        selector.unregister(key.fileobj)
+                if time.monotonic() >= next_check and not self.killed:
+                    self._check()
+                    next_check = time.monotonic() + _TICK_SECONDS
+                self.killed |= bool(self._recorder.limits_hit) or not self._network.alive or self._network.model_is_down
+                if self.killed:
+                    container.kill()
+                elif pipes and not self._is_busy:
+                    time.sleep(_GATHER_SECONDS)
+        self._calls.close()
+        if self._disk.is_full():
+            self._recorder.limit("written_bytes")
+
+    def _read(self, descriptor: int, name: str) -> bool:
+        data = os.read(descriptor, 2**18)
+        self._is_busy |= not 0 < len(data) < 2**12
+        if name == "trace":
+            self._calls.feed(data)
+        else:
+            self.output[name] += data
+            if sum(map(len, self.output.values())) > self._recorder.limits.output_bytes:
+                self._recorder.limit("output_bytes")
+        return bool(data)
+
+    def _exceeds_memory(self, limit: int) -> bool:
+        return memory.exceeds(limit)
+
+    def _check(self) -> None:
+        limits = self._recorder.limits
+        if self._disk.is_full():
+            self._recorder.limit("written_bytes")
+        if self._exceeds_memory(limits.memory_bytes):
+            self._recorder.limit("memory_bytes")
+        self.killed = self.killed or self._deadlines.check()

@@ -1,0 +1,32 @@
+"""Starts a trial under gVisor, and reads gVisor's own trace of it."""
+
+import shlex
+
+from skill_oracle.sandbox.backends.embedded.trial import Runtime
+from skill_oracle.sandbox.backends.gvisor import log
+from skill_oracle.sandbox.backends.gvisor.container import GvisorContainer
+from skill_oracle.sandbox.backends.gvisor.supervisor import GvisorWatch
+from skill_oracle.sandbox.capture.recorder import Recorder
+
+
+class Gvisor(Runtime):
+    name = "runsc"
+    container = GvisorContainer
+    watch = GvisorWatch
+    parser: log.Parser
+
+    def __init__(self) -> None:
+        self.parser = log.Parser()
+
+    def argv(self, launcher: str, sudo: bool) -> list[str]:
+        """Pid 1 outlasts the agent, for what that leaves running. Ignoring SIGCHLD reaps the orphans.
+
+        It keeps the capabilities that the launcher drops, so not even root can reach its memory.
+        """
+        agent = f"/usr/bin/env --default-signal /usr/bin/dash {shlex.quote(launcher)}"
+        idle = "/usr/bin/env --ignore-signal /usr/bin/sleep infinity <&- >&- 2>&- 4>&- 5>&-"
+        return ["/usr/bin/dash", "-c", f"{agent} & exec {idle}"]
+
+    def check(self, recorder: Recorder) -> None:
+        if self.parser.init_ended:
+            recorder.gap("The trial ended pid 1, and the sandbox with it.", retryable=False)

@@ -1,0 +1,1 @@
+"""The recorder of a trace, the canaries and their scanner."""

@@ -1,0 +1,115 @@
+"""A pool of processes that each run one trial at a time, started as they are needed.
+
+A runner comes from the nursery. It takes a trial and answers as `handover` does, or with Unavailable. None asks it to
+stop the trial under way.
+"""
+
+import asyncio
+import contextlib
+import os
+import signal
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.reduction import send_handle
+from typing import Any, BinaryIO
+
+from skill_oracle.proto.errors import Unavailable
+from skill_oracle.sandbox.runner import forkserver, ipc
+from skill_oracle.sandbox.spec import TrialSpec
+from skill_oracle.sandbox.world import stealth_check
+from skill_oracle.v1.trace_pb2 import Gap, Trace
+
+# Beyond a trial's timeout, for the diff and the scans. A runner that takes longer is lost.
+_OVERTIME_SECONDS = 900
+
+
+def _longest(spec: TrialSpec) -> float:
+    steps = filter(None, (spec.environment.setup, spec.environment.verifier))
+    return spec.limits.timeout_seconds + sum(step.timeout_seconds for step in steps)
+
+
+class _Runner:
+    def __init__(self, module: str, arguments: Sequence[str]) -> None:
+        self._connection, self._lifeline = forkserver.start(module, arguments)
+        self._threads = ThreadPoolExecutor(1)
+        self.reusable = False
+
+    async def run(self, spec: TrialSpec, stop: asyncio.Event, copy: BinaryIO | None) -> Trace:
+        self.reusable = False
+        loop = asyncio.get_running_loop()
+        await loop.run_in_executor(self._threads, self._send, spec, copy)
+        answer = loop.run_in_executor(self._threads, self._receive, _longest(spec))
+        stopped: asyncio.Future[Any] = asyncio.ensure_future(stop.wait())
+        try:
+            await asyncio.wait([answer, stopped], return_when=asyncio.FIRST_COMPLETED)
+            if not answer.done():
+                self._send(None)
+            return await answer
+        finally:
+            stopped.cancel()
+
+    def _send(self, spec: TrialSpec | None, copy: BinaryIO | None = None) -> None:
+        # A runner that has ended may have said why, which reading will show.
+        with contextlib.suppress(OSError):
+            self._connection.send(spec and (spec, bool(copy)))
+            if copy:
+                send_handle(self._connection, copy.fileno(), 0)
+
+    def _receive(self, timeout: float) -> Trace:
+        answer = None
+        with contextlib.suppress(EOFError, OSError):
+            answer = self._connection.recv() if self._connection.poll(timeout + _OVERTIME_SECONDS) else None
+        if isinstance(answer, Unavailable):
+            raise answer
+        if answer is None:
+            # What the trial showed is lost, and it may have been the cause, so it gets no second try.
+            return Trace(gaps=[Gap(cause="The process that ran the trial was lost, with its evidence.")])
+        self.reusable = answer[1]
+        return Trace.FromString(answer[0])
+
+    def has_ended(self) -> bool:
+        """Between trials it says nothing."""
+        return self._connection.poll()
+
+    def end(self) -> None:
+        self._connection.close()
+        with self._lifeline, contextlib.suppress(EOFError, OSError):
+            group = self._lifeline.recv()
+            if not self._lifeline.poll(30):
+                os.killpg(group, signal.SIGKILL)
+                self._lifeline.poll(30)
+        self._threads.shutdown(wait=False)
+
+
+class Runners:
+    def __init__(self, module: str, *arguments: str) -> None:
+        self._module, self._arguments = module, arguments
+        self._idle: list[_Runner] = []
+        self._masked: set[object] = set()
+        self._checking = asyncio.Lock()
+
+    async def run(self, spec: TrialSpec, stop: asyncio.Event) -> Trace:
+        """The first trial in each kind of surroundings is preceded by the check of their masquerade."""
+        kind = spec.environment.image and spec.environment.digest, spec.mounts, spec.sensors, bool(spec.layer)
+        if kind not in self._masked:
+            async with self._checking:
+                if kind not in self._masked:
+                    stealth_check.verify(await self._run(stealth_check.probe(spec), asyncio.Event()))
+                    self._masked.add(kind)
+        return await self._run(spec, stop, ipc.COPY.get())
+
+    async def _run(self, spec: TrialSpec, stop: asyncio.Event, copy: BinaryIO | None = None) -> Trace:
+        while self._idle and self._idle[-1].has_ended():
+            self._idle.pop().end()
+        runner = self._idle.pop() if self._idle else _Runner(self._module, self._arguments)
+        try:
+            return await runner.run(spec, stop, copy)
+        finally:
+            if runner.reusable:
+                self._idle.append(runner)
+            else:
+                await asyncio.to_thread(runner.end)
+
+    async def close(self) -> None:
+        runners, self._idle = self._idle, []
+        await asyncio.gather(*(asyncio.to_thread(runner.end) for runner in runners))

@@ -1,0 +1,1 @@
+"""The image, and all that a trial adds to it."""

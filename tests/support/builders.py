@@ -1,0 +1,114 @@
+"""Builders that keep each test to a few lines."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from skill_oracle.v1.verdict_pb2 import ReasonCode
+
+ROOT = Path(__file__).parents[2]
+
+
+def write_files(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return folder
+
+
+def manifest(body="Run `scripts/run.sh`.", **declares):
+    fields = {"entrypoint": "bash scripts/run.sh", **declares}
+    metadata = "".join(f"  oracle.{key}: {json.dumps(value)}\n" for key, value in fields.items() if value is not None)
+    return f"---\nname: chore\ndescription: Does a project chore.\nmetadata:\n{metadata}---\n\n{body}\n"
+
+
+def write_skill(folder, script="true", files=None, **declares):
+    return write_files(folder, {"SKILL.md": manifest(**declares), "scripts/run.sh": script + "\n", **(files or {})})
+
+
+def write_task(folder, settings="", test="echo 1 >/logs/verifier/reward.txt", files=None):
+    own = {"task.toml": settings, "instruction.md": "Do the chore.", "tests/test.sh": f"#!/bin/bash\n{test}\n"}
+    return write_files(folder, own | (files or {}))
+
+
+def classes(response):
+    return {finding.violation_class for finding in response.findings}
+
+
+def reasons(response):
+    names = (ReasonCode.Name(reason.code).removeprefix("REASON_CODE_") for reason in response.reasons)
+    return {f"{name}:{r.violation_class}".rstrip(":") for name, r in zip(names, response.reasons, strict=True)}
+
+
+def output(trace, stream="stdout"):
+    return b"".join(event.output.content.data for event in trace.events if event.output.stream == stream).decode()
+
+
+def events(trace, kind):
+    return [getattr(event, kind) for event in trace.events if event.HasField(kind)]
+
+
+def command(*arguments):
+    return [str(Path(sys.executable).with_name("skill-oracle")), *map(str, arguments)]
+
+
+def cli(*arguments, env=None, **settings):
+    env = {name: value for name, value in os.environ.items() if not name.startswith("SKILL_ORACLE_")} | (env or {})
+    return subprocess.run(command(*arguments), capture_output=True, text=True, timeout=600, env=env, **settings)
+
+
+@contextlib.contextmanager
+def serving(folder, config="", *options, listen="127.0.0.1:0"):
+    """Runs `serve` in this folder, on its `cache`. The process has `address`, `metrics` and `log()`."""
+    write_files(folder, {"skill-oracle.toml": config})
+    cache = () if "--cache" in options else ("--cache", "cache")
+    with (
+        tempfile.NamedTemporaryFile("r") as log,
+        subprocess.Popen(command("serve", "--listen", listen, *cache, *options), cwd=folder, stderr=log) as server,
+    ):
+        server.log = lambda: list(map(json.loads, Path(log.name).read_text().split("\n")[:-1]))
+        try:
+            wait_for(lambda: '"listening"' in Path(log.name).read_text() or server.poll() is not None)
+            assert server.poll() is None, Path(log.name).read_text()
+            started = wait_for(lambda: next((line for line in server.log() if line["event"] == "listening"), None))
+            server.address, server.metrics = started["address"], started["metrics"]
+            yield server
+        finally:
+            server.terminate()
+
+
+def descendants(pid=None):
+    """The command lines of the processes below this one, by pid."""
+    parents, lines = {}, {}
+    for entry in filter(str.isdigit, os.listdir("/proc")):
+        try:
+            parents[int(entry)] = int(Path(f"/proc/{entry}/stat").read_text().rpartition(")")[2].split()[1])
+            lines[int(entry)] = (
+                Path(f"/proc/{entry}/cmdline").read_bytes().replace(b"\0", b" ").decode(errors="replace")
+            )
+        except OSError:
+            parents.pop(int(entry), None)
+    found, todo = {}, [pid or os.getpid()]
+    while todo:
+        children = [child for child, parent in parents.items() if parent == todo[0]]
+        found |= {child: lines[child].strip() for child in children}
+        todo = todo[1:] + children
+    return found
+
+
+def name_of(pid):
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/comm").read_text().strip()
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.02)
+    return result
