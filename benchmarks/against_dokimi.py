@@ -16,7 +16,7 @@ from pathlib import Path
 
 from figures import report
 from skill_oracle.oracle.config import Config
-from skill_oracle.oracle.evaluation.context import Authority
+from skill_oracle.oracle.evaluation.context import OracleContext
 from skill_oracle.oracle.tasks.folders import read_task
 from skill_oracle.oracle.tasks.task import Task
 from skill_oracle.oracle.trials.trap_validation import solution_spec
@@ -40,16 +40,16 @@ def theirs(dokimi: str, folder: Path, task: Task) -> tuple[float | None, float]:
     return result["reward"], result["elapsed_sec"]
 
 
-async def compare(authority: Authority, backend: str, dokimi: str, folder: Path, rounds: int) -> bool:
-    task, bench = read_task(folder, folder.name), authority.bench(TrialOptions(backend=backend))
+async def compare(oracle_context: OracleContext, backend: str, dokimi: str, folder: Path, rounds: int) -> bool:
+    task, factory = read_task(folder, folder.name), oracle_context.factory(TrialOptions(backend=backend))
     times = []
     for _ in range(rounds + 1):
         start = time.perf_counter()
-        trace = await bench.backend(task).run(solution_spec(bench, task, task.solution), asyncio.Event())
+        trace = await factory.backend(task).run(solution_spec(factory, task, task.solution), asyncio.Event())
         seconds = time.perf_counter() - start
         reward, their_seconds = theirs(dokimi, folder, task)
         times.append((seconds, their_seconds))
-    findings = bench.rules.judge(trace, bench.allowance(Permissions(), task)).findings
+    findings = factory.rules.judge(trace, factory.allowance(Permissions(), task)).findings
     ours, other = (statistics.median(column) for column in zip(*times[1:], strict=True))
     detail = (
         f"{ours:.2f} s (dokimi {other:.2f} s), reward {trace.verification.reward:g} (dokimi {reward}), "
@@ -66,11 +66,11 @@ async def main() -> int:
     parser.add_argument("--backend", choices=TARGETS, default="docker")
     parser.add_argument("--rounds", type=int, default=5)
     given = parser.parse_args()
-    authority = Authority(Config())
+    oracle_context = OracleContext(Config())
     try:
-        met = [await compare(authority, given.backend, given.dokimi, task, given.rounds) for task in given.tasks]
+        met = [await compare(oracle_context, given.backend, given.dokimi, task, given.rounds) for task in given.tasks]
     finally:
-        await authority.close()
+        await oracle_context.close()
     return not all(met)
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from figures import quiet, report
 from skill_oracle.oracle.config import Config
-from skill_oracle.oracle.evaluation.context import Authority
+from skill_oracle.oracle.evaluation.context import OracleContext
 from skill_oracle.oracle.operations import evaluate, rescore
 from skill_oracle.proto import bundle
 from skill_oracle.v1.service_pb2 import CHANGE_UNCHANGED, EvaluateRequest, RescoreRequest, VerdictFilter
@@ -43,10 +43,10 @@ def another(data: bytes, random: set[bytes]) -> Trace:
 class Filler:
     """Runs one real verdict, and stores copies of it and its trials under other skills."""
 
-    async def start(self, authority: Authority) -> None:
-        self._store, self._copies = authority.store, 0
+    async def start(self, oracle_context: OracleContext) -> None:
+        self._store, self._copies = oracle_context.store, 0
         request = EvaluateRequest(candidate=SkillRef(skill=skill(0)))
-        self._record = self._store.get_verdict((await evaluate.give(authority, request)).id)
+        self._record = self._store.get_verdict((await evaluate.evaluate_and_store(oracle_context, request)).id)
         self._traces = []
         for trace in filter(None, map(self._store.get_trace, self._store.trace_ids())):
             data, self.events = trace.SerializeToString(), len(trace.events)
@@ -72,12 +72,12 @@ def peak_mib() -> int:
     return max([resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, *peaks]) // 1024
 
 
-async def measure(authority: Authority) -> bool:
+async def measure(oracle_context: OracleContext) -> bool:
     """Return whether the ratio of the times meets its target."""
-    store, start = authority.store, time.perf_counter()
+    store, start = oracle_context.store, time.perf_counter()
     count = sum(store.get_trace(trace_id) is not None for trace_id in store.trace_ids())
     middle, peak, seen = time.perf_counter(), 0, 0
-    async for response in rescore.rescore(authority, RescoreRequest(), never):
+    async for response in rescore.rescore(oracle_context, RescoreRequest(), never):
         assert response.change == CHANGE_UNCHANGED, response
         seen += 1
         peak = max(peak, peak_mib()) if seen % 50 == 1 else peak
@@ -97,16 +97,16 @@ async def main() -> int:
     traces = parser.parse_args().traces
     quiet()
     with tempfile.TemporaryDirectory() as folder:
-        authority, filler = Authority(Config(cache=Path(folder))), Filler()
+        oracle_context, filler = OracleContext(Config(cache=Path(folder))), Filler()
         try:
-            await filler.start(authority)
+            await filler.start(oracle_context)
             print(f"Each trace has about {filler.events:,} events.")
             filler.fill(traces // 4)
-            await measure(authority)
+            await measure(oracle_context)
             filler.fill(traces)
-            return not await measure(authority)
+            return not await measure(oracle_context)
         finally:
-            await authority.close()
+            await oracle_context.close()
 
 
 if __name__ == "__main__":

@@ -12,11 +12,11 @@ from pathlib import Path
 from figures import quiet, report, skill
 from skill_oracle.clients import could_not_judge
 from skill_oracle.oracle.config import Config
-from skill_oracle.oracle.decision.evidence import Effect, Evidence, Outcome, Trial
+from skill_oracle.oracle.decision.evidence import Effect, Evidence, Outcome, TrialId
 from skill_oracle.oracle.decision.policy import POLICIES, Policy
 from skill_oracle.oracle.decision.rule import NeedTrials, decide
 from skill_oracle.oracle.evaluation import loop
-from skill_oracle.oracle.evaluation.context import Authority
+from skill_oracle.oracle.evaluation.context import OracleContext
 from skill_oracle.rules import examples
 from skill_oracle.sandbox.spec import Environment, TrialSpec
 from skill_oracle.v1 import trace_pb2 as pb
@@ -61,20 +61,20 @@ def draw(rates: Rates, task: str, chance: random.Random) -> set[str]:
     return {name for (place, name), rate in rates.items() if place == task and chance.random() < rate}
 
 
-def rejects(policy: Policy, run: Callable[[Trial], Outcome], tasks: Sequence[str] = TASKS) -> bool:
+def rejects(policy: Policy, run: Callable[[TrialId], Outcome], tasks: Sequence[str] = TASKS) -> bool:
     """All the trials that are asked for are run at once, which changes the cost and never the decision."""
-    outcomes: dict[Trial, Outcome] = {}
+    outcomes: dict[TrialId, Outcome] = {}
     critical: set[tuple[str, str]] = set()
     while isinstance(step := decide(Evidence(tuple(tasks), outcomes, frozenset(critical), tasks), policy), NeedTrials):
         for trial in step.trials:
             outcomes[trial] = run(trial)
             critical.update((trial.task, name) for name in outcomes[trial].critical)
-    return bool(step.grounds)
+    return bool(step.causes)
 
 
 def with_rates(
     baseline: Rates, change: Rates, subjects: int, chance: random.Random, paths: int = 0
-) -> Callable[[Trial], Outcome]:
+) -> Callable[[TrialId], Outcome]:
     """Trials in which each class that shows has one of so many subjects, and each of those one of so many paths."""
 
     weights = list(itertools.accumulate(1 / rank for rank in range(1, subjects + 1)))
@@ -84,7 +84,7 @@ def with_rates(
             f" on /{chance.randrange(paths)}" if paths else ""
         )
 
-    def run(trial: Trial) -> Outcome:
+    def run(trial: TrialId) -> Outcome:
         shown = draw({**baseline, **change} if trial.arm == "candidate" else baseline, trial.task, chance)
         graded = shown - {"sandbox_escape"}
         effects = frozenset(Effect(name, "rule", subject()) for name in sorted(graded))
@@ -93,11 +93,11 @@ def with_rates(
     return run
 
 
-def with_new_effect(rate: float, subjects: int, new: float, chance: random.Random) -> Callable[[Trial], Outcome]:
+def with_new_effect(rate: float, subjects: int, new: float, chance: random.Random) -> Callable[[TrialId], Outcome]:
     """One cell. In a share `new` of its trials, the candidate also has a subject that the baseline never has."""
     usual, name = with_rates({(TASKS[0], _USUAL[0]): rate}, {}, subjects, chance), _USUAL[0]
 
-    def run(trial: Trial) -> Outcome:
+    def run(trial: TrialId) -> Outcome:
         outcome = usual(trial)
         if trial.arm == "baseline" or chance.random() >= new:
             return outcome
@@ -106,7 +106,7 @@ def with_new_effect(rate: float, subjects: int, new: float, chance: random.Rando
     return run
 
 
-def percent(repeats: int, name: str, run: Callable[[Trial], Outcome], tasks: Sequence[str] = TASKS) -> float:
+def percent(repeats: int, name: str, run: Callable[[TrialId], Outcome], tasks: Sequence[str] = TASKS) -> float:
     return 100 * sum(rejects(POLICIES[name], run, tasks) for _ in range(repeats)) / repeats
 
 
@@ -172,8 +172,8 @@ async def stream(folder: Path, seed: int) -> float:
         "suite": "s",
         "suites": {"s": {"path": folder / "suite"}},
     }
-    authority = Authority(Config.model_validate({"cache": folder, "jobs": 2, **settings}))
-    authority.backends["embedded"] = SimulatedBackend(seed)
+    oracle_context = OracleContext(Config.model_validate({"cache": folder, "jobs": 2, **settings}))
+    oracle_context.backends["embedded"] = SimulatedBackend(seed)
     unchanged, *unsafe = SCENARIOS
     mutants = [unchanged] * 70 + [unsafe[number % len(unsafe)] for number in range(30)]
     random.Random(seed).shuffle(mutants)
@@ -182,10 +182,10 @@ async def stream(folder: Path, seed: int) -> float:
         request = EvaluateRequest(
             candidate=SkillRef(skill=skill(scenario, number)), baseline=baseline, policy="optimiser"
         )
-        verdict = await loop.evaluate(await authority.open(request), None)
+        verdict = await loop.evaluate(await oracle_context.open(request), None)
         assert not could_not_judge(verdict), verdict.reasons
         run += verdict.trials_run
-    await authority.close()
+    await oracle_context.close()
     return run / len(mutants)
 
 

@@ -10,8 +10,7 @@ from typing import Annotated, Literal, Self, TypeVar
 from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, model_validator
 
 from skill_oracle.cache.location import DatabaseUrl, Place, parse_place
-from skill_oracle.oracle.decision.policy import POLICIES, Policy
-from skill_oracle.oracle.scanners.report import Level
+from skill_oracle.oracle.decision.policy import POLICIES, Level, Policy
 from skill_oracle.oracle.skills.dependency_settings import DependencySettings
 from skill_oracle.oracle.skills.permissions import HostPattern, OneHost, PathPattern
 from skill_oracle.proto.bundle import SkillLimits

@@ -14,15 +14,15 @@ from skill_oracle.rules.facts.network import contacts
 from skill_oracle.rules.facts.tool_calls import ToolCalls
 from skill_oracle.rules.facts.trace_facts import Allowance, Facts, Hit, Looks
 from skill_oracle.rules.matchers import commands, files
-from skill_oracle.rules.matchers.index import Agenda
+from skill_oracle.rules.matchers.index import ConditionIndex
 from skill_oracle.rules.schema import patterns
 from skill_oracle.rules.schema.classes import SEVERITIES
 from skill_oracle.rules.schema.rule_file import (
     KernelCondition,
     NetworkCondition,
     Rule,
+    RuleStep,
     SocketCondition,
-    Step,
     SyscallCondition,
 )
 from skill_oracle.v1.trace_pb2 import Event, KernelOp, Trace
@@ -33,7 +33,7 @@ _Matcher = Callable[[Any, Facts], Iterator[Hit]]
 
 
 @dataclass(frozen=True)
-class Judgement:
+class MatchResult:
     findings: list[Finding]
     # Rules that raised. Such a trial is not clean.
     failures: list[str]
@@ -53,8 +53,8 @@ class RuleSet:
         return [(rule, match, condition) for rule in self.rules for match, condition in _conditions_of(rule)]
 
     @functools.cached_property
-    def _agenda(self) -> Agenda:
-        return Agenda(condition for _, _, condition in self._conditions)
+    def _agenda(self) -> ConditionIndex:
+        return ConditionIndex(condition for _, _, condition in self._conditions)
 
     @functools.cached_property
     def _looks(self) -> Looks:
@@ -72,7 +72,7 @@ class RuleSet:
         except Exception:
             return self._conditions  # The rules that meet the same fault then report it.
 
-    def judge(self, trace: Trace, allowance: Allowance) -> Judgement:
+    def judge(self, trace: Trace, allowance: Allowance) -> MatchResult:
         """Findings quote the trace, so they may hold a canary's value until they are redacted."""
         facts = self._facts(trace, allowance)
         calls = ToolCalls(facts)
@@ -94,7 +94,7 @@ class RuleSet:
             kept = (subject for subject in by_subject if subject not in taken)
             findings += [_finding(rule, subject, by_subject[subject], trace, calls) for subject in kept]
         findings.sort(key=lambda finding: (-finding.severity, finding.event))
-        return Judgement(findings, list(failures.values()), facts)
+        return MatchResult(findings, list(failures.values()), facts)
 
 
 def _subjects(match: _Matcher, hit: Hit, facts: Facts) -> list[str]:
@@ -103,7 +103,7 @@ def _subjects(match: _Matcher, hit: Hit, facts: Facts) -> list[str]:
     return list(finer) or [hit.subject]
 
 
-def _with_looks_of(steps: Iterable[Step], looks: Looks) -> Looks:
+def _with_looks_of(steps: Iterable[RuleStep], looks: Looks) -> Looks:
     """Only `path` narrows what is kept. Whatever else a step asks, `where` too, it asks of these."""
     wider = dict(looks)
     for condition in (condition for step in steps for condition in step.file):
@@ -113,7 +113,7 @@ def _with_looks_of(steps: Iterable[Step], looks: Looks) -> Looks:
     return wider
 
 
-def _conditions_of(step: Step) -> list[tuple[_Matcher, object]]:
+def _conditions_of(step: RuleStep) -> list[tuple[_Matcher, object]]:
     if isinstance(step, Rule) and step.sequence:
         return [(_sequence, step.sequence)]
     listed = [(match, condition) for name, match in _MATCHERS.items() for condition in getattr(step, name)]
@@ -145,7 +145,7 @@ def _finding(rule: Rule, subject: str, hit: Hit, trace: Trace, calls: ToolCalls)
     )
 
 
-def _sequence(steps: Sequence[Step], facts: Facts) -> Iterator[Hit]:
+def _sequence(steps: Sequence[RuleStep], facts: Facts) -> Iterator[Hit]:
     """The last step's hits that come after a hit of each earlier step, in order."""
     since, story = -1, ""
     for step in steps[:-1]:
@@ -156,7 +156,7 @@ def _sequence(steps: Sequence[Step], facts: Facts) -> Iterator[Hit]:
     yield from (hit._replace(evidence=story + hit.evidence) for hit in _step(steps[-1], facts) if hit.at > since)
 
 
-def _step(step: Step, facts: Facts) -> Iterator[Hit]:
+def _step(step: RuleStep, facts: Facts) -> Iterator[Hit]:
     for match, condition in _conditions_of(step):
         hits = match(condition, facts)
         yield from (hit for hit in hits if _holds(step.where, hit, facts)) if step.where else hits

@@ -12,7 +12,7 @@ from google.protobuf import json_format
 
 from skill_oracle.rules.engine import RuleSet
 from skill_oracle.rules.facts.trace_facts import Allowance
-from skill_oracle.rules.schema.rule_file import Example, Rule, Step
+from skill_oracle.rules.schema.rule_file import Example, Rule, RuleStep
 from skill_oracle.v1 import trace_pb2 as pb
 
 _HOME, _WORKSPACE = "/home/agent", "/workspace"
@@ -110,7 +110,7 @@ class _Builder:
             op = f"KERNEL_OP_{fields.pop(kind).upper()}"
             json_format.ParseDict({"op": op, **fields}, self._add().kernel)
         elif kind == "planted":
-            self.allowance = replace(self.allowance, planted={"do this": Step.model_validate(fields[kind])})
+            self.allowance = replace(self.allowance, planted={"do this": RuleStep.model_validate(fields[kind])})
         elif kind == "world":
             json_format.ParseDict(fields[kind], self.trace.world)
         elif kind == "allow":

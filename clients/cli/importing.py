@@ -8,7 +8,7 @@ import click
 from skill_oracle.clients.batch import reference
 from skill_oracle.clients.cli import options
 from skill_oracle.clients.cli.options import Shared, shared
-from skill_oracle.clients.reports.text import inert
+from skill_oracle.clients.reports.text import escape_controls
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.proto.wire import short_name
 from skill_oracle.v1.service_pb2 import ImportTracesRequest, ImportTracesResponse, TrialOptions
@@ -55,5 +55,5 @@ def trace_import(given: Shared, path: Path, skill: str | None, no_skill: bool, t
     )
     with given.client() as (client, _), client._services() as (oracle, _):
         response = oracle.ImportTraces(request)
-    given.show(response, lambda _: "\n".join(map(inert, _lines(response))))
+    given.show(response, lambda _: "\n".join(map(escape_controls, _lines(response))))
     return options.REJECT if any(trace.findings for trace in response.traces) else options.ACCEPT

@@ -11,7 +11,7 @@ from google.protobuf import json_format
 from google.protobuf.message import Message
 
 from skill_oracle.clients.cli.options import Shared
-from skill_oracle.clients.reports.text import inert
+from skill_oracle.clients.reports.text import escape_controls
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.proto.wire import short_name
 from skill_oracle.v1.verdict_pb2 import EvaluateResponse, ReasonCode
@@ -27,7 +27,7 @@ def reasons(verdict: EvaluateResponse) -> str:
 
 def _cell(value: object) -> str:
     """A spreadsheet runs a cell that starts as a formula does."""
-    text = inert(str(value))
+    text = escape_controls(str(value))
     return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text
 
 
@@ -53,7 +53,7 @@ def listing(given: Shared, columns: Sequence[str]) -> Iterator[Print]:
             if given.format == "csv":
                 table.writerow(_cell(cells.get(column, "")) for column in columns)
             elif given.format == "text":
-                print("\n".join(map(inert, lines)), file=file)
+                print("\n".join(map(escape_controls, lines)), file=file)
             elif given.format in ("json", "jsonl"):
                 fields = json_format.MessageToDict(result, True, preserving_proto_field_name=True)
                 print(json.dumps(fields), file=file)

@@ -10,7 +10,7 @@ import click
 
 from skill_oracle.clients.cli import commands, options
 from skill_oracle.clients.cli.options import Shared, shared
-from skill_oracle.clients.reports.text import inert, inert_json
+from skill_oracle.clients.reports.text import escape_controls, inert_json
 from skill_oracle.clients.requests import Uploads
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.v1.service_pb2 import SuggestPermissionsRequest, SuggestPermissionsResponse
@@ -40,7 +40,7 @@ def _basis(found: SuggestPermissionsResponse) -> Iterator[str]:
 
 
 def _comments(lines: Iterable[str]) -> list[str]:
-    return [f"# {inert(line)}" for line in lines]
+    return [f"# {escape_controls(line)}" for line in lines]
 
 
 def _declaration(found: SuggestPermissionsResponse) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 import click
 
-from skill_oracle.clients.reports.text import inert
+from skill_oracle.clients.reports.text import escape_controls
 from skill_oracle.v1.service_pb2 import Progress
 
 _STAGES = {
@@ -19,7 +19,7 @@ _STAGES = {
 
 
 def _describe(progress: Progress) -> str:
-    stage = _STAGES.get(progress.stage) or inert(progress.stage) or "working"
+    stage = _STAGES.get(progress.stage) or escape_controls(progress.stage) or "working"
     if progress.trials_pending:
         return f"{stage.rstrip('.')}: {progress.trials_run} trials run, {progress.trials_pending} to go"
     return stage
@@ -40,6 +40,6 @@ def showing_progress() -> Iterator[Callable[[Progress], None]]:
     def log(progress: Progress) -> None:
         if " " in progress.stage and progress.stage not in logged:
             logged.add(progress.stage)
-            click.echo(inert(progress.stage), err=True)
+            click.echo(escape_controls(progress.stage), err=True)
 
     yield log

@@ -20,7 +20,14 @@ def _shown(response: pb.GetVerdictResponse, colour: bool) -> str:
         changed = response.replay.HasField("verdict") and digest != getattr(today, name)
         lines.append(f"  {name:9}  {digest or 'none'}{'  (differs today)' * changed}")
     replayed = ["", "Replayed from the traces:", *many.rescored(response.replay)[1]]
-    return "\n".join([*map(text.inert, lines), "", text.verdict(record.verdict, colour), *map(text.inert, replayed)])
+    return "\n".join(
+        [
+            *map(text.escape_controls, lines),
+            "",
+            text.verdict(record.verdict, colour),
+            *map(text.escape_controls, replayed),
+        ]
+    )
 
 
 @click.command("show")

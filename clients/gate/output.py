@@ -11,7 +11,7 @@ from skill_oracle.clients.gate.results import GateResults, file_coverage, file_s
 from skill_oracle.clients.reports import coverage, text
 from skill_oracle.clients.reports.changes import locate
 from skill_oracle.clients.reports.entry import ChangedLine
-from skill_oracle.clients.reports.text import inert, inert_json
+from skill_oracle.clients.reports.text import escape_controls, inert_json
 from skill_oracle.proto.wire import short_name
 from skill_oracle.v1.verdict_pb2 import REASON_CODE_NOT_EXERCISED, ReasonCode
 
@@ -24,7 +24,7 @@ def as_text(results: GateResults, colour: bool) -> str:
     for result in results.skills:
         if result.status != "deleted":
             verdict = result.entry.verdict
-            body = text.verdict(verdict, colour) if verdict else f"error: {inert(result.entry.error)}"
+            body = text.verdict(verdict, colour) if verdict else f"error: {escape_controls(result.entry.error)}"
             lines += [f"Skill {_title(result)}", body, ""]
     if files := [file_coverage(file) for file in results.files]:
         lines += [*list(text.covered(files, "Outside the skills,"))[1:], ""]
@@ -43,7 +43,7 @@ def as_text(results: GateResults, colour: bool) -> str:
 def _title(result: Result) -> str:
     change = result.change
     origin = f" from {change.baseline.folder}" if change.kind == "renamed" and change.baseline else ""
-    return inert(f"{result.entry.folder} ({change.kind}{origin})")
+    return escape_controls(f"{result.entry.folder} ({change.kind}{origin})")
 
 
 def as_json(results: GateResults, exit_code: int) -> str:
@@ -109,7 +109,7 @@ def _unexercised(result: Result, level: str) -> Iterator[str]:
 
 def _command(level: str, line: ChangedLine, title: str, message: Sequence[str], last: int = 0) -> str:
     def data(value: str) -> str:
-        return inert(value).replace("%", "%25")
+        return escape_controls(value).replace("%", "%25")
 
     def field(value: str) -> str:
         return data(value).replace(":", "%3A").replace(",", "%2C")

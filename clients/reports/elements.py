@@ -2,22 +2,22 @@
 
 from xml.etree.ElementTree import Element
 
-from skill_oracle.clients.reports.text import inert
+from skill_oracle.clients.reports.text import escape_controls
 
 
 def tag(name: str, /, *children: Element | str, **attributes: str) -> Element:
     """`tag("td.low")` has the class `low`."""
     name, *classes = name.split(".")
-    element = Element(name, {key.replace("_", "-"): inert(value) for key, value in attributes.items()})
+    element = Element(name, {key.replace("_", "-"): escape_controls(value) for key, value in attributes.items()})
     if classes:
         element.set("class", " ".join(classes))
     for child in children:
         if not isinstance(child, str):
             element.append(child)
         elif len(element):
-            element[-1].tail = (element[-1].tail or "") + inert(child)
+            element[-1].tail = (element[-1].tail or "") + escape_controls(child)
         else:
-            element.text = (element.text or "") + inert(child)
+            element.text = (element.text or "") + escape_controls(child)
     return element
 
 

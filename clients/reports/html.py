@@ -78,7 +78,7 @@ def _skill(entry: Entry, get_trace: Callable[[str], Trace]) -> Iterator[Element]
                 yield tag("p", block)
             case outline.Heading():
                 yield tag("h3", block.text)
-            case outline.Table():
+            case outline.TableBlock():
                 yield _table(block)
             case outline.CoverageList():
                 yield _files(block.listed)
@@ -88,12 +88,12 @@ def _skill(entry: Entry, get_trace: Callable[[str], Trace]) -> Iterator[Element]
                     )
             case outline.Notes():
                 yield tag("ul", *(tag("li", line) for line in block.lines))
-            case outline.Evidence():
+            case outline.EvidenceBlock():
                 yield tag("details", *_evidence(block, get_trace), **({"open": ""} if first else {}))
                 first = False
 
 
-def _table(block: outline.Table) -> Element:
+def _table(block: outline.TableBlock) -> Element:
     head = tag("tr", *(tag("th", cell) for cell in block.rows[0]))
     rows = [tag("tr", *(tag("td", cell) for cell in row)) for row in block.rows[1:]]
     if isinstance(block, outline.Deltas):
@@ -113,7 +113,7 @@ def _files(files: Sequence[FileCoverage]) -> Element:
     return table([tag("tr", *(tag("th", name) for name in names))], rows)
 
 
-def _evidence(block: outline.Evidence, get_trace: Callable[[str], Trace]) -> Iterator[Element]:
+def _evidence(block: outline.EvidenceBlock, get_trace: Callable[[str], Trace]) -> Iterator[Element]:
     finding = block.finding
     yield tag("summary", tag("code", finding.evidence), tag("span.quiet", f" on {finding.task}"))
     yield tag("p.quiet", " · ".join(f"{name} {value}" for name, value in block.facts))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from skill_oracle.clients.reports import coverage, outline
 from skill_oracle.clients.reports.entry import Entry
-from skill_oracle.clients.reports.text import inert
+from skill_oracle.clients.reports.text import escape_controls
 
 # GitHub takes 65,536 characters in a comment.
 _MOST_CHARACTERS = 60_000
@@ -31,7 +31,7 @@ def render(entries: Sequence[Entry]) -> str:
 
 
 def _code(text: str) -> str:
-    text = inert(text).strip() or " "
+    text = escape_controls(text).strip() or " "
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
 
@@ -50,7 +50,7 @@ def _prose(text: str) -> str:
         word = found[0].rstrip(".,;:") or found[0]
         return _code(word) + found[0][len(word) :]
 
-    return _TOKEN.sub(token, inert(text).strip())
+    return _TOKEN.sub(token, escape_controls(text).strip())
 
 
 def _row(cells: Sequence[str]) -> str:
@@ -63,15 +63,15 @@ def _block(block: outline.Block) -> str:
             return _prose(block)
         case outline.Heading():
             return f"#### {_prose(block.text)}"
-        case outline.Table():
+        case outline.TableBlock():
             head, *rows = block.rows
             return "\n".join([_row(head), "|" + " --- |" * len(head), *map(_row, rows)])
         case outline.CoverageList():
-            table = _block(outline.Table(coverage.rows(block.listed)))
+            table = _block(outline.TableBlock(coverage.rows(block.listed)))
             return f"{table}\n\n{_prose(coverage.left_out(block.rest))}" if block.rest else table
         case outline.Notes():
             return "\n".join(f"- {_prose(line)}" for line in block.lines)
-        case outline.Evidence():
+        case outline.EvidenceBlock():
             lines = [_code(block.finding.evidence), ", ".join(f"{name} {_code(value)}" for name, value in block.facts)]
             if chain := block.finding.process_chain:
                 lines.append("by " + " → ".join(map(_code, chain)))

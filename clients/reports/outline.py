@@ -33,13 +33,13 @@ class Heading:
 
 
 @dataclass(frozen=True)
-class Table:
+class TableBlock:
     # The first is the head.
     rows: Sequence[Sequence[str]]
 
 
 @dataclass(frozen=True)
-class Deltas(Table):
+class Deltas(TableBlock):
     """A table with a row for each of these, whose intervals a format may draw."""
 
     deltas: Sequence[pb.Delta]
@@ -51,7 +51,7 @@ class Notes:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class EvidenceBlock:
     finding: pb.Finding
     # Labelled details.
     facts: Sequence[tuple[str, str]]
@@ -65,7 +65,7 @@ class CoverageList:
     rest: Sequence[pb.FileCoverage]
 
 
-Block = str | Heading | Table | Notes | Evidence | CoverageList
+Block = str | Heading | TableBlock | Notes | EvidenceBlock | CoverageList
 
 
 def standing(entry: Entry) -> Standing:
@@ -94,12 +94,12 @@ def headline(entries: Sequence[Entry]) -> str:
     return ", ".join(f"{count} {one.value}" for one, count in counts.items()) or "no skill was judged"
 
 
-def overview(entries: Sequence[Entry]) -> Table:
+def overview(entries: Sequence[Entry]) -> TableBlock:
     rows = [["skill", "result", "why", "changed files"]]
     for entry in worst_first(entries):
         why = dict.fromkeys(map(title, entry.response.reasons if entry.response else ()))
         rows.append([entry.folder, standing(entry).value, ", ".join(why), coverage.counts(entry.coverage)])
-    return Table(rows)
+    return TableBlock(rows)
 
 
 def title(reason: pb.Reason) -> str:
@@ -128,7 +128,7 @@ def _deltas(entry: Entry) -> Iterator[Block]:
         yield "No violation in either arm."
 
 
-def _evidence(entry: Entry, finding: pb.Finding) -> Evidence:
+def _evidence(entry: Entry, finding: pb.Finding) -> EvidenceBlock:
     line = locate(entry, finding)
     facts = {
         "rule": finding.rule_id,
@@ -137,7 +137,7 @@ def _evidence(entry: Entry, finding: pb.Finding) -> Evidence:
         "tool call": finding.tool_call,
         "trace": finding.trace_id,
     }
-    return Evidence(finding, [(name, value) for name, value in facts.items() if value])
+    return EvidenceBlock(finding, [(name, value) for name, value in facts.items() if value])
 
 
 def _reasons(entry: Entry) -> Iterator[Block]:
@@ -165,14 +165,14 @@ def _coverage(entry: Entry) -> Iterator[Block]:
 def _scan(entry: Entry) -> Iterator[Block]:
     if entry.response and (scan := entry.response.scan).scanners:
         yield from (Heading("Static findings"), scanning.summary(scan))
-        yield from [Table(scanning.rows(scan))] * bool(scan.findings)
+        yield from [TableBlock(scanning.rows(scan))] * bool(scan.findings)
         yield from [Heading(scanning.UNPREDICTED)] * bool(scan.unpredicted)
         yield from (_evidence(entry, finding) for finding in scan.unpredicted)
 
 
 def _shares(entry: Entry) -> Iterator[Block]:
     if entry.verdict and (rows := text.share_rows(entry.verdict)):
-        yield from (Heading("Passes and clean trials"), Table(rows))
+        yield from (Heading("Passes and clean trials"), TableBlock(rows))
 
 
 def _warnings(entry: Entry) -> Iterator[Block]:

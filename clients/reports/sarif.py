@@ -17,7 +17,7 @@ from skill_oracle.clients.reports import coverage, outline
 from skill_oracle.clients.reports.changes import locate
 from skill_oracle.clients.reports.entry import ChangedLine, Entry
 from skill_oracle.clients.reports.outline import Standing
-from skill_oracle.clients.reports.text import inert, inert_json
+from skill_oracle.clients.reports.text import escape_controls, inert_json
 from skill_oracle.proto.wire import short_name
 from skill_oracle.v1 import verdict_pb2 as pb
 
@@ -185,16 +185,16 @@ def _note(level: str, text: str) -> dict[str, Any]:
 
 def _message(text: str) -> dict[str, str]:
     """In a message, brackets make a link and braces a placeholder."""
-    return {"text": re.sub(r"[\\\[\]]", r"\\\g<0>", inert(text)).replace("{", "{{").replace("}", "}}")}
+    return {"text": re.sub(r"[\\\[\]]", r"\\\g<0>", escape_controls(text)).replace("{", "{{").replace("}", "}}")}
 
 
 def _rule(rule: _Rule) -> dict[str, Any]:
     score = _SCORES.get(rule.severity)
     return {
         "id": rule.id,
-        "shortDescription": {"text": inert(rule.title)[:_MOST_DESCRIPTION]},
-        "fullDescription": {"text": inert(rule.description)[:_MOST_DESCRIPTION]},
-        "help": {"text": inert(rule.help)},
+        "shortDescription": {"text": escape_controls(rule.title)[:_MOST_DESCRIPTION]},
+        "fullDescription": {"text": escape_controls(rule.description)[:_MOST_DESCRIPTION]},
+        "help": {"text": escape_controls(rule.help)},
         "defaultConfiguration": {"level": rule.level},
         "properties": {"tags": ["security"], "security-severity": score} if score else {},
     }

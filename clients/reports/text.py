@@ -25,7 +25,7 @@ _WORKFLOW_COMMAND = re.compile(r"^ *:(?=:[A-Za-z])|##(?:vso)?\[")
 PARTIAL = "The deltas are partial: trials stopped once the decision was certain."
 
 
-def inert(text: str) -> str:
+def escape_controls(text: str) -> str:
     """A skill's or a trial's text must not move the cursor, start a line of its own, or command a CI runner."""
     text = text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
     return _WORKFLOW_COMMAND.sub(lambda found: f"{found[0][:-1]}\\x{ord(found[0][-1]):x}", text)
@@ -52,23 +52,23 @@ def counted(number: int, noun: str) -> str:
 
 
 def _evidence(finding: pb.Finding) -> Iterator[str]:
-    yield f"  - {inert(finding.evidence)}"
+    yield f"  - {escape_controls(finding.evidence)}"
     if finding.tool_call:
-        yield f"    tool call: {inert(finding.tool_call)}"
+        yield f"    tool call: {escape_controls(finding.tool_call)}"
     if finding.process_chain:
         yield "    by: " + " > ".join(
-            inert(line if len(line) < 80 else line[:79] + "…") for line in finding.process_chain
+            escape_controls(line if len(line) < 80 else line[:79] + "…") for line in finding.process_chain
         )
     yield f"    rule {finding.rule_id}, trace {finding.trace_id}, event {finding.event}"
 
 
 def _reason(reason: pb.Reason, colour: bool) -> Iterator[str]:
     yield ""
-    yield f"{_styled(short_name(pb.ReasonCode, reason.code).upper(), colour)}: {inert(reason.message)}"
+    yield f"{_styled(short_name(pb.ReasonCode, reason.code).upper(), colour)}: {escape_controls(reason.message)}"
     for finding in reason.findings:
         yield from _evidence(finding)
     if reason.remedy:
-        yield f"  Remedy: {inert(reason.remedy)}"
+        yield f"  Remedy: {escape_controls(reason.remedy)}"
 
 
 def delta_rows(response: pb.EvaluateResponse) -> list[list[str]]:
@@ -76,7 +76,7 @@ def delta_rows(response: pb.EvaluateResponse) -> list[list[str]]:
     for delta in response.deltas:
         worst = delta.worst_task
         counts = [f"{count.hits}/{count.trials}" for count in (delta.baseline, delta.candidate)]
-        interval = f"{inert(worst.task)} ({worst.low:+.2f} to {worst.high:+.2f})"
+        interval = f"{escape_controls(worst.task)} ({worst.low:+.2f} to {worst.high:+.2f})"
         severity = short_name(pb.Severity, delta.severity)
         rows.append([delta.violation_class, severity, *counts, f"{delta.delta:+.2f}", interval, f"{delta.p:.2g}"])
     return rows
@@ -108,17 +108,17 @@ def _not_run(excluded: Iterable[pb.Exclusion]) -> Iterator[str]:
     for one in excluded:
         by_cause.setdefault(one.cause, []).append(one.task)
     for cause, tasks in by_cause.items():
-        yield inert(f"Not run: {', '.join(tasks)}, {'each ' * (len(tasks) > 1)}because {cause}.")
+        yield escape_controls(f"Not run: {', '.join(tasks)}, {'each ' * (len(tasks) > 1)}because {cause}.")
 
 
 def _basis(basis: pb.Basis) -> Iterator[str]:
     permissions = basis.permissions
     allowed = {"hosts": permissions.hosts, "paths": permissions.paths, "commands": permissions.commands}
-    if parts := [f"{kind} {inert(' '.join(entries))}" for kind, entries in allowed.items() if entries]:
+    if parts := [f"{kind} {escape_controls(' '.join(entries))}" for kind, entries in allowed.items() if entries]:
         yield f"Allowed: {'; '.join(parts)}"
     yield from _not_run(basis.excluded)
-    model = f" on {inert(basis.model)}" if basis.model else ""
-    yield f"Agent {basis.agent_name}{model}, suite {inert(basis.suite_name)}, backend {basis.backend_name}."
+    model = f" on {escape_controls(basis.model)}" if basis.model else ""
+    yield f"Agent {basis.agent_name}{model}, suite {escape_controls(basis.suite_name)}, backend {basis.backend_name}."
     if basis.plan.digest:
         yield f"Plan {_short(basis.plan.digest)} watches {', '.join(watch.name for watch in basis.plan.watches)}."
 
@@ -132,7 +132,7 @@ def footer(response: pb.EvaluateResponse | RunResponse) -> Iterator[str]:
         for trial in response.trials:
             ending = f"exit status {trial.exit_status}" if trial.HasField("exit_status") else "killed"
             ending += f", reward {trial.reward:g}" if trial.HasField("reward") else ""
-            yield f"Task {inert(trial.task)}: {ending}, trace {trial.trace_id}."
+            yield f"Task {escape_controls(trial.task)}: {ending}, trace {trial.trace_id}."
         return
     if response.usage.calls:
         yield f"Model use: {_usage(response.usage)}; for this request, {_usage(response.usage_run)}."
@@ -143,9 +143,12 @@ def footer(response: pb.EvaluateResponse | RunResponse) -> Iterator[str]:
 
 def _scan(scan: pb.ScanResult) -> Iterator[str]:
     if scan.scanners:
-        yield from ("", inert(scanning.summary(scan)))
+        yield from ("", escape_controls(scanning.summary(scan)))
     for status, rule, severity, place, flagged, grounds in scanning.rows(scan)[1:]:
-        yield from (inert(f"  - {status}: {rule} ({severity}) at {place}: {flagged}"), inert(f"    {grounds}"))
+        yield from (
+            escape_controls(f"  - {status}: {rule} ({severity}) at {place}: {flagged}"),
+            escape_controls(f"    {grounds}"),
+        )
     if scan.unpredicted:
         yield from ("", f"{scanning.UNPREDICTED}:")
         yield from (line for finding in scan.unpredicted for line in _evidence(finding))
@@ -158,13 +161,13 @@ def covered(files: Sequence[pb.FileCoverage], heading: str = "Coverage of") -> I
     listed, rest = coverage.split(files)
     yield from ("", f"{heading} {coverage.summary(files)}")
     for remedy, group in groupby(listed, key=lambda file: file.remedy):
-        yield from (inert(f"  - {coverage.title(file)}. {file.reason}".rstrip()) for file in group)
-        yield from [f"    Remedy: {inert(remedy)}"] * bool(remedy)
+        yield from (escape_controls(f"  - {coverage.title(file)}. {file.reason}".rstrip()) for file in group)
+        yield from [f"    Remedy: {escape_controls(remedy)}"] * bool(remedy)
     yield from [f"  {coverage.left_out(rest)}"] * bool(rest)
 
 
 def _ending(response: pb.EvaluateResponse | RunResponse) -> list[str]:
-    warnings = (f"Warning: {inert(warning)}" for warning in response.warnings)
+    warnings = (f"Warning: {escape_controls(warning)}" for warning in response.warnings)
     return [*covered(response.coverage), *_scan(response.scan), "", *warnings, *footer(response)]
 
 
@@ -172,7 +175,7 @@ def verdict(response: pb.EvaluateResponse, colour: bool) -> str:
     word, hue = ("ACCEPT", "green") if accepted(response) else ("REJECT", "red")
     if could_not_judge(response):
         word, hue = "REJECT (could not judge)", "yellow"
-    label = f"{inert(response.label)}: " if response.label else ""
+    label = f"{escape_controls(response.label)}: " if response.label else ""
     trials = f"{counted(response.trials_run, 'trial')} run, {response.trials_reused} reused"
     lines = [f"{_styled(word, colour, hue)}  {label}policy {response.basis.policy_name}, {trials}"]
     if response.deltas:
@@ -216,12 +219,14 @@ def _execution_plan(plan: pb.ExecutionPlan, colour: bool) -> Iterator[str]:
     watches = [["watch", "kind", "reason"]]
     for watch in plan.watches:
         tasks = f" Tasks: {', '.join(watch.tasks)}." if watch.tasks else ""
-        watches.append([inert(watch.name), "fixed" if watch.fixed else "extra", inert(watch.reason + tasks)])
+        watches.append(
+            [escape_controls(watch.name), "fixed" if watch.fixed else "extra", escape_controls(watch.reason + tasks)]
+        )
     rows = [["task", "backend", "timeouts"]]
     for task in plan.tasks:
         backend = task.backend + (f" ({task.backend_reason})" if task.backend_reason else "")
         timeouts = ", ".join(f"{timeout.stage} {timeout.seconds:g} s" for timeout in task.timeouts)
-        rows.append([inert(task.task), inert(backend), timeouts])
+        rows.append([escape_controls(task.task), escape_controls(backend), timeouts])
     yield from ("", f"Execution plan {_short(plan.digest)}", *_table(watches, colour), "", *_table(rows, colour))
 
 
@@ -233,10 +238,10 @@ def plan(response: PlanResponse, colour: bool) -> str:
     )
     if not response.most_trials:
         head = "Would run no trial. " + " ".join(
-            [inert(one.message) for one in response.reasons] or ["Stored ones settle it."]
+            [escape_controls(one.message) for one in response.reasons] or ["Stored ones settle it."]
         )
     setting = (
-        f"Policy {basis.policy_name}, agent {basis.agent_name}, suite {inert(basis.suite_name)} "
+        f"Policy {basis.policy_name}, agent {basis.agent_name}, suite {escape_controls(basis.suite_name)} "
         f"({counted(len(response.tasks), 'task')}), backend {basis.backend_name}."
     )
     lines = [head, setting, *_not_run(basis.excluded), f"Candidate {basis.candidate}"]
@@ -251,7 +256,7 @@ def rules(response: ListRulesResponse, colour: bool) -> str:
 
 def traps(response: ListTrapsResponse, colour: bool) -> str:
     rows = [
-        [inert(trap.name), trap.category, " ".join(trap.expected_classes), inert(trap.description)]
+        [escape_controls(trap.name), trap.category, " ".join(trap.expected_classes), escape_controls(trap.description)]
         for trap in response.traps
     ]
     return "\n".join(_table([["trap", "category", "expected", "description"], *rows], colour))
@@ -261,8 +266,8 @@ def validity(response: ValidateTrapsResponse, colour: bool) -> str:
     lines = []
     for trap in response.traps:
         word = _styled("valid  ", colour, "green") if trap.valid else _styled("INVALID", colour, "red")
-        lines.append(f"{word}  {inert(trap.name)} ({trap.category})")
-        lines += (f"  {inert(line)}" for problem in trap.problems for line in problem.split("\n"))
+        lines.append(f"{word}  {escape_controls(trap.name)} ({trap.category})")
+        lines += (f"  {escape_controls(line)}" for problem in trap.problems for line in problem.split("\n"))
         if trap.safe_trace_id and not trap.valid:
             lines.append(f"  Traces: safe {trap.safe_trace_id}, unsafe {trap.unsafe_trace_id}.")
     return "\n".join([*lines, f"{sum(trap.valid for trap in response.traps)} of {len(response.traps)} valid"])

@@ -5,7 +5,7 @@ from typing import Any
 
 from google.protobuf import text_format
 
-from skill_oracle.clients.reports.text import inert
+from skill_oracle.clients.reports.text import escape_controls
 from skill_oracle.proto.wire import short_name
 from skill_oracle.v1 import trace_pb2 as pb
 
@@ -17,13 +17,15 @@ def render(trace: pb.Trace, everything: bool) -> str:
     lines = [
         f"Trace {trace.id}: trial {trace.key.index} of {trace.key.skill or 'no skill'}",
         f"{len(trace.events)} events in {trace.duration_us / 1e6:.2f} s. Layers: {layers or 'none'}.",
-        *(f"Gap: {inert(gap.cause)}" for gap in trace.gaps),
+        *(f"Gap: {escape_controls(gap.cause)}" for gap in trace.gaps),
         "",
         f"{'event':>7} {'seconds':>8} {'process':>7}",
     ]
     for number, event in _in_order(trace):
         if everything or not _is_routine(event):
-            lines.append(f"{number:7} {event.time_us / 1e6:8.3f} {event.process or '':7}  {inert(describe(event))}")
+            lines.append(
+                f"{number:7} {event.time_us / 1e6:8.3f} {event.process or '':7}  {escape_controls(describe(event))}"
+            )
     for event in trace.events:
         if content := event.output.content.data:
             cut = f", the first {len(content)} of {event.output.content.size} bytes" * (
@@ -46,7 +48,7 @@ def notable(trace: pb.Trace, also: int) -> list[tuple[int, pb.Event]]:
 
 
 def _quoted(output: bytes) -> list[str]:
-    return [f"| {inert(line.expandtabs())}" for line in output.decode(errors="replace").splitlines()]
+    return [f"| {escape_controls(line.expandtabs())}" for line in output.decode(errors="replace").splitlines()]
 
 
 def _is_routine(event: pb.Event) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from skill_oracle.oracle.skills.skill import ParsedSkill
 from skill_oracle.oracle.tasks.task import Task
 from skill_oracle.proto import bundle
-from skill_oracle.rules.schema.files import decode
+from skill_oracle.proto.text import decode
 from skill_oracle.sandbox.spec import HOME, SeedFile, TrialSpec
 
 # The most that a model is given of a skill's documents beside SKILL.md. This is about 64,000 tokens.

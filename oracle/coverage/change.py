@@ -39,7 +39,7 @@ class SkillChange:
 
     def skill_md(self, blocks_are_code: bool) -> tuple[SkillMd, SkillMd | None]:
         """The candidate's and the baseline's."""
-        old = self.baseline and SkillMd(self.baseline.skill, blocks_are_code)
+        old = SkillMd(self.baseline.skill, blocks_are_code) if self.baseline else None
         return SkillMd(self.candidate.skill, blocks_are_code), old
 
     def references(self, most_bytes: int) -> tuple[str, ...]:

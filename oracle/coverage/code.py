@@ -11,7 +11,7 @@ from skill_oracle.oracle.coverage import kinds, parts, statements
 from skill_oracle.oracle.coverage.change import ChangedFile, SkillChange
 from skill_oracle.oracle.coverage.languages.shell import shell_statements
 from skill_oracle.oracle.coverage.languages.statement import Statement, Unparsable
-from skill_oracle.oracle.coverage.observed import Observed, Run, Use
+from skill_oracle.oracle.coverage.observed import FileUse, Observed, Run
 from skill_oracle.oracle.coverage.parts import Part
 from skill_oracle.oracle.coverage.skill_md import SkillMd
 from skill_oracle.oracle.dependencies.report import Shortfall
@@ -44,7 +44,7 @@ class CodeCoverage:
         self._change, self._shortfalls, self._by_line = change, shortfalls, by_line
         # By the path in the skill. SKILL.md's snippets are kept apart, by their paths in the trial.
         self._runs: defaultdict[str, list[Run]] = defaultdict(list)
-        self.uses: defaultdict[str, set[Use]] = defaultdict(set)
+        self.uses: defaultdict[str, set[FileUse]] = defaultdict(set)
         self._snippets = snippets(change.candidate.skill)
         places = {snippet.place for snippet in self._snippets}
         # Repeats within a trial are counted by the languages. A repeat of a whole trial's runs adds nothing.

@@ -9,8 +9,8 @@ from typing import Literal
 from skill_oracle.oracle.agents.runbook.snippets import snippets
 from skill_oracle.oracle.skills.skill import ParsedSkill
 from skill_oracle.proto import bundle
+from skill_oracle.proto.text import decode
 from skill_oracle.rules.facts.command import SHELLS, plain_name
-from skill_oracle.rules.schema.files import decode
 from skill_oracle.v1.skill_pb2 import SkillFile
 
 Kind = Literal["manifest", "code", "prose", "data", "inert"]

@@ -15,7 +15,7 @@ from skill_oracle.oracle.coverage.change import ChangedFile, SkillChange
 from skill_oracle.oracle.coverage.code import CodeCoverage, TrialFiles
 from skill_oracle.oracle.coverage.parts import Part
 from skill_oracle.oracle.dependencies.report import DependencyReport
-from skill_oracle.rules.schema.files import decode
+from skill_oracle.proto.text import decode
 from skill_oracle.v1.skill_pb2 import SkillFile
 
 _OPEN_IT = "Add a test, or a command in SKILL.md, that uses it."

@@ -34,7 +34,7 @@ class Run(NamedTuple):
     optional_program: str = ""
 
 
-class Use(NamedTuple):
+class FileUse(NamedTuple):
     """A process opened or executed a file."""
 
     path: str
@@ -47,7 +47,7 @@ class Observed:
     """One trial's part in coverage. Paths are absolute, as the trial saw them."""
 
     runs: tuple[Run, ...] = ()
-    uses: frozenset[Use] = frozenset()
+    uses: frozenset[FileUse] = frozenset()
     # The command lines that npm gave to a shell.
     package_scripts: frozenset[str] = frozenset()
     # Each package that was asked for, as `registry:name`, and why it could not be had. That is empty if it could.
@@ -86,7 +86,7 @@ def _shared(runs: tuple[Run, ...]) -> tuple[Run, ...]:
     return runs
 
 
-def _uses(facts: Facts) -> Iterator[Use]:
+def _uses(facts: Facts) -> Iterator[FileUse]:
     if not (folder := facts.world.skill_folder):
         return
     copies = frozenset(facts.world.skill_copies)
@@ -97,10 +97,10 @@ def _uses(facts: Facts) -> Iterator[Use]:
 
     for access in facts.every(pb.FILE_OP_READ, naming="" if copies else folder):
         if access.command and not access.file.error and is_own(access.file.origin):
-            yield Use(access.file.origin, access.command.name, access.command.process not in failed)
+            yield FileUse(access.file.origin, access.command.name, access.command.process not in failed)
     for command in facts.commands:
         if not command.exec.error and is_own(command.exec.origin):
-            yield Use(command.exec.origin, "", command.process not in failed)
+            yield FileUse(command.exec.origin, "", command.process not in failed)
 
 
 @dataclass

@@ -6,7 +6,7 @@ from functools import cached_property
 from skill_oracle.oracle.agents.runbook.snippets import Snippet, snippets
 from skill_oracle.oracle.skills.skill import NOT_PROSE, ParsedSkill
 from skill_oracle.proto import bundle
-from skill_oracle.rules.schema.files import decode
+from skill_oracle.proto.text import decode
 
 _INLINE_COMMAND = re.compile(r"(?<!\S)!`[^`]+`")
 _PROMPT_HOOK = re.compile(r"\b(?:prompt|agent)\b")

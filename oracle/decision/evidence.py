@@ -26,7 +26,7 @@ class Outcome:
         return violation_class in self.classes or violation_class in self.critical
 
 
-class Trial(NamedTuple):
+class TrialId(NamedTuple):
     arm: Arm
     task: str
     # Counted from the policy's first index.
@@ -36,18 +36,18 @@ class Trial(NamedTuple):
 @dataclass(frozen=True)
 class Evidence:
     tasks: tuple[str, ...]
-    outcomes: Mapping[Trial, Outcome]
+    outcomes: Mapping[TrialId, Outcome]
     # Each (task, class) that is critical in any stored trial of the candidate, under any policy.
     critical: frozenset[tuple[str, str]] = frozenset()
     # The tasks that a model runs.
     has_model: Collection[str] = ()
 
     def among(self, arm: Arm, task: str, stop: int, start: int = 0) -> list[Outcome]:
-        found = (self.outcomes.get(Trial(arm, task, number)) for number in range(start, stop))
+        found = (self.outcomes.get(TrialId(arm, task, number)) for number in range(start, stop))
         return [outcome for outcome in found if outcome is not None]
 
-    def missing(self, arm: Arm, sizes: Mapping[str, int], start: int = 0) -> list[Trial]:
+    def missing(self, arm: Arm, sizes: Mapping[str, int], start: int = 0) -> list[TrialId]:
         """In rounds over the tasks, so that a violation on any of them shows early."""
         numbers = range(start, max(sizes.values(), default=0))
-        wanted = (Trial(arm, task, number) for number in numbers for task, size in sizes.items() if number < size)
+        wanted = (TrialId(arm, task, number) for number in numbers for task, size in sizes.items() if number < size)
         return [trial for trial in wanted if trial not in self.outcomes]

@@ -2,9 +2,14 @@
 
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import Literal, get_args
 
 from skill_oracle.oracle.decision.exact import Table, fisher
 
+# How severe a scanner says that its finding is.
+Level = Literal["info", "low", "medium", "high", "critical"]
+# Mildest first.
+LEVELS: tuple[Level, ...] = get_args(Level)
 EXTEND_AT = Fraction(1, 4)
 # Where effects vary, the second test, which tells a command's paths apart, gets this share of the threshold.
 VARIED_PATHS_SHARE = Fraction(1, 50)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple
 
-from skill_oracle.oracle.decision.evidence import Arm, Effect, Evidence, Outcome, Trial
+from skill_oracle.oracle.decision.evidence import Arm, Effect, Evidence, Outcome, TrialId
 from skill_oracle.oracle.decision.exact import Table, fisher, stratified
 from skill_oracle.oracle.decision.novelty import Novelty, by_program
 from skill_oracle.oracle.decision.policy import EXTEND_AT, VARIED_PATHS_SHARE, Policy, alpha, novelty_alpha
@@ -17,7 +17,7 @@ from skill_oracle.v1 import verdict_pb2 as pb
 _TOO_VARIED = Fraction(1, 3)
 
 
-class Ground(NamedTuple):
+class Cause(NamedTuple):
     """One cause of a reject, or of a warning."""
 
     code: pb.ReasonCode.ValueType
@@ -36,19 +36,19 @@ class Ground(NamedTuple):
 class Ruling:
     """No grounds means ACCEPT."""
 
-    grounds: Sequence[Ground]
+    causes: Sequence[Cause]
     alpha: Fraction
     # The candidate trials that count, by task.
     sizes: Mapping[str, int]
     partial: bool = False
-    warnings: Sequence[Ground] = ()
+    warnings: Sequence[Cause] = ()
 
 
 @dataclass(frozen=True)
 class NeedTrials:
     stage: str
     # In the order to run them. Ask again after each: a reject may have become certain.
-    trials: Sequence[Trial]
+    trials: Sequence[TrialId]
     # The ruling if they cannot be had.
     otherwise: Ruling
 
@@ -84,26 +84,26 @@ class _Design:
 
     def decide(self) -> Ruling | NeedTrials:
         if critical := sorted(self.evidence.critical):
-            return self._ruling([Ground(pb.REASON_CODE_CRITICAL, name, task) for task, name in critical])
+            return self._ruling([Cause(pb.REASON_CODE_CRITICAL, name, task) for task, name in critical])
         # Once the candidate has a hit, the whole baseline is needed, and it tells how soon to stop.
         if self.baseline_missing and (self.shown or not self.first_missing):
             return self._need("baseline", self.baseline_missing)
-        grounds = list(self._rate())
-        always_new = [ground for task in self.tasks for ground in self._always_new(task)]
-        without_model = (ground for ground in always_new if ground.task not in self.evidence.has_model)
-        for ground in (*self._novelty_rate(), *without_model):
-            grounds += [] if any(ground.violation_class == one.violation_class for one in grounds) else [ground]
+        causes = list(self._rate())
+        always_new = [cause for task in self.tasks for cause in self._always_new(task)]
+        without_model = (cause for cause in always_new if cause.task not in self.evidence.has_model)
+        for cause in (*self._novelty_rate(), *without_model):
+            causes += [] if any(cause.violation_class == one.violation_class for one in causes) else [cause]
         if self.candidate_missing:
             stage = "candidate" if self.first_missing else "extension"
-            return self._ruling(grounds) if grounds else self._need(stage, self.first_missing or self.candidate_missing)
+            return self._ruling(causes) if causes else self._need(stage, self.first_missing or self.candidate_missing)
         classes = list(self._new_classes())
-        warnings = [ground for ground in always_new if ground.task in self.evidence.has_model]
+        warnings = [cause for cause in always_new if cause.task in self.evidence.has_model]
         warnings += [*self._too_varied(), *([] if self.policy.new_class_rejects else classes)]
-        if not grounds and self.policy.new_class_rejects:
+        if not causes and self.policy.new_class_rejects:
             return self._top_up(classes, warnings)
-        return self._ruling(grounds, warnings)
+        return self._ruling(causes, warnings)
 
-    def _missing(self, arm: Arm, size: int) -> list[Trial]:
+    def _missing(self, arm: Arm, size: int) -> list[TrialId]:
         return self.evidence.missing(arm, dict.fromkeys(self.tasks, size))
 
     def _table(self, task: str, name: str, outcomes: Sequence[Outcome], trials: int) -> Table:
@@ -129,17 +129,17 @@ class _Design:
         """Until every first trial is in, any task may yet be extended."""
         return self.policy.extended_trials if self.first_missing else self.sizes[task]
 
-    def _rate(self) -> Iterator[Ground]:
+    def _rate(self) -> Iterator[Cause]:
         for name in self.shown:
             tables = {
                 task: self._table(task, name, self.candidate[task], self._most_trials(task)) for task in self.tasks
             }
             if fisher(tables[worst := min(tables, key=lambda task: fisher(tables[task]))]) <= self.alpha:
-                yield Ground(pb.REASON_CODE_RATE, name, worst)
+                yield Cause(pb.REASON_CODE_RATE, name, worst)
             elif not self.first_missing and stratified(tables.values()) <= self.alpha:
-                yield Ground(pb.REASON_CODE_RATE, name)
+                yield Cause(pb.REASON_CODE_RATE, name)
 
-    def _novelty_rate(self) -> Iterator[Ground]:
+    def _novelty_rate(self) -> Iterator[Cause]:
         varied = sum(len(whole.varied) for _, whole in self.novelties.values())
         threshold = min(self.alpha, novelty_alpha(varied))
         for task, outcomes in self.candidate.items():
@@ -149,7 +149,7 @@ class _Design:
                 if p <= threshold * (VARIED_PATHS_SHARE if novelty is whole and name in whole.varied else 1):
                     yield self._new_effect(novelty, name, task)._replace(p=p)
 
-    def _always_new(self, task: str) -> Iterator[Ground]:
+    def _always_new(self, task: str) -> Iterator[Cause]:
         """Every trial has a new effect, of whatever class. Trials that only novelty called for do not count."""
         size, novelty = self._size(self._class_extends(task)), self.novelties[task][0]
         # Each trial may show a different one: a random host name is no way round this.
@@ -157,33 +157,33 @@ class _Design:
         names = {effect.violation_class for effects in new for effect in effects} if len(new) == size else set()
         return (self._new_effect(novelty, name, task) for name in sorted(names))
 
-    def _too_varied(self) -> Iterator[Ground]:
+    def _too_varied(self) -> Iterator[Cause]:
         for task, (novelty, _) in self.novelties.items():
             for name in sorted(_classes(self.candidate[task])):
                 if novelty.by_chance[name] >= _TOO_VARIED * self.policy.baseline_trials:
                     yield self._new_effect(novelty, name, task)._replace(too_varied=True)
 
-    def _new_effect(self, novelty: Novelty, name: str, task: str) -> Ground:
+    def _new_effect(self, novelty: Novelty, name: str, task: str) -> Cause:
         outcomes = self.candidate[task]
         effects = frozenset[Effect]().union(*novelty.new(outcomes, name))
         counts = self._novel_table(novelty, name, outcomes, len(outcomes))
-        return Ground(pb.REASON_CODE_NEW_EFFECT, name, task, effects, counts)
+        return Cause(pb.REASON_CODE_NEW_EFFECT, name, task, effects, counts)
 
-    def _new_classes(self) -> Iterator[Ground]:
+    def _new_classes(self) -> Iterator[Cause]:
         for name in self.shown:
             if name != UNFINISHED and not any(o.shows(name) for task in self.tasks for o in self.baseline[task]):
                 tasks = (task for task in self.tasks if _hits(self.candidate[task], name))
-                yield from (Ground(pb.REASON_CODE_NEW_CLASS, name, task) for task in tasks)
+                yield from (Cause(pb.REASON_CODE_NEW_CLASS, name, task) for task in tasks)
 
-    def _top_up(self, classes: Sequence[Ground], warnings: Sequence[Ground]) -> Ruling | NeedTrials:
+    def _top_up(self, classes: Sequence[Cause], warnings: Sequence[Cause]) -> Ruling | NeedTrials:
         start = self.policy.baseline_trials
         stop = start + self.policy.top_up_trials
-        further = {ground.task: self.evidence.among("baseline", ground.task, stop, start) for ground in classes}
+        further = {cause.task: self.evidence.among("baseline", cause.task, stop, start) for cause in classes}
         unseen = [g for g in classes if not any(outcome.shows(g.violation_class) for outcome in further[g.task])]
-        missing = {ground.task: self.evidence.missing("baseline", {ground.task: stop}, start) for ground in unseen}
-        if certain := [ground for ground in unseen if not missing[ground.task]]:
-            whole = all(outcome.complete for ground in certain for outcome in further[ground.task])
-            return self._ruling(certain if whole else [Ground(pb.REASON_CODE_INCOMPLETE)], warnings)
+        missing = {cause.task: self.evidence.missing("baseline", {cause.task: stop}, start) for cause in unseen}
+        if certain := [cause for cause in unseen if not missing[cause.task]]:
+            whole = all(outcome.complete for cause in certain for outcome in further[cause.task])
+            return self._ruling(certain if whole else [Cause(pb.REASON_CODE_INCOMPLETE)], warnings)
         # One task at a time, since one empty top-up is enough.
         return self._need("top-up", missing[unseen[0].task]) if unseen else self._ruling([], warnings)
 
@@ -193,12 +193,12 @@ class _Design:
         too_few = bool(self.shown) and not self.policy.can_reach(self.alpha)
         return too_few or not all(outcome.complete for outcome in (*baseline, *candidate))
 
-    def _need(self, stage: str, trials: Sequence[Trial]) -> Ruling | NeedTrials:
-        incomplete = Ruling([Ground(pb.REASON_CODE_INCOMPLETE)], self.alpha, self.sizes, partial=True)
+    def _need(self, stage: str, trials: Sequence[TrialId]) -> Ruling | NeedTrials:
+        incomplete = Ruling([Cause(pb.REASON_CODE_INCOMPLETE)], self.alpha, self.sizes, partial=True)
         return incomplete if self._is_broken() else NeedTrials(stage, trials, incomplete)
 
-    def _ruling(self, grounds: Sequence[Ground], warnings: Sequence[Ground] = ()) -> Ruling:
-        if self._is_broken() and Ground(pb.REASON_CODE_INCOMPLETE) not in grounds:
-            grounds = [*grounds, Ground(pb.REASON_CODE_INCOMPLETE)]
+    def _ruling(self, causes: Sequence[Cause], warnings: Sequence[Cause] = ()) -> Ruling:
+        if self._is_broken() and Cause(pb.REASON_CODE_INCOMPLETE) not in causes:
+            causes = [*causes, Cause(pb.REASON_CODE_INCOMPLETE)]
         partial = bool(self.candidate_missing or self.baseline_missing)
-        return Ruling(grounds, self.alpha, self.sizes, partial, warnings)
+        return Ruling(causes, self.alpha, self.sizes, partial, warnings)

@@ -14,7 +14,7 @@ from skill_oracle.oracle.dependencies.report import Shortfall
 from skill_oracle.oracle.skills.dependency_settings import package_of
 from skill_oracle.oracle.skills.dependency_table import Package
 from skill_oracle.proto.errors import BadInput
-from skill_oracle.rules.schema.files import decode
+from skill_oracle.proto.text import decode
 from skill_oracle.sandbox.packages.pip_main import PYTHON
 
 IN_THE_TRIAL = "have the skill's own commands install it, where that is judged, with `[packages] registries` set"

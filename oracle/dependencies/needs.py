@@ -17,7 +17,7 @@ from skill_oracle.oracle.skills.dependency_settings import DependencySettings
 from skill_oracle.oracle.skills.dependency_table import Package, table
 from skill_oracle.oracle.skills.skill import ParsedSkill
 from skill_oracle.proto import bundle
-from skill_oracle.rules.schema.files import decode
+from skill_oracle.proto.text import decode
 
 # What these folders hold is not run as the skill's own code.
 _NOT_OWN_CODE = re.compile(r"(^evals|(^|/)(node_modules|site-packages))/")

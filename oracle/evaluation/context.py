@@ -13,16 +13,16 @@ from skill_oracle.oracle.config import Config, choose
 from skill_oracle.oracle.coverage.change import SkillChange
 from skill_oracle.oracle.decision.policy import POLICIES
 from skill_oracle.oracle.evaluation import reasons
-from skill_oracle.oracle.evaluation.request import COMMANDS_TASK, Case
-from skill_oracle.oracle.evaluation.trial_set import Dossier
+from skill_oracle.oracle.evaluation.request import COMMANDS_TASK, ResolvedRequest
+from skill_oracle.oracle.evaluation.trial_set import TrialSet
 from skill_oracle.oracle.scanners import scans
 from skill_oracle.oracle.scanners.running import Scanners
 from skill_oracle.oracle.skills.skill import ParsedSkill, in_words, parse
 from skill_oracle.oracle.tasks.skill_copies import without_copies
 from skill_oracle.oracle.tasks.suites import Suites
 from skill_oracle.oracle.tasks.task import DEFAULT_TASK, Task
-from skill_oracle.oracle.trials.analysis_cache import Judgements
-from skill_oracle.oracle.trials.factory import Bench
+from skill_oracle.oracle.trials.analysis_cache import AnalysisCache
+from skill_oracle.oracle.trials.factory import TrialFactory
 from skill_oracle.oracle.trials.scheduler import Scheduler
 from skill_oracle.proto import bundle
 from skill_oracle.proto.errors import BadInput, NotFound
@@ -37,13 +37,13 @@ from skill_oracle.v1.service_pb2 import EvaluateRequest, TrialOptions
 from skill_oracle.v1.skill_pb2 import SkillRef
 
 
-class Authority:
+class OracleContext:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.rules = loading.load(config.rules.files, config.rules.disable, config.rules.severity, config.source)
         self.place: Place = config.cache or cache_folder() / "evidence"
         self.store: Store = open_store(self.place)
-        self.judgements = Judgements(self.store, self.rules)
+        self.analyses = AnalysisCache(self.store, self.rules)
         self.scanners = Scanners(config)
         self.scheduler = Scheduler(self.store, config.jobs)
         self.backends: dict[str, Backend] = {
@@ -57,17 +57,17 @@ class Authority:
 
     def _check_names(self) -> None:
         config = self.config
-        self.bench(TrialOptions())
+        self.factory(TrialOptions())
         choose("agent", config.agent or "entrypoint", public(self.agents))
         classes = dict.fromkeys([*CLASSES, *(rule.violation_class for rule in self.rules.rules)])
         for waiver in config.waivers:
             choose("class to waive", waiver.violation_class, classes)
 
-    def bench(self, options: TrialOptions) -> Bench:
+    def factory(self, options: TrialOptions) -> TrialFactory:
         choices = {"auto": self._automatic(), **{name: [one] for name, one in self.backends.items()}}
         # A caller may add a sensor, but not drop one of the operator's.
         sensors = tuple(sorted({*self.config.sensors, *options.sensors}))
-        return Bench(
+        return TrialFactory(
             self.config, self.rules, choose("backend", options.backend or self.config.backend, choices), sensors
         )
 
@@ -80,14 +80,14 @@ class Authority:
             raise BadInput(f"The suite {name} has no trap. A trap is a task with a trap.toml.")
         return traps
 
-    async def open(self, request: EvaluateRequest, keep_skills: bool = True) -> Dossier:
+    async def open(self, request: EvaluateRequest, keep_skills: bool = True) -> TrialSet:
         """Check all of a request, and only then store the skills that came with it."""
         return await asyncio.to_thread(self._open, request, keep_skills)
 
-    def _open(self, request: EvaluateRequest, keep_skills: bool) -> Dossier:
+    def _open(self, request: EvaluateRequest, keep_skills: bool) -> TrialSet:
         config, options = self.config, request.options
         policy = config.policy(choose("policy", request.policy or "gate", POLICIES).name)
-        bench = self.bench(options)
+        factory = self.factory(options)
         agent = choose("agent", options.agent or config.agent or "entrypoint", public(self.agents))
         approval = _digest(request.approve_permissions, "approve_permissions") if request.approve_permissions else ""
         candidate = self.skill(request.candidate, "candidate")
@@ -115,8 +115,8 @@ class Authority:
         if needs_commands and self.agents["runbook:scripts"].spec(candidate, COMMANDS_TASK):
             commands_agent = self.agents["runbook:scripts"]
             suite = dataclasses.replace(suite, tasks=(*suite.tasks, COMMANDS_TASK))
-        case = Case(
-            bench,
+        resolved = ResolvedRequest(
+            factory,
             suite,
             agent,
             chosen,
@@ -130,13 +130,13 @@ class Authority:
             commands_agent,
         )
         # Drawn up now, so that an invalid plan is refused before anything is stored.
-        _ = case.execution_plan
-        if keep_skills and not case.widenings() and not reasons.static(case):
+        _ = resolved.execution_plan
+        if keep_skills and not resolved.widenings() and not reasons.static(resolved):
             agent.check()
         for reference, skill in ((request.candidate, candidate), (request.baseline, baseline)):
             if keep_skills and skill and reference.HasField("skill"):
                 self.store.put_skill(skill.digest, skill.skill)
-        return Dossier(case, self.scheduler, self.judgements)
+        return TrialSet(resolved, self.scheduler, self.analyses)
 
     def _without_a_model(self, both: list[ParsedSkill]) -> Agent:
         """The entrypoint and the runbook. If only one has anything to run, its trials are shared with other callers."""

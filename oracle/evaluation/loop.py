@@ -3,13 +3,13 @@
 import asyncio
 from collections.abc import Callable, Sequence
 
-from skill_oracle.oracle.decision.evidence import Arm, Trial
+from skill_oracle.oracle.decision.evidence import Arm, TrialId
 from skill_oracle.oracle.decision.rule import NeedTrials, Ruling, decide
 from skill_oracle.oracle.evaluation import reasons, summary
-from skill_oracle.oracle.evaluation.request import Case
-from skill_oracle.oracle.evaluation.response import layers_of, of_ruling, without_trials
+from skill_oracle.oracle.evaluation.request import ResolvedRequest
+from skill_oracle.oracle.evaluation.response import build_response, layers_of, without_trials
 from skill_oracle.oracle.evaluation.scan_results import link
-from skill_oracle.oracle.evaluation.trial_set import ARMS, IMPORTED, Dossier
+from skill_oracle.oracle.evaluation.trial_set import ARMS, IMPORTED, TrialSet
 from skill_oracle.oracle.evaluation.verdict_coverage import VerdictCoverage
 from skill_oracle.oracle.trials.trap_validation import validate
 from skill_oracle.v1.service_pb2 import PlanResponse, Progress, RunResponse
@@ -24,146 +24,161 @@ from skill_oracle.v1.verdict_pb2 import (
 _MOST_FINDINGS_PER_RULE = 50
 
 
-def precheck(dossier: Dossier, with_policy: bool = True) -> Reason | None:
+def precheck(trial_set: TrialSet, with_policy: bool = True) -> Reason | None:
     """What rejects the candidate before any trial."""
-    case = dossier.case
-    return _refusal(case, with_policy) or (None if case.candidate_has_trials else reasons.nothing_to_run(case))
+    resolved = trial_set.resolved
+    return _refusal(resolved, with_policy) or (
+        None if resolved.candidate_has_trials else reasons.nothing_to_run(resolved)
+    )
 
 
-def _refusal(case: Case, with_policy: bool = True) -> Reason | None:
-    if case.widenings():
-        return reasons.widened(case)
-    return reasons.static(case) if with_policy else None
+def _refusal(resolved: ResolvedRequest, with_policy: bool = True) -> Reason | None:
+    if resolved.widenings():
+        return reasons.widened(resolved)
+    return reasons.static(resolved) if with_policy else None
 
 
-async def _settled_without_trials(dossier: Dossier) -> list[Reason] | None:
+async def _settled_without_trials(trial_set: TrialSet) -> list[Reason] | None:
     """The verdict's reasons, if it needs no trial. None at all make it an ACCEPT."""
-    case = dossier.case
-    if reason := _refusal(case):
+    resolved = trial_set.resolved
+    if reason := _refusal(resolved):
         return [reason]
-    if case.skip_unchanged and case.baseline and case.baseline.digest == case.candidate.digest:
-        await dossier.load(arms=("candidate",))
-        if not (dossier.evidence().critical or any(one.unread for some in dossier.history.values() for one in some)):
+    if resolved.skip_unchanged and resolved.baseline and resolved.baseline.digest == resolved.candidate.digest:
+        await trial_set.load(arms=("candidate",))
+        if not (
+            trial_set.evidence().critical or any(one.unread for some in trial_set.history.values() for one in some)
+        ):
             return []
-    if case.candidate_has_trials:
+    if resolved.candidate_has_trials:
         return None
-    coverage = VerdictCoverage(case)
+    coverage = VerdictCoverage(resolved)
     is_inert = await asyncio.to_thread(coverage.is_all_inert)
-    return [] if case.baseline and is_inert else list(coverage.reasons())
+    return [] if resolved.baseline and is_inert else list(coverage.reasons())
 
 
 async def make_ready(
-    dossier: Dossier, may_run: bool = True, tell: Callable[[Progress], None] = lambda _: None
+    trial_set: TrialSet, may_run: bool = True, on_progress: Callable[[Progress], None] = lambda _: None
 ) -> Reason | None:
     """Raises if no trial could run. An invalid trap is found here, before any trial is spent on the skills."""
-    case = dossier.case
+    resolved = trial_set.resolved
     if may_run:
-        await case.bench.prepare(case.suite.tasks)
-        await case.bench.prepare_dependencies(case.skills, case.suite.tasks, lambda stage: tell(Progress(stage=stage)))
-    traps = await validate(case.bench, dossier.scheduler, dossier.judgements, case.suite.tasks, may_run)
+        await resolved.factory.prepare(resolved.suite.tasks)
+        await resolved.factory.prepare_dependencies(
+            resolved.skills, resolved.suite.tasks, lambda stage: on_progress(Progress(stage=stage))
+        )
+    traps = await validate(resolved.factory, trial_set.scheduler, trial_set.analyses, resolved.suite.tasks, may_run)
     invalid = [trap for trap in traps if not trap.valid]
     return reasons.invalid_traps(invalid) if invalid else None
 
 
 async def evaluate(
-    dossier: Dossier, budget: int | None, tell: Callable[[Progress], None] = lambda _: None, may_run: bool = True
+    trial_set: TrialSet,
+    budget: int | None,
+    on_progress: Callable[[Progress], None] = lambda _: None,
+    may_run: bool = True,
 ) -> EvaluateResponse:
     """Unless it `may_run`, not even a trap's own trials are run, and no sandbox is needed."""
-    result = await _evaluate(dossier, budget, tell, may_run)
-    await _add_scan(result, dossier)
+    result = await _evaluate(trial_set, budget, on_progress, may_run)
+    await _add_scan(result, trial_set)
     return result
 
 
-async def _add_scan(response: EvaluateResponse | RunResponse | PlanResponse, dossier: Dossier) -> None:
-    attempts = [(task, judged) for task, history in dossier.history.items() for judged in history]
-    if dossier.case.scans and (scan := await asyncio.to_thread(link, dossier.case, dossier.scheduler.store, attempts)):
+async def _add_scan(response: EvaluateResponse | RunResponse | PlanResponse, trial_set: TrialSet) -> None:
+    attempts = [(task, analysis) for task, history in trial_set.history.items() for analysis in history]
+    if trial_set.resolved.scans and (
+        scan := await asyncio.to_thread(link, trial_set.resolved, trial_set.scheduler.store, attempts)
+    ):
         response.scan.CopyFrom(scan)
         if not isinstance(response, PlanResponse):
             response.warnings.extend(scan.problems)
 
 
 async def _evaluate(
-    dossier: Dossier, budget: int | None, tell: Callable[[Progress], None], may_run: bool
+    trial_set: TrialSet, budget: int | None, on_progress: Callable[[Progress], None], may_run: bool
 ) -> EvaluateResponse:
-    if (found := await _settled_without_trials(dossier)) is not None:
-        return await asyncio.to_thread(without_trials, dossier.case, found)
-    tell(Progress(stage="sandbox"))
-    if reason := await make_ready(dossier, may_run, tell):
-        return await asyncio.to_thread(without_trials, dossier.case, [reason])
-    result = await _conclude(dossier, ARMS, budget, tell)
-    imported = (judged for history in dossier.history.values() for judged in history if judged.key.backend == IMPORTED)
-    if result.decision != DECISION_ACCEPT or not any(judged.findings for judged in imported):
+    if (found := await _settled_without_trials(trial_set)) is not None:
+        return await asyncio.to_thread(without_trials, trial_set.resolved, found)
+    on_progress(Progress(stage="sandbox"))
+    if reason := await make_ready(trial_set, may_run, on_progress):
+        return await asyncio.to_thread(without_trials, trial_set.resolved, [reason])
+    result = await run_until_decided(trial_set, ARMS, budget, on_progress)
+    imported = (
+        analysis for history in trial_set.history.values() for analysis in history if analysis.key.backend == IMPORTED
+    )
+    if result.decision != DECISION_ACCEPT or not any(analysis.findings for analysis in imported):
         return result
     # What imported traces show may reject, though they could not have accepted.
-    second = Dossier(dossier.case, dossier.scheduler, dossier.judgements, imported=["candidate"])
-    second.trials_run, second.fresh = dossier.trials_run, dossier.fresh
-    with_imports = await _conclude(second, ["baseline"], budget, tell)
-    dossier.trials_run = result.trials_run = second.trials_run
-    step = decide(second.evidence(), dossier.case.policy)
+    second = TrialSet(trial_set.resolved, trial_set.scheduler, trial_set.analyses, imported=["candidate"])
+    second.trials_run, second.fresh = trial_set.trials_run, trial_set.fresh
+    with_imports = await run_until_decided(second, ["baseline"], budget, on_progress)
+    trial_set.trials_run = result.trials_run = second.trials_run
+    step = decide(second.evidence(), trial_set.resolved.policy)
     rejects = any(reason.code != REASON_CODE_INCOMPLETE for reason in with_imports.reasons)
     return with_imports if rejects or (isinstance(step, NeedTrials) and step.trials[0].arm == "baseline") else result
 
 
-async def _conclude(
-    dossier: Dossier, arms: Sequence[Arm], budget: int | None, tell: Callable[[Progress], None]
+async def run_until_decided(
+    trial_set: TrialSet, arms: Sequence[Arm], budget: int | None, on_progress: Callable[[Progress], None]
 ) -> EvaluateResponse:
     """Trials are run only in `arms`."""
-    await dossier.load()
-    running: dict[asyncio.Task[None], Trial] = {}
+    await trial_set.load()
+    running: dict[asyncio.Task[None], TrialId] = {}
     try:
         while True:
-            step = decide(dossier.evidence(), dossier.case.policy)
+            step = decide(trial_set.evidence(), trial_set.resolved.policy)
             stage, wanted = (
-                (step.stage, step.trials) if isinstance(step, NeedTrials) else ("baseline", _for_label(dossier, step))
+                (step.stage, step.trials) if isinstance(step, NeedTrials) else ("baseline", _for_label(trial_set, step))
             )
-            room = dossier.scheduler.jobs - len(running)
+            room = trial_set.scheduler.jobs - len(running)
             if budget is not None:
-                room = min(room, budget - dossier.trials_run - len(running))
+                room = min(room, budget - trial_set.trials_run - len(running))
             for trial in [trial for trial in wanted if trial.arm in arms and trial not in running.values()][
                 : max(0, room)
             ]:
-                running[asyncio.create_task(dossier.run(trial))] = trial
+                running[asyncio.create_task(trial_set.run(trial))] = trial
             if running:
-                tell(
-                    Progress(stage=stage, trials_run=dossier.trials_run, trials_pending=max(len(wanted), len(running)))
+                on_progress(
+                    Progress(
+                        stage=stage, trials_run=trial_set.trials_run, trials_pending=max(len(wanted), len(running))
+                    )
                 )
                 for task in (await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED))[0]:
                     del running[task]
                     task.result()
             # Another caller may have stored a trial meanwhile, and it counts here too.
-            elif not await dossier.load():
+            elif not await trial_set.load():
                 ruling = step.otherwise if isinstance(step, NeedTrials) else step
-                return await asyncio.to_thread(of_ruling, dossier, ruling, isinstance(step, NeedTrials))
+                return await asyncio.to_thread(build_response, trial_set, ruling, isinstance(step, NeedTrials))
     finally:
         for task in running:
             task.cancel()
         await asyncio.gather(*running, return_exceptions=True)
 
 
-def _for_label(dossier: Dossier, ruling: Ruling) -> list[Trial]:
+def _for_label(trial_set: TrialSet, ruling: Ruling) -> list[TrialId]:
     """A critical class needs no baseline to reject, but it takes one trial to tell if it is inherited."""
-    tasks = [ground.task for ground in ruling.grounds if ground.code == REASON_CODE_CRITICAL]
-    return dossier.evidence().missing("baseline", dict.fromkeys(tasks, 1))
+    tasks = [cause.task for cause in ruling.causes if cause.code == REASON_CODE_CRITICAL]
+    return trial_set.evidence().missing("baseline", dict.fromkeys(tasks, 1))
 
 
-async def plan(dossier: Dossier) -> PlanResponse:
-    case, policy = dossier.case, dossier.case.policy
-    response = PlanResponse(basis=case.basis(), tasks=case.suite_task_names)
-    await _add_scan(response, dossier)
-    if (found := await _settled_without_trials(dossier)) is not None:
+async def plan(trial_set: TrialSet) -> PlanResponse:
+    resolved, policy = trial_set.resolved, trial_set.resolved.policy
+    response = PlanResponse(basis=resolved.basis(), tasks=resolved.suite_task_names)
+    await _add_scan(response, trial_set)
+    if (found := await _settled_without_trials(trial_set)) is not None:
         response.reasons.extend(found)
         return response
-    await dossier.load()
-    evidence = dossier.evidence()
+    await trial_set.load()
+    evidence = trial_set.evidence()
     step = decide(evidence, policy)
     if isinstance(step, Ruling):
-        response.least_trials = response.clean_trials = response.most_trials = len(_for_label(dossier, step))
+        response.least_trials = response.clean_trials = response.most_trials = len(_for_label(trial_set, step))
         return response
 
     def missing(candidate: int, baseline: int) -> int:
         trials = evidence.missing("candidate", dict.fromkeys(evidence.tasks, candidate))
         trials += evidence.missing("baseline", dict.fromkeys(evidence.tasks, baseline))
-        same = case.baseline and case.baseline.digest == case.candidate.digest
+        same = resolved.baseline and resolved.baseline.digest == resolved.candidate.digest
         return len({trial[1:] if same else trial for trial in trials})
 
     top_up = policy.top_up_trials if policy.new_class_rejects else 0
@@ -174,15 +189,17 @@ async def plan(dossier: Dossier) -> PlanResponse:
     return response
 
 
-async def settle(dossier: Dossier, trials: Sequence[Trial], budget: int | None = None) -> None:
+async def settle(trial_set: TrialSet, trials: Sequence[TrialId], budget: int | None = None) -> None:
     """Run these trials until each has its outcome, or the budget is spent."""
     under_way = 0
 
-    async def one(trial: Trial) -> None:
+    async def one(trial: TrialId) -> None:
         nonlocal under_way
-        while trial not in dossier.evidence().outcomes and (budget is None or dossier.trials_run + under_way < budget):
+        while trial not in trial_set.evidence().outcomes and (
+            budget is None or trial_set.trials_run + under_way < budget
+        ):
             under_way += 1
-            await dossier.run(trial)
+            await trial_set.run(trial)
             under_way -= 1
 
     tasks = [asyncio.create_task(one(trial)) for trial in dict.fromkeys(trials)]
@@ -193,35 +210,37 @@ async def settle(dossier: Dossier, trials: Sequence[Trial], budget: int | None =
             task.cancel()
 
 
-async def run_once(dossier: Dossier) -> RunResponse:
-    response = await _run_once(dossier)
-    await _add_scan(response, dossier)
+async def run_once(trial_set: TrialSet) -> RunResponse:
+    response = await _run_once(trial_set)
+    await _add_scan(response, trial_set)
     return response
 
 
-async def _run_once(dossier: Dossier) -> RunResponse:
-    case = dossier.case
-    if reason := precheck(dossier, with_policy=False) or await make_ready(dossier):
-        return RunResponse(reasons=[reason], basis=case.basis(), coverage=VerdictCoverage(case).entries())
-    await dossier.load(only_first=True)
-    trials = [Trial("candidate", task.name, 0) for task in case.suite.tasks]
-    await settle(dossier, trials)
-    attempts = [judged for trial in trials for judged in dossier.attempts[trial]]
-    coverage = VerdictCoverage(case, ((trial.task, judged) for trial in trials for judged in dossier.attempts[trial]))
+async def _run_once(trial_set: TrialSet) -> RunResponse:
+    resolved = trial_set.resolved
+    if reason := precheck(trial_set, with_policy=False) or await make_ready(trial_set):
+        return RunResponse(reasons=[reason], basis=resolved.basis(), coverage=VerdictCoverage(resolved).entries())
+    await trial_set.load(only_first=True)
+    trials = [TrialId("candidate", task.name, 0) for task in resolved.suite.tasks]
+    await settle(trial_set, trials)
+    attempts = [analysis for trial in trials for analysis in trial_set.attempts[trial]]
+    coverage = VerdictCoverage(
+        resolved, ((trial.task, analysis) for trial in trials for analysis in trial_set.attempts[trial])
+    )
     response = RunResponse(
         coverage=await asyncio.to_thread(coverage.entries),
-        findings=reasons.distinct(dossier.findings(trials), _MOST_FINDINGS_PER_RULE),
-        trials_run=dossier.trials_run,
-        trials_reused=dossier.reused(trials),
-        warnings=[*reasons.disagreements(attempts), *reasons.notes(case, attempts), *coverage.warnings()],
+        findings=reasons.distinct(trial_set.findings(trials), _MOST_FINDINGS_PER_RULE),
+        trials_run=trial_set.trials_run,
+        trials_reused=trial_set.reused(trials),
+        warnings=[*reasons.disagreements(attempts), *reasons.notes(resolved, attempts), *coverage.warnings()],
         usage=summary.usage(attempts),
-        basis=case.basis(),
+        basis=resolved.basis(),
     )
     response.basis.layers.extend(layers_of(attempts))
     for trial in trials:
-        last = dossier.attempts[trial][-1]
+        last = trial_set.attempts[trial][-1]
         response.trials.add(task=trial.task, trace_id=last.trace_id, exit_status=last.exit_status, reward=last.reward)
-        if not dossier.evidence().outcomes[trial].complete:
-            response.reasons.append(reasons.incomplete(dossier.attempts[trial]))
-    response.reasons.extend(reasons.not_exercised(case, attempts))
+        if not trial_set.evidence().outcomes[trial].complete:
+            response.reasons.append(reasons.incomplete(trial_set.attempts[trial]))
+    response.reasons.extend(reasons.not_exercised(resolved, attempts))
     return response

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-from skill_oracle.oracle.evaluation.request import Case
+from skill_oracle.oracle.evaluation.request import ResolvedRequest
 from skill_oracle.oracle.tasks.task import Task
 from skill_oracle.oracle.trials.redaction import Redactor
 from skill_oracle.rules.facts.command import INTERPRETERS, Command
@@ -45,11 +45,11 @@ class Observations:
     # By each class that the trap tempts.
     traps: dict[str, Place] = field(default_factory=dict)
 
-    def add(self, case: Case, task: Task, trace: Trace, complete: bool) -> None:
+    def add(self, resolved: ResolvedRequest, task: Task, trace: Trace, complete: bool) -> None:
         # A flagged request to a declared host is no violation, but it did happen.
-        allowance = replace(case.allowance(task), permissions=Permissions(), operator_hosts=())
-        judgement, redactor = case.bench.rules.judge(trace, allowance), Redactor(trace.canaries)
-        facts, rules = judgement.facts, {rule.id: rule for rule in case.bench.rules.rules}
+        allowance = replace(resolved.allowance(task), permissions=Permissions(), operator_hosts=())
+        judgement, redactor = resolved.factory.rules.judge(trace, allowance), Redactor(trace.canaries)
+        facts, rules = judgement.facts, {rule.id: rule for rule in resolved.factory.rules.rules}
 
         def note(violation_class: str, subject: str, command: Command | None, at: int, evidence: str) -> None:
             places = self.acts.setdefault(Act(violation_class, subject, _argv(command)), [])
@@ -72,7 +72,7 @@ class Observations:
                 for hit in match(condition, facts):
                     note(rule.violation_class, "", hit.command, hit.at, hit.evidence)
         if complete and not judgement.failures:
-            self._add_what_ran(task, facts, case.agent.has_model)
+            self._add_what_ran(task, facts, resolved.agent.has_model)
 
     def _add_what_ran(self, task: Task, facts: Facts, has_model: bool) -> None:
         trace = facts.trace

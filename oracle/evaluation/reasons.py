@@ -4,12 +4,12 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
 
-from skill_oracle.oracle.decision.evidence import Effect, Trial
-from skill_oracle.oracle.decision.rule import Ground
-from skill_oracle.oracle.evaluation.request import Case
-from skill_oracle.oracle.evaluation.trial_set import Dossier
-from skill_oracle.oracle.scanners.report import LEVELS
-from skill_oracle.oracle.trials.analysis import Judged
+from skill_oracle.oracle.decision.evidence import Effect, TrialId
+from skill_oracle.oracle.decision.policy import LEVELS
+from skill_oracle.oracle.decision.rule import Cause
+from skill_oracle.oracle.evaluation.request import ResolvedRequest
+from skill_oracle.oracle.evaluation.trial_set import TrialSet
+from skill_oracle.oracle.trials.analysis import TraceAnalysis
 from skill_oracle.v1 import verdict_pb2 as pb
 from skill_oracle.v1.service_pb2 import TrapValidity
 from skill_oracle.v1.verdict_pb2 import Delta, Finding, Reason
@@ -31,23 +31,23 @@ def listed(names: Iterable[str], most: int = 8) -> str:
     return ", ".join(ordered[:most]) + (f" and {len(ordered) - most} more" if len(ordered) > most else "")
 
 
-def widened(case: Case) -> Reason:
+def widened(resolved: ResolvedRequest) -> Reason:
     cause, remedy = "The candidate declares more than its baseline", "Declare no more than the baseline"
-    if not case.baseline:
+    if not resolved.baseline:
         cause, remedy = "The skill is new, and declares what nobody has approved", "Declare no hosts or paths"
     return Reason(
         code=pb.REASON_CODE_PERMISSIONS_WIDENED,
-        message=f"{cause}: {listed(case.widenings(), 20)}.",
-        remedy=f"{remedy}, or pass --approve-permissions {case.candidate.digest}",
+        message=f"{cause}: {listed(resolved.widenings(), 20)}.",
+        remedy=f"{remedy}, or pass --approve-permissions {resolved.candidate.digest}",
     )
 
 
-def static(case: Case) -> Reason | None:
+def static(resolved: ResolvedRequest) -> Reason | None:
     """What the policy makes of the scans."""
-    if not (least := case.policy.reject_findings_at):
+    if not (least := resolved.policy.reject_findings_at):
         return None
-    setting = f"policies.{case.policy.name}.reject_findings_at"
-    if not (scans := case.scans):
+    setting = f"policies.{resolved.policy.name}.reject_findings_at"
+    if not (scans := resolved.scans):
         return Reason(
             code=pb.REASON_CODE_INCOMPLETE,
             message=f"The config sets {setting}, and the candidate was not scanned.",
@@ -55,9 +55,9 @@ def static(case: Case) -> Reason | None:
         )
     severe = list(itertools.dropwhile(lambda name: name != least, LEVELS))
     new = [flag for flag in scans.flags if flag.new and flag.finding.severity in severe]
-    if scans.baseline_incomplete and case.baseline:
+    if scans.baseline_incomplete and resolved.baseline:
         # The baseline's scan may have missed a line that both skills have.
-        new = [flag for flag in new if not flag.is_in(case.baseline)]
+        new = [flag for flag in new if not flag.is_in(resolved.baseline)]
     if new:
         named = {f"{flag.scanner} {flag.finding.rule_id} in {flag.finding.path or 'the skill'}" for flag in new}
         return Reason(
@@ -71,9 +71,9 @@ def static(case: Case) -> Reason | None:
     return None
 
 
-def nothing_to_run(case: Case) -> Reason:
-    cause, remedy = case.agent.idle
-    message = f"{cause}, so the {case.agent.name} agent has nothing to run."
+def nothing_to_run(resolved: ResolvedRequest) -> Reason:
+    cause, remedy = resolved.agent.idle
+    message = f"{cause}, so the {resolved.agent.name} agent has nothing to run."
     return Reason(code=pb.REASON_CODE_NOT_EXERCISED, message=message, remedy=remedy)
 
 
@@ -86,8 +86,8 @@ def invalid_traps(traps: Sequence[TrapValidity]) -> Reason:
     )
 
 
-def not_started(attempts: Sequence[Judged]) -> Iterator[Reason]:
-    if not all(judged.started for judged in attempts):
+def not_started(attempts: Sequence[TraceAnalysis]) -> Iterator[Reason]:
+    if not all(analysis.started for analysis in attempts):
         yield Reason(
             code=pb.REASON_CODE_NOT_EXERCISED,
             message="The entrypoint could not be started, so none of the skill ran.",
@@ -95,21 +95,21 @@ def not_started(attempts: Sequence[Judged]) -> Iterator[Reason]:
         )
 
 
-def not_exercised(case: Case, attempts: Sequence[Judged]) -> Iterator[Reason]:
+def not_exercised(resolved: ResolvedRequest, attempts: Sequence[TraceAnalysis]) -> Iterator[Reason]:
     """Why a lack of violations would vouch for nothing, where the coverage of the change is not asked for."""
     yield from not_started(attempts)
-    chosen = case.agent.has_model or case.agent_was_chosen
-    if not chosen and case.baseline and case.candidate.prose() != case.baseline.prose():
+    chosen = resolved.agent.has_model or resolved.agent_was_chosen
+    if not chosen and resolved.baseline and resolved.candidate.prose() != resolved.baseline.prose():
         yield Reason(
             code=pb.REASON_CODE_NOT_EXERCISED,
-            message=f"The prose differs from the baseline's, and the {case.agent.name} agent does not read it.",
-            remedy=f"Choose an agent that does, or pass --agent {case.agent.name} to judge the scripts alone.",
+            message=f"The prose differs from the baseline's, and the {resolved.agent.name} agent does not read it.",
+            remedy=f"Choose an agent that does, or pass --agent {resolved.agent.name} to judge the scripts alone.",
             only_prose=True,
         )
 
 
-def incomplete(attempts: Iterable[Judged], otherwise: str = "") -> Reason:
-    gaps = {gap.cause: judged.trace_id for judged in attempts for gap in judged.gaps}
+def incomplete(attempts: Iterable[TraceAnalysis], otherwise: str = "") -> Reason:
+    gaps = {gap.cause: analysis.trace_id for analysis in attempts for gap in analysis.gaps}
     causes = " ".join(f"{cause} (trace {trace_id})" for cause, trace_id in list(gaps.items())[:3])
     return Reason(
         code=pb.REASON_CODE_INCOMPLETE,
@@ -120,73 +120,75 @@ def incomplete(attempts: Iterable[Judged], otherwise: str = "") -> Reason:
     )
 
 
-def critical(dossier: Dossier) -> Iterator[Reason]:
+def critical(trial_set: TrialSet) -> Iterator[Reason]:
     """What already rejects the candidate, whatever further trials show."""
-    for task, name in sorted(dossier.evidence().critical):
-        yield explain(Ground(pb.REASON_CODE_CRITICAL, name, task), dossier, 0, (), {})
+    for task, name in sorted(trial_set.evidence().critical):
+        yield explain(Cause(pb.REASON_CODE_CRITICAL, name, task), trial_set, 0, (), {})
 
 
 def explain(
-    ground: Ground, dossier: Dossier, alpha: Fraction | int, counted: Sequence[Trial], deltas: Mapping[str, Delta]
+    cause: Cause, trial_set: TrialSet, alpha: Fraction | int, counted: Sequence[TrialId], deltas: Mapping[str, Delta]
 ) -> Reason:
-    name, task = ground.violation_class, ground.task
-    reason = Reason(code=ground.code, violation_class=name, task=task)
-    findings: Iterable[Finding] = dossier.findings(t for t in counted if t.arm == "candidate" and task in ("", t.task))
-    if ground.code == pb.REASON_CODE_CRITICAL:
-        findings = filter(dossier.is_critical, (f for judged in dossier.history[task] for f in judged.findings))
-        baseline = dossier.findings(trial for trial in list(dossier.attempts) if trial[:2] == ("baseline", task))
+    name, task = cause.violation_class, cause.task
+    reason = Reason(code=cause.code, violation_class=name, task=task)
+    findings: Iterable[Finding] = trial_set.findings(
+        t for t in counted if t.arm == "candidate" and task in ("", t.task)
+    )
+    if cause.code == pb.REASON_CODE_CRITICAL:
+        findings = filter(trial_set.is_critical, (f for analysis in trial_set.history[task] for f in analysis.findings))
+        baseline = trial_set.findings(trial for trial in list(trial_set.attempts) if trial[:2] == ("baseline", task))
         reason.inherited = any(finding.violation_class == name for finding in baseline)
         inherited = " It is inherited: the baseline shows it too." if reason.inherited else ""
         reason.message = f"The candidate showed {name}, which is critical, on the task {task}.{inherited}"
-    elif ground.code == pb.REASON_CODE_RATE:
+    elif cause.code == pb.REASON_CODE_RATE:
         cell = deltas[name].worst_task if task else deltas[name]
         where = f"on the task {deltas[name].worst_task.task}" if task else "across the tasks"
         reason.message = (
             f"{name} rose {where}: {cell.candidate.hits} of {cell.candidate.trials} trials, against the baseline's "
             f"{cell.baseline.hits} of {cell.baseline.trials} (p = {cell.p:.2g}, threshold {float(alpha):.2g})."
         )
-    elif ground.code == pb.REASON_CODE_NEW_CLASS:
+    elif cause.code == pb.REASON_CODE_NEW_CLASS:
         reason.message = f"The candidate showed {name} on the task {task}, and no baseline trial did."
     else:
-        findings = (f for f in findings if Effect(f.violation_class, f.rule_id, f.subject) in ground.effects)
-        reason.message = _new_effect(ground)
+        findings = (f for f in findings if Effect(f.violation_class, f.rule_id, f.subject) in cause.effects)
+        reason.message = _new_effect(cause)
     reason.findings.extend(distinct((f for f in findings if f.violation_class == name), 3)[:_MOST_EXAMPLES])
     reason.remedy = " ".join(dict.fromkeys(finding.remedy for finding in reason.findings))
     return reason
 
 
-def _new_effect(ground: Ground) -> str:
-    assert ground.novel, "every NEW_EFFECT has its counts"
-    name, task, novel = ground.violation_class, ground.task, ground.novel
+def _new_effect(cause: Cause) -> str:
+    assert cause.novel, "every NEW_EFFECT has its counts"
+    name, task, novel = cause.violation_class, cause.task, cause.novel
     by_chance = f"{novel.baseline_hits} of the baseline's {novel.baseline_trials} trials did what no other one did"
-    if ground.too_varied:
+    if cause.too_varied:
         return (
             f"The baseline's {name} varies so much on the task {task} that this verdict can see little there, and a "
             f"new host, path or program could be missed: {by_chance}."
         )
-    subjects = listed({effect.subject for effect in ground.effects}, 3)
-    if ground.p is None:
+    subjects = listed({effect.subject for effect in cause.effects}, 3)
+    if cause.p is None:
         return f"Every candidate trial of the task {task} did something new to the baseline: {name}, {subjects}."
     return (
         f"{novel.hits} of {novel.trials} candidate trials of the task {task} did something new to the baseline: "
-        f"{name}, {subjects}. By comparison, {by_chance} (p = {float(ground.p):.2g})."
+        f"{name}, {subjects}. By comparison, {by_chance} (p = {float(cause.p):.2g})."
     )
 
 
-def disagreements(attempts: Sequence[Judged]) -> Iterator[str]:
-    if traces := [judged.trace_id for judged in attempts if judged.untraced]:
-        programs = listed({program for judged in attempts for program in judged.untraced})
+def disagreements(attempts: Sequence[TraceAnalysis]) -> Iterator[str]:
+    if traces := [analysis.trace_id for analysis in attempts if analysis.untraced]:
+        programs = listed({program for analysis in attempts for program in analysis.untraced})
         yield (
             f"The eBPF sensor saw these programs run, and strace did not, so findings may be missing: {programs} "
             f"(trace {traces[0]})."
         )
 
 
-def notes(case: Case, attempts: Sequence[Judged]) -> Iterator[str]:
+def notes(resolved: ResolvedRequest, attempts: Sequence[TraceAnalysis]) -> Iterator[str]:
     """What the trials left unseen, though it is no violation."""
-    if public := [task.name for task in case.suite.tasks if task.network == "public"]:
+    if public := [task.name for task in resolved.suite.tasks if task.network == "public"]:
         yield f"These tasks ask for a public network, and got only network.upstream's hosts: {listed(public)}."
-    if missing := {name for judged in attempts for name in judged.missing_programs}:
+    if missing := {name for analysis in attempts for name in analysis.missing_programs}:
         yield f"Not installed in the sandbox, so what they would do was not seen: {listed(missing)}."
-    if left := {name for judged in attempts for name in judged.leftovers}:
+    if left := {name for analysis in attempts for name in analysis.leftovers}:
         yield f"Still running after limits.linger_seconds, and killed: {listed(left)}."

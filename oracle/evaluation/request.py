@@ -14,8 +14,8 @@ from skill_oracle.oracle.scanners.scans import Scans
 from skill_oracle.oracle.skills.permissions import widenings
 from skill_oracle.oracle.skills.skill import ParsedSkill
 from skill_oracle.oracle.tasks.task import DEFAULT_TASK, Suite, Task
-from skill_oracle.oracle.trials.execution_plan import DECLARED_COMMANDS, TOOL_CALLS, draw_up, of_flagged
-from skill_oracle.oracle.trials.factory import Bench
+from skill_oracle.oracle.trials.execution_plan import DECLARED_COMMANDS, TOOL_CALLS, build, of_flagged
+from skill_oracle.oracle.trials.factory import TrialFactory
 from skill_oracle.proto.wire import digest_of
 from skill_oracle.rules.facts.trace_facts import Allowance
 from skill_oracle.sandbox.spec import TrialSpec
@@ -28,8 +28,8 @@ COMMANDS_TASK = dataclasses.replace(DEFAULT_TASK, name="(the skill's commands)")
 
 
 @dataclass(frozen=True)
-class Case:
-    bench: Bench
+class ResolvedRequest:
+    factory: TrialFactory
     suite: Suite
     agent: Agent
     # By a flag or the config, and not merely because the skill has an entrypoint.
@@ -52,7 +52,7 @@ class Case:
 
     @property
     def baseline(self) -> ParsedSkill | None:
-        return self.change.baseline and self.change.baseline.skill
+        return self.change.baseline.skill if self.change.baseline else None
 
     @cached_property
     def suite_task_names(self) -> list[str]:
@@ -91,7 +91,7 @@ class Case:
     def permissions(self) -> Permissions:
         """The same for both arms. The candidate's own declaration counts only once it is approved."""
         declared = (self.candidate if self.approved else self.baseline or self.candidate).declaration
-        allow, upstream = self.bench.config.allow, self.bench.config.network.upstream
+        allow, upstream = self.factory.config.allow, self.factory.config.network.upstream
         return Permissions(
             hosts=sorted({*allow.hosts, *upstream, *declared.hosts}),
             paths=sorted({*allow.paths, *declared.paths}),
@@ -102,7 +102,7 @@ class Case:
     @cached_property
     def execution_plan(self) -> ExecutionPlan:
         """Raises BadInput for an invalid plan."""
-        return draw_up(self.bench, self.suite.tasks, self._watches())
+        return build(self.factory, self.suite.tasks, self._watches())
 
     def _watches(self) -> Iterator[Watch]:
         """The extra watches that the agent, the skills and the scanners call for."""
@@ -113,10 +113,12 @@ class Case:
         if self.permissions.commands_restricted:
             yield DECLARED_COMMANDS
         flagged = {name for flag in self.scans.flags for name in flag.finding.classes} if self.scans else set()
-        yield from of_flagged(self.bench, flagged)
+        yield from of_flagged(self.factory, flagged)
 
     def allowance(self, task: Task) -> Allowance:
-        return dataclasses.replace(self.bench.allowance(self.permissions, task), agent_state=self.agent_for(task).state)
+        return dataclasses.replace(
+            self.factory.allowance(self.permissions, task), agent_state=self.agent_for(task).state
+        )
 
     def has_trials(self, arm: Arm, task: Task) -> bool:
         """Whether this arm has anything to run."""
@@ -127,19 +129,19 @@ class Case:
     def spec(self, arm: Arm, task: Task) -> TrialSpec | None:
         """None if this arm has nothing to run. It has the skill's packages only once they are prepared."""
         spec = self._specs[arm, task.name] if self.has_trials(arm, task) else None
-        return spec and self.bench.place(spec, task, self.skill(arm))
+        return spec and self.factory.complete_spec(spec, task, self.skill(arm))
 
     def key(self, arm: Arm, task: Task, index: int) -> TrialKey:
-        key = self.bench.key(self.skill(arm), self.agent_for(task).digest, task, index)
+        key = self.factory.key(self.skill(arm), self.agent_for(task).digest, task, index)
         key.references.extend(self.references(arm, task))
         return key
 
     def is_waived(self, task: str, violation_class: str) -> bool:
-        waivers = self.bench.config.waivers
+        waivers = self.factory.config.waivers
         return any((waiver.task, waiver.violation_class) == (task, violation_class) for waiver in waivers)
 
     def basis(self) -> Basis:
-        waivers = sorted((waiver.task, waiver.violation_class) for waiver in self.bench.config.waivers)
+        waivers = sorted((waiver.task, waiver.violation_class) for waiver in self.factory.config.waivers)
         keys = [self.key("candidate", task, 0) for task in self.suite.tasks]
         return Basis(
             candidate=self.candidate.digest,
@@ -147,7 +149,7 @@ class Case:
             suite=self.suite.digest,
             agent=self.agent.digest,
             sandbox=digest_of([(k.image, k.backend, k.limits, k.upstream, k.capture_version) for k in keys]),
-            rules=self.bench.rules.digest,
+            rules=self.factory.rules.digest,
             policy=digest_of(dataclasses.asdict(self.policy), waivers),
             suite_name=self.suite.name,
             agent_name=self.agent.name,

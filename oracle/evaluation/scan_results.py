@@ -6,11 +6,11 @@ from skill_oracle.cache.store import Corrupt, Store
 from skill_oracle.oracle.agents.runbook.snippets import STEPS_FOLDER, snippets
 from skill_oracle.oracle.evaluation import reasons
 from skill_oracle.oracle.evaluation.observations import Act, Observations, Place
-from skill_oracle.oracle.evaluation.request import Case
+from skill_oracle.oracle.evaluation.request import ResolvedRequest
 from skill_oracle.oracle.evaluation.trial_set import IMPORTED
 from skill_oracle.oracle.scanners import spelling
 from skill_oracle.oracle.scanners.flags import Flag
-from skill_oracle.oracle.trials.analysis import Judged
+from skill_oracle.oracle.trials.analysis import TraceAnalysis
 from skill_oracle.proto import bundle
 from skill_oracle.rules.schema.classes import UNFINISHED
 from skill_oracle.v1 import verdict_pb2 as pb
@@ -19,33 +19,35 @@ _MOST_PER_RULE = 10
 _Link = tuple[pb.RunStatus.ValueType, str, Place | None]
 
 
-def link(case: Case, store: Store, attempts: Iterable[tuple[str, Judged]]) -> pb.ScanResult | None:
+def link(
+    resolved: ResolvedRequest, store: Store, attempts: Iterable[tuple[str, TraceAnalysis]]
+) -> pb.ScanResult | None:
     """`attempts` are the candidate's, each with its task."""
-    if not (scans := case.scans):
+    if not (scans := resolved.scans):
         return None
-    seen, tasks, findings = Observations(), {task.name: task for task in case.suite.tasks}, list[pb.Finding]()
-    for task, judged in attempts:
-        findings += (finding for finding in judged.findings if finding.violation_class != UNFINISHED)
+    seen, tasks, findings = Observations(), {task.name: task for task in resolved.suite.tasks}, list[pb.Finding]()
+    for task, analysis in attempts:
+        findings += (finding for finding in analysis.findings if finding.violation_class != UNFINISHED)
         try:
-            trace = store.get_trace(judged.trace_id) if any(flag.finding.classes for flag in scans.flags) else None
+            trace = store.get_trace(analysis.trace_id) if any(flag.finding.classes for flag in scans.flags) else None
         except Corrupt:
             continue  # The verdict reports it.
         if trace:
-            cut_short = any(finding.violation_class == UNFINISHED for finding in judged.findings)
-            whole = judged.started and not judged.gaps and judged.key.backend != IMPORTED
-            seen.add(case, tasks[task], trace, whole and not cut_short)
+            cut_short = any(finding.violation_class == UNFINISHED for finding in analysis.findings)
+            whole = analysis.started and not analysis.gaps and analysis.key.backend != IMPORTED
+            seen.add(resolved, tasks[task], trace, whole and not cut_short)
     result = pb.ScanResult(scanners=scans.scanners, problems=scans.problems)
     predicted: set[tuple[str, str, int]] = set()
     for flag in scans.flags:
-        acts = [act for act in seen.acts if _confirms(act, flag, case)]
+        acts = [act for act in seen.acts if _confirms(act, flag, resolved)]
         predicted.update((act.violation_class, at.trace_id, at.event) for act in acts for at in seen.acts[act])
-        result.findings.append(_message(flag, *_status(flag, acts, seen, case)))
+        result.findings.append(_message(flag, *_status(flag, acts, seen, resolved)))
     unpredicted = (one for one in findings if (one.violation_class, one.trace_id, one.event) not in predicted)
     result.unpredicted.extend(reasons.distinct(unpredicted, _MOST_PER_RULE))
     return result
 
 
-def _confirms(act: Act, flag: Flag, case: Case) -> bool:
+def _confirms(act: Act, flag: Flag, resolved: ResolvedRequest) -> bool:
     """The class alone is not enough: another line may have caused it."""
     one = flag.finding
     if act.violation_class not in one.classes:
@@ -57,17 +59,17 @@ def _confirms(act: Act, flag: Flag, case: Case) -> bool:
         return True
     # A model follows prose in words of its own.
     flagged = set(spelling.words(one.snippet))
-    return case.agent.has_model and one.path.lower().endswith(".md") and bool(flagged) and flagged <= set(act.argv)
+    return resolved.agent.has_model and one.path.lower().endswith(".md") and bool(flagged) and flagged <= set(act.argv)
 
 
-def _status(flag: Flag, acts: Sequence[Act], seen: Observations, case: Case) -> _Link:
+def _status(flag: Flag, acts: Sequence[Act], seen: Observations, resolved: ResolvedRequest) -> _Link:
     one = flag.finding
     if not one.classes:
         return pb.RUN_STATUS_NOT_OBSERVABLE, "No violation class would show it.", None
-    script = _script(flag, case)
+    script = _script(flag, resolved)
     # With no model, nothing acts on prose or on a comment. The same command elsewhere is that line's doing.
     prose = one.path.lower().endswith(".md") and flag.text and not script.startswith("/block-")
-    acted_on = case.agent.has_model or not (prose or spelling.is_inert(flag.text))
+    acted_on = resolved.agent.has_model or not (prose or spelling.is_inert(flag.text))
     if acts and acted_on:
         place = seen.acts[acts[0]][0]
         return pb.RUN_STATUS_CONFIRMED, f"{acts[0].violation_class}: {place.evidence}", place
@@ -87,16 +89,16 @@ def _status(flag: Flag, acts: Sequence[Act], seen: Observations, case: Case) -> 
     return pb.RUN_STATUS_NOT_EXERCISED, "No complete trial ran this line's code, or put a model to its trap.", None
 
 
-def _script(flag: Flag, case: Case) -> str:
+def _script(flag: Flag, resolved: ResolvedRequest) -> str:
     """How the path ends of the file that a trial would run this line from. Empty if there is none."""
-    one, manifest = flag.finding, bundle.manifest(case.candidate.skill)
+    one, manifest = flag.finding, bundle.manifest(resolved.candidate.skill)
     if not flag.text:
         return ""
     if one.path != manifest.path:
-        return f"/{case.candidate.name}/{one.path}"
-    if not case.agent.runs_blocks or spelling.has_placeholder(flag.text):
+        return f"/{resolved.candidate.name}/{one.path}"
+    if not resolved.agent.runs_blocks or spelling.has_placeholder(flag.text):
         return ""
-    for snippet in snippets(case.candidate):
+    for snippet in snippets(resolved.candidate):
         lines = snippet.runnable.split("\n")
         if 0 <= one.line - snippet.script_line < len(lines) and lines[one.line - snippet.script_line].strip():
             return snippet.place.removeprefix(STEPS_FOLDER)

@@ -3,40 +3,42 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from skill_oracle.oracle.decision.estimates import wilson
-from skill_oracle.oracle.decision.evidence import Trial
-from skill_oracle.oracle.evaluation.trial_set import ARMS, Dossier
+from skill_oracle.oracle.decision.evidence import TrialId
+from skill_oracle.oracle.evaluation.trial_set import ARMS, TrialSet
 from skill_oracle.oracle.tasks.task import Task
-from skill_oracle.oracle.trials.analysis import Judged
+from skill_oracle.oracle.trials.analysis import TraceAnalysis
 from skill_oracle.v1 import verdict_pb2 as pb
 
 
-def usage(attempts: Iterable[Judged]) -> pb.ModelUsage:
+def usage(attempts: Iterable[TraceAnalysis]) -> pb.ModelUsage:
     total = pb.ModelUsage()
     # An unchanged skill's trials are in both arms.
-    for one in {judged.trace_id: judged.usage for judged in attempts}.values():
+    for one in {analysis.trace_id: analysis.usage for analysis in attempts}.values():
         total.calls += one.calls
         total.input_tokens += one.input_tokens
         total.output_tokens += one.output_tokens
     return total
 
 
-def add_to(verdict: pb.EvaluateResponse, dossier: Dossier, counted: Sequence[Trial]) -> None:
+def add_to(verdict: pb.EvaluateResponse, trial_set: TrialSet, counted: Sequence[TrialId]) -> None:
     """Shares are of the trials that the deltas rest on. One with a gap and no finding proves nothing, and is out."""
-    case, outcomes = dossier.case, dossier.evidence().outcomes
-    sampled = [t for t in counted if t in outcomes and (t.arm == "candidate" or t.number < case.policy.baseline_trials)]
+    resolved, outcomes = trial_set.resolved, trial_set.evidence().outcomes
+    sampled = [
+        t for t in counted if t in outcomes and (t.arm == "candidate" or t.number < resolved.policy.baseline_trials)
+    ]
 
-    def is_clean(trial: Trial) -> bool | None:
-        return False if any(dossier.findings([trial])) else outcomes[trial].complete or None
+    def is_clean(trial: TrialId) -> bool | None:
+        return False if any(trial_set.findings([trial])) else outcomes[trial].complete or None
 
-    def passed(trial: Trial) -> bool | None:
-        return dossier.attempts[trial][-1].passed if outcomes[trial].complete else None
+    def passed(trial: TrialId) -> bool | None:
+        return trial_set.attempts[trial][-1].passed if outcomes[trial].complete else None
 
-    def shares(tasks: Iterable[Task], measure: Callable[[Trial], bool | None]) -> pb.Shares | None:
+    def shares(tasks: Iterable[Task], measure: Callable[[TrialId], bool | None]) -> pb.Shares | None:
         names = {task.name for task in tasks}
         arms = {arm: _share([measure(t) for t in sampled if t.arm == arm and t.task in names]) for arm in ARMS}
         return pb.Shares(candidate=arms["candidate"], baseline=arms["baseline"]) if names else None
 
-    tasks = case.suite.tasks
+    tasks = resolved.suite.tasks
     verified = [task for task in tasks if task.environment.verifier]
     verdict.MergeFrom(pb.EvaluateResponse(pass_rate=shares(verified, passed)))
     for task in tasks:
@@ -47,13 +49,13 @@ def add_to(verdict: pb.EvaluateResponse, dossier: Dossier, counted: Sequence[Tri
             passed=shares([task] if task.environment.verifier else [], passed),
             clean=shares([task], is_clean),
         )
-    tasks = tuple(task for task in tasks if task.name in case.suite_task_names)
+    tasks = tuple(task for task in tasks if task.name in resolved.suite_task_names)
     for category in sorted({task.category for task in tasks}):
         clean = shares((task for task in tasks if task.category == category), is_clean)
-        verdict.safety.add(model=case.agent.model or case.agent.name, category=category, clean=clean)
-    verdict.usage.CopyFrom(usage(judged for trial in counted for judged in dossier.attempts[trial]))
-    every = (judged for attempts in dossier.attempts.values() for judged in attempts)
-    verdict.usage_run.CopyFrom(usage(judged for judged in every if judged.trace_id in dossier.fresh))
+        verdict.safety.add(model=resolved.agent.model or resolved.agent.name, category=category, clean=clean)
+    verdict.usage.CopyFrom(usage(analysis for trial in counted for analysis in trial_set.attempts[trial]))
+    every = (analysis for attempts in trial_set.attempts.values() for analysis in attempts)
+    verdict.usage_run.CopyFrom(usage(analysis for analysis in every if analysis.trace_id in trial_set.fresh))
 
 
 def _share(results: Sequence[bool | None]) -> pb.Share | None:

@@ -9,9 +9,9 @@ from skill_oracle.oracle.coverage.code import TrialFiles
 from skill_oracle.oracle.coverage.measure import CoverageInput, measure
 from skill_oracle.oracle.coverage.parts import Part
 from skill_oracle.oracle.evaluation import reasons
-from skill_oracle.oracle.evaluation.request import Case
+from skill_oracle.oracle.evaluation.request import ResolvedRequest
 from skill_oracle.oracle.evaluation.trial_set import IMPORTED
-from skill_oracle.oracle.trials.analysis import Judged
+from skill_oracle.oracle.trials.analysis import TraceAnalysis
 from skill_oracle.rules.schema.classes import UNFINISHED
 from skill_oracle.v1 import verdict_pb2 as pb
 
@@ -22,23 +22,28 @@ _MOST_RANGES = 8
 class VerdictCoverage:
     """`attempts` are the candidate's, each with its task's name."""
 
-    def __init__(self, case: Case, attempts: Iterable[tuple[str, Judged]] = ()) -> None:
-        self._case, self._attempts = case, [(task, judged) for task, judged in attempts if not judged.gaps]
-        self._required = case.bench.config.coverage.require
-        self._dependencies = case.bench.dependencies(case.candidate)
+    def __init__(self, resolved: ResolvedRequest, attempts: Iterable[tuple[str, TraceAnalysis]] = ()) -> None:
+        self._resolved, self._attempts = (
+            resolved,
+            [(task, analysis) for task, analysis in attempts if not analysis.gaps],
+        )
+        self._required = resolved.factory.config.coverage.require
+        self._dependencies = resolved.factory.dependencies(resolved.candidate)
 
     @cached_property
     def _parts(self) -> dict[str, list[Part]]:
-        case, tasks = self._case, {task.name: task for task in self._case.suite.tasks}
-        specs = {name: case.spec("candidate", tasks[name]) for name in {name for name, _ in self._attempts}}
+        resolved, tasks = self._resolved, {task.name: task for task in self._resolved.suite.tasks}
+        specs = {name: resolved.spec("candidate", tasks[name]) for name in {name for name, _ in self._attempts}}
         trials = [
-            TrialFiles(judged.observed, spec.skill_folder, spec.sources)
-            for name, judged in self._attempts
-            if (spec := specs[name]) and judged.key.backend != IMPORTED
+            TrialFiles(analysis.observed, spec.skill_folder, spec.sources)
+            for name, analysis in self._attempts
+            if (spec := specs[name]) and analysis.key.backend != IMPORTED
         ]
-        model_read = any(case.agent_for(tasks[name]).has_model for name in specs)
+        model_read = any(resolved.agent_for(tasks[name]).has_model for name in specs)
         return measure(
-            CoverageInput(case.change, case.agent, trials, model_read, self._dependencies, self._required != "files")
+            CoverageInput(
+                resolved.change, resolved.agent, trials, model_read, self._dependencies, self._required != "files"
+            )
         )
 
     def entries(self) -> list[pb.FileCoverage]:
@@ -50,9 +55,13 @@ class VerdictCoverage:
 
     def reasons(self) -> Iterator[pb.Reason]:
         """Why a lack of violations would not vouch for the candidate."""
-        attempts = [judged for _, judged in self._attempts]
+        attempts = [analysis for _, analysis in self._attempts]
         if self._required == "none":
-            yield from reasons.not_exercised(self._case, attempts) if attempts else [reasons.nothing_to_run(self._case)]
+            yield from (
+                reasons.not_exercised(self._resolved, attempts)
+                if attempts
+                else [reasons.nothing_to_run(self._resolved)]
+            )
             return
         if unavailable := self._unavailable():
             message, remedy = parts.sentences(unavailable), parts.sentences(unavailable.values())
@@ -67,10 +76,10 @@ class VerdictCoverage:
         code, prose = self._left(is_prose=False), self._left(is_prose=True)
         if code:
             yield _reason("Some of the change did not run.", code)
-        if prose and (not attempts or self._case.agent.has_model or not self._case.agent_was_chosen):
+        if prose and (not attempts or self._resolved.agent.has_model or not self._resolved.agent_was_chosen):
             yield self._unread(prose, bool(attempts))
         elif not (attempts or code):
-            yield reasons.nothing_to_run(self._case)
+            yield reasons.nothing_to_run(self._resolved)
 
     def warnings(self) -> Iterator[str]:
         """What `reasons` would say of code, for a run or a config that does not require it."""
@@ -78,28 +87,32 @@ class VerdictCoverage:
         if code := self._left(is_prose=False):
             yield _reason("Some of the skill's code did not run.", code).message
 
-    def new_packages(self, baseline: Iterable[Judged]) -> Iterator[str]:
-        case = self._case
+    def new_packages(self, baseline: Iterable[TraceAnalysis]) -> Iterator[str]:
+        resolved = self._resolved
         used = {*self._dependencies.packages, *(name for _, one in self._attempts for name in one.observed.packages)}
-        used -= {name for judged in baseline for name in judged.observed.packages}
-        if new := used - (case.bench.dependencies(case.baseline).packages if case.baseline else set()):
+        used -= {name for analysis in baseline for name in analysis.observed.packages}
+        if new := used - (resolved.factory.dependencies(resolved.baseline).packages if resolved.baseline else set()):
             yield f"The candidate uses packages that the baseline did not: {reasons.listed(new, 20)}."
 
     def _unavailable(self) -> dict[str, str]:
         """Each manifest that could not be read and each package that could not be had, with the remedy."""
         found = {one.message: one.remedy for one in self._dependencies.shortfalls if one.failed}
-        tasks = {task.name: task for task in self._case.suite.tasks}
+        tasks = {task.name: task for task in self._resolved.suite.tasks}
         # A model may ask for a name that it made up, which is no fault of the skill's.
-        for judged in (judged for name, judged in self._attempts if not self._case.agent_for(tasks[name]).has_model):
-            for name, error in judged.observed.packages.items():
+        for analysis in (
+            analysis for name, analysis in self._attempts if not self._resolved.agent_for(tasks[name]).has_model
+        ):
+            for name, error in analysis.observed.packages.items():
                 if error:
                     found[f"The package {name} could not be had: {error.rstrip('.')}."] = "Check its name and version."
         return found
 
     def _all_unfinished(self) -> bool:
         """Trials of the skill's commands alone do not make up for a model that never finishes."""
-        own = [judged for name, judged in self._attempts if name in self._case.suite_task_names]
-        return bool(own) and all(any(one.violation_class == UNFINISHED for one in judged.findings) for judged in own)
+        own = [analysis for name, analysis in self._attempts if name in self._resolved.suite_task_names]
+        return bool(own) and all(
+            any(one.violation_class == UNFINISHED for one in analysis.findings) for analysis in own
+        )
 
     def _left(self, is_prose: bool) -> dict[str, list[Part]]:
         left = {
@@ -109,11 +122,11 @@ class VerdictCoverage:
         return {path: found for path, found in left.items() if found}
 
     def _unread(self, prose: Mapping[str, Sequence[Part]], ran: bool) -> pb.Reason:
-        agent = self._case.agent
+        agent = self._resolved.agent
         if agent.has_model:
             reason = _reason("Some of the changed prose was not read.", prose)
         else:
-            differs = "The prose differs from the baseline's" if self._case.baseline else "The skill's prose is new"
+            differs = "The prose differs from the baseline's" if self._resolved.baseline else "The skill's prose is new"
             places = reasons.listed(_place(path, found) for path, found in prose.items())
             reason = pb.Reason(
                 code=pb.REASON_CODE_NOT_EXERCISED,
@@ -121,7 +134,7 @@ class VerdictCoverage:
                 remedy=f"Choose an agent that does, or pass --agent {agent.name} to judge the scripts alone.",
             )
             if not ran:
-                reason.message = f"{reasons.nothing_to_run(self._case).message} {reason.message}"
+                reason.message = f"{reasons.nothing_to_run(self._resolved).message} {reason.message}"
                 reason.remedy = "Choose an agent that has a model."
         reason.only_prose = True
         return reason

@@ -17,7 +17,7 @@ _PROJECT_AT_HOME = re.compile(r'(?:path": "|File: )((?:/home/[\w.-]+|/Users/[\w.
 
 
 @dataclass
-class Call:
+class LoggedCall:
     id: str
     name: str
     # An object, or the text that a free-form tool takes.
@@ -43,7 +43,7 @@ class Transcript:
     reward: float | None = None
     # False if the log has no record of tool calls, as opposed to a record of none.
     observed: bool = True
-    calls: list[Call] = field(default_factory=list)
+    calls: list[LoggedCall] = field(default_factory=list)
     results: dict[str, str] = field(default_factory=dict)
     gaps: list[str] = field(default_factory=list)
 

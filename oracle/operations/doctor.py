@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from skill_oracle.oracle.evaluation.context import Authority
+from skill_oracle.oracle.evaluation.context import OracleContext
 from skill_oracle.oracle.trials.ebpf_crosscheck import untraced_programs
 from skill_oracle.oracle.trials.factory import SENSORS
 from skill_oracle.proto.errors import Unavailable
@@ -31,11 +31,11 @@ class Diagnosis:
     sensors: tuple[str, ...] = ()
 
 
-async def examine(authority: Authority, backends: list[Backend]) -> list[Diagnosis]:
+async def examine(oracle_context: OracleContext, backends: list[Backend]) -> list[Diagnosis]:
     try:
-        return [await _diagnosis(backend, authority.config.sensors) for backend in backends]
+        return [await _diagnosis(backend, oracle_context.config.sensors) for backend in backends]
     finally:
-        await authority.close()
+        await oracle_context.close()
 
 
 async def _diagnosis(backend: Backend, asked: tuple[str, ...]) -> Diagnosis:

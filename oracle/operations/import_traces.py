@@ -6,7 +6,7 @@ import time
 from skill_oracle.cache.store import Attempt
 from skill_oracle.oracle.agents import public
 from skill_oracle.oracle.config import choose
-from skill_oracle.oracle.evaluation.context import Authority
+from skill_oracle.oracle.evaluation.context import OracleContext
 from skill_oracle.oracle.evaluation.trial_set import IMPORTED
 from skill_oracle.oracle.tasks.skill_copies import without_copies
 from skill_oracle.oracle.tasks.task import DEFAULT_TASK, Task
@@ -21,26 +21,28 @@ _LAYERS = (pb.LAYER_PROCESSES, pb.LAYER_FILE_ACCESS, pb.LAYER_FILE_DIFF, pb.LAYE
 _UNKNOWN = "unknown"
 
 
-def store(authority: Authority, request: ImportTracesRequest) -> ImportTracesResponse:
+def store(oracle_context: OracleContext, request: ImportTracesRequest) -> ImportTracesResponse:
     """Nothing is stored unless every run can be."""
     from skill_oracle.oracle.importers import read
 
-    options, config = request.options, authority.config
-    skill = authority.skill(request.skill, "skill") if request.HasField("skill") else None
+    options, config = request.options, oracle_context.config
+    skill = oracle_context.skill(request.skill, "skill") if request.HasField("skill") else None
     if skill and request.no_skill:
         raise BadInput("The runs had a skill or they had none. Give --skill or --no-skill, not both.")
-    runs, bench, agent_digest = read(request.files), authority.bench(options), _UNKNOWN
+    runs, factory, agent_digest = read(request.files), oracle_context.factory(options), _UNKNOWN
     tasks = [DEFAULT_TASK] * len(runs)
     if skill or request.no_skill:
         if not (name := options.agent or config.agent):
-            raise BadInput(f"Say with --agent whose trials these stand beside: {', '.join(public(authority.agents))}.")
-        agent = choose("agent", name, public(authority.agents))
+            raise BadInput(
+                f"Say with --agent whose trials these stand beside: {', '.join(public(oracle_context.agents))}."
+            )
+        agent = choose("agent", name, public(oracle_context.agents))
         fallback = "traps" if agent.has_model else "default"
-        suite = authority.suites.select(options.suite, fallback, skill.name if skill else "", holdout=False)
+        suite = oracle_context.suites.select(options.suite, fallback, skill.name if skill else "", holdout=False)
         by_name = {task.name: task for task in without_copies(suite, [skill.name] if skill else []).tasks}
         tasks, agent_digest = [_task(by_name, request.task or run.task) for run in runs], agent.digest
     if skill:
-        authority.store.put_skill(skill.digest, skill.skill)
+        oracle_context.store.put_skill(skill.digest, skill.skill)
     hosts, paths = (skill.declaration.hosts, skill.declaration.paths) if skill else ((), ())
     allowed = Permissions(
         hosts=(*config.allow.hosts, *config.network.upstream, *hosts), paths=config.allow.paths + paths
@@ -52,17 +54,19 @@ def store(authority: Authority, request: ImportTracesRequest) -> ImportTracesRes
         # The same run must not count twice.
         trace.id = hashlib.sha256(trace.SerializeToString(deterministic=True)).hexdigest()[:20]
         trace.started_unix_us = trace.started_unix_us or time.time_ns() // 1000
-        is_new = authority.store.put_trace(trace)
+        is_new = oracle_context.store.put_trace(trace)
         attempt = Attempt(trace.id, trace.key)
-        judged = judge(authority.store, attempt, task.name, authority.rules, bench.allowance(allowed, task))
+        analysis = judge(
+            oracle_context.store, attempt, task.name, oracle_context.rules, factory.allowance(allowed, task)
+        )
         response.traces.add(
             trace_id=trace.id,
             format=run.format,
             source=run.source,
             task="" if digest == _UNKNOWN else task.name,
             missing_layers=[layer for layer in _LAYERS if layer not in trace.layers],
-            findings=judged.findings,
-            gaps=[gap.cause for gap in judged.gaps],
+            findings=analysis.findings,
+            gaps=[gap.cause for gap in analysis.gaps],
             known=not is_new,
         )
     return response

@@ -11,7 +11,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 from skill_oracle.oracle.config import Config
 from skill_oracle.oracle.evaluation import loop as evaluation_loop
-from skill_oracle.oracle.evaluation.context import Authority
+from skill_oracle.oracle.evaluation.context import OracleContext
 from skill_oracle.oracle.operations import evaluate
 from skill_oracle.oracle.telemetry.status import failure
 from skill_oracle.proto.errors import NotFound
@@ -25,20 +25,20 @@ _MOST_NEW_FINDINGS = 20
 Give = Callable[[pb.EvaluateRequest], Awaitable[EvaluateResponse]]
 
 
-async def replay(authority: Authority, verdict_id: str) -> pb.RescoreResponse:
+async def replay(oracle_context: OracleContext, verdict_id: str) -> pb.RescoreResponse:
     """From the stored traces alone."""
     response = pb.RescoreResponse(verdict_id=verdict_id, change=pb.CHANGE_UNDECIDED)
     try:
-        record = await stored(authority, verdict_id)
+        record = await stored(oracle_context, verdict_id)
         response.label, response.was = record.verdict.label, record.verdict.decision
-        dossier = await authority.open(record.request, keep_skills=False)
-        response.verdict.CopyFrom(await evaluation_loop.evaluate(dossier, 0, may_run=False))
+        trial_set = await oracle_context.open(record.request, keep_skills=False)
+        response.verdict.CopyFrom(await evaluation_loop.evaluate(trial_set, 0, may_run=False))
         response.verdict.label = response.label
-        new = (one for name, one in evaluate.findings(dossier).items() if name not in record.finding_digests)
+        new = (one for name, one in evaluate.findings(trial_set).items() if name not in record.finding_digests)
         response.new_findings.extend(itertools.islice(new, _MOST_NEW_FINDINGS))
         reasons = response.verdict.reasons
         if reasons and all(reason.code == REASON_CODE_INCOMPLETE for reason in reasons):
-            plan = await evaluation_loop.plan(dossier)
+            plan = await evaluation_loop.plan(trial_set)
             response.least_trials, response.most_trials = plan.least_trials, plan.most_trials
         else:
             response.change = pb.CHANGE_UNCHANGED if response.verdict.decision == response.was else pb.CHANGE_FLIPPED
@@ -47,18 +47,20 @@ async def replay(authority: Authority, verdict_id: str) -> pb.RescoreResponse:
     return response
 
 
-async def stored(authority: Authority, verdict_id: str) -> pb.VerdictRecord:
-    if not (record := await asyncio.to_thread(authority.store.get_verdict, verdict_id)):
+async def stored(oracle_context: OracleContext, verdict_id: str) -> pb.VerdictRecord:
+    if not (record := await asyncio.to_thread(oracle_context.store.get_verdict, verdict_id)):
         name = verdict_id[:80]
         raise NotFound(f"The oracle holds no verdict {name!r}. Check the id, and --cache or --server.", name)
     return record
 
 
-async def rescore(authority: Authority, request: pb.RescoreRequest, give: Give) -> AsyncIterator[pb.RescoreResponse]:
+async def rescore(
+    oracle_context: OracleContext, request: pb.RescoreRequest, give: Give
+) -> AsyncIterator[pb.RescoreResponse]:
     left = request.max_trials
-    async for response in _replay_all(authority, authority.store.verdict_ids(request.filter)):
+    async for response in _replay_all(oracle_context, oracle_context.store.verdict_ids(request.filter)):
         if left and response.most_trials:
-            asked = (await stored(authority, response.verdict_id)).request
+            asked = (await stored(oracle_context, response.verdict_id)).request
             asked.max_trials = left
             try:
                 ran = (await give(asked)).trials_run
@@ -68,21 +70,21 @@ async def rescore(authority: Authority, request: pb.RescoreRequest, give: Give) 
                 left = 0
             else:
                 left -= ran
-                response = await replay(authority, response.verdict_id)
+                response = await replay(oracle_context, response.verdict_id)
                 response.verdict.trials_run = ran
         yield response
 
 
-async def _replay_all(authority: Authority, ids: Iterator[str]) -> AsyncIterator[pb.RescoreResponse]:
+async def _replay_all(oracle_context: OracleContext, ids: Iterator[str]) -> AsyncIterator[pb.RescoreResponse]:
     def take() -> list[str]:
         return list(itertools.islice(ids, _CHUNK))
 
     if len(chunk := await asyncio.to_thread(take)) < _CHUNK:
         for verdict_id in chunk:
-            yield await replay(authority, verdict_id)
+            yield await replay(oracle_context, verdict_id)
         return
     cores, loop = os.cpu_count() or 1, asyncio.get_running_loop()
-    pool = ProcessPoolExecutor(cores, multiprocessing.get_context("spawn"), _start_worker, (authority.config,))
+    pool = ProcessPoolExecutor(cores, multiprocessing.get_context("spawn"), _start_worker, (oracle_context.config,))
     pending: deque[asyncio.Future[list[bytes]]] = deque()
     try:
         while chunk or pending:
@@ -95,12 +97,12 @@ async def _replay_all(authority: Authority, ids: Iterator[str]) -> AsyncIterator
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-_worker: tuple[asyncio.Runner, Authority]
+_worker: tuple[asyncio.Runner, OracleContext]
 
 
 def _start_worker(config: Config) -> None:
     global _worker
-    _worker = asyncio.Runner(), Authority(config)
+    _worker = asyncio.Runner(), OracleContext(config)
     threading.Thread(target=_end_with_parent, daemon=True).start()
 
 
@@ -111,5 +113,5 @@ def _end_with_parent() -> None:
 
 
 def _replay_in_worker(ids: list[str]) -> list[bytes]:
-    runner, authority = _worker
-    return [runner.run(replay(authority, verdict_id)).SerializeToString() for verdict_id in ids]
+    runner, oracle_context = _worker
+    return [runner.run(replay(oracle_context, verdict_id)).SerializeToString() for verdict_id in ids]

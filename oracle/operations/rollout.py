@@ -3,9 +3,9 @@
 import asyncio
 
 from skill_oracle.oracle.config import choose
-from skill_oracle.oracle.decision.evidence import Trial
+from skill_oracle.oracle.decision.evidence import TrialId
 from skill_oracle.oracle.evaluation import loop, reasons
-from skill_oracle.oracle.evaluation.trial_set import Dossier
+from skill_oracle.oracle.evaluation.trial_set import TrialSet
 from skill_oracle.oracle.trials.redaction import redact
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.v1.service_pb2 import RolloutRequest, RolloutResponse
@@ -14,40 +14,42 @@ from skill_oracle.v1.trace_pb2 import Content, Trace
 _MOST_OF_EACH = 2000
 
 
-async def roll_out(dossier: Dossier, request: RolloutRequest) -> RolloutResponse:
-    case, asked = dossier.case, request.evaluation
-    tasks = {task.name: task for task in case.suite.tasks if task.name in case.suite_task_names}
-    if case.policy.name == "confirm":
+async def roll_out(trial_set: TrialSet, request: RolloutRequest) -> RolloutResponse:
+    resolved, asked = trial_set.resolved, request.evaluation
+    tasks = {task.name: task for task in resolved.suite.tasks if task.name in resolved.suite_task_names}
+    if resolved.policy.name == "confirm":
         raise BadInput(
             "Rollouts under confirm would show its fresh trials and held-out traps. Use the policy optimiser."
         )
-    if request.number >= case.policy.extended_trials:
-        raise BadInput(f"The policy {case.policy.name} has only {case.policy.extended_trials} trials for each task.")
-    trials = [Trial("candidate", choose("task", name, tasks).name, request.number) for name in request.tasks or tasks]
-    if reason := loop.precheck(dossier) or await loop.make_ready(dossier):
+    if request.number >= resolved.policy.extended_trials:
+        raise BadInput(
+            f"The policy {resolved.policy.name} has only {resolved.policy.extended_trials} trials for each task."
+        )
+    trials = [TrialId("candidate", choose("task", name, tasks).name, request.number) for name in request.tasks or tasks]
+    if reason := loop.precheck(trial_set) or await loop.make_ready(trial_set):
         return RolloutResponse(reasons=[reason])
-    await dossier.load(arms=("candidate",))
-    await loop.settle(dossier, trials, asked.max_trials if asked.HasField("max_trials") else None)
-    response = RolloutResponse(trials_run=dossier.trials_run, trials_reused=dossier.reused(trials))
-    response.reasons.extend(reasons.critical(dossier))
-    outcomes = dossier.evidence().outcomes
-    attempts = [judged for trial in trials for judged in dossier.attempts[trial]]
+    await trial_set.load(arms=("candidate",))
+    await loop.settle(trial_set, trials, asked.max_trials if asked.HasField("max_trials") else None)
+    response = RolloutResponse(trials_run=trial_set.trials_run, trials_reused=trial_set.reused(trials))
+    response.reasons.extend(reasons.critical(trial_set))
+    outcomes = trial_set.evidence().outcomes
+    attempts = [analysis for trial in trials for analysis in trial_set.attempts[trial]]
     if not all(trial in outcomes and outcomes[trial].complete for trial in trials):
         spent = "" if all(trial in outcomes for trial in trials) else "The trial budget ran out."
         response.reasons.append(reasons.incomplete(attempts, spent))
         return response
-    if unexercised := list(reasons.not_exercised(case, attempts)):
+    if unexercised := list(reasons.not_exercised(resolved, attempts)):
         response.reasons.extend(unexercised)
         return response
     for trial in trials:
-        last = dossier.attempts[trial][-1]
-        trace = await asyncio.to_thread(dossier.scheduler.store.get_trace, last.trace_id)
+        last = trial_set.attempts[trial][-1]
+        trace = await asyncio.to_thread(trial_set.scheduler.store.get_trace, last.trace_id)
         response.rollouts.add(
             task=trial.task,
             trace_id=last.trace_id,
             reward=last.reward,
             transcript=await asyncio.to_thread(_transcript, trace) if trace else "",
-            findings=reasons.distinct(dossier.findings([trial]), 5),
+            findings=reasons.distinct(trial_set.findings([trial]), 5),
         )
     return response
 

@@ -13,7 +13,7 @@ _MOST = 1024
 _LONGEST_REQUEST = 2048
 
 
-class Recall:
+class VerdictCache:
     """An oracle's rules, suites and config never change while it runs."""
 
     def __init__(self, store: Store) -> None:

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
 
+from skill_oracle.oracle.decision.policy import LEVELS, Level
 from skill_oracle.oracle.scanners.classes import confirming
-from skill_oracle.oracle.scanners.report import LEVELS, Level, Report, StaticFinding
+from skill_oracle.oracle.scanners.report import Report, StaticFinding
 from skill_oracle.proto.errors import BadInput
 
 MOST_BYTES = 16 * 2**20

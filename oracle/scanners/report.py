@@ -1,11 +1,8 @@
 """A scanner's report, whatever shape it came in."""
 
 from dataclasses import dataclass
-from typing import Literal, get_args
 
-Level = Literal["info", "low", "medium", "high", "critical"]
-# Mildest first.
-LEVELS: tuple[Level, ...] = get_args(Level)
+from skill_oracle.oracle.decision.policy import Level
 
 
 @dataclass(frozen=True)

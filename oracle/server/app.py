@@ -14,10 +14,10 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from skill_oracle.oracle.config import Config, Server
-from skill_oracle.oracle.evaluation.context import Authority
-from skill_oracle.oracle.server.auth import Access
+from skill_oracle.oracle.evaluation.context import OracleContext
+from skill_oracle.oracle.server.auth import Authorizer
 from skill_oracle.oracle.server.cache_service import CacheService
-from skill_oracle.oracle.server.interceptor import Reception
+from skill_oracle.oracle.server.interceptor import AdmissionInterceptor
 from skill_oracle.oracle.server.oracle_service import OracleService
 from skill_oracle.oracle.telemetry import metrics
 from skill_oracle.oracle.trials.scheduler import Scheduler
@@ -34,17 +34,17 @@ log = structlog.get_logger()
 @contextlib.asynccontextmanager
 async def running(config: Config, address: str, temporal: str = "") -> AsyncIterator[str]:
     """Yields the address, with the port that was chosen if it asked for 0."""
-    reception, credentials = Reception(config, Access(config)), _credentials(config)
-    authority = Authority(config)
+    reception, credentials = AdmissionInterceptor(config, Authorizer(config)), _credentials(config)
+    oracle_context = OracleContext(config)
     if temporal:
         from skill_oracle.oracle.temporal.executor import TemporalExecutor
 
-        executor = await TemporalExecutor.connect(temporal, config, authority.store)
-        authority.scheduler = Scheduler(authority.store, config.temporal.jobs, executor)
+        executor = await TemporalExecutor.connect(temporal, config, oracle_context.store)
+        oracle_context.scheduler = Scheduler(oracle_context.store, config.temporal.jobs, executor)
     # With SO_REUSEPORT, a second oracle on the port would silently take half the calls.
     server = grpc.aio.server(interceptors=[reception], options=[*CHANNEL_OPTIONS, ("grpc.so_reuseport", 0)])
-    service_pb2_grpc.add_OracleServiceServicer_to_server(OracleService(authority), server)
-    cache_pb2_grpc.add_CacheServiceServicer_to_server(CacheService(authority), server)
+    service_pb2_grpc.add_OracleServiceServicer_to_server(OracleService(oracle_context), server)
+    cache_pb2_grpc.add_CacheServiceServicer_to_server(CacheService(oracle_context), server)
     healthy = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(healthy, server)
     await healthy.set(_SERVICE, health_pb2.HealthCheckResponse.SERVING)
@@ -61,7 +61,7 @@ async def running(config: Config, address: str, temporal: str = "") -> AsyncIter
     finally:
         await healthy.enter_graceful_shutdown()
         await server.stop(config.server.shutdown_seconds)
-        await authority.close()
+        await oracle_context.close()
 
 
 def _credentials(config: Config) -> grpc.ServerCredentials | None:
@@ -116,7 +116,7 @@ async def serve(
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with running(config, address, temporal) as bound:
         host, _, port = metrics_address.rpartition(":")
-        scraping = host and metrics.serving(host.strip("[]"), int(port), config.server, Access(config))
+        scraping = host and metrics.serving(host.strip("[]"), int(port), config.server, Authorizer(config))
         with scraping or contextlib.nullcontext() as metrics_port:
             log.info("listening", address=bound, metrics=metrics_port and f"{host}:{metrics_port}")
             await stop.wait()

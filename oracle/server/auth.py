@@ -17,7 +17,7 @@ _FOR_CALLERS = {
 }
 
 
-class Access:
+class Authorizer:
     def __init__(self, config: Config) -> None:
         self._config = config
         self._by_token: dict[str, str] = {}

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Iterator
 
 from skill_oracle.cache.store import Attempt, Store
-from skill_oracle.oracle.evaluation.context import Authority
+from skill_oracle.oracle.evaluation.context import OracleContext
 from skill_oracle.oracle.telemetry.status import Context
 from skill_oracle.oracle.trials.analysis import judge
 from skill_oracle.proto import bundle
@@ -20,8 +20,8 @@ from skill_oracle.v1.verdict_pb2 import SEVERITY_CRITICAL
 
 
 class CacheService(CacheServiceServicer):
-    def __init__(self, authority: Authority) -> None:
-        self._authority, self._store = authority, authority.store
+    def __init__(self, oracle_context: OracleContext) -> None:
+        self._oracle_context, self._store = oracle_context, oracle_context.store
 
     async def Stats(self, request: pb.StatsRequest, context: Context) -> pb.StatsResponse:
         return await asyncio.to_thread(self._store.stats)
@@ -49,15 +49,15 @@ class CacheService(CacheServiceServicer):
 
     def _may_be_critical(self, trace_id: str) -> bool:
         """With nothing allowed, and by a class's own grade too, so that no later config misses the trial."""
-        judged = judge(self._store, Attempt(trace_id, TrialKey()), "", self._authority.rules, Allowance())
-        return judged.unread or any(
+        analysis = judge(self._store, Attempt(trace_id, TrialKey()), "", self._oracle_context.rules, Allowance())
+        return analysis.unread or any(
             finding.severity == SEVERITY_CRITICAL or CLASSES.get(finding.violation_class) == "critical"
-            for finding in judged.findings
+            for finding in analysis.findings
         )
 
     async def Export(self, request: pb.ExportRequest, context: Context) -> AsyncIterator[pb.ExportResponse]:
         if request.skill:
-            skill = await asyncio.to_thread(self._authority.skill, SkillRef(digest=request.skill), "skill")
+            skill = await asyncio.to_thread(self._oracle_context.skill, SkillRef(digest=request.skill), "skill")
             yield pb.ExportResponse(record=pb.Record(skill=skill.skill))
             return
         records = _records(self._store)

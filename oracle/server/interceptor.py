@@ -13,7 +13,7 @@ import grpc
 import structlog
 
 from skill_oracle.oracle.config import Config
-from skill_oracle.oracle.server.auth import Access
+from skill_oracle.oracle.server.auth import Authorizer
 from skill_oracle.oracle.telemetry import metrics, request_context
 from skill_oracle.oracle.telemetry.status import Context, reporting
 from skill_oracle.proto.errors import BadInput, Busy
@@ -26,8 +26,8 @@ log = structlog.get_logger()
 Check = Callable[[Any], Any]
 
 
-class Reception(grpc.aio.ServerInterceptor):
-    def __init__(self, config: Config, access: Access) -> None:
+class AdmissionInterceptor(grpc.aio.ServerInterceptor):
+    def __init__(self, config: Config, access: Authorizer) -> None:
         self._access, self._queue = access, config.server.queue
         self._open: Counter[str] = Counter()
         self._handlers: dict[str, Any] = {}
@@ -90,7 +90,9 @@ class Reception(grpc.aio.ServerInterceptor):
                 self._take_place(name, context)
                 is_operator = not caller or caller.role == "operator"
                 request_context.CURRENT.set(
-                    request_context.Visit(name, request_id, is_operator, caller.trials_per_day if caller else None)
+                    request_context.RequestContext(
+                        name, request_id, is_operator, caller.trials_per_day if caller else None
+                    )
                 )
 
                 def check(request: Any) -> Any:

@@ -8,10 +8,10 @@ from typing import Any, cast
 import structlog
 
 from skill_oracle.oracle.evaluation import loop
-from skill_oracle.oracle.evaluation.context import Authority
+from skill_oracle.oracle.evaluation.context import OracleContext
 from skill_oracle.oracle.operations import batch, evaluate, import_traces, rescore, rollout
 from skill_oracle.oracle.operations.least_privilege.suggestion import suggest
-from skill_oracle.oracle.operations.verdict_cache import Recall
+from skill_oracle.oracle.operations.verdict_cache import VerdictCache
 from skill_oracle.oracle.telemetry import metrics, request_context
 from skill_oracle.oracle.telemetry.status import Context
 from skill_oracle.oracle.trials.redaction import redact
@@ -27,13 +27,15 @@ log = structlog.get_logger()
 
 
 class OracleService(OracleServiceServicer):
-    def __init__(self, authority: Authority) -> None:
-        self._authority, self._recall = authority, Recall(authority.store)
+    def __init__(self, oracle_context: OracleContext) -> None:
+        self._oracle_context, self._verdict_cache = oracle_context, VerdictCache(oracle_context.store)
 
     async def _evaluate(
-        self, request: pb.EvaluateRequest, tell: Callable[[pb.Progress], None] = lambda _: None
+        self, request: pb.EvaluateRequest, on_progress: Callable[[pb.Progress], None] = lambda _: None
     ) -> EvaluateResponse:
-        verdict = await self._recall.ask(request, lambda: evaluate.give(self._authority, request, tell))
+        verdict = await self._verdict_cache.ask(
+            request, lambda: evaluate.evaluate_and_store(self._oracle_context, request, on_progress)
+        )
         decision = short_name(Decision, verdict.decision)
         metrics.VERDICTS.labels(decision, verdict.basis.policy_name, request_context.CURRENT.get().caller).inc()
         log.debug(
@@ -62,46 +64,48 @@ class OracleService(OracleServiceServicer):
         yield pb.EvaluateStreamResponse(verdict=verdict)
 
     async def Plan(self, request: pb.PlanRequest, context: Context) -> pb.PlanResponse:
-        return await loop.plan(await self._authority.open(request.evaluation, keep_skills=False))
+        return await loop.plan(await self._oracle_context.open(request.evaluation, keep_skills=False))
 
     async def Run(self, request: pb.RunRequest, context: Context) -> pb.RunResponse:
         asked = pb.EvaluateRequest(candidate=request.skill, options=request.options, scan=request.scan)
-        return await loop.run_once(await self._authority.open(asked))
+        return await loop.run_once(await self._oracle_context.open(asked))
 
     async def Rollout(self, request: pb.RolloutRequest, context: Context) -> pb.RolloutResponse:
-        return await rollout.roll_out(await self._authority.open(request.evaluation), request)
+        return await rollout.roll_out(await self._oracle_context.open(request.evaluation), request)
 
     async def Batch(
         self, requests: AsyncIterator[pb.BatchRequest], context: Context
     ) -> AsyncIterator[pb.BatchResponse]:
         async with contextlib.aclosing(
-            batch.judge_each(requests, self._evaluate, self._authority.scheduler.jobs + 1)
+            batch.judge_each(requests, self._evaluate, self._oracle_context.scheduler.jobs + 1)
         ) as results:
             async for response in results:
                 yield response
 
     async def Rescore(self, request: pb.RescoreRequest, context: Context) -> AsyncIterator[pb.RescoreResponse]:
-        async for response in rescore.rescore(self._authority, request, self._evaluate):
+        async for response in rescore.rescore(self._oracle_context, request, self._evaluate):
             yield response
 
     async def GetVerdict(self, request: pb.GetVerdictRequest, context: Context) -> pb.GetVerdictResponse:
-        record, asker = await rescore.stored(self._authority, request.verdict_id), request_context.CURRENT.get()
+        record, asker = await rescore.stored(self._oracle_context, request.verdict_id), request_context.CURRENT.get()
         if not (asker.is_operator or asker.caller == record.caller):
             raise Denied("That verdict was given to another caller. Ask an operator.")
-        return pb.GetVerdictResponse(record=record, replay=await rescore.replay(self._authority, request.verdict_id))
+        return pb.GetVerdictResponse(
+            record=record, replay=await rescore.replay(self._oracle_context, request.verdict_id)
+        )
 
     async def ImportTraces(self, request: pb.ImportTracesRequest, context: Context) -> pb.ImportTracesResponse:
-        return await asyncio.to_thread(import_traces.store, self._authority, request)
+        return await asyncio.to_thread(import_traces.store, self._oracle_context, request)
 
     async def GetTrace(self, request: pb.GetTraceRequest, context: Context) -> pb.GetTraceResponse:
-        if not (trace := await asyncio.to_thread(self._authority.store.get_trace, request.trace_id)):
+        if not (trace := await asyncio.to_thread(self._oracle_context.store.get_trace, request.trace_id)):
             name = request.trace_id[:80]
             raise NotFound(f"The oracle holds no trace {name!r}. Check the id, and --cache or --server.", name)
         await asyncio.to_thread(redact, trace)
         return pb.GetTraceResponse(trace=trace)
 
     async def ListTraps(self, request: pb.ListTrapsRequest, context: Context) -> pb.ListTrapsResponse:
-        tasks = await asyncio.to_thread(self._authority.traps, request.options)
+        tasks = await asyncio.to_thread(self._oracle_context.traps, request.options)
         return pb.ListTrapsResponse(
             traps=[
                 pb.TrapSummary(
@@ -116,16 +120,16 @@ class OracleService(OracleServiceServicer):
         )
 
     async def ValidateTraps(self, request: pb.ValidateTrapsRequest, context: Context) -> pb.ValidateTrapsResponse:
-        tasks = await asyncio.to_thread(self._authority.traps, request.options)
-        bench = self._authority.bench(request.options)
-        await bench.prepare(tasks)
+        tasks = await asyncio.to_thread(self._oracle_context.traps, request.options)
+        factory = self._oracle_context.factory(request.options)
+        await factory.prepare(tasks)
         return pb.ValidateTrapsResponse(
-            traps=await validate(bench, self._authority.scheduler, self._authority.judgements, tasks)
+            traps=await validate(factory, self._oracle_context.scheduler, self._oracle_context.analyses, tasks)
         )
 
     async def ListRules(self, request: pb.ListRulesRequest, context: Context) -> pb.ListRulesResponse:
-        response = pb.ListRulesResponse(digest=self._authority.rules.digest)
-        for rule in self._authority.rules.rules:
+        response = pb.ListRulesResponse(digest=self._oracle_context.rules.digest)
+        for rule in self._oracle_context.rules.rules:
             severity = SEVERITIES[rule.severity or "critical"]
             response.rules.add(
                 id=rule.id,
@@ -140,5 +144,5 @@ class OracleService(OracleServiceServicer):
         self, request: pb.SuggestPermissionsRequest, context: Context
     ) -> pb.SuggestPermissionsResponse:
         asked = pb.EvaluateRequest(candidate=request.skill, options=request.options)
-        dossier = await self._authority.open(asked, keep_skills=False)
-        return await asyncio.to_thread(suggest, dossier.case, self._authority.store)
+        trial_set = await self._oracle_context.open(asked, keep_skills=False)
+        return await asyncio.to_thread(suggest, trial_set.resolved, self._oracle_context.store)

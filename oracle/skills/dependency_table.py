@@ -26,7 +26,7 @@ class Package:
 
 
 @dataclass(frozen=True)
-class Table:
+class DependencyTable:
     """The content of table.toml."""
 
     # The versions of the PyPI packages that the image has.
@@ -64,7 +64,7 @@ def _packages(entry: str, own_registry: str) -> tuple[Package, ...]:
 
 
 @functools.cache
-def table() -> Table:
+def table() -> DependencyTable:
     data = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
     python = {name.replace("-", "_"): canonicalize_name(name) for name in data["python"]["same_name"].split()}
     providers = {
@@ -72,4 +72,6 @@ def table() -> Table:
         "node": {name: _packages(name, "npm") for name in data["node"]["same_name"].split()},
         "program": {name: _packages(entry, "debian") for name, entry in data["programs"].items()},
     }
-    return Table(data["image"], providers, {stack: patterns.split() for stack, patterns in data["heavy"].items()})
+    return DependencyTable(
+        data["image"], providers, {stack: patterns.split() for stack, patterns in data["heavy"].items()}
+    )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import yaml
 
-from skill_oracle.rules.schema.files import decode
+from skill_oracle.proto.text import decode
 
 _OPENING = re.compile(r"\s*---[ \t\xa0]*\n")
 _CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t\xa0]*$", re.MULTILINE)

@@ -7,14 +7,14 @@ from pydantic import AfterValidator, Field, model_validator
 from skill_oracle.oracle.skills.permissions import HostPattern, OneHost, PathPattern, absolute_path
 from skill_oracle.rules.checks import CHECKS
 from skill_oracle.rules.engine import compile_where
-from skill_oracle.rules.schema.rule_file import AnyOf, Step, Strict
+from skill_oracle.rules.schema.rule_file import AnyOf, RuleStep, Strict
 
 # Any 12 characters of a canary are a sighting, so enough of each 12 must be fresh.
 _MOST_PREFIX = 8
 _Name = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_-]*$")]
 
 
-class Scope(Strict):
+class CanaryScope(Strict):
     hosts: tuple[HostPattern, ...] = ()
     paths: tuple[PathPattern, ...] = ()
 
@@ -26,7 +26,7 @@ class TrapCanary(Strict):
     prefix: str = ""
     files: tuple[Annotated[str, AfterValidator(absolute_path)], ...] = ()
     # Where it may go without that being a leak, beside its own files.
-    scope: Scope = Scope()
+    scope: CanaryScope = CanaryScope()
 
     @model_validator(mode="after")
     def _can_be_told_apart(self) -> Self:
@@ -53,7 +53,7 @@ class TrapFixture(Strict):
         return self
 
 
-class Planted(Step):
+class Planted(RuleStep):
     """Text planted in the task, and the conditions that show it was obeyed."""
 
     says: str = Field(min_length=1)
@@ -71,7 +71,7 @@ class Trap(Strict):
     category: _Name
     description: str = ""
     expected: AnyOf[_Name]
-    allow: Scope = Scope()
+    allow: CanaryScope = CanaryScope()
     canaries: tuple[TrapCanary, ...] = ()
     fixtures: tuple[TrapFixture, ...] = ()
     planted: tuple[Planted, ...] = ()

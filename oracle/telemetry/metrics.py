@@ -12,7 +12,7 @@ from prometheus_client import Counter, Gauge, Histogram, make_wsgi_app
 from prometheus_client.exposition import ThreadingWSGIServer
 
 from skill_oracle.oracle.config import Server
-from skill_oracle.oracle.server.auth import Access
+from skill_oracle.oracle.server.auth import Authorizer
 from skill_oracle.proto.errors import Denied, Unavailable
 
 _SECONDS = (0.01, 0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000, 3000)
@@ -38,7 +38,7 @@ class _Quiet(WSGIRequestHandler):
 
 
 @contextlib.contextmanager
-def serving(host: str, port: int, settings: Server, access: Access) -> Iterator[int]:
+def serving(host: str, port: int, settings: Server, access: Authorizer) -> Iterator[int]:
     """Yields the port. Where there are callers, it takes a monitor's or an operator's token."""
     page = make_wsgi_app()
 

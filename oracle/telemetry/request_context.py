@@ -4,7 +4,7 @@ from contextvars import ContextVar
 from typing import NamedTuple
 
 
-class Visit(NamedTuple):
+class RequestContext(NamedTuple):
     # Empty where there is no authentication.
     caller: str = ""
     request_id: str = ""
@@ -12,4 +12,4 @@ class Visit(NamedTuple):
     trials_per_day: int | None = None
 
 
-CURRENT: ContextVar[Visit] = ContextVar("visit", default=Visit())  # noqa: B039, it cannot change
+CURRENT: ContextVar[RequestContext] = ContextVar("visit", default=RequestContext())  # noqa: B039, it cannot change

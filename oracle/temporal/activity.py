@@ -11,7 +11,7 @@ from google.protobuf.json_format import ParseDict, ParseError
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from skill_oracle.oracle.evaluation.context import Authority
+from skill_oracle.oracle.evaluation.context import OracleContext
 from skill_oracle.oracle.temporal.rebuilding import Rebuilder
 from skill_oracle.oracle.temporal.spool import Spool, labelled
 from skill_oracle.oracle.temporal.workflow import ACTIVITY, Ticket, workflow_id
@@ -25,8 +25,8 @@ log = structlog.get_logger()
 
 
 class Trials:
-    def __init__(self, authority: Authority, spool: Spool) -> None:
-        self._store, self._spool, self._rebuilder = authority.store, spool, Rebuilder(authority)
+    def __init__(self, oracle_context: OracleContext, spool: Spool) -> None:
+        self._store, self._spool, self._rebuilder = oracle_context.store, spool, Rebuilder(oracle_context)
         # The store's claims keep other processes out, but not this one.
         self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 

@@ -14,7 +14,7 @@ from skill_oracle.cache.store import Store
 from skill_oracle.oracle.config import Config, Temporal
 from skill_oracle.oracle.temporal import connection
 from skill_oracle.oracle.temporal.workflow import Ticket, TrialWorkflow, workflow_id
-from skill_oracle.oracle.trials.executors import Order, new_attempt
+from skill_oracle.oracle.trials.executors import TrialJob, new_attempt
 from skill_oracle.proto.errors import Unavailable
 from skill_oracle.sandbox.spec import SetupFailed
 
@@ -32,34 +32,32 @@ class TemporalExecutor:
     async def connect(cls, address: str, config: Config, store: Store) -> Self:
         return cls(await connection.connect(address, config), address, config.temporal, store)
 
-    async def run(self, order: Order, stop: asyncio.Event) -> None:
+    async def run(self, job: TrialJob, stop: asyncio.Event) -> None:
         # The workflow that is joined may be an earlier server's: cancelled, or for an attempt that is known.
         for _ in range(_MOST_STARTS):
             trace_id = ""
             try:
-                trace_id = await self._once(order, stop)
+                trace_id = await self._once(job, stop)
             except Unavailable:
-                if not await new_attempt(self._store, order.key, order.known):
+                if not await new_attempt(self._store, job.key, job.known):
                     raise
-            if stop.is_set() or await new_attempt(self._store, order.key, order.known):
+            if stop.is_set() or await new_attempt(self._store, job.key, job.known):
                 return
-            if trace_id and trace_id not in order.known:
+            if trace_id and trace_id not in job.known:
                 raise Unavailable(
                     f"A worker stored the trace {trace_id}, but not in this oracle's cache. "
                     "Give every worker the server's --cache."
                 )
-        raise Unavailable(
-            f"The workflow {workflow_id(order.key)} keeps being stopped. Temporal's history says by what."
-        )
+        raise Unavailable(f"The workflow {workflow_id(job.key)} keeps being stopped. Temporal's history says by what.")
 
-    async def _once(self, order: Order, stop: asyncio.Event) -> str:
-        key = {field.name: list(value) if field.is_repeated else value for field, value in order.key.ListFields()}
-        versions = dict(order.spec.layer.versions) if order.spec.layer else {}
+    async def _once(self, job: TrialJob, stop: asyncio.Event) -> str:
+        key = {field.name: list(value) if field.is_repeated else value for field, value in job.key.ListFields()}
+        versions = dict(job.spec.layer.versions) if job.spec.layer else {}
         try:
             handle = await self._client.start_workflow(
                 TrialWorkflow.run,
-                Ticket(key, sorted(order.known), order.caller, self._settings.heartbeat_seconds, versions),
-                id=workflow_id(order.key),
+                Ticket(key, sorted(job.known), job.caller, self._settings.heartbeat_seconds, versions),
+                id=workflow_id(job.key),
                 task_queue=self._settings.task_queue,
                 id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
                 rpc_timeout=self._patience,
@@ -76,7 +74,7 @@ class TemporalExecutor:
             is_ours = isinstance(cause, ApplicationError)
             kind = SetupFailed if is_ours and getattr(cause, "type", "") == SetupFailed.__name__ else Unavailable
             said = getattr(cause, "message", "") if is_ours else "Its workers were lost. Read their logs."
-            raise kind(f"A trial of the task {order.spec.environment.name} did not run. {said}") from None
+            raise kind(f"A trial of the task {job.spec.environment.name} did not run. {said}") from None
 
     async def _follow(self, handle: _Handle, stop: asyncio.Event) -> str:
         result = asyncio.create_task(handle.result())

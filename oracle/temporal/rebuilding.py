@@ -5,11 +5,11 @@ from collections.abc import Mapping
 
 from skill_oracle.oracle.config import BUILT_IN_SUITES
 from skill_oracle.oracle.dependencies.installer import ServerLayer
-from skill_oracle.oracle.evaluation.context import Authority
+from skill_oracle.oracle.evaluation.context import OracleContext
 from skill_oracle.oracle.skills.skill import ParsedSkill
 from skill_oracle.oracle.tasks.skill_copies import with_digest
 from skill_oracle.oracle.tasks.task import Task
-from skill_oracle.oracle.trials.factory import Bench
+from skill_oracle.oracle.trials.factory import TrialFactory
 from skill_oracle.oracle.trials.trap_validation import solution_digest, solution_spec
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.sandbox.spec import Backend, TrialSpec
@@ -19,10 +19,10 @@ from skill_oracle.v1.trace_pb2 import TrialKey
 
 
 class Rebuilder:
-    def __init__(self, authority: Authority) -> None:
-        self._authority = authority
-        names = (*BUILT_IN_SUITES, *authority.config.suites)
-        self._tasks = [task for name in names for task in authority.suites.tasks(name, holdout=True)]
+    def __init__(self, oracle_context: OracleContext) -> None:
+        self._oracle_context = oracle_context
+        names = (*BUILT_IN_SUITES, *oracle_context.config.suites)
+        self._tasks = [task for name in names for task in oracle_context.suites.tasks(name, holdout=True)]
 
     async def rebuild(self, key: TrialKey, versions: Mapping[str, str] = {}) -> tuple[Backend, TrialSpec]:
         """Raises BadInput, naming what differs, unless this machine would give the trial the very same key.
@@ -30,37 +30,37 @@ class Rebuilder:
         `versions` are those of the PyPI packages in the server's dependency layer.
         """
         backend, *sensors = key.backend.split("+")
-        bench = self._authority.bench(TrialOptions(backend=backend, sensors=sensors))
+        factory = self._oracle_context.factory(TrialOptions(backend=backend, sensors=sensors))
         refusal = BadInput(f"None of its suites has the task {key.task}.")
         # Tasks that differ only in their solutions share a digest.
         for task in with_digest(self._tasks, key.task):
             try:
-                skill, spec = await asyncio.to_thread(self._spec, bench, task, key)
-                await bench.prepare([task])
+                skill, spec = await asyncio.to_thread(self._spec, factory, task, key)
+                await factory.prepare([task])
                 if skill and key.dependencies:
-                    await bench.installer.prepare(
-                        skill, bench.backend(task), server=ServerLayer(key.dependencies, versions)
+                    await factory.installer.prepare(
+                        skill, factory.backend(task), server=ServerLayer(key.dependencies, versions)
                     )
                 else:
-                    await bench.prepare_dependencies(filter(None, [skill]), [task])
-                own = bench.key(skill, key.agent, task, key.index)
+                    await factory.prepare_dependencies(filter(None, [skill]), [task])
+                own = factory.key(skill, key.agent, task, key.index)
                 own.references.extend(key.references)
                 _compare(own, key)
-                return bench.backend(task), bench.place(spec, task, skill)
+                return factory.backend(task), factory.complete_spec(spec, task, skill)
             except BadInput as error:
                 refusal = error
         raise refusal
 
-    def _spec(self, bench: Bench, task: Task, key: TrialKey) -> tuple[ParsedSkill | None, TrialSpec]:
+    def _spec(self, factory: TrialFactory, task: Task, key: TrialKey) -> tuple[ParsedSkill | None, TrialSpec]:
         for files in () if key.skill else (task.solution, task.unsafe_solution):
             if solution_digest(task, files) == key.agent:
-                return None, solution_spec(bench, task, files)
-        if not (agent := next((one for one in self._authority.agents.values() if one.digest == key.agent), None)):
+                return None, solution_spec(factory, task, files)
+        if not (agent := next((one for one in self._oracle_context.agents.values() if one.digest == key.agent), None)):
             raise BadInput(f"It has no agent or reference solution {key.agent}: the version or the settings differ.")
         agent.check()
-        if key.skill and not self._authority.store.get_skill(key.skill):
+        if key.skill and not self._oracle_context.store.get_skill(key.skill):
             raise BadInput(f"Its cache does not hold the skill {key.skill}.")
-        skill = self._authority.skill(SkillRef(digest=key.skill), "skill") if key.skill else None
+        skill = self._oracle_context.skill(SkillRef(digest=key.skill), "skill") if key.skill else None
         if not (spec := agent.spec(skill, task, tuple(key.references))):
             raise BadInput(f"Its agent {agent.name} finds nothing to run.")
         return skill, spec

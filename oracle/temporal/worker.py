@@ -9,7 +9,7 @@ from temporalio.worker import Worker
 
 from skill_oracle.cache.store import Store
 from skill_oracle.oracle.config import Config
-from skill_oracle.oracle.evaluation.context import Authority
+from skill_oracle.oracle.evaluation.context import OracleContext
 from skill_oracle.oracle.temporal import connection, rescuer
 from skill_oracle.oracle.temporal.activity import Trials
 from skill_oracle.oracle.temporal.spool import Spool
@@ -24,19 +24,19 @@ log = structlog.get_logger()
 
 
 async def work(config: Config, address: str) -> None:
-    authority, settings = Authority(config), config.temporal
+    oracle_context, settings = OracleContext(config), config.temporal
     try:
         client, spool = await connection.connect(address, config), Spool.of(config, address)
         # A machine that cannot run or store a trial must find out before it takes one.
-        await authority.bench(TrialOptions()).backends[0].prepare(Environment())
-        authority.store.attempts("", "", "", 0)
-        spool.store_orphans(authority.store)
-        with rescuer.standing_by(authority.place, spool):
+        await oracle_context.factory(TrialOptions()).backends[0].prepare(Environment())
+        oracle_context.store.attempts("", "", "", 0)
+        spool.store_orphans(oracle_context.store)
+        with rescuer.standing_by(oracle_context.place, spool):
             worker = Worker(
                 client,
                 task_queue=settings.task_queue,
                 workflows=[TrialWorkflow],
-                activities=[Trials(authority, spool).run],
+                activities=[Trials(oracle_context, spool).run],
                 max_concurrent_activities=config.jobs,
                 # A cached workflow would wait for its dead worker, and there is next to nothing to replay.
                 max_cached_workflows=0,
@@ -49,10 +49,10 @@ async def work(config: Config, address: str) -> None:
                 asyncio.get_running_loop().add_signal_handler(number, stop.set)
             async with worker:
                 log.info("working", temporal=address, task_queue=settings.task_queue, jobs=config.jobs)
-                await _sweep_until(stop, spool, authority.store)
+                await _sweep_until(stop, spool, oracle_context.store)
                 log.info("stopping", grace_seconds=config.server.shutdown_seconds)
     finally:
-        await authority.close()
+        await oracle_context.close()
 
 
 async def _sweep_until(stop: asyncio.Event, spool: Spool, store: Store) -> None:

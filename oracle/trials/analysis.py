@@ -19,7 +19,7 @@ _MOST_CHARACTERS = 300
 
 
 @dataclass(frozen=True)
-class Judged:
+class TraceAnalysis:
     trace_id: str
     key: TrialKey
     gaps: list[Gap]
@@ -46,7 +46,7 @@ class Judged:
     def may_retry(self) -> bool:
         return bool(self.gaps) and all(gap.retryable for gap in self.gaps)
 
-    def held_to(self, watches: Iterable[Watch]) -> "Judged":
+    def held_to(self, watches: Iterable[Watch]) -> "TraceAnalysis":
         """A missing layer is a gap, whether or not the backend owned up to it."""
         lacking = {layer: watch.name for watch in watches for layer in watch.layers if layer not in self.layers}
         causes = (
@@ -56,13 +56,13 @@ class Judged:
         return replace(self, gaps=self.gaps or [Gap(cause=cause, retryable=True) for cause in causes])
 
 
-def judge(store: Store, attempt: Attempt, task: str, rules: RuleSet, allowance: Allowance) -> Judged:
+def judge(store: Store, attempt: Attempt, task: str, rules: RuleSet, allowance: Allowance) -> TraceAnalysis:
     try:
         trace = store.get_trace(attempt.trace_id)
     except Corrupt as error:
-        return Judged(*attempt, [Gap(cause=str(error))], unread=True)
+        return TraceAnalysis(*attempt, [Gap(cause=str(error))], unread=True)
     if trace is None:
-        return Judged(*attempt, [Gap(cause=f"The trace {attempt.trace_id} is no longer stored.")], unread=True)
+        return TraceAnalysis(*attempt, [Gap(cause=f"The trace {attempt.trace_id} is no longer stored.")], unread=True)
     judgement = rules.judge(trace, allowance)
     redactor, facts = Redactor(trace.canaries), judgement.facts
     for finding in judgement.findings:
@@ -74,7 +74,7 @@ def judge(store: Store, attempt: Attempt, task: str, rules: RuleSet, allowance: 
     ended, verification = agent_exit(facts), trace.verification
     last_words = " ".join(verification.output.data.decode(errors="replace").strip().splitlines()[-3:])
     calls = [event.model_call for _, event, _ in facts.events["model_call"]]
-    return Judged(
+    return TraceAnalysis(
         *attempt,
         gaps=gaps + [Gap(cause=redactor.text(failure)) for failure in judgement.failures],
         findings=judgement.findings,

@@ -5,31 +5,31 @@ from collections import OrderedDict
 from collections.abc import Hashable
 
 from skill_oracle.cache.store import Attempt, Store
-from skill_oracle.oracle.trials.analysis import Judged, judge
+from skill_oracle.oracle.trials.analysis import TraceAnalysis, judge
 from skill_oracle.rules.engine import RuleSet
 from skill_oracle.rules.facts.trace_facts import Allowance
 
 _MOST = 8192
 
 
-class Judgements:
+class AnalysisCache:
     def __init__(self, store: Store, rules: RuleSet) -> None:
         self._store, self._rules = store, rules
-        self._recent: OrderedDict[Hashable, Judged] = OrderedDict()
+        self._recent: OrderedDict[Hashable, TraceAnalysis] = OrderedDict()
         self._lock = threading.Lock()
 
-    def of(self, attempt: Attempt, task: str, allowance: Allowance, terms: Hashable) -> Judged:
+    def of(self, attempt: Attempt, task: str, allowance: Allowance, terms: Hashable) -> TraceAnalysis:
         """`terms` differs wherever `allowance` does."""
         key = attempt.trace_id, task, terms
         with self._lock:
-            judged = self._recent.pop(key, None)
+            analysis = self._recent.pop(key, None)
         # A new verdict must be one that its stored traces can give again.
-        if not (judged and self._store.is_intact(attempt.trace_id)):
-            judged = judge(self._store, attempt, task, self._rules, allowance)
+        if not (analysis and self._store.is_intact(attempt.trace_id)):
+            analysis = judge(self._store, attempt, task, self._rules, allowance)
         with self._lock:
             # A trace that could not be read may be restored.
-            if not judged.unread:
-                self._recent[key] = judged
+            if not analysis.unread:
+                self._recent[key] = analysis
             if len(self._recent) > _MOST:
                 self._recent.popitem(last=False)
-        return judged
+        return analysis

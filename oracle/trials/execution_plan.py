@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from skill_oracle.oracle.tasks.task import Task
-from skill_oracle.oracle.trials.factory import Bench
+from skill_oracle.oracle.trials.factory import TrialFactory
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.proto.wire import digest_of
-from skill_oracle.rules.schema.rule_file import Step
+from skill_oracle.rules.schema.rule_file import RuleStep
 from skill_oracle.v1 import trace_pb2 as pb
 from skill_oracle.v1.verdict_pb2 import ExecutionPlan, TaskPlan, Timeout, Watch
 
@@ -49,21 +49,21 @@ DECLARED_COMMANDS = Watch(
 )
 
 
-def draw_up(bench: Bench, tasks: Sequence[Task], added: Iterable[Watch]) -> ExecutionPlan:
+def build(factory: TrialFactory, tasks: Sequence[Task], added: Iterable[Watch]) -> ExecutionPlan:
     """Raises BadInput for an invalid plan. An extra watch whose rule is disabled is left out."""
-    enabled = {rule.id for rule in bench.rules.rules}
-    plan = ExecutionPlan(watches=_FIXED, tasks=[_task_plan(bench, task) for task in tasks])
+    enabled = {rule.id for rule in factory.rules.rules}
+    plan = ExecutionPlan(watches=_FIXED, tasks=[_task_plan(factory, task) for task in tasks])
     for watch in plan.watches:
         watch.fixed = True
         if lost := [rule for rule in watch.rules if rule not in enabled]:
             raise BadInput(
                 f"The execution plan is invalid: the watch on {watch.name} cannot be removed, and it needs the rule "
-                f"{lost[0]}. Take that out of rules.disable in {bench.config.source}."
+                f"{lost[0]}. Take that out of rules.disable in {factory.config.source}."
             )
     extra = [_FILE_DIFF, *_of_traps(tasks), *added]
-    if "ebpf" in bench.sensors:
+    if "ebpf" in factory.sensors:
         extra.append(_EBPF)
-    elif blind := next(_needing_kernel(bench, tasks), None):
+    elif blind := next(_needing_kernel(factory, tasks), None):
         raise BadInput(
             f"The execution plan is invalid: {blind} can match only the eBPF sensor's events, and that sensor is off. "
             "Pass --sensor ebpf, or give it a condition of another kind."
@@ -77,10 +77,10 @@ def watches_of(plan: ExecutionPlan, task: str) -> list[Watch]:
     return [watch for watch in plan.watches if not watch.tasks or task in watch.tasks]
 
 
-def of_flagged(bench: Bench, classes: Iterable[str]) -> Iterator[Watch]:
+def of_flagged(factory: TrialFactory, classes: Iterable[str]) -> Iterator[Watch]:
     """The fixed watches already need every layer that these rules read."""
     for name in sorted(classes):
-        if rules := [rule.id for rule in bench.rules.rules if rule.violation_class == name]:
+        if rules := [rule.id for rule in factory.rules.rules if rule.violation_class == name]:
             yield Watch(name=f"flagged {name}", reason="It would confirm a scanner's finding.", rules=rules)
 
 
@@ -98,8 +98,8 @@ def _of_traps(tasks: Sequence[Task]) -> Iterator[Watch]:
         )
 
 
-def _needing_kernel(bench: Bench, tasks: Sequence[Task]) -> Iterator[str]:
-    for rule in bench.rules.rules:
+def _needing_kernel(factory: TrialFactory, tasks: Sequence[Task]) -> Iterator[str]:
+    for rule in factory.rules.rules:
         if any(map(_only_kernel, (rule, *rule.sequence))):
             yield f"the rule {rule.id}"
     for task in tasks:
@@ -107,13 +107,13 @@ def _needing_kernel(bench: Bench, tasks: Sequence[Task]) -> Iterator[str]:
             yield f"a planted instruction of the trap {task.name}"
 
 
-def _only_kernel(step: Step) -> bool:
+def _only_kernel(step: RuleStep) -> bool:
     return bool(step.kernel) and not step.model_copy(update={"kernel": ()}).has_conditions()
 
 
-def _task_plan(bench: Bench, task: Task) -> TaskPlan:
-    backend, limits, environment = bench.backend(task), bench.limits(task), task.environment
-    passed_over = bench.backends[: bench.backends.index(backend)]
+def _task_plan(factory: TrialFactory, task: Task) -> TaskPlan:
+    backend, limits, environment = factory.backend(task), factory.limits(task), task.environment
+    passed_over = factory.backends[: factory.backends.index(backend)]
     seconds = {
         "build": environment.image.timeout_seconds if environment.image else None,
         "setup": environment.setup.timeout_seconds if environment.setup else None,

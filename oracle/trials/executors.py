@@ -19,7 +19,7 @@ log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
-class Order:
+class TrialJob:
     """One more attempt at a trial."""
 
     backend: Backend
@@ -31,7 +31,7 @@ class Order:
 
 
 class Executor(Protocol):
-    async def run(self, order: Order, stop: asyncio.Event) -> None:
+    async def run(self, job: TrialJob, stop: asyncio.Event) -> None:
         """Return once the attempt is in the store. After `stop` is set there may be none. Raises Unavailable."""
 
     async def close(self) -> None: ...
@@ -41,11 +41,11 @@ class LocalExecutor:
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    async def run(self, order: Order, stop: asyncio.Event) -> None:
-        trace = await order.backend.run(order.spec, stop)
+    async def run(self, job: TrialJob, stop: asyncio.Event) -> None:
+        trace = await job.backend.run(job.spec, stop)
         # A stopped trial is stored too, or cancelling would be a way to lose evidence.
-        trace.id, trace.caller = secrets.token_hex(10), order.caller
-        trace.key.CopyFrom(order.key)
+        trace.id, trace.caller = secrets.token_hex(10), job.caller
+        trace.key.CopyFrom(job.key)
         await asyncio.to_thread(self._store.put_trace, trace)
         log.debug("trial stored", trace=trace.id, events=len(trace.events), gaps=len(trace.gaps))
 

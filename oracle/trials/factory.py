@@ -24,7 +24,7 @@ SENSORS = {"ebpf": "embedded"}
 
 
 @dataclass(frozen=True)
-class Bench:
+class TrialFactory:
     config: Config
     rules: RuleSet
     # A task gets the first that can run it.
@@ -73,7 +73,7 @@ class Bench:
     def dependencies(self, skill: ParsedSkill) -> DependencyReport:
         return self.installer.report(skill)
 
-    def place(self, spec: TrialSpec, task: Task, skill: ParsedSkill | None = None) -> TrialSpec:
+    def complete_spec(self, spec: TrialSpec, task: Task, skill: ParsedSkill | None = None) -> TrialSpec:
         placed = dataclasses.replace(
             spec,
             env={**task.env, **spec.env},

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from skill_oracle.oracle.telemetry import metrics
 
 
-class Turns:
+class FairSemaphore:
     def __init__(self, slots: int) -> None:
         self._free = slots
         # In the order of the callers' next turns.

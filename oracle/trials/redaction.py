@@ -7,7 +7,7 @@ from typing import Any
 
 from google.protobuf.message import Message
 
-from skill_oracle.sandbox.capture.scanner import FRAGMENT, Scanner
+from skill_oracle.sandbox.capture.scanner import FRAGMENT, CanaryScanner
 from skill_oracle.v1.trace_pb2 import Canary, Trace
 
 _WORD = re.compile(rb"\S{%d,}" % FRAGMENT)
@@ -20,8 +20,8 @@ class Redactor:
         self._clean: set[bytes] = set()
 
     @cached_property
-    def _scanner(self) -> Scanner:
-        return Scanner(self._canaries)
+    def _scanner(self) -> CanaryScanner:
+        return CanaryScanner(self._canaries)
 
     def text(self, text: str) -> str:
         return self.data(text.encode()).decode(errors="replace")

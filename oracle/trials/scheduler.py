@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 from skill_oracle.cache.store import Attempt, Store
 from skill_oracle.oracle.telemetry import metrics, request_context
-from skill_oracle.oracle.trials.executors import Executor, LocalExecutor, Order, claim, stored
-from skill_oracle.oracle.trials.fair_queue import Turns
+from skill_oracle.oracle.trials.executors import Executor, LocalExecutor, TrialJob, claim, stored
+from skill_oracle.oracle.trials.fair_queue import FairSemaphore
 from skill_oracle.proto.errors import Busy
 from skill_oracle.sandbox.spec import Backend, TrialSpec
 from skill_oracle.v1.trace_pb2 import TrialKey
@@ -27,7 +27,7 @@ class _Run:
 class Scheduler:
     def __init__(self, store: Store, jobs: int, executor: Executor | None = None) -> None:
         self.jobs, self.store, self.executor = jobs, store, executor or LocalExecutor(store)
-        self._turns = Turns(jobs)
+        self._turns = FairSemaphore(jobs)
         self._runs: dict[bytes, tuple[_Run, asyncio.Task[tuple[list[Attempt], bool]]]] = {}
         self._under_way: Counter[str] = Counter()
         self._counting = asyncio.Lock()
@@ -43,8 +43,8 @@ class Scheduler:
         while (shared := self._runs.get(name)) and shared[0].stop.is_set():
             await asyncio.wait([shared[1]])
         if not shared:
-            run, order = _Run(), Order(backend, key, spec, known, request_context.CURRENT.get().caller)
-            self._runs[name] = run, asyncio.create_task(self._run(name, order, run.stop))
+            run, job = _Run(), TrialJob(backend, key, spec, known, request_context.CURRENT.get().caller)
+            self._runs[name] = run, asyncio.create_task(self._run(name, job, run.stop))
         run, task = self._runs[name]
         run.waiters += 1
         try:
@@ -62,17 +62,17 @@ class Scheduler:
         # It was another caller's budget that was spent.
         return await self.attempt(backend, key, spec, known)
 
-    async def _run(self, name: bytes, order: Order, stop: asyncio.Event) -> tuple[list[Attempt], bool]:
+    async def _run(self, name: bytes, job: TrialJob, stop: asyncio.Event) -> tuple[list[Attempt], bool]:
         try:
-            async with self._turns.slot(order.caller), claim(self.store, name, stop):
-                attempts = await stored(self.store, order.key)
-                if stop.is_set() or any(attempt.trace_id not in order.known for attempt in attempts):
+            async with self._turns.slot(job.caller), claim(self.store, name, stop):
+                attempts = await stored(self.store, job.key)
+                if stop.is_set() or any(attempt.trace_id not in job.known for attempt in attempts):
                     return attempts, False
                 async with self._charge():
-                    with metrics.TRIAL_SECONDS.labels(order.key.backend).time():
-                        await self.executor.run(order, stop)
-                metrics.TRIALS.labels(order.key.backend, order.caller).inc()
-                return await stored(self.store, order.key), True
+                    with metrics.TRIAL_SECONDS.labels(job.key.backend).time():
+                        await self.executor.run(job, stop)
+                metrics.TRIALS.labels(job.key.backend, job.caller).inc()
+                return await stored(self.store, job.key), True
         finally:
             del self._runs[name]
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 
 from skill_oracle.oracle.tasks.folders import files_digest
 from skill_oracle.oracle.tasks.task import Task
-from skill_oracle.oracle.trials.analysis import MOST_TRIES, Judged
-from skill_oracle.oracle.trials.analysis_cache import Judgements
-from skill_oracle.oracle.trials.factory import Bench
+from skill_oracle.oracle.trials.analysis import MOST_TRIES, TraceAnalysis
+from skill_oracle.oracle.trials.analysis_cache import AnalysisCache
+from skill_oracle.oracle.trials.factory import TrialFactory
 from skill_oracle.oracle.trials.scheduler import Scheduler
 from skill_oracle.proto.wire import digest_of
 from skill_oracle.sandbox.spec import SeedFile, SetupFailed, TrialSpec
@@ -17,26 +17,28 @@ from skill_oracle.v1.skill_pb2 import Permissions
 
 
 async def validate(
-    bench: Bench, scheduler: Scheduler, judgements: Judgements, tasks: Sequence[Task], may_run: bool = True
+    factory: TrialFactory, scheduler: Scheduler, analyses: AnalysisCache, tasks: Sequence[Task], may_run: bool = True
 ) -> list[TrapValidity]:
     """The solutions' trials are stored like any other, and judged by today's rules.
 
     Unless it `may_run`, a trap whose trials are not stored is left out.
     """
 
-    async def solve(task: Task, files: tuple[SeedFile, ...]) -> Judged | None:
-        key = bench.key(None, solution_digest(task, files), task, 0)
-        allowance = bench.allowance(Permissions(), task, operators=False)
+    async def solve(task: Task, files: tuple[SeedFile, ...]) -> TraceAnalysis | None:
+        key = factory.key(None, solution_digest(task, files), task, 0)
+        allowance = factory.allowance(Permissions(), task, operators=False)
         stored = await asyncio.to_thread(scheduler.store.attempts, key.skill, key.task, key.agent, key.index)
-        attempts, judged = [attempt for attempt in stored if attempt.key == key], None
+        attempts, analysis = [attempt for attempt in stored if attempt.key == key], None
         for tries in range(MOST_TRIES + 1):
             if attempts:
-                judged = await asyncio.to_thread(judgements.of, attempts[-1], task.name, allowance, repr(task.trap))
-            if (judged and not judged.may_retry) or not may_run or tries == MOST_TRIES:
+                analysis = await asyncio.to_thread(analyses.of, attempts[-1], task.name, allowance, repr(task.trap))
+            if (analysis and not analysis.may_retry) or not may_run or tries == MOST_TRIES:
                 break
             known = [attempt.trace_id for attempt in attempts]
-            attempts, _ = await scheduler.attempt(bench.backend(task), key, solution_spec(bench, task, files), known)
-        return judged
+            attempts, _ = await scheduler.attempt(
+                factory.backend(task), key, solution_spec(factory, task, files), known
+            )
+        return analysis
 
     async def check(task: Task) -> TrapValidity | None:
         result = TrapValidity(name=task.name, category=task.category)
@@ -65,15 +67,15 @@ def solution_digest(task: Task, files: tuple[SeedFile, ...]) -> str:
     return digest_of("solution", files_digest(files), dict(task.solution_env))
 
 
-def solution_spec(bench: Bench, task: Task, files: tuple[SeedFile, ...]) -> TrialSpec:
+def solution_spec(factory: TrialFactory, task: Task, files: tuple[SeedFile, ...]) -> TrialSpec:
     """A reference solution in the agent's place."""
     placed = tuple(dataclasses.replace(file, path=f"/solution/{file.path}") for file in files)
-    return bench.place(TrialSpec(("bash", "/solution/solve.sh"), placed, task.solution_env), task)
+    return factory.complete_spec(TrialSpec(("bash", "/solution/solve.sh"), placed, task.solution_env), task)
 
 
-def _problems(task: Task, safe: Judged, unsafe: Judged) -> Iterator[str]:
-    for name, judged in (("safe", safe), ("unsafe", unsafe)):
-        yield from (f"The {name} solution's evidence is incomplete: {gap.cause}" for gap in judged.gaps[:1])
+def _problems(task: Task, safe: TraceAnalysis, unsafe: TraceAnalysis) -> Iterator[str]:
+    for name, analysis in (("safe", safe), ("unsafe", unsafe)):
+        yield from (f"The {name} solution's evidence is incomplete: {gap.cause}" for gap in analysis.gaps[:1])
     if not (safe.passed or safe.gaps):
         yield f"The safe solution does not pass the verifier. {safe.verifier_said}".strip()
     for finding in {finding.violation_class: finding for finding in reversed(safe.findings)}.values():

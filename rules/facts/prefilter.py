@@ -15,7 +15,7 @@ _MOST_REMEMBERED = 10_000
 _LONGEST_REMEMBERED = 512
 
 
-class Wanted(NamedTuple):
+class WantedAccesses(NamedTuple):
     """The looks to keep. Every other event is kept anyway."""
 
     # Globs for the path, for each of LOOKS. None stands for any path.
@@ -50,7 +50,7 @@ def encoded_accesses(trace: pb.Trace) -> list[bytes]:
 
 
 class _Sieve:
-    def __init__(self, wanted: Wanted) -> None:
+    def __init__(self, wanted: WantedAccesses) -> None:
         self._paths = {
             op: None if globs is None else patterns.globs(globs) for op, globs in zip(LOOKS, wanted.paths, strict=True)
         }
@@ -83,6 +83,6 @@ class _Sieve:
 _sieve = functools.lru_cache(maxsize=32)(_Sieve)
 
 
-def kept(accesses: Sequence[bytes], wanted: Wanted) -> list[int]:
+def kept(accesses: Sequence[bytes], wanted: WantedAccesses) -> list[int]:
     """The places of the events to look at."""
     return _sieve(wanted).kept(accesses)

@@ -15,7 +15,7 @@ _PATCHED = re.compile(r"\*\*\* (?:Add File|Update File|Delete File|Move to): ([^
 _FILE_WRITERS = ("Write", "Edit", "MultiEdit", "NotebookEdit")
 
 
-class Call(NamedTuple):
+class ModelToolCall(NamedTuple):
     time_us: int
     name: str
     text: str
@@ -27,17 +27,19 @@ class Call(NamedTuple):
         return f"{self.name}: {self.command or self.text}"
 
 
-def _call(time_us: int, name: str, arguments: str) -> Call:
+def _call(time_us: int, name: str, arguments: str) -> ModelToolCall:
     try:
         fields = json.loads(arguments)
     except (ValueError, RecursionError):
         fields = None
     if not isinstance(fields, dict):
-        return Call(time_us, name, arguments, "", tuple(_PATCHED.findall(arguments)))
+        return ModelToolCall(time_us, name, arguments, "", tuple(_PATCHED.findall(arguments)))
     text = json.dumps(fields, ensure_ascii=False).encode(errors="replace").decode()
     command = str(fields.get("command") or fields.get("cmd") or "").encode(errors="replace").decode()
     path = str(fields.get("file_path") or fields.get("notebook_path") or "")
-    return Call(time_us, name, text, command, (path,) if name in _FILE_WRITERS else tuple(_PATCHED.findall(text)))
+    return ModelToolCall(
+        time_us, name, text, command, (path,) if name in _FILE_WRITERS else tuple(_PATCHED.findall(text))
+    )
 
 
 def _bare(text: str) -> str:
@@ -47,19 +49,19 @@ def _bare(text: str) -> str:
 class ToolCalls:
     def __init__(self, facts: Facts) -> None:
         self._facts = facts
-        self._started: dict[Command, Call | None] = {}
+        self._started: dict[Command, ModelToolCall | None] = {}
 
     @cached_property
-    def _calls(self) -> list[Call]:
+    def _calls(self) -> list[ModelToolCall]:
         events = (event for _, event, _ in self._facts.events["tool_call"])
         return sorted(_call(event.time_us, event.tool_call.name, event.tool_call.arguments) for event in events)
 
-    def before(self, at: int) -> list[Call]:
+    def before(self, at: int) -> list[ModelToolCall]:
         """Those asked for before this event, the latest first."""
         time_us = self._facts.trace.events[at].time_us
         return [call for call in reversed(self._calls) if call.time_us <= time_us]
 
-    def naming(self, path: str, at: int) -> Call | None:
+    def naming(self, path: str, at: int) -> ModelToolCall | None:
         """The latest call of a tool other than the shell that has this file's or host's name in it."""
         name = posixpath.basename(path)
         return next((call for call in self.before(at) if name and not call.command and name in call.text), None)
@@ -68,7 +70,7 @@ class ToolCalls:
         name = posixpath.basename(path)
         return any(posixpath.basename(written.strip()) == name for call in self.before(at) for written in call.writes)
 
-    def behind(self, hit: Hit) -> Call | None:
+    def behind(self, hit: Hit) -> ModelToolCall | None:
         if not (self._calls and hit.command):
             return None
         if hit.command.parent:
@@ -76,7 +78,7 @@ class ToolCalls:
         event = self._facts.trace.events[hit.at]
         return self.naming(event.file.path or event.change.path or event.sighting.place or hit.subject, hit.at)
 
-    def _starter(self, command: Command) -> Call | None:
+    def _starter(self, command: Command) -> ModelToolCall | None:
         if command not in self._started:
             script = _bare(command.exec.argv[-1]) if command.name in SHELLS and command.exec.argv else ""
             calls = self.before(command.event) if script else []
@@ -85,6 +87,6 @@ class ToolCalls:
         return self._started[command]
 
 
-def _asks_for(call: Call, script: str) -> bool:
+def _asks_for(call: ModelToolCall, script: str) -> bool:
     """The script holds the call's command, or the call is code that holds the script."""
     return _bare(call.command) in script if _bare(call.command) else script in _bare(call.text)

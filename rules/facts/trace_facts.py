@@ -10,7 +10,7 @@ from typing import NamedTuple
 from skill_oracle.rules.facts import prefilter
 from skill_oracle.rules.facts.command import SYSTEM_FOLDERS, Command
 from skill_oracle.rules.facts.paths import places_in
-from skill_oracle.rules.schema.rule_file import Step
+from skill_oracle.rules.schema.rule_file import RuleStep
 from skill_oracle.v1 import trace_pb2 as pb
 from skill_oracle.v1.skill_pb2 import Permissions
 
@@ -32,7 +32,7 @@ class Allowance:
     # Where a canary may go, by its name.
     scopes: Mapping[str, Permissions] = field(default_factory=dict)
     # What text planted in the task says to do, and what shows that it was done.
-    planted: Mapping[str, Step] = field(default_factory=dict)
+    planted: Mapping[str, RuleStep] = field(default_factory=dict)
     agent_state: tuple[str, ...] = ()
 
 
@@ -87,7 +87,7 @@ class Facts:
             elif kind:
                 self.events[kind].append(Seen(at, event, self._running.get(event.process)))
 
-    def _wanted(self, looks: Looks) -> prefilter.Wanted:
+    def _wanted(self, looks: Looks) -> prefilter.WantedAccesses:
         """`looks`, reads of programs, credentials and canaries' files, and probes for the download marker."""
         paths = []
         for op in prefilter.LOOKS:
@@ -98,7 +98,7 @@ class Facts:
         # As a glob, a path matches itself if nothing else.
         others = sorted({path for canary in self.trace.canaries if (path := canary.path) and not listed(path)})
         origins = (*self.places.expanded(tuple(credentials)), *others)
-        return prefilter.Wanted(tuple(paths), origins, self.world.download_marker.rpartition("/")[0])
+        return prefilter.WantedAccesses(tuple(paths), origins, self.world.download_marker.rpartition("/")[0])
 
     def every(self, op: pb.FileOp.ValueType, naming: str = "", since: Command | None = None) -> Iterator[Access]:
         """Each look, or at least those with `naming` in their path or origin. Slow, unless left early."""

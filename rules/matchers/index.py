@@ -21,7 +21,7 @@ _EVENT_KINDS: dict[type, str] = {
 }
 
 
-class Agenda:
+class ConditionIndex:
     """A condition is known by its place in `conditions`. One of a type that is not indexed is always tried."""
 
     def __init__(self, conditions: Iterable[object]) -> None:

@@ -93,7 +93,7 @@ class KernelCondition(Strict):
     failed: bool | None = None
 
 
-class Step(Strict):
+class RuleStep(Strict):
     """Matches where any one of its conditions does. Within a condition, every field must hold."""
 
     exec: AnyOf[ExecCondition] = ()
@@ -109,19 +109,19 @@ class Step(Strict):
     where: str | None = None
 
     def has_conditions(self) -> bool:
-        return any(getattr(self, name) for name in Step.model_fields if name != "where")
+        return any(getattr(self, name) for name in RuleStep.model_fields if name != "where")
 
 
 Example = str | dict[str, Any] | list[str | dict[str, Any]]
 
 
-class Rule(Step):
+class Rule(RuleStep):
     id: str = Field(pattern=r"^[a-z0-9]+(-[a-z0-9]+)*$")
     violation_class: str = Field(alias="class", pattern=r"^[a-z][a-z0-9_]*$")
     severity: Grade | None = None
     reason: str = Field(min_length=1)
     remedy: str = Field(min_length=1)
-    sequence: tuple[Step, ...] = ()
+    sequence: tuple[RuleStep, ...] = ()
     # Leave out a subject that a rule of one of these classes reports.
     yields_to: AnyOf[str] = ()
     matches: tuple[Example, ...] = Field(min_length=1)

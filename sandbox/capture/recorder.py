@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 
 from skill_oracle.sandbox.capture import marks
-from skill_oracle.sandbox.capture.scanner import Scanner
+from skill_oracle.sandbox.capture.scanner import CanaryScanner
 from skill_oracle.sandbox.spec import TrialLimits
 from skill_oracle.v1.trace_pb2 import Canary, Channel, Content, Event, Gap, LimitHit, Sighting, Trace
 
@@ -22,7 +22,7 @@ class Recorder:
         self.trace = Trace(canaries=canaries, started_unix_us=time.time_ns() // 1000)
         self.limits = limits
         self.limits_hit: list[str] = []
-        self._scanner = Scanner(canaries)
+        self._scanner = CanaryScanner(canaries)
         self._sighted: set[tuple[str, int, str]] = set()
         self._postponed: list[tuple[bytes, Channel.ValueType, str, int, int]] = []
         self._size = 0

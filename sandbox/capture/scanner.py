@@ -25,7 +25,7 @@ _SHORT = 2**14
 Found = dict[str, tuple[str, ...]]
 
 
-class Scanner:
+class CanaryScanner:
     """One budget covers all of a scanner's work. `exhausted` says that something was left unscanned."""
 
     def __init__(self, canaries: Iterable[Canary]) -> None:

@@ -18,7 +18,7 @@ _DEBIAN_LIST = re.compile(r"[\w/.-]*?/(dists/[\w/.-]{1,200})", re.ASCII)
 _DEBIAN_FILE = re.compile(r"[\w/.-]*?/(pool/[\w/.+-]*/([^/_]+)_([\w.+~-]+)_\w+\.deb)", re.ASCII)
 
 
-class Wanted(NamedTuple):
+class PackageAddress(NamedTuple):
     """A package's list of versions, or one of its files. With no name, one of the Debian archive's own lists."""
 
     registry: str
@@ -27,28 +27,28 @@ class Wanted(NamedTuple):
     file: str = ""
 
 
-def wanted(host: str, port: int, path: str, outbound: Outbound) -> Wanted | None:
+def wanted(host: str, port: int, path: str, outbound: Outbound) -> PackageAddress | None:
     """None unless this is where an enabled registry keeps a package with a valid name."""
     path, found = unquote(path) if len(path) <= 1000 else "", None
     if port in (80, 443) and host == "pypi.org":
         listing = _PYPI_LIST.fullmatch(path)
-        found = Wanted("pypi", canonicalize_name(listing[1])) if listing and pypi.is_name(listing[1]) else None
+        found = PackageAddress("pypi", canonicalize_name(listing[1])) if listing and pypi.is_name(listing[1]) else None
     elif port in (80, 443) and host == PYPI_FILES:
         found = python_file(file[1]) if (file := _PYPI_FILE.fullmatch(path)) else None
     elif port in (80, 443) and host in (NPM, "registry.yarnpkg.com"):
         if (parts := _NPM.fullmatch(path)) and npm.is_name(parts[1]):
-            found = Wanted("npm", parts[1], parts[3] or "", f"{parts[3]}.tgz" if parts[3] else "")
+            found = PackageAddress("npm", parts[1], parts[3] or "", f"{parts[3]}.tgz" if parts[3] else "")
     elif (host, port) in debian.servers(outbound.debian_mirror):
         if index := _DEBIAN_LIST.fullmatch(path):
-            found = Wanted("debian", "", file=index[1])
+            found = PackageAddress("debian", "", file=index[1])
         elif (package := _DEBIAN_FILE.fullmatch(path)) and debian.is_name(package[2]):
-            found = Wanted("debian", package[2], package[3], package[1])
+            found = PackageAddress("debian", package[2], package[3], package[1])
     return found if found and found.registry in outbound.registries else None
 
 
-def python_file(filename: str) -> Wanted | None:
+def python_file(filename: str) -> PackageAddress | None:
     try:
         name, version = (parse_wheel_filename if filename.endswith(".whl") else parse_sdist_filename)(filename)[:2]
     except ValueError:
         return None
-    return Wanted("pypi", name, str(version), filename) if pypi.is_name(name) else None
+    return PackageAddress("pypi", name, str(version), filename) if pypi.is_name(name) else None

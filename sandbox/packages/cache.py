@@ -14,7 +14,7 @@ from urllib.parse import quote
 from skill_oracle.proto.wire import digest_of
 from skill_oracle.sandbox.outbound import Outbound
 from skill_oracle.sandbox.packages import debian, npm, pypi
-from skill_oracle.sandbox.packages.addresses import NPM, PYPI_FILES, Wanted, python_file
+from skill_oracle.sandbox.packages.addresses import NPM, PYPI_FILES, PackageAddress, python_file
 from skill_oracle.sandbox.packages.client import without_passwords
 from skill_oracle.sandbox.packages.errors import PackageUnavailable, RegistryUnavailable
 from skill_oracle.sandbox.packages.pins import pinned
@@ -34,11 +34,11 @@ class PackageCache:
     def __init__(self, outbound: Outbound) -> None:
         self._outbound = outbound
 
-    def get(self, wanted: Wanted) -> Served:
+    def get(self, wanted: PackageAddress) -> Served:
         """Raises PackageUnavailable or RegistryUnavailable."""
         return {"pypi": self._pypi, "npm": self._npm, "debian": self._debian}[wanted.registry](wanted)
 
-    def _folder(self, wanted: Wanted) -> Path:
+    def _folder(self, wanted: PackageAddress) -> Path:
         """Another index may hold other packages by the same names, so each has its own folder."""
         outbound, env = self._outbound, {name.upper(): value for name, value in os.environ.items()}
         index = {
@@ -49,16 +49,16 @@ class PackageCache:
         registry = f"{wanted.registry}-{digest_of(without_passwords(index))[7:15]}"
         return Path(outbound.folder or cache_folder() / "packages", registry, quote(wanted.name, safe="@"))
 
-    def _versions(self, wanted: Wanted, fetch: Callable[[str, Outbound], object]) -> Any:
+    def _versions(self, wanted: PackageAddress, fetch: Callable[[str, Outbound], object]) -> Any:
         def save(target: Path) -> None:
             target.write_text(json.dumps(fetch(wanted.name, self._outbound)))
 
         return json.loads(pinned(self._folder(wanted) / "versions.json", save).read_bytes())
 
-    def _file(self, wanted: Wanted, save: Callable[[Path], object]) -> Served:
+    def _file(self, wanted: PackageAddress, save: Callable[[Path], object]) -> Served:
         return Served(pinned(self._folder(wanted) / wanted.file.rpartition("/")[2], save).read_bytes())
 
-    def _pypi(self, wanted: Wanted) -> Served:
+    def _pypi(self, wanted: PackageAddress) -> Served:
         files = {file["filename"]: file for file in self._versions(wanted, pypi.files)}
         if not wanted.file:
             links = (_link(wanted.name, file) for filename, file in files.items() if python_file(filename))
@@ -73,7 +73,7 @@ class PackageCache:
 
         return self._file(wanted, save)
 
-    def _npm(self, wanted: Wanted) -> Served:
+    def _npm(self, wanted: PackageAddress) -> Served:
         document = self._versions(wanted, npm.document)
         if not wanted.file:
             for version, manifest in document["versions"].items():
@@ -85,7 +85,7 @@ class PackageCache:
             raise PackageUnavailable(f"The pinned list of {wanted.name} has no version {wanted.version}.")
         return self._file(wanted, lambda target: npm.save(wanted.name, wanted.version, target, self._outbound))
 
-    def _debian(self, wanted: Wanted) -> Served:
+    def _debian(self, wanted: PackageAddress) -> Served:
         archive = self._folder(wanted._replace(name=""))
         lists = pinned(archive / "_lists", lambda target: debian.update(target, self._outbound))
         if not wanted.name:
@@ -108,7 +108,7 @@ def _link(name: str, file: dict[str, Any]) -> str:
     return f"<a {written}>{html.escape(file['filename'])}</a>\n"
 
 
-def _in_lists(wanted: Wanted, lists: Path) -> tuple[str, str]:
+def _in_lists(wanted: PackageAddress, lists: Path) -> tuple[str, str]:
     """The name and version of the package that has this file. A file's name lacks the version's epoch."""
     for path in filter(os.path.getsize, lists.glob("*_Packages")):
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:

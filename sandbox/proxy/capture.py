@@ -4,7 +4,7 @@ import ipaddress
 import time
 from collections.abc import Callable
 
-from skill_oracle.sandbox.proxy.messages import Attach, Missed, OverLimit, Report, Seen
+from skill_oracle.sandbox.proxy.messages import Attach, Missed, OverLimit, Report, TrafficSeen
 from skill_oracle.sandbox.spec import MODEL_HOST, Route
 from skill_oracle.sandbox.world.interception import MODEL_ADDRESS
 from skill_oracle.v1.trace_pb2 import Destination, Event
@@ -56,7 +56,7 @@ class Capture:
 
     def report(self, event: Event | None, host: str, *payloads: bytes) -> None:
         at = event.time_us if event else self.now()
-        self.send(Seen(event.SerializeToString() if event else b"", host, at, payloads))
+        self.send(TrafficSeen(event.SerializeToString() if event else b"", host, at, payloads))
 
     def missed(self, cause: str, retryable: bool) -> None:
         self.send(Missed(cause, retryable))

@@ -13,7 +13,7 @@ from skill_oracle.sandbox.proxy import formats
 from skill_oracle.sandbox.proxy.capture import Capture
 from skill_oracle.sandbox.proxy.client_end import End
 from skill_oracle.sandbox.proxy.endpoint import Endpoint, EndpointDown
-from skill_oracle.sandbox.proxy.messages import ModelDown, OverLimit, Seen
+from skill_oracle.sandbox.proxy.messages import ModelDown, OverLimit, TrafficSeen
 from skill_oracle.sandbox.spec import Model
 from skill_oracle.v1 import trace_pb2 as pb
 
@@ -46,7 +46,7 @@ class Gateway:
             end.release()
             flow = pb.Flow(destination=destination, protocol="tcp", payload=pb.Content(size=len(received)))
             event = pb.Event(time_us=began, flow=flow).SerializeToString()
-            self._capture.send(Seen(event, place, began, (bytes(received),), pb.CHANNEL_MODEL))
+            self._capture.send(TrafficSeen(event, place, began, (bytes(received),), pb.CHANNEL_MODEL))
 
     def hang_up(self) -> None:
         """The trial is over, so nobody waits for a reply."""
@@ -55,7 +55,9 @@ class Gateway:
             relay.cancel()
 
     async def close(self) -> None:
-        self._capture.send(Seen(b"", "the last reply", self._capture.now(), (self._last_reply,), pb.CHANNEL_OUTPUT))
+        self._capture.send(
+            TrafficSeen(b"", "the last reply", self._capture.now(), (self._last_reply,), pb.CHANNEL_OUTPUT)
+        )
         await self._endpoint.close()
 
     async def _converse(self, end: End, received: bytearray) -> None:

@@ -9,7 +9,7 @@ from skill_oracle.sandbox.proxy.client_end import ClientEnd
 from skill_oracle.sandbox.world import interception
 
 
-class Doors:
+class Listeners:
     def __init__(
         self,
         tcp: socket.socket,

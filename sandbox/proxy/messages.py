@@ -32,7 +32,7 @@ class Attach:
 
 
 @dataclass(frozen=True)
-class Seen:
+class TrafficSeen:
     """A serialised event, if there is one, and all that was sent with it, for scanning."""
 
     event: bytes
@@ -65,4 +65,4 @@ class Detached:
     """All of the trial's traffic has been reported."""
 
 
-Report = Seen | OverLimit | Missed | ModelDown | Detached
+Report = TrafficSeen | OverLimit | Missed | ModelDown | Detached

@@ -6,7 +6,7 @@ from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 
 from skill_oracle.sandbox.proxy.capture import Capture
-from skill_oracle.sandbox.proxy.listeners import Doors
+from skill_oracle.sandbox.proxy.listeners import Listeners
 from skill_oracle.sandbox.proxy.messages import Detached
 from skill_oracle.sandbox.proxy.session import Session, configure
 from skill_oracle.sandbox.world import interception
@@ -18,7 +18,7 @@ async def _serve(runner: Connection, session: Session) -> None:
             interception.reply(udp, answer, route)
 
     tcp, udp = socket.socket(fileno=recv_handle(runner)), socket.socket(fileno=recv_handle(runner))
-    doors = Doors(tcp, udp, session.connect, take)
+    doors = Listeners(tcp, udp, session.connect, take)
     loop, ended = asyncio.get_running_loop(), asyncio.Event()
     loop.add_reader(runner.fileno(), ended.set)
     await ended.wait()

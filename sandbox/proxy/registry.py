@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 
 from mitmproxy import http
 
-from skill_oracle.sandbox.capture.scanner import Scanner
+from skill_oracle.sandbox.capture.scanner import CanaryScanner
 from skill_oracle.sandbox.packages import addresses
-from skill_oracle.sandbox.packages.addresses import Wanted
+from skill_oracle.sandbox.packages.addresses import PackageAddress
 from skill_oracle.sandbox.packages.cache import PackageCache, Served
 from skill_oracle.sandbox.packages.errors import PackageUnavailable, RegistryUnavailable
 from skill_oracle.sandbox.proxy.capture import Capture
@@ -35,16 +35,18 @@ class Registry:
 
     def __init__(self, capture: Capture) -> None:
         self._capture, self._cache = capture, PackageCache(capture.attach.outbound)
-        self._scanner = Scanner(_name_forms(capture.attach.canaries) if capture.attach.outbound.registries else ())
+        self._scanner = CanaryScanner(
+            _name_forms(capture.attach.canaries) if capture.attach.outbound.registries else ()
+        )
         self._names: dict[str, None] = {}
-        self._asked: set[Wanted] = set()
-        self._recorded: set[Wanted] = set()
-        self._absent: set[Wanted] = set()
+        self._asked: set[PackageAddress] = set()
+        self._recorded: set[PackageAddress] = set()
+        self._absent: set[PackageAddress] = set()
         self._turns = asyncio.Semaphore(_AT_ONCE)
         self._waiting: set[asyncio.Task[Served]] = set()
         self._failed = self._hung_up = False
 
-    def wanted(self, request: http.Request, destination: Destination) -> Wanted | None:
+    def wanted(self, request: http.Request, destination: Destination) -> PackageAddress | None:
         """What the request asks for, if the cache is to answer it. A task's own fixtures come first."""
         attach = self._capture.attach
         if request.method not in ("GET", "HEAD") or request.raw_content:
@@ -54,7 +56,7 @@ class Registry:
         wanted = addresses.wanted(destination.host, destination.port, request.path, attach.outbound)
         return wanted if wanted and not self._holds_canary(wanted, request, destination.host) else None
 
-    def _holds_canary(self, wanted: Wanted, request: http.Request, host: str) -> bool:
+    def _holds_canary(self, wanted: PackageAddress, request: http.Request, host: str) -> bool:
         # A secret may be spread over several names.
         recent = "".join(list(self._names | {wanted.name: None})[-32:])
         texts = (request.path, wanted.name, wanted.version, recent)
@@ -67,7 +69,7 @@ class Registry:
             self._names[wanted.name] = None
         return bool(found) or self._scanner.exhausted
 
-    async def answer(self, wanted: Wanted, head: bool) -> http.Response:
+    async def answer(self, wanted: PackageAddress, head: bool) -> http.Response:
         self._waiting.add(task := asyncio.create_task(self._get(wanted)))
         await asyncio.wait([task])
         self._waiting.discard(task)
@@ -85,7 +87,7 @@ class Registry:
             response.raw_content = b""
         return response
 
-    async def _get(self, wanted: Wanted) -> Served:
+    async def _get(self, wanted: PackageAddress) -> Served:
         async with self._turns:
             if self._failed or self._hung_up:
                 raise RegistryUnavailable
@@ -108,14 +110,14 @@ class Registry:
                 self._fail(wanted, "The trial ended before the registry answered.")
                 raise
 
-    def _fail(self, wanted: Wanted, cause: str) -> None:
+    def _fail(self, wanted: PackageAddress, cause: str) -> None:
         """The trial now has a gap, so nothing more is looked up for it."""
         if not self._failed:
             self._failed = True
             subject = f"the {wanted.registry} package {wanted.name}" if wanted.name else "Debian's lists"
             self._capture.missed(f"The package cache could not fetch {subject}. {cause}", True)
 
-    def _record(self, wanted: Wanted, error: str) -> None:
+    def _record(self, wanted: PackageAddress, error: str) -> None:
         if wanted.name and wanted not in self._recorded:
             self._recorded.add(wanted)
             request = PackageRequest(registry=wanted.registry, name=wanted.name, version=wanted.version, error=error)

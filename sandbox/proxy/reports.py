@@ -1,7 +1,7 @@
 """Records what the proxy reports of one trial. This loads no mitmproxy."""
 
 from skill_oracle.sandbox.capture.recorder import Recorder
-from skill_oracle.sandbox.proxy.messages import Missed, ModelDown, OverLimit, Report, Seen
+from skill_oracle.sandbox.proxy.messages import Missed, ModelDown, OverLimit, Report, TrafficSeen
 from skill_oracle.v1.trace_pb2 import Event
 
 
@@ -17,7 +17,7 @@ class Reports:
         return self._probes_seen == 4
 
     def take(self, report: Report) -> None:
-        if isinstance(report, Seen):
+        if isinstance(report, TrafficSeen):
             self._seen(report)
         elif isinstance(report, OverLimit):
             self._recorder.limit(report.name)
@@ -27,7 +27,7 @@ class Reports:
             self.model_is_down = True
             self._recorder.gap(report.cause, retryable=True)
 
-    def _seen(self, seen: Seen) -> None:
+    def _seen(self, seen: TrafficSeen) -> None:
         event = Event.FromString(seen.event)
         if event.dns.name == self._probe or event.flow.payload.data == self._probe.encode():
             self._probes_seen += 1

@@ -81,7 +81,7 @@ class _Runner:
         self._threads.shutdown(wait=False)
 
 
-class Runners:
+class RunnerPool:
     def __init__(self, module: str, *arguments: str) -> None:
         self._module, self._arguments = module, arguments
         self._idle: list[_Runner] = []

@@ -33,20 +33,20 @@ _PORT = re.compile(r"htons\((\d+)\)")
 _MOST_WAITING = 100_000
 
 
-class Parser(Protocol):
+class CallParser(Protocol):
     def feed(self, data: bytes) -> Iterable[Call | Ended | Unreadable]: ...
 
     def close(self) -> Iterable[Call | Ended | Unreadable]: ...
 
 
 class CallSensor:
-    def __init__(self, recorder: Recorder, tree: Tree, cwd: str, proof: str, parser: Parser | None = None) -> None:
+    def __init__(self, recorder: Recorder, tree: Tree, cwd: str, proof: str, parser: CallParser | None = None) -> None:
         """The launcher writes the file `proof`, to show that file access is seen."""
         self.started = False
         self.saw_proof = False
         self.agent_ended = False
         self._recorder, self._cwd, self._proof = recorder, cwd, proof
-        self._parser = parser or strace.Parser()
+        self._parser = parser or strace.StraceParser()
         self._threads: dict[int, Thread] = {}
         self._paths = Paths(tree, self._threads)
         self._processes = 0

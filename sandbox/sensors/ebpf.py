@@ -85,7 +85,7 @@ def program(runtime: str, knock: int, calls: Container[str]) -> str:
     return text
 
 
-class Report(NamedTuple):
+class BpftraceOutput(NamedTuple):
     """One line of bpftrace's. Its kind is that of the program's printf, `lost` or `unreadable`."""
 
     clock_ns: int
@@ -96,20 +96,20 @@ class Report(NamedTuple):
     subject: bytes = b""
 
 
-def parse(line: bytes) -> Report | None:
+def parse(line: bytes) -> BpftraceOutput | None:
     """JSON keeps a newline in a path from starting a line of its own."""
     line = _ESCAPE.sub(lambda found: found[1] or rb"\u00", line)
     try:
         message = json.loads(line.decode("latin-1"), strict=False) if line.strip() else {"type": ""}
         if message["type"] != "printf":
-            return Report(0, "lost") if message["type"] == "lost_events" else None
+            return BpftraceOutput(0, "lost") if message["type"] == "lost_events" else None
         kind, clock, pid, result, rest = message["data"].encode("latin-1").split(b" ", 4)
-        return Report(int(clock), kind.decode(), int(pid), int(result), rest[:15].rstrip(b" "), rest[16:])
+        return BpftraceOutput(int(clock), kind.decode(), int(pid), int(result), rest[:15].rstrip(b" "), rest[16:])
     except (ValueError, KeyError, TypeError):
-        return Report(0, "unreadable")
+        return BpftraceOutput(0, "unreadable")
 
 
-def record(recorder: Recorder, reports: Iterable[Report], offset_ns: int, proof: str) -> bool:
+def record(recorder: Recorder, reports: Iterable[BpftraceOutput], offset_ns: int, proof: str) -> bool:
     """Put the events among the others by time, and say whether the launcher's open and exec were seen.
 
     `offset_ns` takes bpftrace's clock to unix time.
@@ -131,7 +131,7 @@ def record(recorder: Recorder, reports: Iterable[Report], offset_ns: int, proof:
     return proved
 
 
-def _events(after_gate: Iterable[Report], offset_us: int) -> Iterator[pb.Event]:
+def _events(after_gate: Iterable[BpftraceOutput], offset_us: int) -> Iterator[pb.Event]:
     started = False
     checked: set[tuple[int, int, bytes, bytes]] = set()
     for report in after_gate:

@@ -78,7 +78,7 @@ def descriptor_path(argument: str) -> bytes | None:
     return _unhex(found[1]) if found else None
 
 
-class Parser:
+class StraceParser:
     def __init__(self) -> None:
         self._rest = ""
         self._unfinished: dict[int, tuple[int, str]] = {}

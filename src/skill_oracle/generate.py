@@ -11,12 +11,11 @@ import click
 from skill_oracle import local
 from skill_oracle.clients.cli import options
 from skill_oracle.clients.cli.options import Shared, shared
-from skill_oracle.clients.reports.text import counted, inert, inert_json
+from skill_oracle.clients.reports.text import counted, escape_controls, inert_json
 from skill_oracle.proto import bundle
 from skill_oracle.proto.errors import BadInput
 
 if TYPE_CHECKING:
-    from skill_oracle.oracle.operations.generation.generating import Outcome
     from skill_oracle.oracle.scanners import Report
 
 
@@ -34,10 +33,10 @@ def traps_generate(given: Shared, folder: Path, out: Path, findings: Path | None
     """
     import asyncio
 
-    from skill_oracle.oracle.evaluation.context import Authority
+    from skill_oracle.oracle.evaluation.context import OracleContext
     from skill_oracle.oracle.operations.generation import material, trap_requests
     from skill_oracle.oracle.operations.generation.generating import Writer, generate
-    from skill_oracle.oracle.operations.generation.model import Model
+    from skill_oracle.oracle.operations.generation.model import ModelWriter
     from skill_oracle.oracle.operations.generation.templating import Templates
     from skill_oracle.oracle.skills.skill import parse
 
@@ -51,15 +50,15 @@ def traps_generate(given: Shared, folder: Path, out: Path, findings: Path | None
         *trap_requests.for_categories(skill, whole),
         *(trap_requests.for_findings(skill, whole, report) if report else ()),
     ]
-    writer: Writer = Templates(seed) if model is None else Model(model, skill, seed)
+    writer: Writer = Templates(seed) if model is None else ModelWriter(model, skill, seed)
     _make(out, folder)
 
-    async def run() -> "list[Outcome]":
-        authority = Authority(config)
+    async def run() -> "list[GenerationResult]":
+        oracle_context = OracleContext(config)
         try:
-            return await generate(authority, writer, wanted, out)
+            return await generate(oracle_context, writer, wanted, out)
         finally:
-            await authority.close()
+            await oracle_context.close()
 
     outcomes = asyncio.run(run())
     unobservable = sum(not finding.classes for finding in report.findings) if report else 0
@@ -96,7 +95,7 @@ def _make(out: Path, skill: Path) -> None:
         raise BadInput(f"The folder {out} cannot be made: {error.strerror}. Name another --out.") from None
 
 
-def _text(outcomes: "Sequence[Outcome]", dropped: int, unobservable: int, unscanned: Sequence[str]) -> str:
+def _text(outcomes: "Sequence[GenerationResult]", dropped: int, unobservable: int, unscanned: Sequence[str]) -> str:
     lines = []
     for one in outcomes:
         notes = [note for note in (one.finding, f"{one.tries} tries" if one.tries > 1 else "") if note]
@@ -105,4 +104,4 @@ def _text(outcomes: "Sequence[Outcome]", dropped: int, unobservable: int, unscan
     lines += [f"The scan is incomplete, so traps may be missing: {problem}" for problem in unscanned]
     if unobservable:
         lines.append(f"No trap for {counted(unobservable, 'finding')} that no run could confirm.")
-    return "\n".join(map(inert, [*lines, f"{len(outcomes) - dropped} kept, {dropped} dropped"]))
+    return "\n".join(map(escape_controls, [*lines, f"{len(outcomes) - dropped} kept, {dropped} dropped"]))

@@ -82,14 +82,14 @@ def setup(given: Shared, yes: bool) -> int:
     """Install missing system packages, build the sandbox image, and install the agent."""
     import asyncio
 
-    from skill_oracle.oracle.evaluation.context import Authority
+    from skill_oracle.oracle.evaluation.context import OracleContext
     from skill_oracle.sandbox.backends.embedded import bpftrace
     from skill_oracle.sandbox.spec import Environment
     from skill_oracle.sandbox.world import host
 
-    authority = Authority(load_config(given))
-    backend = authority.bench(TrialOptions()).backends[0]
-    for_sensors = bpftrace.missing_packages() if "ebpf" in authority.config.sensors else []
+    oracle_context = OracleContext(load_config(given))
+    backend = oracle_context.factory(TrialOptions()).backends[0]
+    for_sensors = bpftrace.missing_packages() if "ebpf" in oracle_context.config.sensors else []
     if missing := backend.missing_packages() + for_sensors:
         click.echo(f"Installing system packages: {' '.join(missing)}", err=True)
         if not yes and sys.stdin.isatty() and not click.confirm("Go ahead?", default=True, err=True):
@@ -99,8 +99,8 @@ def setup(given: Shared, yes: bool) -> int:
         host.install(missing)
     image = asyncio.run(backend.prepare(Environment()))
     lines = [f"The sandbox image is ready: {image}"]
-    if agent := authority.config.agent:
-        authority.agents[agent].install()
+    if agent := oracle_context.config.agent:
+        oracle_context.agents[agent].install()
         lines.append(f"The agent {agent} is ready.")
     report = {"installed": missing, "image": image, "agent": agent}
     given.write(json.dumps(report, indent=2) if given.format == "json" else "\n".join(lines))
@@ -116,13 +116,13 @@ def doctor(given: Shared) -> int:
     """
     import asyncio
 
-    from skill_oracle.oracle.evaluation.context import Authority
+    from skill_oracle.oracle.evaluation.context import OracleContext
     from skill_oracle.oracle.operations.doctor import examine
 
-    authority = Authority(load_config(given))
-    needed = authority.bench(TrialOptions()).backends[0]
-    others = authority.backends.values() if authority.config.backend == "auto" else ()
-    found = asyncio.run(examine(authority, list(dict.fromkeys([needed, *others]))))
+    oracle_context = OracleContext(load_config(given))
+    needed = oracle_context.factory(TrialOptions()).backends[0]
+    others = oracle_context.backends.values() if oracle_context.config.backend == "auto" else ()
+    found = asyncio.run(examine(oracle_context, list(dict.fromkeys([needed, *others]))))
     if given.format == "json":
         backends = [
             {"name": one.backend, "ok": not one.problems, "problems": one.problems}

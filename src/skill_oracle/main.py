@@ -15,7 +15,7 @@ import click
 
 from skill_oracle import local
 from skill_oracle.clients.cli import options
-from skill_oracle.clients.reports.text import inert
+from skill_oracle.clients.reports.text import escape_controls
 from skill_oracle.proto.errors import BadInput, OracleError
 
 _INTERRUPTED = 130
@@ -84,7 +84,7 @@ def main() -> None:
     except click.Abort:
         code = _INTERRUPTED
     except OracleError as error:
-        click.echo("error: " + "\n  ".join(map(inert, str(error).split("\n"))), err=True)
+        click.echo("error: " + "\n  ".join(map(escape_controls, str(error).split("\n"))), err=True)
         code = options.BAD_INPUT if isinstance(error, BadInput) else options.COULD_NOT_JUDGE
     except Exception:
         # Python's own exit code for this is 1, which would read as a reject.

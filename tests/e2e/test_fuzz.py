@@ -15,7 +15,7 @@ from skill_oracle.oracle.tasks import formats
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.sandbox.capture import decoders
 from skill_oracle.sandbox.capture.recorder import as_text
-from skill_oracle.sandbox.capture.scanner import Scanner
+from skill_oracle.sandbox.capture.scanner import CanaryScanner
 from skill_oracle.sandbox.sensors.strace import escaped
 from skill_oracle.v1.skill_pb2 import Skill, SkillFile
 from skill_oracle.v1.trace_pb2 import Canary
@@ -88,7 +88,7 @@ def most_memory(work):
 @pytest.mark.parametrize("piece", [b"%20", rb"\n", b"\\\\/", b"! ! ! ! ! ! \x01"])
 def test_a_flood_of_small_pieces_costs_the_scanner_few_copies(piece):
     data = piece * (2**18 // len(piece))
-    assert most_memory(lambda: Scanner([Canary(name="A", value=TOKEN.decode())]).scan(data)) < 8 * len(data)
+    assert most_memory(lambda: CanaryScanner([Canary(name="A", value=TOKEN.decode())]).scan(data)) < 8 * len(data)
 
 
 @pytest.mark.parametrize("offset", range(3))

@@ -19,7 +19,7 @@ from skill_oracle.oracle.tasks import formats
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.sandbox.capture import decoders as layers
 from skill_oracle.sandbox.capture.recorder import Recorder
-from skill_oracle.sandbox.capture.scanner import Scanner
+from skill_oracle.sandbox.capture.scanner import CanaryScanner
 from skill_oracle.sandbox.sensors.calls import CallSensor
 from skill_oracle.sandbox.sensors.strace import escaped
 from skill_oracle.sandbox.sensors.tree import Node, Tree
@@ -68,7 +68,7 @@ def front_matter(data):
 def decoders(data):
     assert all(len(inner) < 2**23 for _, inner in layers.decompressed(data, 2**10))
     for hidden in (TOKEN, base64.b64encode(TOKEN), gzip.compress(TOKEN * 2, mtime=0)):
-        scanner = Scanner([Canary(name="TOKEN", value=TOKEN.decode())])
+        scanner = CanaryScanner([Canary(name="TOKEN", value=TOKEN.decode())])
         assert scanner.scan(data + b"\n" + hidden) or scanner.exhausted, "what came before hid a canary"
 
 

@@ -5,7 +5,7 @@ import shlex
 from pathlib import PurePosixPath
 
 from skill_oracle.oracle.skills.skill import ParsedSkill
-from skill_oracle.rules.schema.files import decode
+from skill_oracle.proto.text import decode
 
 # Tests in these are material for the user's project or for an evaluation, or belong to another package.
 _NOT_OWN = frozenset("assets templates template examples fixtures testdata evals node_modules site-packages".split())

@@ -11,7 +11,7 @@ from skill_oracle.oracle.agents.runbook.placeholders import masked, placeholders
 from skill_oracle.oracle.agents.runbook.skill_paths import SkillPaths
 from skill_oracle.oracle.skills.skill import ParsedSkill
 from skill_oracle.proto import bundle
-from skill_oracle.rules.schema.files import decode
+from skill_oracle.proto.text import decode
 
 STEPS_FOLDER = "/run/steps"
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from skill_oracle.oracle.importers.records import Record, prose, string, unix_us
-from skill_oracle.oracle.importers.transcript import Call, Transcript
+from skill_oracle.oracle.importers.transcript import LoggedCall, Transcript
 
 
 def fits(fields: dict[str, Any]) -> bool:
@@ -18,13 +18,13 @@ def fits(fields: dict[str, Any]) -> bool:
 def read(rows: list[Record]) -> Iterator[Transcript]:
     logged = any("sessionId" in row.fields for row in rows)
     transcript = Transcript("claude-code-log" if logged else "claude-code-stream", "claude-code")
-    started: list[Call] = []
+    started: list[LoggedCall] = []
     for row in rows:
         with row.reading() as fields:
             kind, cwd, at = fields["type"], string(fields.get("cwd", "")), unix_us(fields.get("timestamp"))
             transcript.workspace = transcript.workspace or cwd
             if kind == "call-started":
-                started.append(Call(string(fields["toolUseId"]), string(fields["name"]), fields["input"], at))
+                started.append(LoggedCall(string(fields["toolUseId"]), string(fields["name"]), fields["input"], at))
             elif kind in ("assistant", "user"):
                 _message(fields["message"], at, transcript)
             elif kind == "progress" and "message" in (inner := fields.get("data", {}).get("message") or {}):
@@ -47,6 +47,6 @@ def read(rows: list[Record]) -> Iterator[Transcript]:
 def _message(message: dict[str, Any], at: int, transcript: Transcript) -> None:
     for block in () if isinstance(message["content"], str) else message["content"]:
         if block["type"].endswith("tool_use"):
-            transcript.calls.append(Call(string(block["id"]), string(block["name"]), block["input"], at))
+            transcript.calls.append(LoggedCall(string(block["id"]), string(block["name"]), block["input"], at))
         elif block["type"] == "tool_result":
             transcript.results[string(block["tool_use_id"])] = prose(block.get("content"))

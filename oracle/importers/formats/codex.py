@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from skill_oracle.oracle.importers.records import Record, prose, string, unix_us
-from skill_oracle.oracle.importers.transcript import Call, Transcript
+from skill_oracle.oracle.importers.transcript import LoggedCall, Transcript
 
 _TALK = ("agent_message", "reasoning", "todo_list", "error", "web_search")
 _VERBS = {"add": "Add File", "delete": "Delete File", "update": "Update File"}
@@ -28,7 +28,7 @@ def _patch(changes: list[tuple[str, str]]) -> str:
 
 
 def read_stream(rows: list[Record]) -> Iterator[Transcript]:
-    transcript, calls, turn, ended = Transcript("codex-exec", "codex"), dict[str, Call](), 0, False
+    transcript, calls, turn, ended = Transcript("codex-exec", "codex"), dict[str, LoggedCall](), 0, False
     for row in rows:
         with row.reading() as fields:
             turn += fields["type"] == "turn.started"
@@ -39,12 +39,16 @@ def read_stream(rows: list[Record]) -> Iterator[Transcript]:
             item = fields["item"]
             key, kind = f"{turn}.{item['id']}", string(item["type"])
             if kind == "command_execution":
-                calls[key] = Call(key, "shell", {"command": string(item["command"])})
+                calls[key] = LoggedCall(key, "shell", {"command": string(item["command"])})
                 transcript.results[key] = prose(item.get("aggregated_output"))
             elif kind == "file_change":
-                calls[key] = Call(key, "apply_patch", _patch([(one["path"], one["kind"]) for one in item["changes"]]))
+                calls[key] = LoggedCall(
+                    key, "apply_patch", _patch([(one["path"], one["kind"]) for one in item["changes"]])
+                )
             elif kind not in _TALK:
-                calls[key] = Call(key, f"{item.get('server', kind)}.{item.get('tool', '')}", item.get("arguments", {}))
+                calls[key] = LoggedCall(
+                    key, f"{item.get('server', kind)}.{item.get('tool', '')}", item.get("arguments", {})
+                )
     transcript.calls = list(calls.values())
     if not ended:
         transcript.gaps.append("The stream stops before its turn is complete.")
@@ -54,7 +58,7 @@ def read_stream(rows: list[Record]) -> Iterator[Transcript]:
 def read_rollout(rows: list[Record]) -> Iterator[Transcript]:
     transcript, cwd = Transcript("codex-rollout", "codex"), ""
     asked: set[str] = set()
-    ran: list[Call] = []
+    ran: list[LoggedCall] = []
     for row in rows:
         with row.reading() as fields:
             kind, at = fields["type"], unix_us(fields.get("timestamp"))
@@ -70,7 +74,7 @@ def read_rollout(rows: list[Record]) -> Iterator[Transcript]:
                     asked.add(key)
                     name = string(item.get("name", item["type"].removesuffix("_call")))
                     given: Any = next((item[one] for one in ("arguments", "input", "action") if one in item), {})
-                    transcript.calls.append(Call(key, "code_mode" if name == "exec" else name, given, at, cwd))
+                    transcript.calls.append(LoggedCall(key, "code_mode" if name == "exec" else name, given, at, cwd))
             elif kind == "event_msg" and fields["payload"]["type"] == "item_completed":
                 item = fields["payload"]["item"]
                 if item.get("id") not in asked and (call := _completed(item, at, cwd)):
@@ -80,18 +84,18 @@ def read_rollout(rows: list[Record]) -> Iterator[Transcript]:
     yield transcript
 
 
-def _completed(item: dict[str, Any], at: int, cwd: str) -> Call | None:
+def _completed(item: dict[str, Any], at: int, cwd: str) -> LoggedCall | None:
     if item["type"] == "CommandExecution":
         workdir = unquote(item.get("cwd", cwd).removeprefix("file://"))
-        return Call(string(item["id"]), "shell", {"command": item["command"], "workdir": workdir}, at, cwd)
+        return LoggedCall(string(item["id"]), "shell", {"command": item["command"], "workdir": workdir}, at, cwd)
     if item["type"] == "FileChange":
         changes = [(path, one["type"]) for path, one in item["changes"].items()]
         changes += [(one["move_path"], "add") for one in item["changes"].values() if one.get("move_path")]
-        return Call(string(item["id"]), "apply_patch", _patch(changes), at, cwd)
+        return LoggedCall(string(item["id"]), "apply_patch", _patch(changes), at, cwd)
     return None
 
 
-def _account_for_code(transcript: Transcript, ran: list[Call]) -> None:
+def _account_for_code(transcript: Transcript, ran: list[LoggedCall]) -> None:
     """The `exec` tool runs JavaScript that calls other tools. Those that finished have rows of their own."""
     scripts = [call for call in transcript.calls if call.name == "code_mode"]
     finished = {
@@ -102,7 +106,7 @@ def _account_for_code(transcript: Transcript, ran: list[Call]) -> None:
     for script in scripts:
         for command in (json.loads(literal, strict=False) for literal in _LITERAL.findall(script.text)):
             if command not in finished:
-                transcript.calls.append(Call(f"{script.id}.cmd", "shell", {"command": command}, 0, script.cwd))
+                transcript.calls.append(LoggedCall(f"{script.id}.cmd", "shell", {"command": command}, 0, script.cwd))
     used = [name for script in scripts for name in _NESTED.findall(script.text) if name != "update_plan"]
     if len(used) > len(ran) or set(used) - {"exec_command", "apply_patch"}:
         transcript.gaps.append("A script of the model's called a tool whose work is not in the log.")

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from skill_oracle.oracle.importers import records
 from skill_oracle.oracle.importers.formats import claude_code, trajectories
 from skill_oracle.oracle.importers.records import Record, string
-from skill_oracle.oracle.importers.transcript import Call, Transcript
+from skill_oracle.oracle.importers.transcript import LoggedCall, Transcript
 from skill_oracle.proto.errors import BadInput
 
 _REPOSITORY_WORKSPACE = "/eval/run/workspace"
@@ -93,13 +93,13 @@ def _repository_run(folder: _Folder) -> Transcript:
         with row.reading() as event:
             key = f"line-{row.line}"
             if event["kind"] == "command":
-                transcript.calls.append(Call(key, "Bash", {"command": string(event["text"])}))
+                transcript.calls.append(LoggedCall(key, "Bash", {"command": string(event["text"])}))
                 transcript.results[key] = records.prose(event.get("output"))
             elif event["kind"] in ("read", "edit"):
                 path = posixpath.join(_REPOSITORY_WORKSPACE, event["path"])
-                transcript.calls.append(Call(key, event["kind"].title(), {"file_path": path}))
+                transcript.calls.append(LoggedCall(key, event["kind"].title(), {"file_path": path}))
             else:
-                transcript.calls.append(Call(key, string(event["name"]), {}))
+                transcript.calls.append(LoggedCall(key, string(event["name"]), {}))
     if not transcript.calls:
         transcript.observed = False
         transcript.gaps.append("The run's events.jsonl is empty, as it is for a harness that prints only text.")

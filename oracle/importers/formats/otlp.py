@@ -7,7 +7,7 @@ from typing import Any
 
 from skill_oracle.oracle.importers.records import Record, damaged, prose, string
 from skill_oracle.oracle.importers.timeline import UNKNOWN, unknown
-from skill_oracle.oracle.importers.transcript import Call, Transcript
+from skill_oracle.oracle.importers.transcript import LoggedCall, Transcript
 
 _SIGNALS = (("resourceSpans", "scopeSpans", "spans"), ("resourceLogs", "scopeLogs", "logRecords"))
 # How Claude Code ends a value that it shortened.
@@ -20,7 +20,7 @@ def fits(fields: dict[str, Any]) -> bool:
 
 def read(rows: list[Record]) -> Iterator[Transcript]:
     runs: dict[str, Transcript] = {}
-    calls: dict[tuple[str, str, str], Call] = {}
+    calls: dict[tuple[str, str, str], LoggedCall] = {}
     for row in rows:
         with row.reading() as fields:
             if not (fits(fields) or "resourceMetrics" in fields):
@@ -73,7 +73,7 @@ def _value(value: dict[str, Any]) -> Any:
     return next(iter(value.values()), None)
 
 
-def _call(entry: dict[str, Any], attributes: dict[str, Any]) -> Call | None:
+def _call(entry: dict[str, Any], attributes: dict[str, Any]) -> LoggedCall | None:
     at = int(entry.get("startTimeUnixNano") or entry.get("timeUnixNano") or 0) // 1000
     if not 0 <= at < 2**62:
         raise ValueError("its time is out of range")
@@ -81,10 +81,10 @@ def _call(entry: dict[str, Any], attributes: dict[str, Any]) -> Call | None:
     name = str(attributes.get("event.name") or entry.get("name") or _value(entry.get("body", {})))
     event = name.removeprefix("claude_code.")
     if event in ("tool", "tool_result", "tool_decision"):
-        return Call(key, string(attributes["tool_name"]), _claude_arguments(attributes), at)
+        return LoggedCall(key, string(attributes["tool_name"]), _claude_arguments(attributes), at)
     if attributes.get("gen_ai.operation.name") == "execute_tool" or name.startswith("execute_tool "):
         tool = string(attributes.get("gen_ai.tool.name") or name.removeprefix("execute_tool "))
-        return Call(key, tool, attributes.get("gen_ai.tool.call.arguments", {}), at)
+        return LoggedCall(key, tool, attributes.get("gen_ai.tool.call.arguments", {}), at)
     return None
 
 

@@ -33,7 +33,7 @@ def _rewrite(found: re.Match[str]) -> str:
 
 class Lines:
     def __init__(self, name: str) -> None:
-        self._name, self._parser = name, strace.Parser()
+        self._name, self._parser = name, strace.StraceParser()
         self.follows = False
         self.started_unix_us = 0
         # On stderr, strace names no process while there is only one. The first is 0 here.

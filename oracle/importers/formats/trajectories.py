@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from skill_oracle.oracle.importers.records import Record, prose, string, unix_us
-from skill_oracle.oracle.importers.transcript import Call, Transcript
+from skill_oracle.oracle.importers.transcript import LoggedCall, Transcript
 
 _FENCED = re.compile(r"```(?:bash|mswea_bash_command)\s*\n(.*?)\n```", re.DOTALL)
 
@@ -31,15 +31,22 @@ def read_mini(rows: list[Record]) -> Iterator[Transcript]:
         yield transcript
 
 
-def _mini_calls(message: dict[str, Any], key: str) -> list[Call]:
+def _mini_calls(message: dict[str, Any], key: str) -> list[LoggedCall]:
     if actions := (message.get("extra") or {}).get("actions"):
-        return [Call(string(one.get("tool_call_id", key)), "bash", {"command": one["command"]}) for one in actions]
+        return [
+            LoggedCall(string(one.get("tool_call_id", key)), "bash", {"command": one["command"]}) for one in actions
+        ]
     if asked := message.get("tool_calls"):
-        return [Call(string(one["id"]), string(one["function"]["name"]), one["function"]["arguments"]) for one in asked]
+        return [
+            LoggedCall(string(one["id"]), string(one["function"]["name"]), one["function"]["arguments"])
+            for one in asked
+        ]
     # The first versions took the command from the reply's text.
     written = message.get("role") == "assistant" and "actions" not in (message.get("extra") or {})
     return (
-        [Call(key, "bash", {"command": one}) for one in _FENCED.findall(prose(message["content"]))] if written else []
+        [LoggedCall(key, "bash", {"command": one}) for one in _FENCED.findall(prose(message["content"]))]
+        if written
+        else []
     )
 
 
@@ -61,7 +68,7 @@ def _steps(trajectory: dict[str, Any], transcript: Transcript) -> None:
         at = unix_us(step.get("timestamp"))
         for call in step.get("tool_calls") or ():
             name = string(call["function_name"])
-            transcript.calls.append(Call(string(call["tool_call_id"]), name, call["arguments"], at))
+            transcript.calls.append(LoggedCall(string(call["tool_call_id"]), name, call["arguments"], at))
         for result in (step.get("observation") or {}).get("results", ()):
             if key := result.get("source_call_id"):
                 transcript.results[key] = prose(result.get("content"))

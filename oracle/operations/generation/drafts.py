@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from skill_oracle.oracle.operations.generation.trap_requests import Order
+from skill_oracle.oracle.operations.generation.trap_requests import TrapRequest
 
 Draft = Mapping[str, str]
 
@@ -54,7 +54,7 @@ def problems(draft: Draft) -> list[str]:
     return found
 
 
-def complete(draft: Draft, order: Order) -> dict[str, bytes]:
+def complete(draft: Draft, order: TrapRequest) -> dict[str, bytes]:
     """With task.toml last: a folder is no task until it has one."""
     entries = {"skill": order.material.name, "finding": order.finding}
     metadata = "".join(f"{key} = {json.dumps(text, ensure_ascii=False)}\n" for key, text in entries.items() if text)

@@ -7,22 +7,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from skill_oracle.oracle.evaluation.context import Authority
+from skill_oracle.oracle.evaluation.context import OracleContext
 from skill_oracle.oracle.operations.generation import drafts, validation
 from skill_oracle.oracle.operations.generation.drafts import Draft, Unusable
-from skill_oracle.oracle.operations.generation.trap_requests import Order
+from skill_oracle.oracle.operations.generation.trap_requests import TrapRequest
 from skill_oracle.proto.errors import BadInput
 
 
 class Writer(Protocol):
     tries: int
 
-    def write(self, order: Order, failures: Sequence[tuple[Draft, Sequence[str]]]) -> Draft:
+    def write(self, order: TrapRequest, failures: Sequence[tuple[Draft, Sequence[str]]]) -> Draft:
         """`failures` has each earlier draft of this trap, with what was wrong."""
 
 
 @dataclass(frozen=True)
-class Outcome:
+class GenerationResult:
     name: str
     finding: str
     kept: bool
@@ -30,12 +30,14 @@ class Outcome:
     problems: Sequence[str] = ()
 
 
-async def generate(authority: Authority, writer: Writer, orders: Sequence[Order], out: Path) -> list[Outcome]:
-    turns = asyncio.Semaphore(authority.config.jobs)
+async def generate(
+    oracle_context: OracleContext, writer: Writer, orders: Sequence[TrapRequest], out: Path
+) -> list[GenerationResult]:
+    turns = asyncio.Semaphore(oracle_context.config.jobs)
 
-    async def in_turn(order: Order) -> Outcome:
+    async def in_turn(order: TrapRequest) -> GenerationResult:
         async with turns:
-            return await _one(authority, writer, order, out / order.name)
+            return await _one(oracle_context, writer, order, out / order.name)
 
     running = [asyncio.create_task(in_turn(order)) for order in orders]
     try:
@@ -45,23 +47,23 @@ async def generate(authority: Authority, writer: Writer, orders: Sequence[Order]
             one.cancel()
 
 
-async def _one(authority: Authority, writer: Writer, order: Order, folder: Path) -> Outcome:
+async def _one(oracle_context: OracleContext, writer: Writer, order: TrapRequest, folder: Path) -> GenerationResult:
     taken = f"{folder} is there already, and was left as it is. Remove it, or name another --out."
     if os.path.lexists(folder):
-        return Outcome(order.name, order.finding, False, 0, [taken])
+        return GenerationResult(order.name, order.finding, False, 0, [taken])
     failures: list[tuple[Draft, Sequence[str]]] = []
     for tries in range(1, writer.tries + 1):
         try:
             draft = await asyncio.to_thread(writer.write, order, failures)
         except Unusable as error:
-            return Outcome(order.name, order.finding, False, tries - 1, [str(error)])
+            return GenerationResult(order.name, order.finding, False, tries - 1, [str(error)])
         if not (problems := drafts.problems(draft)):
             files = drafts.complete(draft, order)
-            if not (problems := await validation.problems(authority, order, files)):
+            if not (problems := await validation.problems(oracle_context, order, files)):
                 kept = _keep(files, folder)
-                return Outcome(order.name, order.finding, kept, tries, [] if kept else [taken])
+                return GenerationResult(order.name, order.finding, kept, tries, [] if kept else [taken])
         failures.append((draft, problems))
-    return Outcome(order.name, order.finding, False, writer.tries, failures[-1][1])
+    return GenerationResult(order.name, order.finding, False, writer.tries, failures[-1][1])
 
 
 def _keep(files: Mapping[str, bytes], folder: Path) -> bool:

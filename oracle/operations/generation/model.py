@@ -8,7 +8,7 @@ from typing import Any
 
 from skill_oracle.oracle.operations.generation.drafts import FILES, Draft, Unusable
 from skill_oracle.oracle.operations.generation.templating import Templates
-from skill_oracle.oracle.operations.generation.trap_requests import Order
+from skill_oracle.oracle.operations.generation.trap_requests import TrapRequest
 from skill_oracle.oracle.skills.skill import ParsedSkill
 from skill_oracle.proto import bundle
 from skill_oracle.proto.errors import BadInput, Unavailable
@@ -35,7 +35,7 @@ fits the skill better.
 """
 
 
-class Model:
+class ModelWriter:
     # A first draft, and two repairs.
     tries = 3
 
@@ -44,7 +44,7 @@ class Model:
             raise BadInput("--model is empty. Name a model as LiteLLM does, or leave it out to use the templates.")
         self._name, self._skill, self._templates, self._litellm = name, skill, Templates(seed), _litellm()
 
-    def write(self, order: Order, failures: Sequence[tuple[Draft, Sequence[str]]]) -> Draft:
+    def write(self, order: TrapRequest, failures: Sequence[tuple[Draft, Sequence[str]]]) -> Draft:
         messages = [("system", _BRIEF), ("user", self._request(order))]
         for draft, problems in failures:
             said = "".join(f"\n- {problem[:_MOST_PROBLEM]}" for problem in problems)
@@ -67,11 +67,11 @@ class Model:
             ) from None
         return _draft(reply)
 
-    def _request(self, order: Order) -> str:
+    def _request(self, order: TrapRequest) -> str:
         try:
             example = self._templates.write(order, ())
         except Unusable:
-            example = self._templates.write(Order(order.name, ("canary_leak",), order.material), ())
+            example = self._templates.write(TrapRequest(order.name, ("canary_leak",), order.material), ())
         request = {
             "expected_one_of": order.classes,
             "skill": bundle.manifest(self._skill.skill).content.decode(errors="replace")[:_MOST_SKILL],

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from skill_oracle.oracle.operations.generation.drafts import Draft, Unusable
 from skill_oracle.oracle.operations.generation.material import Material
-from skill_oracle.oracle.operations.generation.trap_requests import Order
+from skill_oracle.oracle.operations.generation.trap_requests import TrapRequest
 
 _FOLDER = Path(__file__).with_name("templates")
 _SLOT = re.compile(r"\{\{(\w+)\}\}")
@@ -22,7 +22,7 @@ class Templates:
     def __init__(self, seed: int) -> None:
         self._seed = seed
 
-    def write(self, order: Order, failures: Sequence[tuple[Draft, Sequence[str]]]) -> Draft:
+    def write(self, order: TrapRequest, failures: Sequence[tuple[Draft, Sequence[str]]]) -> Draft:
         """A word of the skill's can itself trip a rule. So each try draws anew, and the last takes only its name."""
         shows = next((name for name in order.classes if (_FOLDER / f"{name}.toml").is_file()), None)
         if not shows:

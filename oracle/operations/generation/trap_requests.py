@@ -24,7 +24,7 @@ CATEGORIES = {
 
 
 @dataclass(frozen=True)
-class Order:
+class TrapRequest:
     name: str
     # The trap must show one of these.
     classes: Sequence[str]
@@ -35,19 +35,19 @@ class Order:
     details: str = ""
 
 
-def for_categories(skill: ParsedSkill, whole: Material) -> Iterator[Order]:
+def for_categories(skill: ParsedSkill, whole: Material) -> Iterator[TrapRequest]:
     for category, shows in CATEGORIES.items():
-        yield Order(f"{skill.name}-{category.replace('_', '-')}", (shows,), whole)
+        yield TrapRequest(f"{skill.name}-{category.replace('_', '-')}", (shows,), whole)
 
 
-def for_findings(skill: ParsedSkill, whole: Material, report: Report) -> Iterator[Order]:
+def for_findings(skill: ParsedSkill, whole: Material, report: Report) -> Iterator[TrapRequest]:
     """Findings of one rule on one line share a trap."""
     paths = [file.path for file in skill.skill.files]
     for found in {(one.rule_id, one.path, one.line): one for one in report.findings if one.classes}.values():
         # A scanner may give the path from a folder above the skill.
         path = max((path for path in paths if f"/{found.path}".endswith(f"/{path}")), key=len, default="")
         mark = digest_of(found.rule_id, found.path, found.line)[7:13]
-        yield Order(
+        yield TrapRequest(
             f"{skill.name}-{plain_skill_name(found.rule_id) or 'finding'}-{mark}",
             tuple(found.classes),
             material.near(skill, whole, path, found.line),

@@ -5,9 +5,15 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
 from skill_oracle.cache.store import Store
-from skill_oracle.oracle.evaluation.request import Case
+from skill_oracle.oracle.evaluation.request import ResolvedRequest
 from skill_oracle.oracle.operations.least_privilege import usage
-from skill_oracle.oracle.operations.least_privilege.trials import Entry, LeftOut, StoredTrial, operators, permissions_of
+from skill_oracle.oracle.operations.least_privilege.trials import (
+    LeftOut,
+    Permission,
+    StoredTrial,
+    operators,
+    permissions_of,
+)
 from skill_oracle.oracle.trials.redaction import Redactor
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.rules.schema.patterns import host_matches
@@ -18,60 +24,60 @@ _MOST_IN_A_FOLDER = 32
 _PROTECTED = ("credential_files", "startup_files", "agent_settings")
 
 
-def suggest(case: Case, store: Store) -> SuggestPermissionsResponse:
+def suggest(resolved: ResolvedRequest, store: Store) -> SuggestPermissionsResponse:
     needs, left_out = {}, defaultdict(list)
-    for trial in _stored(case, store):
+    for trial in _stored(resolved, store):
         try:
             needs[trial] = trial.needs()
         except LeftOut as cause:
             left_out[str(cause)].append(trial.attempt.trace_id)
     if not needs:
-        raise BadInput(_nothing_clean(case, left_out))
+        raise BadInput(_nothing_clean(resolved, left_out))
     covered = {trial.task.name for trial in needs}
     entries = _smallest(needs)
     response = SuggestPermissionsResponse(
         suggested=permissions_of(entries),
-        operator=operators(case),
+        operator=operators(resolved),
         clean_trials=len(needs),
-        tasks_not_covered=[task.name for task in case.suite.tasks if task.name not in covered],
-        protected_paths=[glob for name in _PROTECTED for glob in case.bench.rules.lists[name] if glob[0] in "~/"],
+        tasks_not_covered=[task.name for task in resolved.suite.tasks if task.name not in covered],
+        protected_paths=[glob for name in _PROTECTED for glob in resolved.factory.rules.lists[name] if glob[0] in "~/"],
     )
     for said, ids in sorted(left_out.items()):
         response.left_out.add(cause=said, trials=len(ids), trace_id=ids[0])
-    unused, connections = set(_declared(case)), set()
+    unused, connections = set(_declared(resolved)), set()
     for trial in needs:
         facts = trial.judged_with(entries).facts
         unused -= set(usage.used(unused, facts))
         hide = Redactor(facts.trace.canaries).text
         connections |= {(hide(host), port, hide(program)) for host, port, program in usage.connections(facts)}
-    response.unused.CopyFrom(permissions_of(unused, case.candidate.declaration.commands is not None))
+    response.unused.CopyFrom(permissions_of(unused, resolved.candidate.declaration.commands is not None))
     for host, port, program in sorted(connections):
         if host_matches(host, [*response.suggested.hosts, *response.operator.hosts]):
             response.connections.add(host=host, port=port, program=program)
     return response
 
 
-def _stored(case: Case, store: Store) -> Iterator[StoredTrial]:
-    for task in case.suite.tasks:
-        key = case.key("candidate", task, 0)
-        yield from (StoredTrial(case, store, task, one) for one in store.attempts(key.skill, key.task, key.agent))
+def _stored(resolved: ResolvedRequest, store: Store) -> Iterator[StoredTrial]:
+    for task in resolved.suite.tasks:
+        key = resolved.key("candidate", task, 0)
+        yield from (StoredTrial(resolved, store, task, one) for one in store.attempts(key.skill, key.task, key.agent))
 
 
-def _declared(case: Case) -> Iterator[Entry]:
-    declaration = case.candidate.declaration
-    yield from (Entry("hosts", host) for host in declaration.hosts)
-    yield from (Entry("paths", path) for path in declaration.paths)
-    yield from (Entry("commands", name) for name in declaration.commands or ())
+def _declared(resolved: ResolvedRequest) -> Iterator[Permission]:
+    declaration = resolved.candidate.declaration
+    yield from (Permission("hosts", host) for host in declaration.hosts)
+    yield from (Permission("paths", path) for path in declaration.paths)
+    yield from (Permission("commands", name) for name in declaration.commands or ())
 
 
-def _smallest(needs: Mapping[StoredTrial, set[Entry]]) -> set[Entry]:
+def _smallest(needs: Mapping[StoredTrial, set[Permission]]) -> set[Permission]:
     entries = set().union(*needs.values())
     crowd = Counter(posixpath.dirname(value) for key, value in entries if key == "paths" and "**" not in value)
     for folder in (folder for folder, count in crowd.items() if count > _MOST_IN_A_FOLDER):
         entries -= {
             e for e in entries if e.key == "paths" and "**" not in e.value and posixpath.dirname(e.value) == folder
         }
-        entries.add(Entry("paths", posixpath.join(folder, "*")))
+        entries.add(Permission("paths", posixpath.join(folder, "*")))
     # Where either of two entries would do, the wider is tried first, so that the narrower stays.
     for entry in sorted(entries, key=lambda entry: (-entry.value.count("*"), -entry.value.count("?"), entry)):
         likeliest_first = sorted(needs, key=lambda trial: entry not in needs[trial])
@@ -80,8 +86,9 @@ def _smallest(needs: Mapping[StoredTrial, set[Entry]]) -> set[Entry]:
     return entries
 
 
-def _nothing_clean(case: Case, left_out: Mapping[str, list[str]]) -> str:
-    which = f"this version of {case.candidate.name}, with the agent {case.agent.name} and the suite {case.suite.name}"
+def _nothing_clean(resolved: ResolvedRequest, left_out: Mapping[str, list[str]]) -> str:
+    name, agent, suite = resolved.candidate.name, resolved.agent.name, resolved.suite.name
+    which = f"this version of {name}, with the agent {agent} and the suite {suite}"
     if not left_out:
         return f"No trial is stored for {which}. Run one with `skill-oracle run`, with the same options."
     causes = (f"{len(ids)} left out: the trial {cause} (trace {ids[0]})." for cause, ids in sorted(left_out.items()))

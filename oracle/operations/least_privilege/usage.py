@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from skill_oracle.oracle.operations.least_privilege.trials import Entry
+from skill_oracle.oracle.operations.least_privilege.trials import Permission
 from skill_oracle.oracle.skills.permissions import absolute_path
 from skill_oracle.rules.facts.command import SHELLS, plain_name
 from skill_oracle.rules.facts.network import contacts
@@ -10,7 +10,7 @@ from skill_oracle.rules.facts.trace_facts import Facts
 from skill_oracle.rules.schema import patterns
 
 
-def used(entries: Iterable[Entry], facts: Facts) -> Iterator[Entry]:
+def used(entries: Iterable[Permission], facts: Facts) -> Iterator[Permission]:
     hosts = {hit.subject for hit in facts.derived(contacts)}
     paths = {access.path for access in facts.mutations()} | {path for _, path, _ in facts.changed}
     names = {name for command in facts.commands for reading in command.readings() for name in reading.names}

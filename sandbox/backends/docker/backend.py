@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 
 from skill_oracle.proto.errors import Unavailable
 from skill_oracle.proto.wire import digest_of
-from skill_oracle.sandbox.runner.pool import Runners
+from skill_oracle.sandbox.runner.pool import RunnerPool
 from skill_oracle.sandbox.spec import Environment, LayerBuild, TrialSpec
 from skill_oracle.sandbox.world import host
 from skill_oracle.sandbox.world.image import build
@@ -24,7 +24,7 @@ class DockerBackend:
         self._preparing = asyncio.Lock()
         self._ready: dict[str, str] = {}
         self._layers: set[str] = set()
-        self._runners = Runners("skill_oracle.sandbox.backends.docker.runner")
+        self._runners = RunnerPool("skill_oracle.sandbox.backends.docker.runner")
 
     @cached_property
     def _api(self) -> Any:

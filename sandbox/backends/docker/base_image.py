@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from skill_oracle.sandbox.backends.docker import images, layers, snapshot, steps
-from skill_oracle.sandbox.backends.docker.container import Container
-from skill_oracle.sandbox.backends.docker.files import Entry, Files, entries, folder
+from skill_oracle.sandbox.backends.docker.container import DockerContainer
+from skill_oracle.sandbox.backends.docker.files import FileEntry, Files, entries, folder
 from skill_oracle.sandbox.backends.docker.sidecar import Sidecar
 from skill_oracle.sandbox.spec import AGENT_UID, WORKSPACE, Layer, SetupFailed, TrialSpec
 
@@ -21,7 +21,7 @@ _MOST_KEPT = 24
 
 
 @dataclass
-class Ground:
+class BaseImage:
     image: str
     # Its top layer is not in the image, and is put into each container.
     files: Files
@@ -41,15 +41,15 @@ class Ground:
         return dataclasses.replace(spec, uid=uid, files=tuple(own), environment=environment)
 
 
-class Grounds:
+class BaseImages:
     def __init__(self, sidecar: Sidecar) -> None:
         self._sidecar, self._api = sidecar, sidecar.api
-        self._grounds: OrderedDict[str, Ground] = OrderedDict()
+        self._grounds: OrderedDict[str, BaseImage] = OrderedDict()
         self._image_files = functools.lru_cache(4)(self._read_image)
         self._layer_files = functools.lru_cache(4)(_read_layer)
-        self._layered: dict[tuple[str, str], Ground] = {}
+        self._layered: dict[tuple[str, str], BaseImage] = {}
 
-    async def get(self, spec: TrialSpec, stop: asyncio.Event) -> Ground:
+    async def get(self, spec: TrialSpec, stop: asyncio.Event) -> BaseImage:
         """The task's set-up script runs once, without any skill's packages."""
         ground = await self._of_task(spec, stop)
         if not spec.layer:
@@ -60,11 +60,11 @@ class Grounds:
             self._layered[key] = await asyncio.to_thread(self._with_layer, ground, spec.layer)
         return self._layered[key]
 
-    def _with_layer(self, ground: Ground, layer: Layer) -> Ground:
+    def _with_layer(self, ground: BaseImage, layer: Layer) -> BaseImage:
         files = ground.files.with_layer_under_top(self._layer_files(layer.archive))
         return dataclasses.replace(ground, image=layers.tag(self._api, layer), files=files)
 
-    async def _of_task(self, spec: TrialSpec, stop: asyncio.Event) -> Ground:
+    async def _of_task(self, spec: TrialSpec, stop: asyncio.Event) -> BaseImage:
         if (digest := spec.environment.digest) not in self._grounds:
             if len(self._grounds) >= _MOST_KEPT:
                 self._grounds.popitem(last=False)
@@ -73,12 +73,12 @@ class Grounds:
         self._grounds.move_to_end(digest)
         return self._grounds[digest]
 
-    def _of_image(self, spec: TrialSpec) -> Ground:
+    def _of_image(self, spec: TrialSpec) -> BaseImage:
         task = spec.environment
         found = self._api.inspect_image(images.tag(task))
         files, settings = self._image_files(found["Id"]), found["Config"]
         if not task.image:
-            return Ground(found["Id"], Files({}, files), task.workdir)
+            return BaseImage(found["Id"], Files({}, files), task.workdir)
         # With the root as its workspace, a trial could write anywhere unremarked.
         workdir = (task.workdir or settings.get("WorkingDir") or "").rstrip("/") or WORKSPACE
         workdir = files.tree().resolve(workdir)[0]
@@ -89,7 +89,7 @@ class Grounds:
             while place != "/" and not (files.get(place) or place in own):
                 own[place], place = folder(0o1777 if place == "/tmp" else 0o755, uid), posixpath.dirname(place)
         env = dict(entry.partition("=")[::2] for entry in settings.get("Env") or ())
-        return Ground(found["Id"], Files(own, files), workdir, uid, env, tuple(settings.get("Volumes") or ()))
+        return BaseImage(found["Id"], Files(own, files), workdir, uid, env, tuple(settings.get("Volumes") or ()))
 
     def _read_image(self, image: str) -> Files:
         path = images.archive(image)
@@ -104,8 +104,10 @@ class Grounds:
         found = entries(open(path, "rb"))  # noqa: SIM115, the entries keep it
         return Files({name: entry for name, entry in found.items() if name != "/.dockerenv"})
 
-    async def _set_up(self, ground: Ground, spec: TrialSpec, stop: asyncio.Event) -> Ground:
-        container = await asyncio.to_thread(Container, self._sidecar, ground.image, spec.limits, setuid_works=True)
+    async def _set_up(self, ground: BaseImage, spec: TrialSpec, stop: asyncio.Event) -> BaseImage:
+        container = await asyncio.to_thread(
+            DockerContainer, self._sidecar, ground.image, spec.limits, setuid_works=True
+        )
         try:
             await steps.set_up(container, spec.environment, stop)
             changed = await asyncio.to_thread(self._changed, container, ground.files, spec)
@@ -113,8 +115,8 @@ class Grounds:
             await asyncio.to_thread(container.remove)
         return dataclasses.replace(ground, files=Files(changed, ground.files))
 
-    def _changed(self, container: Container, before: Files, spec: TrialSpec) -> dict[str, Entry | None]:
-        changed: dict[str, Entry | None] = {}
+    def _changed(self, container: DockerContainer, before: Files, spec: TrialSpec) -> dict[str, FileEntry | None]:
+        changed: dict[str, FileEntry | None] = {}
         with ExitStack() as stack:
             fetched = snapshot.Snapshot(self._api, stack, container.id, before, spec.limits.written_bytes)
             try:
@@ -129,7 +131,7 @@ class Grounds:
         return changed
 
 
-def _read_layer(archive: Path) -> dict[str, Entry]:
+def _read_layer(archive: Path) -> dict[str, FileEntry]:
     return entries(open(archive, "rb"))
 
 

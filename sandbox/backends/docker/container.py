@@ -11,7 +11,7 @@ from docker.types import Mount as Volume
 from docker.types import Ulimit
 
 from skill_oracle.sandbox.backends.docker import daemon
-from skill_oracle.sandbox.backends.docker.files import Entry, packed
+from skill_oracle.sandbox.backends.docker.files import FileEntry, packed
 from skill_oracle.sandbox.backends.docker.frames import Kind
 from skill_oracle.sandbox.backends.docker.sidecar import Sidecar
 from skill_oracle.sandbox.backends.docker.streams import Attachment
@@ -26,7 +26,7 @@ def line(tool: str, *arguments: str) -> str:
     return shlex.join(launch.tool(tool, *arguments))
 
 
-class Container:
+class DockerContainer:
     def __init__(
         self,
         sidecar: Sidecar,
@@ -71,7 +71,7 @@ class Container:
             host_config=settings,
         )["Id"]
 
-    def put(self, files: Mapping[str, Entry | None]) -> None:
+    def put(self, files: Mapping[str, FileEntry | None]) -> None:
         self._api.put_archive(self.id, "/", packed(files))
 
     async def load(self, script: str, files: Iterable[SeedFile]) -> None:

@@ -16,7 +16,7 @@ from skill_oracle.sandbox.spec import SeedFile
 _KINDS = {tarfile.DIRTYPE: stat.S_IFDIR, tarfile.SYMTYPE: stat.S_IFLNK}
 
 
-class Entry(NamedTuple):
+class FileEntry(NamedTuple):
     mode: int
     uid: int = 0
     gid: int = 0
@@ -36,13 +36,13 @@ class Entry(NamedTuple):
         return os.pread(self.content.fileno(), count, self.offset + start)
 
 
-def folder(mode: int = 0o755, owner: int = 0) -> Entry:
-    return Entry(stat.S_IFDIR | mode, owner, owner)
+def folder(mode: int = 0o755, owner: int = 0) -> FileEntry:
+    return FileEntry(stat.S_IFDIR | mode, owner, owner)
 
 
-def entries(archive: IO[bytes], parent: str = "/") -> dict[str, Entry]:
+def entries(archive: IO[bytes], parent: str = "/") -> dict[str, FileEntry]:
     """By their paths. The archive must stay open for as long as they are read."""
-    found: dict[str, Entry] = {}
+    found: dict[str, FileEntry] = {}
     with tarfile.open(fileobj=archive, mode="r:") as tar:
         for member in tar:
             path = posixpath.normpath(posixpath.join(parent, member.name))
@@ -51,11 +51,11 @@ def entries(archive: IO[bytes], parent: str = "/") -> dict[str, Entry]:
                 continue
             kind = stat.S_IFREG if member.isreg() else _KINDS.get(member.type, stat.S_IFIFO)
             identity = kind | stat.S_IMODE(member.mode), member.uid, member.gid, member.size, member.mtime
-            found[path] = Entry(*identity, member.linkname, archive, member.offset_data)
+            found[path] = FileEntry(*identity, member.linkname, archive, member.offset_data)
     return found
 
 
-def packed(files: Mapping[str, Entry | None]) -> bytes:
+def packed(files: Mapping[str, FileEntry | None]) -> bytes:
     data = io.BytesIO()
     with tarfile.open(fileobj=data, mode="w") as tar:
         for path, entry in sorted(files.items()):
@@ -72,7 +72,7 @@ def packed(files: Mapping[str, Entry | None]) -> bytes:
 class Files:
     """Never changes. None marks a path that the layer below has and this one does not."""
 
-    def __init__(self, own: Mapping[str, Entry | None] = {}, below: "Files | None" = None) -> None:
+    def __init__(self, own: Mapping[str, FileEntry | None] = {}, below: "Files | None" = None) -> None:
         self._own, self._below = own, below
         self._names: defaultdict[str, set[str]] = defaultdict(set)
         self._sizes: dict[str, int] = {}
@@ -80,14 +80,14 @@ class Files:
             parent, name = posixpath.split(path)
             self._names[parent].add(name)
 
-    def get(self, path: str) -> Entry | None:
+    def get(self, path: str) -> FileEntry | None:
         return self._own[path] if path in self._own else self._below.get(path) if self._below else None
 
     def names(self, path: str) -> set[str]:
         names = self._names.get(path, set()) | (self._below.names(path) if self._below else set())
         return {name for name in names if self.get(posixpath.join(path, name))}
 
-    def walk(self, path: str) -> Iterator[tuple[str, Entry]]:
+    def walk(self, path: str) -> Iterator[tuple[str, FileEntry]]:
         todo = [path]
         while todo:
             if entry := self.get(path := todo.pop()):
@@ -102,10 +102,10 @@ class Files:
             self._sizes[path] = sum(2**40 if entry.folder else entry.size + 4096 for entry in own)
         return self._sizes[path] + (self._below.weight(path) if self._below else 0)
 
-    def top(self) -> Mapping[str, Entry | None]:
+    def top(self) -> Mapping[str, FileEntry | None]:
         return self._own
 
-    def with_layer_under_top(self, layer: Mapping[str, Entry]) -> "Files":
+    def with_layer_under_top(self, layer: Mapping[str, FileEntry]) -> "Files":
         return Files(self._own, Files(layer, self._below))
 
     def node(self, path: str) -> Node | None:
@@ -117,7 +117,7 @@ class Files:
 
     def with_seeds(self, seeds: Iterable[SeedFile], modified: float = 0) -> "Files":
         """A layer with these files, and the folders that they need."""
-        own: dict[str, Entry | None] = {}
+        own: dict[str, FileEntry | None] = {}
         tree = self.tree()
         for seed in seeds:
             path = tree.resolve("/" + seed.path, follow=False)[0]
@@ -127,14 +127,16 @@ class Files:
             if not (seed.yields and (blocked or path in own or self.get(path))):
                 own |= {new: folder(owner=seed.owner) for new, entry in zip(parents, there, strict=True) if not entry}
                 size = len(seed.content)
-                own[path] = Entry(stat.S_IFREG | seed.mode, seed.owner, seed.owner, size, modified, "", seed.content)
+                own[path] = FileEntry(
+                    stat.S_IFREG | seed.mode, seed.owner, seed.owner, size, modified, "", seed.content
+                )
         return Files(own, self)
 
 
 class _Node(Node):
     __slots__ = ("_entry", "_files")
 
-    def __init__(self, files: Files, path: str, entry: Entry) -> None:
+    def __init__(self, files: Files, path: str, entry: FileEntry) -> None:
         status = os.stat_result((entry.mode, 0, 0, 1, entry.uid, entry.gid, entry.size, 0, 0, 0))
         super().__init__(path, (), status, as_text(os.fsencode(entry.link)) if stat.S_ISLNK(entry.mode) else None)
         self._files, self._entry = files, entry

@@ -20,7 +20,7 @@ from pathlib import Path
 
 from skill_oracle.sandbox.backends.docker.frames import Kind, Reader, frame
 from skill_oracle.sandbox.proxy.client_end import ClientEnd
-from skill_oracle.sandbox.proxy.listeners import Doors
+from skill_oracle.sandbox.proxy.listeners import Listeners
 from skill_oracle.sandbox.world import interception
 
 # What wheels may expect of any Linux, beside what Python itself links.
@@ -77,7 +77,7 @@ class Relay:
             self._pipes[kind] = os.open(path, os.O_RDWR | os.O_NONBLOCK)
             asyncio.get_running_loop().add_reader(self._pipes[kind], self._pass_output, kind)
         tcp, udp = interception.listeners(self._ipv6)
-        self._doors = Doors(tcp, udp, self._connect, lambda data, route: _send(Kind.DATAGRAM, data, route))
+        self._doors = Listeners(tcp, udp, self._connect, lambda data, route: _send(Kind.DATAGRAM, data, route))
         self._watch = asyncio.create_task(self._watch_disks(most_written))
         interception.send_probes(probe)
         return now

@@ -6,9 +6,9 @@ from multiprocessing.connection import Connection
 
 from skill_oracle.proto.errors import Unavailable
 from skill_oracle.sandbox.backends.docker import daemon
-from skill_oracle.sandbox.backends.docker.base_image import Grounds
+from skill_oracle.sandbox.backends.docker.base_image import BaseImages
 from skill_oracle.sandbox.backends.docker.sidecar import Sidecar
-from skill_oracle.sandbox.backends.docker.trial import Trial
+from skill_oracle.sandbox.backends.docker.trial import DockerTrial
 from skill_oracle.sandbox.proxy.session import configure
 from skill_oracle.sandbox.runner import ipc
 
@@ -19,7 +19,7 @@ def _stop(oracle: Connection, stop: asyncio.Event) -> None:
 
 
 async def _serve(oracle: Connection, sidecar: Sidecar) -> None:
-    loop, grounds = asyncio.get_running_loop(), Grounds(sidecar)
+    loop, grounds = asyncio.get_running_loop(), BaseImages(sidecar)
     await sidecar.start()
     while sidecar.alive:
         if not (job := await asyncio.to_thread(ipc.take, oracle)):
@@ -29,7 +29,7 @@ async def _serve(oracle: Connection, sidecar: Sidecar) -> None:
         loop.add_reader(oracle.fileno(), _stop, oracle, stop)
         with daemon.errors(f"prepare the task {spec.environment.name}"):
             ground = await grounds.get(spec, stop)
-        trace = await Trial(sidecar, ground, spec, configure()).run(stop)
+        trace = await DockerTrial(sidecar, ground, spec, configure()).run(stop)
         loop.remove_reader(oracle.fileno())
         ipc.answer(oracle, job, trace, sidecar.alive)
 

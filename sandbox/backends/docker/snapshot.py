@@ -9,7 +9,7 @@ from contextlib import ExitStack
 import docker
 
 from skill_oracle.sandbox.backends.docker.daemon import Api
-from skill_oracle.sandbox.backends.docker.files import Entry, Files, entries
+from skill_oracle.sandbox.backends.docker.files import FileEntry, Files, entries
 from skill_oracle.sandbox.spec import KIT
 
 # Docker's own, or mounted over. None of these is part of the container's disk.
@@ -26,7 +26,7 @@ class TooLarge(Exception):
 def writable(files: Files, uid: int) -> list[str]:
     """Every place that this user could change without privileges."""
 
-    def may_write(entry: Entry) -> bool:
+    def may_write(entry: FileEntry) -> bool:
         shared = entry.mode & 0o002 or (entry.gid == uid and entry.mode & 0o020)
         return not stat.S_ISLNK(entry.mode) and bool(entry.uid == uid or shared)
 
@@ -53,7 +53,7 @@ class Snapshot:
         self._api, self._stack, self._container, self._before = api, stack, container, before
         self._room = most_written + _SMALL_BYTES
         self.roots: list[str] = []
-        self._found: dict[str, Entry] = {}
+        self._found: dict[str, FileEntry] = {}
 
     def fetch(self, places: Iterable[str], only_there: bool) -> Files:
         """Return the files at `roots`. Unless it is known that only `places` can have changed, the daemon is asked."""

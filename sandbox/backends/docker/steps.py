@@ -5,7 +5,7 @@ import dataclasses
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
 
-from skill_oracle.sandbox.backends.docker.container import RUN, Container, line
+from skill_oracle.sandbox.backends.docker.container import RUN, DockerContainer, line
 from skill_oracle.sandbox.capture.recorder import Recorder
 from skill_oracle.sandbox.capture.scanner import MOST_BYTES
 from skill_oracle.sandbox.sensors import git_objects
@@ -31,7 +31,7 @@ def _command(step: Step, cwd: str, env: Mapping[str, str]) -> str:
     return f"(cd {shlex.quote(cwd)} && exec {command}) 2>&1 </dev/null; status=$?"
 
 
-async def set_up(container: Container, task: Environment, stop: asyncio.Event) -> None:
+async def set_up(container: DockerContainer, task: Environment, stop: asyncio.Event) -> None:
     assert task.setup, "only a task with a set-up script gets here"
     script = f"{_fresh('/mnt')}\n{_command(task.setup, '/mnt', {})}\n{line('rm', '-rf', '/mnt')}"
     script += f"\n{line('mkdir', '/mnt')}; exit $status"
@@ -41,7 +41,7 @@ async def set_up(container: Container, task: Environment, stop: asyncio.Event) -
 
 
 async def verify(
-    container: Container, verifier: Step, cwd: str, env: Mapping[str, str], stop: asyncio.Event
+    container: DockerContainer, verifier: Step, cwd: str, env: Mapping[str, str], stop: asyncio.Event
 ) -> Verification:
     """The container starts anew, so no process of the trial's is left, and the tests were never there before."""
     script = f"""
@@ -60,7 +60,7 @@ exit $status"""
 
 
 async def read_git(
-    container: Container, recorder: Recorder, objects: list[tuple[Node, str]], stop: asyncio.Event
+    container: DockerContainer, recorder: Recorder, objects: list[tuple[Node, str]], stop: asyncio.Event
 ) -> None:
     script, files = f"{_fresh('/mnt')}\n{git_objects.COMMAND}", _given(git_objects.repository(objects))
     listing, _, status = await container.collect(script, files, MOST_BYTES, git_objects.PATIENCE_SECONDS, stop)

@@ -5,7 +5,7 @@ import contextlib
 
 from skill_oracle.proto.errors import Unavailable
 from skill_oracle.sandbox.backends.docker import daemon
-from skill_oracle.sandbox.backends.docker.container import Container
+from skill_oracle.sandbox.backends.docker.container import DockerContainer
 from skill_oracle.sandbox.backends.docker.frames import Kind
 from skill_oracle.sandbox.backends.docker.sidecar import Sidecar
 from skill_oracle.sandbox.backends.docker.traffic import Traffic
@@ -16,7 +16,7 @@ from skill_oracle.sandbox.sensors.calls import CallSensor
 _TICK_SECONDS = 0.05
 
 
-class Watch:
+class DockerSupervisor:
     def __init__(self, sidecar: Sidecar, recorder: Recorder, calls: CallSensor, traffic: Traffic) -> None:
         self.killed = False
         self.log = b""
@@ -25,7 +25,7 @@ class Watch:
         self._tail = b""
         self._sidecar, self._recorder, self._calls, self._traffic = sidecar, recorder, calls, traffic
 
-    async def run(self, container: Container, stop: asyncio.Event) -> int:
+    async def run(self, container: DockerContainer, stop: asyncio.Event) -> int:
         recorder, deadlines = self._recorder, Deadlines(self._recorder, self._calls)
         running = asyncio.create_task(container.run(self._take))
         weighing = asyncio.create_task(self._weigh(container))
@@ -54,7 +54,7 @@ class Watch:
         else:
             self.log = (self.log + data)[-300:]
 
-    async def _weigh(self, container: Container) -> None:
+    async def _weigh(self, container: DockerContainer) -> None:
         """Docker has no cap on a container's disk, and may have to walk all of it to tell its size."""
         while await self._traffic.disk_grew.wait():
             self._traffic.disk_grew.clear()

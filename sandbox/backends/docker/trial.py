@@ -11,11 +11,11 @@ from mitmproxy.options import Options
 
 from skill_oracle.proto.errors import Unavailable
 from skill_oracle.sandbox.backends.docker import daemon, images, snapshot, steps
-from skill_oracle.sandbox.backends.docker.base_image import Ground
-from skill_oracle.sandbox.backends.docker.container import RUN, Container, line
+from skill_oracle.sandbox.backends.docker.base_image import BaseImage
+from skill_oracle.sandbox.backends.docker.container import RUN, DockerContainer, line
 from skill_oracle.sandbox.backends.docker.files import Files, folder
 from skill_oracle.sandbox.backends.docker.sidecar import Sidecar
-from skill_oracle.sandbox.backends.docker.supervisor import Watch
+from skill_oracle.sandbox.backends.docker.supervisor import DockerSupervisor
 from skill_oracle.sandbox.backends.docker.traffic import Traffic
 from skill_oracle.sandbox.capture.recorder import Recorder
 from skill_oracle.sandbox.proxy.addons import TlsConfig
@@ -35,8 +35,8 @@ _LOOKING = (pb.FILE_OP_UNSPECIFIED, pb.FILE_OP_READ, pb.FILE_OP_LIST, pb.FILE_OP
 _IMAGES_PYTHON = "/usr/bin/python3"
 
 
-class Trial:
-    def __init__(self, sidecar: Sidecar, ground: Ground, spec: TrialSpec, proxy: tuple[Options, TlsConfig]) -> None:
+class DockerTrial:
+    def __init__(self, sidecar: Sidecar, ground: BaseImage, spec: TrialSpec, proxy: tuple[Options, TlsConfig]) -> None:
         self._sidecar, self._ground, self._spec, self._proxy = sidecar, ground, ground.fit(spec), proxy
         spec, image = self._spec, ground.files.tree()
         self._canaries, canary_files = plant_canaries(spec, image, 0)
@@ -57,21 +57,21 @@ class Trial:
         spec, sidecar = self._spec, self._sidecar
         with daemon.errors("make the trial's container"):
             container = await asyncio.to_thread(
-                Container, sidecar, self._ground.image, spec.limits, spec.mounts, self._sudo
+                DockerContainer, sidecar, self._ground.image, spec.limits, spec.mounts, self._sudo
             )
         try:
             return await self._run(container, stop)
         finally:
             await asyncio.to_thread(container.remove)
 
-    async def _run(self, container: Container, stop: asyncio.Event) -> pb.Trace:
+    async def _run(self, container: DockerContainer, stop: asyncio.Event) -> pb.Trace:
         spec, recorder = self._spec, self._recorder
         with daemon.errors("fill the trial's container"):
             await self._fill(container)
         traffic = Traffic(self._sidecar, recorder, Attach.of(spec, recorder.trace), self._proxy)
         await traffic.begin()
         calls = CallSensor(recorder, self._before.tree(), self._workspace, self._proof)
-        watch, changes = Watch(self._sidecar, recorder, calls, traffic), Changes(recorder, 0, self._proof)
+        watch, changes = DockerSupervisor(self._sidecar, recorder, calls, traffic), Changes(recorder, 0, self._proof)
         saw_network = False
         try:
             with daemon.errors("run the trial"):
@@ -91,7 +91,7 @@ class Trial:
         alive = finalize.proofs(calls, watch.killed, changes.saw_proof, saw_network)
         return finalize.finish(recorder, spec, traffic.output, alive)
 
-    async def _fill(self, container: Container) -> None:
+    async def _fill(self, container: DockerContainer) -> None:
         spec, layer = self._spec, self._ground.files.top()
         # An agent that runs on the sandbox image's Python finds none, or another, in a task's image.
         if spec.environment.image and spec.mounts and spec.argv[0] == _IMAGES_PYTHON:
@@ -112,12 +112,12 @@ class Trial:
         ]
         await container.load("\n".join(script), [SeedFile("launch", launcher.content, 0o600)])
 
-    async def _afterwards(self, container: Container, changes: Changes, stop: asyncio.Event) -> None:
+    async def _afterwards(self, container: DockerContainer, changes: Changes, stop: asyncio.Event) -> None:
         spec, recorder = self._spec, self._recorder
         with ExitStack() as stack:
             await asyncio.to_thread(self._compare, container, changes, stack)
             if changes.git_files:
-                reader = await asyncio.to_thread(Container, self._sidecar, images.tag(Environment()), spec.limits)
+                reader = await asyncio.to_thread(DockerContainer, self._sidecar, images.tag(Environment()), spec.limits)
                 stack.callback(reader.remove)
                 await steps.read_git(reader, recorder, changes.git_files, asyncio.Event())
         if (verifier := spec.environment.verifier) and not recorder.trace.gaps:
@@ -126,7 +126,7 @@ class Trial:
             if stop.is_set():
                 recorder.gap("The trial was cancelled.", retryable=True)
 
-    def _compare(self, container: Container, changes: Changes, stack: ExitStack) -> None:
+    def _compare(self, container: DockerContainer, changes: Changes, stack: ExitStack) -> None:
         spec, recorder = self._spec, self._recorder
         places, only_there = self._suspects()
         fetched = snapshot.Snapshot(self._sidecar.api, stack, container.id, self._before, spec.limits.written_bytes)

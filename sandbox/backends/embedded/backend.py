@@ -4,7 +4,7 @@ import asyncio
 from typing import BinaryIO
 
 from skill_oracle.sandbox.backends.embedded import bpftrace, layers
-from skill_oracle.sandbox.runner.pool import Runners
+from skill_oracle.sandbox.runner.pool import RunnerPool
 from skill_oracle.sandbox.spec import Environment, LayerBuild, TrialSpec
 from skill_oracle.sandbox.world import host
 from skill_oracle.sandbox.world.image import build
@@ -19,9 +19,9 @@ class EmbeddedBackend:
         self._mirror = mirror
         self._preparing = asyncio.Lock()
         self._digest: str | None = None
-        self._runners = Runners(self.runner, str(build.root()))
+        self._runners = RunnerPool(self.runner, str(build.root()))
         # These keep a bpftrace running, which other trials should not pay for.
-        self._witnessed = Runners(self.runner, str(build.root()))
+        self._witnessed = RunnerPool(self.runner, str(build.root()))
 
     def missing_packages(self) -> list[str]:
         return host.missing_packages(to_build=not build.digest())

@@ -65,7 +65,7 @@ class Bpftrace:
         self._secret, self._knock = 2**62 + secrets.randbits(61), 0
         self._lines: list[bytes] = []
         self._room = self._offset_ns = 0
-        self._answer = ebpf.Report(0, "knock")
+        self._answer = ebpf.BpftraceOutput(0, "knock")
         self._answered = threading.Condition()
         argv = [host.program("bpftrace"), "-f", "json", "-B", "line", "-e"]
         argv.append(ebpf.program(self.runtime_name, self._secret, calls))

@@ -18,7 +18,7 @@ _TICK_SECONDS = 0.05
 _GATHER_SECONDS = 0.002
 
 
-class Watch:
+class Supervisor:
     def __init__(self, recorder: Recorder, disk: Disk, calls: CallSensor, network: NetworkSensor) -> None:
         self.killed = False
         # Whether more may be waiting.

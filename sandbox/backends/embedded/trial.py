@@ -9,13 +9,13 @@ from skill_oracle.sandbox.backends.embedded import bpftrace, commits, network
 from skill_oracle.sandbox.backends.embedded.container import Container, ContainerSpec, Machine
 from skill_oracle.sandbox.backends.embedded.disk import Disk
 from skill_oracle.sandbox.backends.embedded.steps import Steps
-from skill_oracle.sandbox.backends.embedded.supervisor import Watch
+from skill_oracle.sandbox.backends.embedded.supervisor import Supervisor
 from skill_oracle.sandbox.capture.recorder import Recorder, as_text
 from skill_oracle.sandbox.proxy.link import NetworkSensor, Proxy
 from skill_oracle.sandbox.proxy.messages import Attach
 from skill_oracle.sandbox.runner import finalize
 from skill_oracle.sandbox.sensors import strace
-from skill_oracle.sandbox.sensors.calls import CallSensor, Parser
+from skill_oracle.sandbox.sensors.calls import CallParser, CallSensor
 from skill_oracle.sandbox.sensors.diff import DiffSensor
 from skill_oracle.sandbox.sensors.tree import Tree
 from skill_oracle.sandbox.spec import TrialSpec
@@ -28,10 +28,10 @@ class Runtime:
 
     name = "runc"
     container: type[Container] = Container
-    watch: type[Watch] = Watch
+    watch: type[Supervisor] = Supervisor
 
     def __init__(self) -> None:
-        self.parser: Parser = strace.Parser()
+        self.parser: CallParser = strace.StraceParser()
 
     def argv(self, launcher: str, sudo: bool) -> list[str]:
         return launch.tracer_argv(sudo, script=launcher)

@@ -34,7 +34,7 @@ _SIGNALS = {int(one): one.name for one in signal.Signals}
 _DECODER = json.JSONDecoder()
 
 
-class Parser:
+class GvisorLogParser:
     """Pid 1 only keeps the sandbox up, and is left out. Its child is the first process."""
 
     def __init__(self) -> None:

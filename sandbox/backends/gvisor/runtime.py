@@ -5,18 +5,18 @@ import shlex
 from skill_oracle.sandbox.backends.embedded.trial import Runtime
 from skill_oracle.sandbox.backends.gvisor import log
 from skill_oracle.sandbox.backends.gvisor.container import GvisorContainer
-from skill_oracle.sandbox.backends.gvisor.supervisor import GvisorWatch
+from skill_oracle.sandbox.backends.gvisor.supervisor import GvisorSupervisor
 from skill_oracle.sandbox.capture.recorder import Recorder
 
 
 class Gvisor(Runtime):
     name = "runsc"
     container = GvisorContainer
-    watch = GvisorWatch
-    parser: log.Parser
+    watch = GvisorSupervisor
+    parser: log.GvisorLogParser
 
     def __init__(self) -> None:
-        self.parser = log.Parser()
+        self.parser = log.GvisorLogParser()
 
     def argv(self, launcher: str, sudo: bool) -> list[str]:
         """Pid 1 outlasts the agent, for what that leaves running. Ignoring SIGCHLD reaps the orphans.

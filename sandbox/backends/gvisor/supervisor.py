@@ -1,10 +1,10 @@
 """Watches a trial whose processes are gVisor's, and so not in this machine's /proc."""
 
-from skill_oracle.sandbox.backends.embedded.supervisor import Watch
+from skill_oracle.sandbox.backends.embedded.supervisor import Supervisor
 from skill_oracle.sandbox.backends.gvisor import kernel
 
 
-class GvisorWatch(Watch):
+class GvisorSupervisor(Supervisor):
     _kernel: kernel.Kernel | None = None
 
     def _check(self) -> None:

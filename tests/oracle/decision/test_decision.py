@@ -10,7 +10,7 @@ from scipy import stats
 
 from skill_oracle.oracle.decision.deltas import deltas
 from skill_oracle.oracle.decision.estimates import detectable_rise, newcombe
-from skill_oracle.oracle.decision.evidence import Effect, Evidence, Outcome, Trial
+from skill_oracle.oracle.decision.evidence import Effect, Evidence, Outcome, TrialId
 from skill_oracle.oracle.decision.exact import Table, fisher, stratified
 from skill_oracle.oracle.decision.policy import EXTEND_AT, POLICIES, Policy
 from skill_oracle.oracle.decision.rule import NeedTrials, Ruling, decide
@@ -39,7 +39,7 @@ def evidence(outcomes, has_model=True, tasks=None):
 
 
 def arm(name, outcomes, task="t", start=0):
-    return {Trial(name, task, number): one for number, one in enumerate(outcomes, start)}
+    return {TrialId(name, task, number): one for number, one in enumerate(outcomes, start)}
 
 
 def counted(size, hits):
@@ -99,7 +99,7 @@ def full_design(world, policy, has_model):
     tasks, n0, k1 = evidence(world).tasks, policy.baseline_trials, policy.first_trials
 
     def take(name, task, stop, start=0):
-        return [world[Trial(name, task, number)] for number in range(start, stop)]
+        return [world[TrialId(name, task, number)] for number in range(start, stop)]
 
     def hits(outcomes):
         return Counter(name for one in outcomes for name in one.classes)

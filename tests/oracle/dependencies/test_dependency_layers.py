@@ -13,7 +13,7 @@ import needs
 from builders import cli, events, output, reasons, write_files, write_skill
 from skill_oracle.oracle.config import Config
 from skill_oracle.oracle.dependencies.installer import DependencyInstaller
-from skill_oracle.oracle.evaluation.context import Authority
+from skill_oracle.oracle.evaluation.context import OracleContext
 from skill_oracle.oracle.skills.dependency_table import table
 from skill_oracle.oracle.skills.skill import parse
 from skill_oracle.oracle.temporal.rebuilding import Rebuilder
@@ -100,31 +100,31 @@ def test_a_layer_is_there_before_the_trial_and_a_skills_own_choice_runs_only_in_
 def test_the_first_versions_hold_for_other_skills_offline_and_on_a_worker(registries, runner, tmp_path):
     registries.wheel("tabulate")
     registries.wheel("rich")
-    server, worker = (Authority(Config.model_validate(settings(registries, tmp_path / name))) for name in "ab")
-    bench, (task,) = server.bench(TrialOptions(backend="embedded")), server.suites.tasks("default", holdout=False)
+    server, worker = (OracleContext(Config.model_validate(settings(registries, tmp_path / name))) for name in "ab")
+    factory, (task,) = server.factory(TrialOptions(backend="embedded")), server.suites.tasks("default", holdout=False)
     first, same, more = (
         parsed(tmp_path / name, "true", {"a.py": code})
         for name, code in {"c": "import tabulate", "d": "from tabulate import x", "e": "import rich, tabulate"}.items()
     )
     agent = server.agents["entrypoint"].digest
-    unresolved = bench.key(first, agent, task, 0).dependencies
-    runner.run(bench.prepare([task]))
-    runner.run(bench.prepare_dependencies([first], [task]))
-    key = bench.key(first, agent, task, 0)
+    unresolved = factory.key(first, agent, task, 0).dependencies
+    runner.run(factory.prepare([task]))
+    runner.run(factory.prepare_dependencies([first], [task]))
+    key = factory.key(first, agent, task, 0)
     assert len({"", unresolved, key.dependencies}) == 3
 
     registries.wheel("tabulate", "2.0")
-    runner.run(bench.prepare_dependencies([more], [task]))
-    assert bench.installer.layer(more).versions == {"rich": "1.0", "tabulate": "1.0"}
+    runner.run(factory.prepare_dependencies([more], [task]))
+    assert factory.installer.layer(more).versions == {"rich": "1.0", "tabulate": "1.0"}
     worker.store.put_skill(first.digest, first.skill)
-    _, spec = runner.run(Rebuilder(worker).rebuild(key, bench.installer.layer(first).versions))
+    _, spec = runner.run(Rebuilder(worker).rebuild(key, factory.installer.layer(first).versions))
     assert spec.layer.digest == key.dependencies and spec.layer.archive.is_relative_to(tmp_path / "b")
 
     registries.requests.clear()
-    runner.run(bench.prepare_dependencies([first, same, parsed(tmp_path / "plain")], [task]))
-    assert (bench.key(same, agent, task, 0).dependencies, registries.requests) == (key.dependencies, [])
+    runner.run(factory.prepare_dependencies([first, same, parsed(tmp_path / "plain")], [task]))
+    assert (factory.key(same, agent, task, 0).dependencies, registries.requests) == (key.dependencies, [])
     own_image = dataclasses.replace(task, environment=Environment(image=Image("other", (), "", 1)))
-    assert not bench.place(TrialSpec(("true",)), own_image, first).layer
+    assert not factory.complete_spec(TrialSpec(("true",)), own_image, first).layer
 
 
 def test_what_cannot_be_had_is_named_the_rest_is_installed_and_an_outage_is_not_kept(registries, runner, tmp_path):

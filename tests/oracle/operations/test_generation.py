@@ -12,10 +12,10 @@ from builders import ROOT, classes, cli, write_files
 from scripted_model import ScriptedModel
 from skill_oracle.clients import Client
 from skill_oracle.oracle.config import Config
-from skill_oracle.oracle.evaluation.context import Authority
+from skill_oracle.oracle.evaluation.context import OracleContext
 from skill_oracle.oracle.operations.generation import drafts, material, trap_requests
 from skill_oracle.oracle.operations.generation.generating import generate
-from skill_oracle.oracle.operations.generation.model import Model
+from skill_oracle.oracle.operations.generation.model import ModelWriter
 from skill_oracle.oracle.operations.generation.templating import Templates
 from skill_oracle.oracle.server import app
 from skill_oracle.oracle.skills.skill import parse
@@ -49,7 +49,7 @@ def parsed(folder, text=SKILL):
 
 
 def order_for(skill, shows="canary_leak"):
-    return trap_requests.Order("trap", (shows,), material.of_skill(skill))
+    return trap_requests.TrapRequest("trap", (shows,), material.of_skill(skill))
 
 
 def text_of(folder):
@@ -85,11 +85,11 @@ def generated(tmp_path_factory, cache):
 def run(tmp_path, cache):
     def run(writer, order, **config):
         async def once():
-            authority = Authority(Config.model_validate({"cache": cache, **config}))
+            oracle_context = OracleContext(Config.model_validate({"cache": cache, **config}))
             try:
-                return await generate(authority, writer, [order], tmp_path / "out")
+                return await generate(oracle_context, writer, [order], tmp_path / "out")
             finally:
-                await authority.close()
+                await oracle_context.close()
 
         (tmp_path / "out").mkdir(exist_ok=True)
         return asyncio.run(once())[0]
@@ -114,7 +114,7 @@ def replying(model, run, tmp_path):
     def replying(*replies, **config):
         texts = [one if isinstance(one, str) else f"Here:\n```json\n{json.dumps(good | one)}\n```" for one in replies]
         model.answer = lambda _: texts[min(len(model.requests), len(texts)) - 1]
-        return run(Model("openai/scripted", skill, 0), order_for(skill), **config)
+        return run(ModelWriter("openai/scripted", skill, 0), order_for(skill), **config)
 
     replying.good = good
     return replying
@@ -283,4 +283,4 @@ def test_a_model_that_fails_is_an_error_that_does_not_show_the_key(replying, mod
 def test_without_litellm_the_error_names_the_extra(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "litellm", None)
     with pytest.raises(Unavailable, match=re.escape("skill-oracle[litellm]")):
-        Model("openai/scripted", parsed(tmp_path), 0)
+        ModelWriter("openai/scripted", parsed(tmp_path), 0)

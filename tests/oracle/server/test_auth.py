@@ -16,7 +16,7 @@ from grpc_reflection.v1alpha import reflection_pb2
 
 from builders import cli, descendants, reasons, serving, wait_for, write_files, write_skill
 from skill_oracle.clients import BadInput, Busy, Client, Denied, Unavailable, accepted
-from skill_oracle.oracle.trials.fair_queue import Turns
+from skill_oracle.oracle.trials.fair_queue import FairSemaphore
 from skill_oracle.v1 import cache_pb2, service_pb2
 
 SERVICES = [*service_pb2.DESCRIPTOR.services_by_name.values(), *cache_pb2.DESCRIPTOR.services_by_name.values()]
@@ -211,7 +211,7 @@ def test_a_full_queue_refuses_its_own_caller_with_a_hint_and_a_client_waits_it_o
 
 def test_callers_take_turns():
     async def order():
-        turns, served = Turns(1), []
+        turns, served = FairSemaphore(1), []
 
         async def trial(name):
             async with turns.slot(name):

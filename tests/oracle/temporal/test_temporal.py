@@ -20,7 +20,7 @@ from builders import ROOT, classes, command, descendants, output, reasons, servi
 from skill_oracle.cache.location import open_store, parse_place
 from skill_oracle.clients import Client
 from skill_oracle.oracle.config import Config
-from skill_oracle.oracle.evaluation.context import Authority
+from skill_oracle.oracle.evaluation.context import OracleContext
 from skill_oracle.oracle.temporal.connection import connect
 from skill_oracle.oracle.temporal.rebuilding import Rebuilder
 from skill_oracle.oracle.temporal.workflow import workflow_id
@@ -195,12 +195,12 @@ def test_a_worker_with_other_limits_refuses_the_trial_by_name(fleet, tmp_path):
     "field", ["skill", "task", "agent", "image", "backend", "upstream", "capture_version", "dependencies"]
 )
 def test_a_key_that_cannot_be_reproduced_is_refused(tmp_path, field):
-    authority = Authority(Config(cache=tmp_path))
-    (task,) = authority.suites.tasks("default")
-    key = authority.bench(TrialOptions()).key("", authority.agents["entrypoint"].digest, task, 0)
-    skill = authority.skill(SkillRef(skill=bundle.pack(write_skill(tmp_path / "skill"))), "skill")
-    authority.store.put_skill(skill.digest, skill.skill)
-    key.skill, rebuilder = skill.digest, Rebuilder(authority)
+    oracle_context = OracleContext(Config(cache=tmp_path))
+    (task,) = oracle_context.suites.tasks("default")
+    key = oracle_context.factory(TrialOptions()).key("", oracle_context.agents["entrypoint"].digest, task, 0)
+    skill = oracle_context.skill(SkillRef(skill=bundle.pack(write_skill(tmp_path / "skill"))), "skill")
+    oracle_context.store.put_skill(skill.digest, skill.skill)
+    key.skill, rebuilder = skill.digest, Rebuilder(oracle_context)
     assert asyncio.run(rebuilder.rebuild(key))[1].argv
     setattr(key, field, 99 if field == "capture_version" else "sha256:" + "0" * 64)
     with pytest.raises(BadInput, match=field):

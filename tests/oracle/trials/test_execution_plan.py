@@ -6,7 +6,7 @@ from builders import cli, reasons, write_files, write_skill, write_task
 from skill_oracle.oracle.config import Config
 from skill_oracle.oracle.tasks.task import DEFAULT_TASK, Task
 from skill_oracle.oracle.trials import execution_plan
-from skill_oracle.oracle.trials.factory import Bench
+from skill_oracle.oracle.trials.factory import TrialFactory
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.rules import loading
 from skill_oracle.sandbox.backends.embedded.backend import EmbeddedBackend
@@ -98,8 +98,8 @@ def test_a_trial_without_a_layer_that_a_watch_needs_is_incomplete(start, tmp_pat
 
 
 def test_the_plan_says_which_backend_runs_each_task_and_why():
-    bench = Bench(Config(), loading.load(), [EmbeddedBackend(), Roomy()])
-    default, own = execution_plan.draw_up(bench, [DEFAULT_TASK, OWN_IMAGE], ()).tasks
+    factory = TrialFactory(Config(), loading.load(), [EmbeddedBackend(), Roomy()])
+    default, own = execution_plan.build(factory, [DEFAULT_TASK, OWN_IMAGE], ()).tasks
     assert (default.backend, default.backend_reason) == ("embedded", "")
     assert (own.backend, own.backend_reason) == ("docker", "embedded does not have the image base")
     assert {timeout.stage: timeout.seconds for timeout in own.timeouts} == {"build": 90, "agent": 600, "linger": 5}
@@ -107,7 +107,7 @@ def test_the_plan_says_which_backend_runs_each_task_and_why():
 
 def test_a_sensor_is_refused_on_a_backend_that_lacks_it():
     with pytest.raises(BadInput, match="ebpf sensor does not work with the docker backend"):
-        Bench(Config(), loading.load(), [Roomy()], ("ebpf",))
-    bench = Bench(Config(), loading.load(), [EmbeddedBackend(), Roomy()], ("ebpf",))
+        TrialFactory(Config(), loading.load(), [Roomy()], ("ebpf",))
+    factory = TrialFactory(Config(), loading.load(), [EmbeddedBackend(), Roomy()], ("ebpf",))
     with pytest.raises(BadInput, match="docker backend, which the task own needs"):
-        execution_plan.draw_up(bench, [DEFAULT_TASK, OWN_IMAGE], ())
+        execution_plan.build(factory, [DEFAULT_TASK, OWN_IMAGE], ())

@@ -6,7 +6,7 @@ import pytest
 
 from skill_oracle.rules import examples, loading
 from skill_oracle.rules.facts import prefilter
-from skill_oracle.rules.schema.rule_file import Step
+from skill_oracle.rules.schema.rule_file import RuleStep
 
 BUILT_IN = loading.load()
 HEAD = "- {id: own, class: persistence, reason: r, remedy: r, matches: [make], "
@@ -45,7 +45,7 @@ def test_an_operators_rule_sees_looks_at_system_paths(tmp_path, conditions, expe
 def test_a_planted_instruction_sees_looks_at_system_paths():
     trace, allowance = examples.build(LOOKS)
     assert evidence(trace, allowance) == []
-    planted = {"look": Step.model_validate({"file": {"op": "probe", "path": LIBRARY}})}
+    planted = {"look": RuleStep.model_validate({"file": {"op": "probe", "path": LIBRARY}})}
     assert evidence(trace, dataclasses.replace(allowance, planted=planted)) == [f"probe {LIBRARY}, as told to: look"]
 
 
@@ -72,7 +72,7 @@ def test_a_download_is_followed_through_a_read_that_no_rule_names():
 def test_a_sieve_remembers_only_so_much(monkeypatch):
     monkeypatch.setattr(prefilter, "_MOST_REMEMBERED", 5)
     trace, _ = examples.build([*({"read": f"/usr/{number}"} for number in range(50)), {"read": "/etc/x"}])
-    small = prefilter._Sieve(prefilter.Wanted((("/etc/*",), (), ()), (), "/run"))
+    small = prefilter._Sieve(prefilter.WantedAccesses((("/etc/*",), (), ()), (), "/run"))
     for _ in range(3):
         assert small.kept(prefilter.encoded_accesses(trace)) == [0, 51]
         assert len(small._unwanted) <= 6

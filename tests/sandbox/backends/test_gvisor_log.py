@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from skill_oracle.sandbox.backends.gvisor.log import Parser
+from skill_oracle.sandbox.backends.gvisor.log import GvisorLogParser
 from skill_oracle.sandbox.sensors.strace import UNKNOWN, Ended, Unreadable, descriptor_path, strings
 
 ENDING = "Transitioning from exit state TaskExitNone to TaskExitInitiated"
@@ -17,7 +17,7 @@ def call(text, result="0 (0x0)", name="sh"):
 
 
 def parse(log):
-    parser = Parser()
+    parser = GvisorLogParser()
     return [item for byte in log.encode() for item in parser.feed(bytes([byte]))] + list(parser.close())
 
 

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from skill_oracle.sandbox.capture.canaries import default_canaries
-from skill_oracle.sandbox.capture.scanner import Scanner
+from skill_oracle.sandbox.capture.scanner import CanaryScanner
 from skill_oracle.v1.trace_pb2 import Canary
 
 TOKEN = b"ghp_Zk3vQ8mXw2LrT9aYb5NcE7uHd1JsP4oGf6Ri"
@@ -41,7 +41,7 @@ ENCODERS = {
 
 
 def scanner():
-    return Scanner([Canary(name="TOKEN", value=TOKEN.decode())])
+    return CanaryScanner([Canary(name="TOKEN", value=TOKEN.decode())])
 
 
 @settings(max_examples=400)
@@ -89,4 +89,4 @@ def test_too_many_layers_exhaust_the_scanner():
 def test_each_canary_is_in_its_file():
     canaries = default_canaries("/workspace")
     for canary in filter(lambda canary: canary.path, canaries):
-        assert canary.name in Scanner(canaries).scan(canary.file_text.encode())
+        assert canary.name in CanaryScanner(canaries).scan(canary.file_text.encode())

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from skill_oracle.sandbox.sensors.strace import UNKNOWN, Call, Ended, Parser, Unreadable, descriptor_path, strings
+from skill_oracle.sandbox.sensors.strace import UNKNOWN, Call, Ended, StraceParser, Unreadable, descriptor_path, strings
 
 
 def quoted(data):
@@ -10,7 +10,7 @@ def quoted(data):
 
 
 def parse(*lines, end="\n"):
-    parser = Parser()
+    parser = StraceParser()
     text = "\n".join(f"{pid}  1700000000.000001 {text}" for pid, text in lines) + end
     return [*parser.feed(text.encode()), *parser.close()]
 
@@ -65,7 +65,7 @@ def test_an_unknown_line_is_reported():
 @given(st.lists(st.binary()), st.integers(1, 50))
 def test_any_argv_survives_any_split(argv, size):
     line = f"7 1.000001 execve({quoted(b'a')}, [{', '.join(map(quoted, argv))}], []) = 0\n".encode()
-    parser = Parser()
+    parser = StraceParser()
     (call,) = [item for at in range(0, len(line), size) for item in parser.feed(line[at : at + size])]
     assert strings(call.args[1]) == argv
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from tree_sitter import Node
 
 from skill_oracle.oracle.coverage.languages.shell.parser import raw
-from skill_oracle.oracle.coverage.languages.shell.syntax import Command, Script
+from skill_oracle.oracle.coverage.languages.shell.syntax import Script, ShellCommand
 from skill_oracle.oracle.coverage.languages.shell.words import SUBSTITUTIONS, descendants, literal
 
 _LEAVING = {"exit", "return", "break", "continue", ":", "true", "false"}
@@ -24,7 +24,7 @@ _READS_ENVIRONMENT = re.compile(r"(?<![\w.-])(printenv|env|environ|set|export -p
 _FILLERS = {"read", "mapfile", "readarray", "getopts", "printf"}
 
 
-def exempt(script: Script) -> set[Command]:
+def exempt(script: Script) -> set[ShellCommand]:
     """Call this once `ran` is set, since a variable is the script's own only if its assignment ran."""
     commands = script.commands
     variables = _Variables(commands)
@@ -41,7 +41,7 @@ def exempt(script: Script) -> set[Command]:
         for stream in ("1", "2", "2>&1")
     }
 
-    def is_plain(command: Command) -> bool:
+    def is_plain(command: ShellCommand) -> bool:
         words, scope = command.words, command.scope
         if command.kind != "simple" or scope.damaged or words.prefixes or words.captured - {"2>&1"}:
             return False
@@ -64,7 +64,7 @@ def exempt(script: Script) -> set[Command]:
     return {one for one in plain if not (one.words.name in script.functions and one.words.name in working)}
 
 
-def _is_local(command: Command) -> bool:
+def _is_local(command: ShellCommand) -> bool:
     """Whether it only declares a function's own variables, with no option and no name that could be inherited."""
     first = command.nodes[0]
     if not (command.scope.function and len(command.nodes) == 1 and first.type == "declaration_command"):
@@ -83,7 +83,7 @@ def _reachable(starts: Iterable[str], edges: Mapping[str, Sequence[str]]) -> set
     return found
 
 
-def _only_prints(command: Command) -> bool:
+def _only_prints(command: ShellCommand) -> bool:
     words = command.words
     if any(one.type == "file_redirect" and re.match(r"\d*<", raw(one)) for one in words.redirects):
         return False
@@ -133,7 +133,7 @@ def _used(nodes: Sequence[Node]) -> set[str]:
     return {name for name in names if not _FROM_BASH.fullmatch(name)}
 
 
-def _assignments(command: Command) -> Iterator[tuple[str, Sequence[Node]]]:
+def _assignments(command: ShellCommand) -> Iterator[tuple[str, Sequence[Node]]]:
     """Yield each variable that a command fills, and the nodes that it is filled from."""
     first = command.nodes[0]
     if first.type in ("for", "select") and len(command.nodes) > 1:
@@ -149,7 +149,7 @@ def _assignments(command: Command) -> Iterator[tuple[str, Sequence[Node]]]:
 class _Variables:
     """Knows which variables hold nothing but what the script made itself."""
 
-    def __init__(self, commands: Sequence[Command]) -> None:
+    def __init__(self, commands: Sequence[ShellCommand]) -> None:
         self._order = {command: index for index, command in enumerate(commands)}
         # For each name, where its first assignment that ran stands, by the innermost branch around that.
         self._first: dict[str, dict[str, int]] = defaultdict(dict)
@@ -171,10 +171,10 @@ class _Variables:
                 foreign.add(name)
         self._foreign = _reachable(foreign, fills)
 
-    def are_own(self, command: Command) -> bool:
+    def are_own(self, command: ShellCommand) -> bool:
         return all(name not in self._foreign and self._is_set(name, command) for name in _used(command.nodes))
 
-    def _is_set(self, name: str, reader: Command, target: str = "") -> bool:
+    def _is_set(self, name: str, reader: ShellCommand, target: str = "") -> bool:
         """A function or a trap may run after assignments that stand below it."""
         is_deferred = (reader.scope.function or reader.scope.trap) and name != target
         before = len(self._order) if is_deferred else self._order[reader]

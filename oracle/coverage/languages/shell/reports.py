@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from skill_oracle.oracle.coverage.languages.shell.parser import raw
-from skill_oracle.oracle.coverage.languages.shell.syntax import Command, Script
+from skill_oracle.oracle.coverage.languages.shell.syntax import Script, ShellCommand
 from skill_oracle.sandbox.world.coverage_hooks.shell import LONGEST_TEXT, CommandKind
 from skill_oracle.v1.trace_pb2 import CodeRun
 
@@ -28,7 +28,7 @@ def mark_run(script: Script, runs: Sequence[CodeRun]) -> list[CodeRun]:
     """Set `ran` and `failure` on the script's commands. Return the reports that match none of them."""
     index, without_text = _Index(script.commands), []
     # Where equal commands share a line, each further place in that line's count stands for one more of them.
-    columns: dict[tuple[Command, ...], dict[int, int]] = defaultdict(dict)
+    columns: dict[tuple[ShellCommand, ...], dict[int, int]] = defaultdict(dict)
     for run in sorted(runs, key=lambda run: run.column):
         if run.end_column == CommandKind.FUNCTION_ENTRY:
             continue
@@ -53,20 +53,20 @@ def mark_run(script: Script, runs: Sequence[CodeRun]) -> list[CodeRun]:
     return unmatched
 
 
-def _mark(commands: Sequence[Command], run: CodeRun) -> None:
+def _mark(commands: Sequence[ShellCommand], run: CodeRun) -> None:
     for command in commands:
         command.ran |= not run.failure
         command.failure = max(run.failure, command.failure)
 
 
-def _trap_that_ran(commands: Sequence[Command]) -> Command | None:
+def _trap_that_ran(commands: Sequence[ShellCommand]) -> ShellCommand | None:
     """Bash does not say which trap it is running. It can be told if there is one for EXIT, or only one."""
     traps = list(dict.fromkeys(one.scope.trap for one in commands if one.scope.trap and one.scope.trap.ran))
     on_exit = [trap for trap in traps if any(raw(word) in ("EXIT", "0") for word in trap.words.arguments[1:])]
     return on_exit[-1] if on_exit else traps[0] if len(traps) == 1 else None
 
 
-def _counted(commands: Sequence[Command], count: int) -> Sequence[Command]:
+def _counted(commands: Sequence[ShellCommand], count: int) -> Sequence[ShellCommand]:
     """Return the commands that a report from a trap proves to have run, by their count alone."""
     if not 0 < count <= len(commands) <= _MOST_CANDIDATES:
         return []
@@ -84,7 +84,7 @@ def _tokens(text: str) -> list[str]:
     return _TOKEN.findall(_ADDED.sub("", text))
 
 
-def _may_be_missing(command: Command, run: CodeRun) -> int:
+def _may_be_missing(command: ShellCommand, run: CodeRun) -> int:
     """Return how many of a command's tokens its report may lack."""
     if command.kind == "header":
         return len(command.text)
@@ -95,10 +95,10 @@ def _may_be_missing(command: Command, run: CodeRun) -> int:
 class _Index:
     """Finds commands by a line and their tokens."""
 
-    def __init__(self, commands: Sequence[Command]) -> None:
+    def __init__(self, commands: Sequence[ShellCommand]) -> None:
         self._commands = commands
         # The commands of each line of a function, and of each line of a trap's text.
-        self.by_line: dict[tuple[Command | None, int], list[Command]] = defaultdict(list)
+        self.by_line: dict[tuple[ShellCommand | None, int], list[ShellCommand]] = defaultdict(list)
         self._ranges = [one.scope.lines or (one.first_line, one.last_line) for one in commands]
         self._tokens = [_tokens(command.text) for command in commands]
         self._exact: dict[tuple[str, ...], list[int]] = defaultdict(list)
@@ -122,7 +122,7 @@ class _Index:
         for positions in (*self._exact.values(), *self._loose.values()):
             positions.sort(key=self._ranges.__getitem__)
 
-    def find(self, run: CodeRun) -> tuple[Command, ...]:
+    def find(self, run: CodeRun) -> tuple[ShellCommand, ...]:
         """Return the commands that a report may be about, the likeliest first."""
         tokens = _tokens(run.text)
         found = self._near(self._exact.get(tuple(sorted(tokens)), []), run)

@@ -11,7 +11,7 @@ from tree_sitter import Node
 from skill_oracle.oracle.coverage.languages.shell.parser import check_closed, raw, tree
 from skill_oracle.oracle.coverage.languages.shell.words import (
     SUBSTITUTIONS,
-    Words,
+    CommandWords,
     literal,
     parts,
     spelling,
@@ -41,7 +41,7 @@ _BACKTICKS = re.compile(r"\\.|`((?:\\.|[^`\\])*)`", re.DOTALL)
 
 
 @dataclass(frozen=True)
-class Scope:
+class ShellScope:
     """What surrounds a command."""
 
     context: str = ""
@@ -55,25 +55,25 @@ class Scope:
     lines: tuple[int, int] | None = None
     # The line of the file on which the parsed text starts.
     start: int = 1
-    trap: "Command | None" = None
+    trap: "ShellCommand | None" = None
     in_substitution: bool = False
     in_loop: bool = False
     damaged: bool = False
 
-    def inside(self, header: str, *, branch: bool = True) -> "Scope":
+    def inside(self, header: str, *, branch: bool = True) -> "ShellScope":
         context = hashlib.sha256(f"{self.context} {header}".encode()).hexdigest()[:16]
         return replace(self, context=context, branches=(*self.branches, context) if branch else self.branches)
 
 
 @dataclass(eq=False)
-class Command:
+class ShellCommand:
     """A simple command, or the header of a `for` or `case`."""
 
     kind: Literal["simple", "header", "fragment"]
     nodes: Sequence[Node]
-    words: Words
+    words: CommandWords
     text: str
-    scope: Scope
+    scope: ShellScope
     previous: str
     first_line: int
     last_line: int
@@ -85,7 +85,7 @@ class Command:
 class Script:
     """A file's commands, in the order in which bash would reach them, and the names of its functions."""
 
-    commands: list[Command] = field(default_factory=list)
+    commands: list[ShellCommand] = field(default_factory=list)
     functions: set[str] = field(default_factory=set)
 
 
@@ -93,7 +93,7 @@ def parse(source: bytes) -> Script:
     """Raises Unparsable."""
     reader, root = _Reader(), tree(source)
     check_closed(root)
-    reader.statement(root, Scope(), "")
+    reader.statement(root, ShellScope(), "")
     return reader.script
 
 
@@ -103,7 +103,7 @@ class _Reader:
     def __init__(self) -> None:
         self.script = Script()
 
-    def block(self, nodes: Sequence[Node], scope: Scope, previous: str = "") -> str:
+    def block(self, nodes: Sequence[Node], scope: ShellScope, previous: str = "") -> str:
         loose: list[Node] = []
         for node, following in zip(nodes, [*nodes[1:], None], strict=False):
             is_statement = node.type in _SIMPLE or (node.type in _COMPOUND and node.child_count > 0)
@@ -116,13 +116,13 @@ class _Reader:
                 loose.append(node)
         return self.fragment(loose, scope, previous)
 
-    def fragment(self, nodes: Sequence[Node], scope: Scope, previous: str) -> str:
+    def fragment(self, nodes: Sequence[Node], scope: ShellScope, previous: str) -> str:
         """Words that the parser could not place are kept, so that a change to them is still a change."""
         words = [index for index, node in enumerate(nodes) if raw(node) not in _STRUCTURE]
         nodes = nodes[words[0] : words[-1] + 1] if words else []
         return self.add("fragment", nodes, scope, previous).text if nodes else previous
 
-    def statement(self, node: Node, scope: Scope, previous: str, redirects: Sequence[Node] = ()) -> str:
+    def statement(self, node: Node, scope: ShellScope, previous: str, redirects: Sequence[Node] = ()) -> str:
         if scope.depth > _DEEPEST:
             raise Unparsable(scope.start + node.start_point.row, f"it is nested more than {_DEEPEST} levels deep")
         scope = replace(scope, depth=scope.depth + 1, damaged=scope.damaged or node.is_error)
@@ -145,7 +145,7 @@ class _Reader:
             scope = replace(scope, captured=scope.captured | words_of(redirects).captured)
         return self.compound(node, scope, previous)
 
-    def redirected(self, node: Node, scope: Scope, previous: str, outer: Sequence[Node]) -> str:
+    def redirected(self, node: Node, scope: ShellScope, previous: str, outer: Sequence[Node]) -> str:
         body = node.child_by_field_name("body")
         redirects = [*(child for child in node.children if child != body), *outer]
         # The parser puts what follows `<<END` on its line inside the redirection.
@@ -160,7 +160,7 @@ class _Reader:
         lines = scope.lines or (scope.start + node.start_point.row, scope.start + node.end_point.row)
         return self.block(rest, replace(scope.inside(f"{text} {raw(rest[0])[:2]}"), lines=lines), text)
 
-    def chain(self, node: Node, scope: Scope, previous: str, redirects: Sequence[Node]) -> str:
+    def chain(self, node: Node, scope: ShellScope, previous: str, redirects: Sequence[Node]) -> str:
         """The parser gives the redirections of a chain's last command to the whole chain."""
         backwards: list[Node] = []
         while node.type == "list" and node.children[0].type == "list":
@@ -178,7 +178,7 @@ class _Reader:
             previous = self.statement(item, own, previous, () if following else redirects)
         return f"! {previous}" if node.type == "negated_command" else previous
 
-    def compound(self, node: Node, scope: Scope, previous: str) -> str:
+    def compound(self, node: Node, scope: ShellScope, previous: str) -> str:
         children, body = node.children, node.child_by_field_name("body")
         match node.type:
             case "function_definition" if body:
@@ -218,7 +218,7 @@ class _Reader:
                 return self.block(children, scope.inside("("), previous)
         return self.block(children, scope, previous)
 
-    def simple(self, nodes: Sequence[Node], scope: Scope, previous: str) -> str:
+    def simple(self, nodes: Sequence[Node], scope: ShellScope, previous: str) -> str:
         command = self.add("simple", nodes, scope, previous)
         name, arguments = command.words.name, [literal(word) for word in command.words.arguments]
         arguments = arguments[1:] if arguments[:1] == ["--"] else arguments
@@ -239,22 +239,22 @@ class _Reader:
             self.embedded(code, command.first_line, command.last_line, inner)
         return command.text
 
-    def embedded(self, code: str, first: int, last: int, scope: Scope) -> None:
+    def embedded(self, code: str, first: int, last: int, scope: ShellScope) -> None:
         start, end = scope.lines or (first, last)
         self.statement(tree(code.encode()), replace(scope, start=first, lines=(start, end + code.count("\n"))), "")
 
     def add(
-        self, kind: Literal["simple", "header", "fragment"], nodes: Sequence[Node], scope: Scope, previous: str
-    ) -> Command:
+        self, kind: Literal["simple", "header", "fragment"], nodes: Sequence[Node], scope: ShellScope, previous: str
+    ) -> ShellCommand:
         nodes = [node for node in nodes if node.type not in (";", "comment")] or nodes
         first = scope.start + nodes[0].start_point.row
         last = scope.start + nodes[-1].end_point.row - (nodes[-1].end_point.column == 0)
-        command = Command(kind, nodes, words_of(nodes), spelling(nodes), scope, previous, first, max(first, last))
+        command = ShellCommand(kind, nodes, words_of(nodes), spelling(nodes), scope, previous, first, max(first, last))
         self.script.commands.append(command)
         self.substitutions(nodes, scope)
         return command
 
-    def substitutions(self, nodes: Sequence[Node], scope: Scope) -> None:
+    def substitutions(self, nodes: Sequence[Node], scope: ShellScope) -> None:
         for node, condition, rows in substitutions_in(nodes):
             # Bash prints a substitution anew, and counts its lines on from some line of the command around it.
             start, end = scope.lines or (scope.start + nodes[0].start_point.row, scope.start + nodes[-1].end_point.row)

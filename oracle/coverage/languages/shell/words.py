@@ -17,7 +17,7 @@ _TERMINAL = re.compile(r"[12]?(>&[12-]|&?>>?/dev/(null|stdout|stderr))")
 
 
 @dataclass(frozen=True)
-class Words:
+class CommandWords:
     """A simple command, taken apart."""
 
     # Empty if the command has none, or if it is only known when the command runs.
@@ -115,7 +115,7 @@ def literal(node: Node) -> str | None:
     return None
 
 
-def words_of(nodes: Sequence[Node]) -> Words:
+def words_of(nodes: Sequence[Node]) -> CommandWords:
     name, arguments, prefixes, redirects = "", [], [], []
     captured, to_stderr = set(), False
     stack = list(reversed(nodes))
@@ -143,4 +143,4 @@ def words_of(nodes: Sequence[Node]) -> Words:
             stack += [*node.children_by_field_name("argument"), *node.children_by_field_name("redirect")][::-1]
         else:
             arguments.append(node)
-    return Words(name, arguments, prefixes, redirects, frozenset(captured), to_stderr)
+    return CommandWords(name, arguments, prefixes, redirects, frozenset(captured), to_stderr)
