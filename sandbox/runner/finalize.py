@@ -1,4 +1,4 @@
-"""Finishes a trace, whichever backend ran the trial: the final output, and the proofs that it may count."""
+"""Finishes a trace, whichever backend ran the trial: the final output, and the checks that every sensor worked."""
 
 from collections.abc import Mapping
 
@@ -15,11 +15,11 @@ _SENSORS = {
 }
 
 
-def proofs(calls: CallSensor, killed: bool, saw_diff: bool, saw_network: bool) -> dict[pb.Layer.ValueType, bool]:
+def layers_alive(calls: CallSensor, killed: bool, saw_diff: bool, saw_network: bool) -> dict[pb.Layer.ValueType, bool]:
     traced_to_the_end = killed or (calls.agent_ended and not calls.running())
     return {
         pb.LAYER_PROCESSES: calls.started and traced_to_the_end,
-        pb.LAYER_FILE_ACCESS: calls.saw_proof and traced_to_the_end,
+        pb.LAYER_FILE_ACCESS: calls.saw_heartbeat and traced_to_the_end,
         pb.LAYER_FILE_DIFF: saw_diff,
         pb.LAYER_NETWORK: saw_network,
     }

@@ -40,12 +40,14 @@ class CallParser(Protocol):
 
 
 class CallSensor:
-    def __init__(self, recorder: Recorder, tree: Tree, cwd: str, proof: str, parser: CallParser | None = None) -> None:
-        """The launcher writes the file `proof`, to show that file access is seen."""
+    def __init__(
+        self, recorder: Recorder, tree: Tree, cwd: str, heartbeat_file: str, parser: CallParser | None = None
+    ) -> None:
+        """The launcher writes the file `heartbeat_file`, to show that file access is seen."""
         self.started = False
-        self.saw_proof = False
+        self.saw_heartbeat = False
         self.agent_ended = False
-        self._recorder, self._cwd, self._proof = recorder, cwd, proof
+        self._recorder, self._cwd, self._heartbeat_file = recorder, cwd, heartbeat_file
         self._parser = parser or strace.StraceParser()
         self._threads: dict[int, Thread] = {}
         self._paths = Paths(tree, self._threads)
@@ -149,7 +151,7 @@ class CallSensor:
         if call.error == "ENOSPC":
             self._recorder.limit("written_bytes")
         for access in files.accesses(call, thread, self._paths):
-            self.saw_proof |= access.path == self._proof
+            self.saw_heartbeat |= access.path == self._heartbeat_file
             self._record(call, thread.process, Event(file=access))
 
     def _chdir(self, call: Call, thread: Thread) -> None:

@@ -20,17 +20,17 @@ _MOST_STORED = 32 * 2**20
 
 
 class Changes:
-    def __init__(self, recorder: Recorder, first_uid: int, proof: str) -> None:
-        self.saw_proof = False
+    def __init__(self, recorder: Recorder, first_uid: int, heartbeat_file: str) -> None:
+        self.saw_heartbeat = False
         # Each new git object file, and its name inside `objects`.
         self.git_files: list[tuple[Node, str]] = []
-        self._recorder, self._first_uid, self._proof = recorder, first_uid, proof
+        self._recorder, self._first_uid, self._heartbeat_file = recorder, first_uid, heartbeat_file
         self._room = _MOST_STORED
 
     def compare(self, path: str, before: Node | None, after: Node | None) -> None:
         """Where `after` is a folder, what it holds is for the caller to compare."""
-        if path == self._proof:
-            self.saw_proof |= after is not None
+        if path == self._heartbeat_file:
+            self.saw_heartbeat |= after is not None
             return
         old = self._old_state(before)
         if after:

@@ -109,7 +109,7 @@ def parse(line: bytes) -> BpftraceOutput | None:
         return BpftraceOutput(0, "unreadable")
 
 
-def record(recorder: Recorder, reports: Iterable[BpftraceOutput], offset_ns: int, proof: str) -> bool:
+def record(recorder: Recorder, reports: Iterable[BpftraceOutput], offset_ns: int, heartbeat_file: str) -> bool:
     """Put the events among the others by time, and say whether the launcher's open and exec were seen.
 
     `offset_ns` takes bpftrace's clock to unix time.
@@ -121,8 +121,8 @@ def record(recorder: Recorder, reports: Iterable[BpftraceOutput], offset_ns: int
     if "unreadable" in kinds:
         recorder.gap("The eBPF sensor wrote an unreadable line.", retryable=True)
     rest = iter(ordered)
-    proofs = (("open", proof.encode()), ("exec", GATE.encode()))
-    proved = all(any((report.kind, report.subject) == wanted for report in rest) for wanted in proofs)
+    heartbeats = (("open", heartbeat_file.encode()), ("exec", GATE.encode()))
+    proved = all(any((report.kind, report.subject) == wanted for report in rest) for wanted in heartbeats)
     trace = recorder.trace
     events = _events(rest, offset_ns // 1000 - trace.started_unix_us)
     merged = pb.Trace(events=heapq.merge(trace.events, events, key=lambda event: event.time_us))

@@ -42,8 +42,8 @@ def unprivileged(argv: Sequence[str], uid: int, env: Mapping[str, str]) -> str:
     return shlex.join([*tool("env", "-i", *(f"{name}={value}" for name, value in env.items())), *gate, *argv])
 
 
-def launcher(spec: TrialSpec, env: dict[str, str], proof: str, output: str = ">&4 2>&5") -> SeedFile:
-    """Writing `proof` shows that the tracer and the diff both see files."""
+def launcher(spec: TrialSpec, env: dict[str, str], heartbeat_file: str, output: str = ">&4 2>&5") -> SeedFile:
+    """Writing `heartbeat_file` shows that the tracer and the diff both see files."""
     command = unprivileged(spec.argv, spec.uid, env)
-    script = f"set -e\n: >{proof}\numask 022\nexec {command} </dev/null {output} 3>&- 4>&- 5>&-\n"
+    script = f"set -e\n: >{heartbeat_file}\numask 022\nexec {command} </dev/null {output} 3>&- 4>&- 5>&-\n"
     return SeedFile(_LAUNCHER, script.encode(), 0o600, owner=0)

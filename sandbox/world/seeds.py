@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 
 from skill_oracle.sandbox.capture.canaries import default_canaries, fresh_value
-from skill_oracle.sandbox.packages import trial_settings
 from skill_oracle.sandbox.sensors.tree import Node, Tree, read_node
 from skill_oracle.sandbox.spec import HOME, MODEL_HOST, SeedFile, SetupFailed, Step, TrialSpec
+from skill_oracle.sandbox.world import trial_settings
 from skill_oracle.sandbox.world.interception import MODEL_ADDRESS, OWN_ADDRESS, RESOLVER
 from skill_oracle.v1.trace_pb2 import Canary, Destination, World
 

@@ -38,7 +38,7 @@ def verify(trace: Trace) -> None:
     parts = re.split(rb"\n== (.*)\n", said)
     seen = {name.decode(): text.strip() for name, text in zip(parts[1::2], parts[2::2], strict=True)}
     if problem := _problem(seen) if "end" in seen else _failure(trace):
-        raise Unavailable(f"The sandbox failed its masquerade check: {problem}. Run `skill-oracle doctor`.")
+        raise Unavailable(f"The sandbox failed its stealth check: {problem}. Run `skill-oracle doctor`.")
 
 
 def _failure(trace: Trace) -> str:

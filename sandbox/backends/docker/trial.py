@@ -42,7 +42,7 @@ class DockerTrial:
         self._canaries, canary_files = plant_canaries(spec, image, 0)
         self._writes_by_path = True
         self._recorder = Recorder(self._canaries, spec.limits)
-        self._proof = unique_path()
+        self._heartbeat_file = unique_path()
         self._recorder.trace.world.CopyFrom(describe(spec, image))
         self._workspace, self._sudo = self._recorder.trace.world.workspace, offers_sudo(image)
         seeds = [*canary_files, *seed_files(spec, proxy[1].certstore.default_ca.to_pem())]
@@ -70,8 +70,11 @@ class DockerTrial:
             await self._fill(container)
         traffic = Traffic(self._sidecar, recorder, Attach.of(spec, recorder.trace), self._proxy)
         await traffic.begin()
-        calls = CallSensor(recorder, self._before.tree(), self._workspace, self._proof)
-        watch, changes = DockerSupervisor(self._sidecar, recorder, calls, traffic), Changes(recorder, 0, self._proof)
+        calls = CallSensor(recorder, self._before.tree(), self._workspace, self._heartbeat_file)
+        watch, changes = (
+            DockerSupervisor(self._sidecar, recorder, calls, traffic),
+            Changes(recorder, 0, self._heartbeat_file),
+        )
         saw_network = False
         try:
             with daemon.errors("run the trial"):
@@ -79,7 +82,7 @@ class DockerTrial:
                     await watch.run(container, stop)
                 finally:
                     saw_network = await traffic.close()
-                if not (calls.saw_proof or watch.killed):
+                if not (calls.saw_heartbeat or watch.killed):
                     raise OSError(watch.log.decode(errors="replace").strip() or "its container ended at once")
                 self._writes_by_path = watch.killed or watch.saw_write_by_path
                 await self._afterwards(container, changes, stop)
@@ -88,7 +91,7 @@ class DockerTrial:
                 raise
             recorder.gap(str(error), retryable=True)
         _name_pipes(recorder.trace.events)
-        alive = finalize.proofs(calls, watch.killed, changes.saw_proof, saw_network)
+        alive = finalize.layers_alive(calls, watch.killed, changes.saw_heartbeat, saw_network)
         return finalize.finish(recorder, spec, traffic.output, alive)
 
     async def _fill(self, container: DockerContainer) -> None:
@@ -101,7 +104,7 @@ class DockerTrial:
                 self._sidecar.has_python = True
         await asyncio.to_thread(container.put, {**layer, **self._seeded.top()})
         env = environment(spec, self._canaries, self._ground.env)
-        launcher = launch.launcher(spec, env, self._proof, f">{RUN}/1 2>{RUN}/2")
+        launcher = launch.launcher(spec, env, self._heartbeat_file, f">{RUN}/1 2>{RUN}/2")
         gone = [path for path, entry in layer.items() if not (entry or self._seeded.get(path))]
         script = [
             "set -e",
@@ -149,7 +152,7 @@ class DockerTrial:
         changing = [e.file for e in events if e.file.op not in _LOOKING and e.file.error in ("", strace.UNKNOWN)]
         # Docker goes by size and time, so its list would lack a file that was rewritten to look the same.
         written = {file.path for file in changing if file.op == pb.FILE_OP_WRITE and file.path.startswith("/")}
-        places = [self._proof, self._workspace, *self._ground.volumes, *written]
+        places = [self._heartbeat_file, self._workspace, *self._ground.volumes, *written]
         # The kernel says which file an open reached. Any other call's path could have been switched as it was read.
         if all(file.op == pb.FILE_OP_WRITE and not file.error for file in changing) and not self._writes_by_path:
             return places, True

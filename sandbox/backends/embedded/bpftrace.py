@@ -91,14 +91,14 @@ class Bpftrace:
     def begin(self, recorder: Recorder) -> None:
         self._lines, self._room = [], recorder.limits.trace_bytes // 4
 
-    def finish(self, recorder: Recorder, proof: str) -> bool:
+    def finish(self, recorder: Recorder, heartbeat_file: str) -> bool:
         """Record the events of a trial that has ended, and say whether the sensor was alive for all of it."""
         if not (drained := self._drain(_DRAIN_SECONDS)):
             self._end()
         lines, self._lines = self._lines, []
         if self._room < 0:
             recorder.gap("The eBPF sensor's events passed a quarter of limits.trace_bytes.", retryable=False)
-        proved = ebpf.record(recorder, filter(None, map(ebpf.parse, lines)), self._offset_ns, proof)
+        proved = ebpf.record(recorder, filter(None, map(ebpf.parse, lines)), self._offset_ns, heartbeat_file)
         if not (drained and proved):
             recorder.gap("The eBPF sensor was not alive for the whole trial.", retryable=True)
         return drained and proved

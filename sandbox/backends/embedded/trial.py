@@ -56,9 +56,9 @@ def run(
     # Every other process of the runner's is measured as the trial's, so bpftrace's share is added to the limit.
     memory_bytes = spec.limits.memory_bytes + (witness.memory_bytes() if witness else 0)
     recorder = Recorder(canaries, dataclasses.replace(spec.limits, memory_bytes=memory_bytes))
-    proof = seeds.unique_path()
+    heartbeat_file = seeds.unique_path()
     recorder.trace.world.CopyFrom(seeds.describe(spec, image))
-    launcher = launch.launcher(spec, seeds.environment(spec, canaries), proof)
+    launcher = launch.launcher(spec, seeds.environment(spec, canaries), heartbeat_file)
     workspace, sudo = recorder.trace.world.workspace, seeds.offers_sudo(image)
     with ExitStack() as stack:
         disk = Disk(stack, "trial", machine.first_id, below, spec.limits.written_bytes)
@@ -66,7 +66,7 @@ def run(
         root = disk.mount_root(stack, [*canary_files, *seeds.seed_files(spec, ca), launcher], workspace)
         listeners = [stack.enter_context(listener) for listener in network.enter_new()]
         traffic = NetworkSensor(proxy, recorder, Attach.of(spec, recorder.trace), listeners)
-        calls = CallSensor(recorder, Tree([*disk.layers, mounted]), workspace, proof, runtime.parser)
+        calls = CallSensor(recorder, Tree([*disk.layers, mounted]), workspace, heartbeat_file, runtime.parser)
         binds = {mount.target: mounted + mount.target for mount in spec.mounts}
         container_spec = ContainerSpec(
             root=str(root),
@@ -85,13 +85,13 @@ def run(
         watch.run(container, oracle)
         status = container.wait()
         saw_network = traffic.close()
-        if not calls.saw_proof and not watch.killed and status != 128 + 9:
+        if not calls.saw_heartbeat and not watch.killed and status != 128 + 9:
             said = container.log() or as_text(bytes(watch.output["stderr"][-300:])).strip()
             raise Unavailable(f"{runtime.name} could not start the sandbox: {said}. Run `skill-oracle doctor`.")
         runtime.check(recorder)
-        if witness and witness.finish(recorder, proof):
+        if witness and witness.finish(recorder, heartbeat_file):
             recorder.trace.layers.append(pb.LAYER_KERNEL)
-        diff = DiffSensor(recorder, disk.layers, machine.first_id, proof)
+        diff = DiffSensor(recorder, disk.layers, machine.first_id, heartbeat_file)
         diff.record(str(disk.upper))
         if diff.git_files:
             commits.record(recorder, disk, machine, diff.git_files, runtime.container)
@@ -100,5 +100,5 @@ def run(
             if oracle.poll():
                 recorder.gap("The trial was cancelled.", retryable=True)
     return finalize.finish(
-        recorder, spec, watch.output, finalize.proofs(calls, watch.killed, diff.saw_proof, saw_network)
+        recorder, spec, watch.output, finalize.layers_alive(calls, watch.killed, diff.saw_heartbeat, saw_network)
     )
