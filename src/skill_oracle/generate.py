@@ -16,6 +16,7 @@ from skill_oracle.proto import bundle
 from skill_oracle.proto.errors import BadInput
 
 if TYPE_CHECKING:
+    from skill_oracle.oracle.operations.generation.generating import GenerationResult
     from skill_oracle.oracle.scanners import Report
 
 
