@@ -9,6 +9,19 @@ class BadInput(OracleError):
     """A skill, option, config or rule file is wrong."""
 
 
+class InvalidSkill(BadInput):
+    """A skill's own files are wrong, whatever the options and the config of the request.
+
+    `role` says which of the request's skills it is: "candidate", "baseline" or "skill". The message names a file as
+    `ROLE/PATH`, and `cause` is the message without that leading `ROLE/`.
+    """
+
+    def __init__(self, message: str, role: str = "skill") -> None:
+        super().__init__(message)
+        self.role = role
+        self.cause = message.removeprefix(f"{role}/")
+
+
 class NotFound(BadInput):
     """The oracle holds no skill or trace by that name."""
 

@@ -15,11 +15,11 @@ from grpc_reflection.v1alpha import reflection
 
 from skill_oracle.oracle.config import Config, Server
 from skill_oracle.oracle.evaluation.context import OracleContext
+from skill_oracle.oracle.server import metrics_endpoint
 from skill_oracle.oracle.server.auth import Authorizer
 from skill_oracle.oracle.server.cache_service import CacheService
 from skill_oracle.oracle.server.interceptor import AdmissionInterceptor
 from skill_oracle.oracle.server.oracle_service import OracleService
-from skill_oracle.oracle.telemetry import metrics
 from skill_oracle.oracle.trials.scheduler import Scheduler
 from skill_oracle.proto.errors import BadInput, Unavailable
 from skill_oracle.proto.wire import CHANNEL_OPTIONS, is_private
@@ -116,7 +116,7 @@ async def serve(
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with running(config, address, temporal) as bound:
         host, _, port = metrics_address.rpartition(":")
-        scraping = host and metrics.serving(host.strip("[]"), int(port), config.server, Authorizer(config))
+        scraping = host and metrics_endpoint.serving(host.strip("[]"), int(port), config.server, Authorizer(config))
         with scraping or contextlib.nullcontext() as metrics_port:
             log.info("listening", address=bound, metrics=metrics_port and f"{host}:{metrics_port}")
             await stop.wait()

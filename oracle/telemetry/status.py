@@ -12,7 +12,7 @@ from google.protobuf.message import Message
 from google.rpc import error_details_pb2, status_pb2
 from grpc_status import rpc_status
 
-from skill_oracle.proto.errors import BadInput, Busy, Denied, NotFound, Unavailable
+from skill_oracle.proto.errors import BadInput, Busy, Denied, InvalidSkill, NotFound, Unavailable
 from skill_oracle.v1.service_pb2 import Failure
 
 # Errors travel in trailers, twice over, and a client refuses trailers past 8 KiB.
@@ -44,7 +44,9 @@ def _status(error: Exception) -> status_pb2.Status:
         code, reason = grpc.StatusCode.INTERNAL, "INTERNAL"
         message = f"The oracle failed ({type(error).__name__}). Its log has the details."
     status = status_pb2.Status(code=code.value[0], message=message)
-    for detail in (error_details_pb2.ErrorInfo(reason=reason, domain="skill-oracle"), *details):
+    # The cause follows from the role and the message. A third copy of the text might not fit in the trailers.
+    metadata = {"role": error.role} if isinstance(error, InvalidSkill) else {}
+    for detail in (error_details_pb2.ErrorInfo(reason=reason, domain="skill-oracle", metadata=metadata), *details):
         packed = Detail()
         packed.Pack(detail)
         status.details.append(packed)
