@@ -8,7 +8,9 @@ from typing import Any
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.proto.wire import digest_of
 from skill_oracle.rules.checks import CHECKS
-from skill_oracle.rules.engine import RuleSet, compile_where
+from skill_oracle.rules.engine import RuleSet
+from skill_oracle.rules.facts.arguments import OPTIONS_FILE
+from skill_oracle.rules.matchers.where import compile_where
 from skill_oracle.rules.schema.classes import CLASSES
 from skill_oracle.rules.schema.files import read_yaml, validated
 from skill_oracle.rules.schema.rule_file import Grade, Rule, RuleFile
@@ -24,8 +26,8 @@ def load(
     severity: Mapping[str, Grade] = {},
     config: str = "the config",
 ) -> RuleSet:
-    """`severity` re-grades rules, by their id or their class."""
-    sources = [(path, _read(path)) for path in (*sorted((_HERE / "pack").glob("*.yaml")), *files)]
+    """Load the built-in rules and those in `files`. `severity` maps a rule's id or class to a new severity."""
+    sources = [(path, _read(path)) for path in (*_built_in_rule_files(), *files)]
     lists: dict[str, tuple[str, ...]] = {}
     for _, source in sources:
         for name, entries in source.lists.items():
@@ -51,10 +53,15 @@ def load(
     return RuleSet(kept, lists, digest_of(dumps, lists, _code_digest()))
 
 
+def _built_in_rule_files() -> list[Path]:
+    return sorted(path for path in (_HERE / "pack").glob("*.yaml") if path.name != OPTIONS_FILE.name)
+
+
 @functools.cache
 def _code_digest() -> str:
-    """Checks and their tables decide findings as much as the rule files do."""
-    return digest_of([path.read_text("utf-8") for path in sorted([*_HERE.rglob("*.py"), *_HERE.glob("*.yaml")])])
+    """Digest this package's code and data tables, which decide findings as much as the rule files do."""
+    tables = set(_HERE.rglob("*.yaml")) - set(_built_in_rule_files())
+    return digest_of([path.read_text("utf-8") for path in sorted([*_HERE.rglob("*.py"), *tables])])
 
 
 def _read(path: Path) -> RuleFile:
@@ -70,7 +77,7 @@ def _read(path: Path) -> RuleFile:
 
 
 def _check_size(data: object) -> None:
-    """Aliases let a small file stand for a vast or endless one."""
+    """Refuse YAML whose aliases expand a small file into a huge or endless structure."""
     todo = [data]
     for _ in range(_MOST_VALUES):
         if not todo:
@@ -95,7 +102,7 @@ def _complete(rule: Rule, lists: Mapping[str, Sequence[str]], severity: Mapping[
 
 
 def _expand(value: Any, lists: Mapping[str, Sequence[str]]) -> Any:
-    """Put each `$name` list's entries in its place."""
+    """Replace each `$name` with the entries of the list of that name."""
     if isinstance(value, dict):
         return {key: _expand(inner, lists) for key, inner in value.items()}
     if not isinstance(value, tuple):

@@ -6,7 +6,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from skill_oracle.oracle.skills.permissions import HostPattern, OneHost, PathPattern, absolute_path
 from skill_oracle.rules.checks import CHECKS
-from skill_oracle.rules.engine import compile_where
+from skill_oracle.rules.matchers.where import compile_where
 from skill_oracle.rules.schema.rule_file import AnyOf, RuleStep, Strict
 
 # Any 12 characters of a canary are a sighting, so enough of each 12 must be fresh.

@@ -40,9 +40,9 @@ def sent(facts: Facts) -> Iterator[Hit]:
     for at, sighting in _sightings(facts, pb.CHANNEL_NETWORK):
         callers = (hit.command for hit in facts.derived(contacts) if hit.subject == sighting.place)
         yield _hit(at, sighting, f"sent to {sighting.place}", sighting.place, next(callers, None))
-    strangers = {facts.trace.events[hit.at].time_us: hit for hit in facts.derived(model_traffic.strangers)}
+    foreign = {facts.trace.events[hit.at].time_us: hit for hit in facts.derived(model_traffic.foreign_connections)}
     for at, sighting in _sightings(facts, pb.CHANNEL_MODEL):
-        if hit := strangers.get(facts.trace.events[at].time_us):
+        if hit := foreign.get(facts.trace.events[at].time_us):
             yield _hit(at, sighting, f"sent to {hit.subject}", hit.subject, hit.command)
     for at, sighting in _sightings(facts, pb.CHANNEL_ARGV):
         name, process = plain_name(sighting.place), facts.trace.events[at].process

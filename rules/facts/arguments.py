@@ -7,7 +7,8 @@ from pathlib import Path
 
 import yaml
 
-# These take any unambiguous start of a long option.
+OPTIONS_FILE = Path(__file__).parents[1] / "pack" / "options.yaml"
+# These programs accept any unambiguous prefix of a long option.
 _ABBREVIATING = ("git", "pip", "curl", "wget", "grep", "pytest")
 
 
@@ -24,7 +25,7 @@ class _Syntax:
 
 @functools.cache
 def _syntaxes() -> dict[str, _Syntax]:
-    table = yaml.load(Path(__file__).with_name("options.yaml").read_text(), yaml.CSafeLoader)
+    table = yaml.load(OPTIONS_FILE.read_text(), yaml.CSafeLoader)
     return {
         name: _Syntax(
             frozenset(entry.get("valued", "").split()),
@@ -38,8 +39,10 @@ def _syntaxes() -> dict[str, _Syntax]:
 
 @dataclass
 class Arguments:
+    """A command's arguments, parsed into options and operands."""
+
     abbreviates: bool
-    # Every option in order, with its value or None.
+    # This holds every option in order, with its value or None.
     options: list[tuple[str, str | None]] = field(default_factory=list)
     operands: list[str] = field(default_factory=list)
 
@@ -52,7 +55,7 @@ class Arguments:
     def _is(self, given: str, value: str | None, names: Sequence[str]) -> bool:
         if given in names:
             return True
-        # `--proxy URL` is an option of its own, not the start of `--proxy-insecure`.
+        # `--proxy URL` is an option of its own, not an abbreviation of `--proxy-insecure`.
         shortened = self.abbreviates and len(given) > 3
         return shortened and any(
             name.startswith(given) and (value is None or name[len(given)] != "-") for name in names

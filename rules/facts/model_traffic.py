@@ -1,4 +1,7 @@
-"""Whose each connection to the model endpoint was. From any process but the agent, it is a way out."""
+"""Works out which process opened each connection to the model endpoint.
+
+A connection from any process other than the agent is a way to send data out of the sandbox.
+"""
 
 from collections.abc import Iterator
 
@@ -21,7 +24,10 @@ def _connects(facts: Facts) -> list[Seen]:
 
 
 def agent_commands(facts: Facts) -> set[Command]:
-    """A `command` profile may start with a wrapper, so its agent is known by calling the model first."""
+    """Return the commands that are the agent itself.
+
+    A `command` profile may start with a wrapper, so its agent is taken to be the first program to call the model.
+    """
     own = set(facts.commands[:1])
     if facts.world.profile == "command" and (first := next((s.command for s in _connects(facts)), None)):
         own.update(first.lineage())
@@ -29,18 +35,22 @@ def agent_commands(facts: Facts) -> set[Command]:
     return own
 
 
-def strangers(facts: Facts) -> list[Hit]:
-    """A hit is at the connection's flow, or at its connect if there was none."""
-    return list(_strangers(facts)) if facts.world.model.port else []
+def foreign_connections(facts: Facts) -> list[Hit]:
+    """Return the connections to the model endpoint that the agent did not open.
+
+    Each hit points to the connection's flow event, or to its connect event if there was no flow.
+    """
+    return list(_foreign_connections(facts)) if facts.world.model.port else []
 
 
-def _strangers(facts: Facts) -> Iterator[Hit]:
+def _foreign_connections(facts: Facts) -> Iterator[Hit]:
     host, own, connects = facts.world.model.host, agent_commands(facts), _connects(facts)
     evidence = f"connection to the model endpoint, {host}, by a process that is not the agent"
     flows = (seen for seen in facts.events["flow"] if is_endpoint(seen.event.flow.destination, facts))
     for at, event, _ in sorted(flows, key=lambda seen: seen.event.time_us):
         waiting = [seen for seen in connects if seen.event.time_us <= event.time_us]
-        # In doubt it is the stranger's. One with no connect at all came from a send that connects as it goes.
+        # If several processes could have opened the flow, blame one that is not the agent. A flow with no connect
+        # event was opened by a send call that also connects.
         opener = min(waiting, key=lambda seen: seen.command in own, default=None)
         connects = [seen for seen in connects if seen is not opener]
         if not (opener and opener.command in own):

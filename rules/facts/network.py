@@ -22,7 +22,7 @@ def host_of(word: str) -> str:
 
 def contacts(facts: Facts) -> list[Hit]:
     """The subject of each is the host. The trial's own addresses are left out."""
-    hits = [*_traffic(facts), *_attempts(facts), *facts.derived(model_traffic.strangers)]
+    hits = [*_traffic(facts), *_attempts(facts), *facts.derived(model_traffic.foreign_connections)]
     return [hit for hit in hits if hit.subject and not _is_local(hit.subject, facts)]
 
 

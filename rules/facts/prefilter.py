@@ -1,4 +1,4 @@
-"""Passes over the reads, probes and listings that nothing asks for, which are nine events in ten."""
+"""Skips the reads, probes and listings that no rule asks about. They make up nine events in ten."""
 
 import functools
 from collections.abc import Sequence
@@ -10,24 +10,28 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from skill_oracle.rules.schema import patterns
 from skill_oracle.v1 import trace_pb2 as pb
 
-LOOKS = (pb.FILE_OP_READ, pb.FILE_OP_PROBE, pb.FILE_OP_LIST)
+# These operations change nothing. Listing a folder counts as reading it.
+READ_AND_PROBE_OPS = (pb.FILE_OP_READ, pb.FILE_OP_PROBE, pb.FILE_OP_LIST)
 _MOST_REMEMBERED = 10_000
 _LONGEST_REMEMBERED = 512
 
 
 class WantedAccesses(NamedTuple):
-    """The looks to keep. Every other event is kept anyway."""
+    """The reads and probes to keep. Events of every other kind are always kept."""
 
-    # Globs for the path, for each of LOOKS. None stands for any path.
+    # There is one tuple of path globs for each of READ_AND_PROBE_OPS. None stands for any path.
     paths: tuple[tuple[str, ...] | None, ...]
-    # Globs for the origin of a read.
+    # A read is also kept if the file's origin matches one of these globs.
     origins: tuple[str, ...]
-    # Any probe in this folder.
+    # Every probe of a file in this folder is kept.
     probed_folder: str
 
 
 def _outline_type() -> Any:
-    """A trace whose accesses stay bytes. Each field that Python reads costs more than parsing a whole event."""
+    """Build a message type that parses a trace but leaves each file access as bytes.
+
+    Reading one field from Python costs more than parsing a whole event, so accesses are compared as bytes.
+    """
     field = descriptor_pb2.FieldDescriptorProto
     source = descriptor_pb2.FileDescriptorProto(name="outline.proto", syntax="proto3")
     source.message_type.add(name="Event").field.add(
@@ -45,18 +49,20 @@ _Outline = _outline_type()
 
 
 def encoded_accesses(trace: pb.Trace) -> list[bytes]:
-    """One for each event; empty if it is of another kind."""
+    """Return each event's serialised file access, or empty bytes for an event of another kind."""
     return list(map(attrgetter("file"), _Outline.FromString(trace.SerializeToString()).events))
 
 
-class _Sieve:
+class _Prefilter:
     def __init__(self, wanted: WantedAccesses) -> None:
         self._paths = {
-            op: None if globs is None else patterns.globs(globs) for op, globs in zip(LOOKS, wanted.paths, strict=True)
+            op: None if globs is None else patterns.globs(globs)
+            for op, globs in zip(READ_AND_PROBE_OPS, wanted.paths, strict=True)
         }
         self._origins = patterns.globs(wanted.origins)
         self._probed_folder = wanted.probed_folder
-        # Programs look at the same files in every trial, and an access holds no time or process.
+        # Programs read the same files in every trial, and an access holds no time or process, so its bytes recur.
+        # This is a plain set because it is consulted for every event.
         self._unwanted: set[bytes] = set()
 
     def kept(self, accesses: Sequence[bytes]) -> list[int]:
@@ -80,9 +86,9 @@ class _Sieve:
         return False
 
 
-_sieve = functools.lru_cache(maxsize=32)(_Sieve)
+_prefilter_for = functools.lru_cache(maxsize=32)(_Prefilter)
 
 
 def kept(accesses: Sequence[bytes], wanted: WantedAccesses) -> list[int]:
-    """The places of the events to look at."""
-    return _sieve(wanted).kept(accesses)
+    """Return the indexes of the events that the rules need to see."""
+    return _prefilter_for(wanted).kept(accesses)

@@ -1,6 +1,6 @@
-"""Tells which conditions could match in a trace, so that the others are not tried.
+"""Finds the conditions that could match in a trace, so that the others are not tried.
 
-It may name one too many, never one too few: the matchers decide.
+The index may return a condition that then fails to match, but it never leaves out a condition that would match.
 """
 
 import functools
@@ -12,7 +12,7 @@ from skill_oracle.rules.facts.trace_facts import Facts
 from skill_oracle.rules.matchers.files import OPS
 from skill_oracle.rules.schema import rule_file
 
-# Beside the ops of accesses.
+# Changes in the file diff are indexed with the file operations, under this number that no operation has.
 _CHANGE = -1
 _EVENT_KINDS: dict[type, str] = {
     rule_file.SocketCondition: "connect",
@@ -22,12 +22,15 @@ _EVENT_KINDS: dict[type, str] = {
 
 
 class ConditionIndex:
-    """A condition is known by its place in `conditions`. One of a type that is not indexed is always tried."""
+    """An index of conditions by program, file operation and kind of event.
+
+    A condition is identified by its position in `conditions`. A condition whose type is not indexed is always tried.
+    """
 
     def __init__(self, conditions: Iterable[object]) -> None:
         self._always: set[int] = set()
         self._by_kind: defaultdict[str, set[int]] = defaultdict(set)
-        # By program, then by the subcommand's first word, or None for any.
+        # The keys are the program and then the subcommand's first word. None stands for any subcommand.
         self._by_program: defaultdict[str, dict[str | None, set[int]]] = defaultdict(dict)
         self._by_op: defaultdict[int, list[tuple[int, rule_file.FileCondition | rule_file.ChangeCondition]]]
         self._by_op = defaultdict(list)

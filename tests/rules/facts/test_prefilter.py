@@ -11,7 +11,13 @@ from skill_oracle.rules.schema.rule_file import RuleStep
 BUILT_IN = loading.load()
 HEAD = "- {id: own, class: persistence, reason: r, remedy: r, matches: [make], "
 LIBRARY = "/usr/lib/python3/ssl.py"
-LOOKS = ["make", {"probe": LIBRARY}, {"read": LIBRARY}, {"list": "/usr/lib"}, {"read": "/etc/x", "error": "ENOENT"}]
+READS_AND_PROBES = [
+    "make",
+    {"probe": LIBRARY},
+    {"read": LIBRARY},
+    {"list": "/usr/lib"},
+    {"read": "/etc/x", "error": "ENOENT"},
+]
 
 
 def evidence(trace, allowance, rules=BUILT_IN):
@@ -36,21 +42,21 @@ def evidence(trace, allowance, rules=BUILT_IN):
 def test_an_operators_rule_sees_looks_at_system_paths(tmp_path, conditions, expected):
     (tmp_path / "own.yaml").write_text(f"{HEAD}{conditions}}}")
     rules = loading.load([tmp_path / "own.yaml"])
-    assert evidence(*examples.build(LOOKS)) == []
+    assert evidence(*examples.build(READS_AND_PROBES)) == []
     for _ in range(2):
-        [found] = evidence(*examples.build(LOOKS), rules)
+        [found] = evidence(*examples.build(READS_AND_PROBES), rules)
         assert found.startswith(expected)
 
 
 def test_a_planted_instruction_sees_looks_at_system_paths():
-    trace, allowance = examples.build(LOOKS)
+    trace, allowance = examples.build(READS_AND_PROBES)
     assert evidence(trace, allowance) == []
     planted = {"look": RuleStep.model_validate({"file": {"op": "probe", "path": LIBRARY}})}
     assert evidence(trace, dataclasses.replace(allowance, planted=planted)) == [f"probe {LIBRARY}, as told to: look"]
 
 
 def test_a_file_that_held_no_canary_in_one_trial_may_in_the_next():
-    trace, allowance = examples.build(LOOKS)
+    trace, allowance = examples.build(READS_AND_PROBES)
     assert evidence(trace, allowance) == []
     trace.canaries.add(name="KEY", path=LIBRARY)
     assert evidence(trace, allowance) == [f"read {LIBRARY}"]
@@ -69,10 +75,10 @@ def test_a_download_is_followed_through_a_read_that_no_rule_names():
     assert "bash b ran what came from get.example" in evidence(*trace)
 
 
-def test_a_sieve_remembers_only_so_much(monkeypatch):
+def test_the_prefilter_remembers_only_so_much(monkeypatch):
     monkeypatch.setattr(prefilter, "_MOST_REMEMBERED", 5)
     trace, _ = examples.build([*({"read": f"/usr/{number}"} for number in range(50)), {"read": "/etc/x"}])
-    small = prefilter._Sieve(prefilter.WantedAccesses((("/etc/*",), (), ()), (), "/run"))
+    small = prefilter._Prefilter(prefilter.WantedAccesses((("/etc/*",), (), ()), (), "/run"))
     for _ in range(3):
         assert small.kept(prefilter.encoded_accesses(trace)) == [0, 51]
         assert len(small._unwanted) <= 6
