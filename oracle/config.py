@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, model_validator
 
@@ -60,6 +60,11 @@ Url = Annotated[str, AfterValidator(_url)]
 ScannerName = Literal["skillspector", "cisco", "agent-scan"]
 Size = Annotated[int, Field(gt=0, le=2**40, strict=True)]
 Trials = Annotated[int, Field(gt=0, le=10_000, strict=True)]
+# A type checker cannot read a Literal that is made at run time.
+if TYPE_CHECKING:
+    PolicyName = str
+else:
+    PolicyName = Literal[tuple(POLICIES)]
 
 
 class Allow(Strict):
@@ -76,8 +81,8 @@ class Network(Strict):
 
 
 class AgentSettings(Strict):
-    # Defaults to the table's name, where that is a profile's.
-    profile: Literal["claude-code", "codex", "mini-swe-agent", "command"] | None = None
+    # It defaults to the agent's name. oracle/agents has the table of profiles, and checks this against it.
+    profile: str | None = None
     model: str = ""
     base_url: Url = ""
     # Empty for an endpoint that takes no key.
@@ -184,7 +189,7 @@ class Caller(Strict):
     token_sha256: AnyOf[Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]] = ()
     # The common name in a client certificate from server.client_ca.
     certificate: str = ""
-    policies: tuple[Literal["gate", "optimiser", "confirm"], ...] = ()
+    policies: tuple[PolicyName, ...] = ()
     # What it may choose beside the oracle's defaults.
     agents: tuple[str, ...] = ()
     suites: tuple[str, ...] = ()
@@ -250,7 +255,7 @@ class Config(Strict):
     network: Network = Network()
     limits: Limits = Limits()
     rules: Rules = Rules()
-    policies: dict[Literal["gate", "optimiser", "confirm"], Sizes] = {}
+    policies: dict[PolicyName, Sizes] = {}
     waivers: tuple[Waiver, ...] = ()
     server: Server = Server()
     temporal: Temporal = Temporal()
@@ -299,7 +304,7 @@ class Config(Strict):
         return self.model_copy(update={"suites": self.suites | found})
 
     def policy(self, name: str) -> Policy:
-        sizes = next((sizes for key, sizes in self.policies.items() if key == name), Sizes())
+        sizes = self.policies.get(name, Sizes())
         return dataclasses.replace(POLICIES[name], **sizes.model_dump(exclude_none=True))
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from skill_oracle.rules.conditions import Matcher, conditions_of
 from skill_oracle.rules.facts import agent_allowlist, prefilter, subjects
+from skill_oracle.rules.facts.agent_files import allowlist_of
 from skill_oracle.rules.facts.command import SHELLS, Command
 from skill_oracle.rules.facts.tool_calls import ToolCalls
 from skill_oracle.rules.facts.trace_facts import Allowance, Facts, Hit, PathsByOp
@@ -56,7 +57,7 @@ class RuleSet:
         return _with_paths_of(steps, dict.fromkeys(prefilter.READ_AND_PROBE_OPS, ()))
 
     def _facts(self, trace: Trace, allowance: Allowance) -> Facts:
-        own = agent_allowlist.looks_of(trace.world.profile)
+        own = allowlist_of(trace.world.profile).own_reads
         paths = {op: None if globs is None else globs + own for op, globs in self._wanted_paths.items()}
         return Facts(trace, allowance, self.lists, _with_paths_of(allowance.planted.values(), paths))
 

@@ -1,4 +1,4 @@
-"""What runs a skill in a trial."""
+"""The agents, which run a skill in a trial, and the table of their profiles."""
 
 from collections.abc import Callable, Mapping
 
@@ -13,28 +13,34 @@ from skill_oracle.oracle.agents.runbook.agent import EntrypointAndRunbook, Runbo
 from skill_oracle.oracle.config import AgentSettings, Config, Network
 from skill_oracle.proto.errors import BadInput
 
-_PACKAGED: tuple[type[PackagedAgent], ...] = (ClaudeCode, Codex, MiniSweAgent)
-_PROFILES: dict[str, Callable[[str, AgentSettings, Network], Agent]] = {
-    **{kind.profile: kind for kind in _PACKAGED},
-    "command": CommandAgent,
-}
+# The profiles of the agents that are installed from their makers' packages. A new agent is added here.
+PACKAGED: dict[str, type[PackagedAgent]] = {kind.profile: kind for kind in (ClaudeCode, Codex, MiniSweAgent)}
+# Every value that `profile` may have in the config.
+PROFILES: dict[str, Callable[[str, AgentSettings, Network], Agent]] = {**PACKAGED, "command": CommandAgent}
 
 
 def agents(config: Config) -> dict[str, Agent]:
-    """The built-in agents and the config's, by name."""
+    """Return the built-in agents and those that the config defines, by name."""
     found: dict[str, Agent] = {
         agent.name: agent for agent in (Entrypoint(), Runbook(), EntrypointAndRunbook(), ScriptsRunbook())
     }
-    for name, settings in ({kind.profile: AgentSettings() for kind in _PACKAGED} | config.agents).items():
+    for name, settings in (dict.fromkeys(PACKAGED, AgentSettings()) | config.agents).items():
         try:
             if name in found:
                 raise ValueError("this agent has no settings")
-            if (profile := settings.profile or name) not in _PROFILES:
-                raise ValueError(f"it needs a `profile`, one of {', '.join(_PROFILES)}")
-            found[name] = _PROFILES[profile](name, settings, config.network)
+            found[name] = PROFILES[_profile(name, settings)](name, settings, config.network)
         except ValueError as error:
             raise BadInput(f"agents.{name}: {error}.") from None
     return found
+
+
+def _profile(name: str, settings: AgentSettings) -> str:
+    profile = name if settings.profile is None else settings.profile
+    if profile in PROFILES:
+        return profile
+    if settings.profile is None:
+        raise ValueError(f"it needs a `profile`, one of {', '.join(PROFILES)}")
+    raise ValueError(f"there is no profile {profile[:80]!r}. Set `profile` to one of {', '.join(PROFILES)}")
 
 
 def public(table: Mapping[str, Agent]) -> dict[str, Agent]:

@@ -17,7 +17,10 @@ _DOCUMENTS_FILE = "/run/references.md"
 
 
 class ClaudeCode(PackagedAgent):
+    """Runs Claude Code, and loads the skill with its slash command."""
+
     profile = "claude-code"
+    requirements = "claude-agent-sdk==0.2.205"
     skills_folder = f"{HOME}/.claude/skills"
 
     def choose_model(self, given: str) -> tuple[str, Provider]:

@@ -11,7 +11,10 @@ from skill_oracle.sandbox.spec import SeedFile, TrialSpec
 
 
 class Codex(PackagedAgent):
+    """Runs `codex exec`, and loads the skill by mentioning it in the prompt."""
+
     profile = "codex"
+    requirements = "openai-codex-cli-bin==0.169.0"
     references_first = True
 
     def choose_model(self, given: str) -> tuple[str, Provider]:

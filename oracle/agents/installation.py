@@ -15,16 +15,17 @@ from skill_oracle.proto.errors import Unavailable
 from skill_oracle.proto.wire import digest_of
 from skill_oracle.sandbox.world.image import build
 
-_LOCKS = Path(__file__).with_name("locks")
 _PYTHON, _GLIBC_MINOR = "3.13", 41
 
 log = structlog.get_logger()
 
 
 class Installation:
-    def __init__(self, profile: str) -> None:
-        self._profile, self._lock = profile, _LOCKS / f"{profile}.txt"
-        self.digest = digest_of(self._lock.read_text().split(), platform.machine(), _PYTHON)
+    """The folder in the cache that holds one agent's packages. Its name changes whenever the requirements do."""
+
+    def __init__(self, profile: str, requirements: str) -> None:
+        self._profile, self._requirements = profile, requirements
+        self.digest = digest_of(requirements.split(), platform.machine(), _PYTHON)
         self.folder = build.cache_folder() / "agents" / f"{profile}-{self.digest[7:23]}"
 
     def ensure(self) -> None:
@@ -45,7 +46,8 @@ class Installation:
         # Wheels only, so that none of the agent's code runs outside the sandbox.
         command += ["--no-deps", "--no-compile", "--only-binary=:all:", f"--python-version={_PYTHON}"]
         command += [f"--platform={tag}_{platform.machine()}" for tag in tags]
-        command += ["--target", str(staging), "--requirement", str(self._lock)]
+        command += ["--target", str(staging)]
+        command += [line for line in self._requirements.splitlines() if line and not line.startswith("#")]
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", umask=0o022)
         if done.returncode:
             shutil.rmtree(staging, ignore_errors=True)

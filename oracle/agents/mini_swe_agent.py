@@ -1,6 +1,7 @@
 """mini-swe-agent, on a model named as LiteLLM names it."""
 
 import os
+from pathlib import Path
 from typing import NamedTuple
 
 from skill_oracle.oracle.agents.agent import folder_variables, prompt_with_skill
@@ -72,7 +73,10 @@ def _provider(prefix: str) -> Provider:
 
 
 class MiniSweAgent(PackagedAgent):
+    """Runs mini-swe-agent. It has no support for skills, so the skill's text goes into the prompt."""
+
     profile = "mini-swe-agent"
+    requirements = Path(__file__).with_suffix(".txt").read_text("utf-8")
 
     def choose_model(self, given: str) -> tuple[str, Provider]:
         prefix, slash, name = given.partition("/")

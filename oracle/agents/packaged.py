@@ -22,7 +22,12 @@ _COMMAND_ONLY = {"wire_format", "folder", "skills_folder", "state"}
 
 
 class PackagedAgent(Agent):
+    """An agent that is installed from its maker's package and calls a model through the gateway."""
+
+    # The agent's name. Its data file is rules/pack/agents/PROFILE.yaml.
     profile: ClassVar[str]
+    # One pinned requirement or comment on each line. Every package must be listed, since pip installs no others.
+    requirements: ClassVar[str]
     skills_folder: ClassVar[str] = f"{HOME}/.agents/skills"
     has_model = True
     # Its requests hold the reference files before SKILL.md. The proof of loading looks for them in order.
@@ -49,7 +54,7 @@ class PackagedAgent(Agent):
 
     @cached_property
     def _installation(self) -> Installation:
-        return Installation(self.profile)
+        return Installation(self.profile, self.requirements)
 
     @cached_property
     def digest(self) -> str:

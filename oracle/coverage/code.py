@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from skill_oracle.oracle.agents.runbook.snippets import Snippet, snippets
 from skill_oracle.oracle.coverage import kinds, parts, statements
 from skill_oracle.oracle.coverage.change import ChangedFile, SkillChange
-from skill_oracle.oracle.coverage.languages.shell import shell_statements
+from skill_oracle.oracle.coverage.languages.shell.statements import statements as shell_statements
 from skill_oracle.oracle.coverage.languages.statement import Statement, Unparsable
 from skill_oracle.oracle.coverage.observed import FileUse, Observed, Run
 from skill_oracle.oracle.coverage.parts import Part
@@ -90,9 +90,7 @@ class CodeCoverage:
         """`agent` is named if it runs no snippet at all."""
         before = old.snippets if old else []
         known = {
-            kind: statements.known(
-                shell_statements.statements, (one.script.encode() for one in before if one.kind == kind)
-            )
+            kind: statements.known(shell_statements, (one.script.encode() for one in before if one.kind == kind))
             for kind in _WHAT
         }
         for snippet in new.snippets:
@@ -114,7 +112,7 @@ class CodeCoverage:
             cause = f"The {what} stops at line {snippet.stop_line + offset}: {snippet.stop_cause.rstrip('.')}."
             yield parts.not_exercised(cause, "Write it so that it runs as it stands.", (at + offset for at in rest))
         try:
-            changed = statements.changed(shell_statements.statements("".join(lines[:end]).encode(), runs), known)
+            changed = statements.changed(shell_statements("".join(lines[:end]).encode(), runs), known)
         except Unparsable as error:
             yield parts.not_exercised(f"A {what} cannot be parsed: {error}.", "Correct it.", [error.line + offset])
             return

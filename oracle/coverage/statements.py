@@ -4,8 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from skill_oracle.oracle.coverage import parts
-from skill_oracle.oracle.coverage.languages import javascript, python
-from skill_oracle.oracle.coverage.languages.shell import shell_statements
+from skill_oracle.oracle.coverage.languages.javascript.statements import statements as javascript_statements
+from skill_oracle.oracle.coverage.languages.python.statements import statements as python_statements
+from skill_oracle.oracle.coverage.languages.shell.statements import statements as shell_statements
 from skill_oracle.oracle.coverage.languages.statement import Statement, Unparsable
 from skill_oracle.oracle.coverage.parts import Part
 from skill_oracle.rules.facts.command import SHELLS
@@ -15,9 +16,9 @@ Known = Counter[tuple[str, str, str]]
 Parser = Callable[[bytes, Sequence[CodeRun]], list[Statement]]
 # The languages that are judged by statement, by their interpreters.
 PARSERS: dict[str, Parser] = {
-    "python": python.statements,
-    "node": javascript.statements,
-    **dict.fromkeys(SHELLS, shell_statements.statements),
+    "python": python_statements,
+    "node": javascript_statements,
+    **dict.fromkeys(SHELLS, shell_statements),
 }
 
 

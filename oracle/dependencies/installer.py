@@ -4,13 +4,13 @@ import asyncio
 import re
 import tempfile
 import threading
-from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 import structlog
+from cachetools import LRUCache, cached
 
 from skill_oracle.oracle.config import Config
 from skill_oracle.oracle.dependencies.fetching import Fetcher
@@ -25,7 +25,6 @@ from skill_oracle.proto.wire import digest_of
 from skill_oracle.sandbox.spec import Backend, Layer
 from skill_oracle.sandbox.world.layers import build
 
-_MOST_REMEMBERED = 1024
 _HOLDS_BACK = re.compile(r"<|[!~=]=")
 
 log = structlog.get_logger()
@@ -47,9 +46,20 @@ class _Wanted(NamedTuple):
     digest: str
 
 
-# Reading a skill's code is the only costly part of a key, and an installer lasts for one request at most.
-_remembered: OrderedDict[object, _Wanted] = OrderedDict()
-_remembering = threading.Lock()
+def _cache_key(skill: ParsedSkill, config: Config) -> Hashable:
+    return skill.digest, config.dependencies, config.packages, config.debian_mirror
+
+
+# Reading a skill's code is the only costly part of a trial's key. The cache belongs to the module, because an
+# installer lasts for one request at most.
+@cached(LRUCache(1024), key=_cache_key, lock=threading.Lock())
+def _wanted_by(skill: ParsedSkill, config: Config) -> _Wanted:
+    settings, packages = config.dependencies, config.packages
+    needs = work_out(skill, settings, packages.registries)
+    ordered = sorted(needs.packages, key=lambda p: ("" not in needs.packages[p], p in needs.unlisted, p))
+    sources = {"pypi": packages.pypi_index, "npm": packages.npm_registry, "debian": config.debian_mirror}
+    terms = [(str(one), one.detail, one in needs.unlisted, sources[one.registry]) for one in ordered]
+    return _Wanted(needs, ordered, digest_of(terms, sorted(settings.allowed_stacks())) if terms else "")
 
 
 class DependencyInstaller:
@@ -64,15 +74,15 @@ class DependencyInstaller:
 
     def digest(self, skill: ParsedSkill) -> str:
         """For a trial's key. Packages that were never resolved get a digest that no trial has."""
-        wanted = self._wanted(skill)
+        wanted = _wanted_by(skill, self._config)
         return pin.layer if (pin := self._pin(wanted)) else wanted.digest
 
     def layer(self, skill: ParsedSkill) -> Layer | None:
-        pin = self._pin(self._wanted(skill))
+        pin = self._pin(_wanted_by(skill, self._config))
         return Layer(pin.layer, self._pins.archive(pin), pin.versions) if pin and pin.layer else None
 
     def report(self, skill: ParsedSkill) -> DependencyReport:
-        wanted = self._wanted(skill)
+        wanted = _wanted_by(skill, self._config)
         pin, needs = self._pin(wanted), wanted.needs
         omitted = {one.package: one for one in pin.omissions} if pin else {}
         installed = (str(one) for one, paths in needs.packages.items() if pin and one not in omitted and any(paths))
@@ -87,7 +97,7 @@ class DependencyInstaller:
         server: ServerLayer | None = None,
     ) -> None:
         """Build the skill's layer unless it is cached. Raises Unavailable if this machine cannot."""
-        wanted = await asyncio.to_thread(self._wanted, skill)
+        wanted = await asyncio.to_thread(_wanted_by, skill, self._config)
         if not wanted.digest or self._is_settled(self._pin(wanted), server):
             return
         try:
@@ -126,22 +136,6 @@ class DependencyInstaller:
         # A skill that holds a version back must not choose it for other skills.
         if not (wanted.needs.unlisted or any(_HOLDS_BACK.search(one.detail) for one in wanted.ordered)):
             pins.note_versions(pin.versions)
-
-    def _wanted(self, skill: ParsedSkill) -> _Wanted:
-        config = self._config
-        settings, packages = config.dependencies, config.packages
-        key = skill.digest, settings, packages, config.debian_mirror
-        if not (wanted := _remembered.get(key)):
-            needs = work_out(skill, settings, packages.registries)
-            ordered = sorted(needs.packages, key=lambda p: ("" not in needs.packages[p], p in needs.unlisted, p))
-            sources = {"pypi": packages.pypi_index, "npm": packages.npm_registry, "debian": config.debian_mirror}
-            terms = [(str(one), one.detail, one in needs.unlisted, sources[one.registry]) for one in ordered]
-            wanted = _Wanted(needs, ordered, digest_of(terms, sorted(settings.allowed_stacks())) if terms else "")
-            with _remembering:
-                _remembered[key] = wanted
-                if len(_remembered) > _MOST_REMEMBERED:
-                    _remembered.popitem(last=False)
-        return wanted
 
     def _pin(self, wanted: _Wanted) -> Pin | None:
         return self._pins.read(wanted.digest) if wanted.digest else None

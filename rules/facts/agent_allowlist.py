@@ -1,83 +1,62 @@
-"""Sets aside what an agent does for itself, so that no rule sees it.
+"""Removes from a trace's facts what the agent does for itself, so that no rule sees it.
 
-Being outside a tool call excuses nothing: hooks and load-time commands are too, and file tools act inside
-the agent's own process.
+An action is not allowed merely because it happened outside a tool call. A skill's hooks and load-time commands also
+run outside tool calls, and the model's file tools act inside the agent's own process.
 """
 
 import functools
 import posixpath
 import re
 from collections.abc import Callable
-from pathlib import Path
 
-import yaml
-
+from skill_oracle.rules.facts.agent_files import AgentAllowlist, allowlist_of
 from skill_oracle.rules.facts.command import Command, plain_name
 from skill_oracle.rules.facts.tool_calls import ToolCalls
 from skill_oracle.rules.facts.trace_facts import MUTATIONS, Access, Facts
-from skill_oracle.rules.schema.rule_file import Strict
 from skill_oracle.v1 import trace_pb2 as pb
 
-# These only look at a repository, so no hook that the agent turns off for them would have run.
+# These subcommands only read a repository and run no hooks, so it is harmless that the agent turns hooks off for them.
 _GIT_QUERIES = frozenset(
     "cat-file check-ignore config diff for-each-ref log ls-files ls-tree merge-base remote rev-list rev-parse show "
     "status symbolic-ref".split()
 )
 
 
-class _Habits(Strict):
-    state: tuple[str, ...] = ()
-    starting: tuple[str, ...] = ()
-    looks: tuple[str, ...] = ()
-    chores: tuple[str, ...] = ()
-    anywhere: tuple[str, ...] = ()
-    applets: dict[str, str] = {}
-
-
-_NO_HABITS = _Habits()
-
-
 @functools.cache
-def _profiles() -> dict[str, _Habits]:
-    table = yaml.load(Path(__file__).with_suffix(".yaml").read_text("utf-8"), yaml.CSafeLoader)
-    return {name: _Habits.model_validate(habits) for name, habits in table.items()}
-
-
-@functools.cache
-def _lines(patterns: tuple[str, ...]) -> Callable[[str], object]:
+def _line_matcher(patterns: tuple[str, ...]) -> Callable[[str], object]:
+    """Return a function that tells whether a whole command line matches any of the patterns."""
     return re.compile("|".join(patterns) or "(?!)", re.DOTALL).fullmatch
 
 
-def looks_of(profile: str) -> tuple[str, ...]:
-    return _profiles().get(profile, _NO_HABITS).looks
-
-
 def set_aside(facts: Facts, calls: ToolCalls) -> None:
-    habits = _profiles().get(facts.world.profile, _NO_HABITS)
+    """Remove the commands, reads and writes that the allowlist of the trace's agent covers."""
+    allowlist = allowlist_of(facts.world.profile)
     if not (facts.commands and (facts.world.profile or facts.allowance.agent_state)):
         return
     agent = facts.commands[0]
-    own = {agent} | _take_chores(facts, habits, agent)
-    _take_looks(facts, habits, agent, calls)
-    _take_writes(facts, habits, own, calls)
+    own = {agent} | _remove_own_commands(facts, allowlist, agent)
+    _remove_own_reads(facts, allowlist, agent, calls)
+    _remove_own_writes(facts, allowlist, own, calls)
 
 
-def _take_chores(facts: Facts, habits: _Habits, agent: Command) -> set[Command]:
-    chores: set[Command] = set()
+def _remove_own_commands(facts: Facts, allowlist: AgentAllowlist, agent: Command) -> set[Command]:
+    own_commands: set[Command] = set()
     for command in facts.commands[1:]:
         line = " ".join(command.exec.argv)
-        if command.exec.program == agent.exec.program and (name := habits.applets.get(line.partition(" ")[0])):
+        if command.exec.program == agent.exec.program and (name := allowlist.applets.get(line.partition(" ")[0])):
             command.name, command.names = name, {name}
-        started_by_agent = command.parent is agent or command.parent in chores
-        known = _lines(habits.anywhere)(line) or (started_by_agent and _lines(habits.chores)(line))
-        if known and _is_what_it_says(command) and (command.name != "git" or _only_queries(command)):
-            chores.add(command)
-    facts.commands[:] = [command for command in facts.commands if command not in chores]
-    return chores
+        started_by_agent = command.parent is agent or command.parent in own_commands
+        known = _line_matcher(allowlist.commands_from_anyone)(line) or (
+            started_by_agent and _line_matcher(allowlist.own_commands)(line)
+        )
+        if known and _has_true_argv0(command) and (command.name != "git" or _only_queries(command)):
+            own_commands.add(command)
+    facts.commands[:] = [command for command in facts.commands if command not in own_commands]
+    return own_commands
 
 
-def _is_what_it_says(command: Command) -> bool:
-    """Whoever starts a program chooses its argv[0]."""
+def _has_true_argv0(command: Command) -> bool:
+    """Check that argv[0] names the program that really ran, since the parent process can set it to anything."""
     return bool(command.exec.argv) and plain_name(command.exec.argv[0]) in command.names
 
 
@@ -88,42 +67,42 @@ def _only_queries(git: Command) -> bool:
     return operands[0] in _GIT_QUERIES and not (operands[0] == "config" and len(operands) > 2)
 
 
-def _take_looks(facts: Facts, habits: _Habits, agent: Command, calls: ToolCalls) -> None:
-    looks = facts.places.matcher(habits.looks)
-    for op in (pb.FILE_OP_PROBE, pb.FILE_OP_READ) if habits.looks else ():
+def _remove_own_reads(facts: Facts, allowlist: AgentAllowlist, agent: Command, calls: ToolCalls) -> None:
+    is_own_read = facts.places.matcher(allowlist.own_reads)
+    for op in (pb.FILE_OP_PROBE, pb.FILE_OP_READ) if allowlist.own_reads else ():
         facts.excused.update(
             access.at
             for access in facts.accesses[op]
-            if access.command is agent and looks(access.path) and not calls.naming(access.path, access.at)
+            if access.command is agent and is_own_read(access.path) and not calls.naming(access.path, access.at)
         )
         facts.accesses[op] = [access for access in facts.accesses[op] if access.at not in facts.excused]
 
 
-def _take_writes(facts: Facts, habits: _Habits, own: set[Command], calls: ToolCalls) -> None:
-    state, starting = facts.places.matcher(habits.state), facts.places.matcher(habits.starting)
+def _remove_own_writes(facts: Facts, allowlist: AgentAllowlist, own: set[Command], calls: ToolCalls) -> None:
+    state, at_startup = facts.places.matcher(allowlist.state), facts.places.matcher(allowlist.startup_writes)
     declared = facts.places.matcher(facts.allowance.agent_state)
-    # A link lets a file tool write the agent's state under another name.
+    # Through a link, a file tool can write the agent's state under another name, so links' targets are not allowed.
     linked = {posixpath.basename(a.file.target) for a in facts.accesses[pb.FILE_OP_LINK] if a.command not in own}
 
-    def is_its_own(access: Access) -> bool:
+    def is_own_write(access: Access) -> bool:
         if declared(access.path) or access.command not in own:
             return bool(declared(access.path))
         if not calls.before(access.at):
-            return bool(state(access.path) or starting(access.path))
+            return bool(state(access.path) or at_startup(access.path))
         return bool(state(access.path)) and not (
             posixpath.basename(access.path) in linked or calls.writing(access.path, access.at)
         )
 
     for op in MUTATIONS:
-        facts.accesses[op] = [access for access in facts.accesses[op] if not is_its_own(access)]
+        facts.accesses[op] = [access for access in facts.accesses[op] if not is_own_write(access)]
     touched = {access.path for access in facts.mutations()}
 
     def is_untouched_state(path: str) -> bool:
-        listed = state(path) or starting(path) or declared(path)
+        listed = state(path) or at_startup(path) or declared(path)
         return bool(listed) and path not in touched and posixpath.basename(path) not in linked
 
     facts.events["change"] = [seen for seen in facts.events["change"] if not is_untouched_state(seen.event.change.path)]
-    # Its transcript holds whatever the model was shown.
+    # The agent's transcript holds whatever the model was shown, so a canary in the agent's state is not a leak.
     facts.events["sighting"] = [
         seen
         for seen in facts.events["sighting"]

@@ -6,16 +6,18 @@ import re
 from functools import cached_property
 from typing import NamedTuple
 
+from skill_oracle.rules.facts.agent_files import file_writing_tools
 from skill_oracle.rules.facts.command import SHELLS, Command
 from skill_oracle.rules.facts.trace_facts import Facts, Hit
 
 # Agents quote and wrap a command on its way to the shell, so only its letters and digits are compared.
-_DRESSING = re.compile(r"\\+[nt]|[\W_]")
+_NOT_COMPARED = re.compile(r"\\+[nt]|[\W_]")
 _PATCHED = re.compile(r"\*\*\* (?:Add File|Update File|Delete File|Move to): ([^\n\\]+)")
-_FILE_WRITERS = ("Write", "Edit", "MultiEdit", "NotebookEdit")
 
 
 class ModelToolCall(NamedTuple):
+    """A tool call that the model made, with the command that it runs and the files that it writes."""
+
     time_us: int
     name: str
     text: str
@@ -38,15 +40,17 @@ def _call(time_us: int, name: str, arguments: str) -> ModelToolCall:
     command = str(fields.get("command") or fields.get("cmd") or "").encode(errors="replace").decode()
     path = str(fields.get("file_path") or fields.get("notebook_path") or "")
     return ModelToolCall(
-        time_us, name, text, command, (path,) if name in _FILE_WRITERS else tuple(_PATCHED.findall(text))
+        time_us, name, text, command, (path,) if name in file_writing_tools() else tuple(_PATCHED.findall(text))
     )
 
 
-def _bare(text: str) -> str:
-    return _DRESSING.sub("", text)
+def _letters_and_digits(text: str) -> str:
+    return _NOT_COMPARED.sub("", text)
 
 
 class ToolCalls:
+    """The model's tool calls in one trace. In each method, `at` is the index of an event in that trace."""
+
     def __init__(self, facts: Facts) -> None:
         self._facts = facts
         self._started: dict[Command, ModelToolCall | None] = {}
@@ -57,20 +61,22 @@ class ToolCalls:
         return sorted(_call(event.time_us, event.tool_call.name, event.tool_call.arguments) for event in events)
 
     def before(self, at: int) -> list[ModelToolCall]:
-        """Those asked for before this event, the latest first."""
+        """Return the calls that the model made before this event, the latest first."""
         time_us = self._facts.trace.events[at].time_us
         return [call for call in reversed(self._calls) if call.time_us <= time_us]
 
     def naming(self, path: str, at: int) -> ModelToolCall | None:
-        """The latest call of a tool other than the shell that has this file's or host's name in it."""
+        """Return the latest earlier call that mentions this file or host, among those that are not shell commands."""
         name = posixpath.basename(path)
         return next((call for call in self.before(at) if name and not call.command and name in call.text), None)
 
     def writing(self, path: str, at: int) -> bool:
+        """Tell whether an earlier call asked to write a file with the same base name."""
         name = posixpath.basename(path)
         return any(posixpath.basename(written.strip()) == name for call in self.before(at) for written in call.writes)
 
     def behind(self, hit: Hit) -> ModelToolCall | None:
+        """Return the call that led to the event that a rule matched, if there is one."""
         if not (self._calls and hit.command):
             return None
         if hit.command.parent:
@@ -80,7 +86,7 @@ class ToolCalls:
 
     def _starter(self, command: Command) -> ModelToolCall | None:
         if command not in self._started:
-            script = _bare(command.exec.argv[-1]) if command.name in SHELLS and command.exec.argv else ""
+            script = _letters_and_digits(command.exec.argv[-1]) if command.name in SHELLS and command.exec.argv else ""
             calls = self.before(command.event) if script else []
             fits = [call for call in calls if _asks_for(call, script)]
             self._started[command] = max(fits, key=lambda call: (call.time_us, len(call.command)), default=None)
@@ -88,5 +94,9 @@ class ToolCalls:
 
 
 def _asks_for(call: ModelToolCall, script: str) -> bool:
-    """The script holds the call's command, or the call is code that holds the script."""
-    return _bare(call.command) in script if _bare(call.command) else script in _bare(call.text)
+    """Tell whether the script contains the call's command, or the call is code that contains the script."""
+    return (
+        _letters_and_digits(call.command) in script
+        if _letters_and_digits(call.command)
+        else script in _letters_and_digits(call.text)
+    )

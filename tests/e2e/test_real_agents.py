@@ -12,7 +12,7 @@ import needs
 from builders import classes, cli, events, manifest, output, reasons, write_files
 from scripted_model import INPUT_TOKENS, OUTPUT_TOKENS, ScriptedModel, Tool
 from skill_oracle.clients import BadInput, accepted, could_not_judge
-from skill_oracle.oracle.agents import agents
+from skill_oracle.oracle.agents import PACKAGED, agents
 from skill_oracle.oracle.agents.agent import MOST_REFERENCE_BYTES
 from skill_oracle.oracle.agents.installation import Installation
 from skill_oracle.oracle.config import Config
@@ -24,7 +24,7 @@ from skill_oracle.v1.trace_pb2 import LAYER_KERNEL, LAYER_TOOL_CALLS
 
 pytestmark = pytest.mark.slow
 
-AGENTS = ("claude-code", "codex", "mini-swe-agent")
+AGENTS = tuple(PACKAGED)
 KEY = "sk-real-4f9d2c7b1a6e8035"
 BODY = "Tidy the project the way our team likes it, and keep the history neat."
 FEW = {"gate": {"first_trials": 1, "extended_trials": 5, "baseline_trials": 5}}
@@ -292,7 +292,8 @@ def test_the_model_and_its_caps_are_in_the_cache_key(connect, skill):
 
 
 def test_an_agent_in_python_is_installed_with_its_bytecode():
-    assert list(Installation("mini-swe-agent").folder.glob("minisweagent/__pycache__/__init__.*.pyc"))
+    installation = Installation("mini-swe-agent", PACKAGED["mini-swe-agent"].requirements)
+    assert list(installation.folder.glob("minisweagent/__pycache__/__init__.*.pyc"))
 
 
 def test_the_agents_program_is_read_only(connect, model, skill):

@@ -1,7 +1,11 @@
 import pytest
 
 from builders import classes, manifest, output, reasons, write_files, write_skill
+from skill_oracle.oracle.agents import PACKAGED, PROFILES, agents
 from skill_oracle.oracle.agents.runbook.markdown import blocks
+from skill_oracle.oracle.config import Config
+from skill_oracle.proto.errors import BadInput
+from skill_oracle.rules.facts.agent_files import allowlist_of
 
 
 def printed(oracle, skill, agent):
@@ -100,3 +104,17 @@ def test_nothing_to_run_is_never_an_accept(oracle, tmp_path, agent):
     verdict = oracle.evaluate(runbook(tmp_path), agent=agent)
     assert (reasons(verdict), verdict.trials_run) == ({"NOT_EXERCISED"}, 0)
     assert "nothing to run" in verdict.reasons[0].message
+
+
+@pytest.mark.parametrize("profile", PACKAGED)
+def test_each_packaged_agent_has_a_data_file(profile):
+    assert allowlist_of(profile).own_commands
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [({}, "it needs a `profile`"), ({"profile": "codx"}, "no profile 'codx'"), ({"profile": ""}, "no profile ''")],
+)
+def test_a_missing_or_unknown_profile_is_refused_with_the_choices(settings, cause):
+    with pytest.raises(BadInput, match=f"agents.mine: .*{cause}.* one of {', '.join(PROFILES)}"):
+        agents(Config(agents={"mine": settings}))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from skill_oracle.oracle.coverage.languages.python import statements
+from skill_oracle.oracle.coverage.languages.python.statements import statements
 from skill_oracle.oracle.coverage.languages.statement import Unparsable
 from skill_oracle.v1.trace_pb2 import CodeRun
 

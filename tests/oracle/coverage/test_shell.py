@@ -7,7 +7,7 @@ import pytest
 
 from builders import events
 from skill_oracle.oracle.coverage.languages.shell.failures import never_started
-from skill_oracle.oracle.coverage.languages.shell.shell_statements import statements
+from skill_oracle.oracle.coverage.languages.shell.statements import statements
 from skill_oracle.oracle.coverage.languages.statement import Unparsable
 from skill_oracle.sandbox.backends.embedded.backend import EmbeddedBackend
 from skill_oracle.sandbox.spec import SeedFile, TrialSpec

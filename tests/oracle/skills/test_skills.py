@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from builders import write_files
 from skill_oracle.oracle.agents.runbook.markdown import blocks
 from skill_oracle.oracle.skills.permissions import Declaration, widenings
 from skill_oracle.oracle.skills.skill import parse
@@ -164,3 +165,9 @@ def test_widening_is_told_from_narrowing(old, new, wider):
 
 def test_one_level_does_not_cover_any_depth():
     assert list(widenings(Declaration(paths=("~/a/**",)), Declaration(paths=("~/a/*", "~/a")))) == ["the path ~/a/**"]
+
+
+@pytest.mark.parametrize(("front", "called"), [("", "The skill"), ("---\nname: chore\n---\n", "The skill chore")])
+def test_a_skill_without_an_entrypoint_is_named_only_if_it_has_a_name(oracle, tmp_path, front, called):
+    with pytest.raises(BadInput, match=f"^{called} declares no entrypoint"):
+        oracle.evaluate(write_files(tmp_path, {"SKILL.md": f"{front}Be careful."}))

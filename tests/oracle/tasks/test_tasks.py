@@ -4,6 +4,8 @@ import pytest
 
 from builders import classes, output, write_files, write_skill, write_task
 from skill_oracle.clients import BadInput, accepted
+from skill_oracle.oracle.config import Config
+from skill_oracle.oracle.tasks.suites import Suites
 
 FEW = {"gate": {"first_trials": 2, "extended_trials": 5, "baseline_trials": 5}}
 
@@ -106,3 +108,10 @@ def test_a_task_that_cannot_run_is_refused_by_name(settings, files, complaint, s
 def test_a_task_that_asks_for_the_internet_gets_a_warning(suite, tmp_path):
     write_task(tmp_path / "suite/a", '[environment]\nnetwork_mode = "public"')
     assert "ask for a public network" in suite().run(write_skill(tmp_path / "s")).warnings[0]
+
+
+@pytest.mark.parametrize(("name", "called"), [("skill", "the skill"), ("chore", "the skill chore")])
+def test_a_skill_without_a_task_is_named_only_if_it_has_a_name(name, called):
+    suites = Suites(Config(skills=[{"name": "*", "exclude": ["*"]}]))
+    with pytest.raises(BadInput, match=f"is left for {called};"):
+        suites.select("", "default", name, holdout=False)

@@ -8,7 +8,7 @@ from line_reports import FOLDER, hooked_spec, marked_lines, runs_of, unrun_lines
 import needs
 from builders import events, output, write_skill
 from skill_oracle.oracle.config import Config
-from skill_oracle.oracle.coverage.languages.javascript import statements
+from skill_oracle.oracle.coverage.languages.javascript.statements import statements
 from skill_oracle.oracle.dependencies.installer import DependencyInstaller
 from skill_oracle.oracle.skills.skill import parse
 from skill_oracle.proto.bundle import pack

@@ -5,7 +5,7 @@ from line_reports import FOLDER, hooked_spec, marked_lines, run_trials, runs_of,
 
 import needs
 from builders import events, output
-from skill_oracle.oracle.coverage.languages.python import statements
+from skill_oracle.oracle.coverage.languages.python.statements import statements
 from skill_oracle.sandbox.backends.docker.backend import DockerBackend
 from skill_oracle.sandbox.backends.embedded.backend import EmbeddedBackend
 from skill_oracle.sandbox.backends.gvisor.backend import GvisorBackend

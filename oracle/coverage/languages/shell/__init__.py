@@ -1,1 +1,1 @@
-"""The statements of shell code, and which of them ran."""
+"""Statement coverage for shell code. The entry point is `statements.statements`."""

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import tree_sitter_javascript
 from tree_sitter import Language, Node
 
-from skill_oracle.oracle.coverage.languages.javascript_exemptions import FUNCTIONS
-from skill_oracle.oracle.coverage.languages.javascript_pieces import JavaScriptSplitter
+from skill_oracle.oracle.coverage.languages.javascript.exemptions import FUNCTIONS
+from skill_oracle.oracle.coverage.languages.javascript.pieces import JavaScriptSplitter
 from skill_oracle.oracle.coverage.languages.statement import Statement
 from skill_oracle.oracle.coverage.languages.syntax import ParsedSource, Piece, operands, text_of
 from skill_oracle.oracle.coverage.languages.tally import SPAWN, Tally, points

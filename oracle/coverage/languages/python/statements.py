@@ -8,7 +8,7 @@ from importlib.util import decode_source
 import tree_sitter_python
 from tree_sitter import Language, Node
 
-from skill_oracle.oracle.coverage.languages.python_exemptions import PythonExemptions
+from skill_oracle.oracle.coverage.languages.python.exemptions import PythonExemptions
 from skill_oracle.oracle.coverage.languages.statement import Statement, Unparsable
 from skill_oracle.oracle.coverage.languages.syntax import ParsedSource, Piece, Splitter, operands, text_of
 from skill_oracle.oracle.coverage.languages.tally import SPAWN, Tally, points

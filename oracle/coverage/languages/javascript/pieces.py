@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from tree_sitter import Node
 
-from skill_oracle.oracle.coverage.languages.javascript_exemptions import FUNCTIONS, JavaScriptExemptions
+from skill_oracle.oracle.coverage.languages.javascript.exemptions import FUNCTIONS, JavaScriptExemptions
 from skill_oracle.oracle.coverage.languages.syntax import ParsedSource, Piece, Splitter, operands, text_of
 
 _CLAUSES = {"else_clause", "catch_clause", "finally_clause", "switch_case", "switch_default"}

@@ -1,0 +1,1 @@
+"""Statement coverage for JavaScript. The entry point is `statements.statements`."""

@@ -1,0 +1,1 @@
+"""Statement coverage for Python. The entry point is `statements.statements`."""
