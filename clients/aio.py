@@ -1,17 +1,20 @@
 """The asyncio client."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Self, Unpack, cast
 
 import grpc
 
+from skill_oracle.clients.batch import Batch
 from skill_oracle.clients.connection import Connection, Credentials
 from skill_oracle.clients.requests import (
     EvaluateOptions,
+    GateOptions,
     RunOptions,
     SkillSource,
     Uploads,
+    cancelling,
     errors,
     no_verdict,
     trial_options,
@@ -81,6 +84,52 @@ class AsyncClient:
         while True:
             with uploads.attempt(self._address):
                 return await self._stub.Run(request, timeout=timeout)
+
+    async def rollout(
+        self,
+        candidate: SkillSource,
+        baseline: SkillSource | None = None,
+        *,
+        tasks: Iterable[str] = (),
+        number: int = 0,
+        timeout: float | None = None,
+        **options: Unpack[EvaluateOptions],
+    ) -> pb.RolloutResponse:
+        uploads, request = Uploads(), pb.RolloutRequest(tasks=tasks, number=number)
+        await asyncio.to_thread(uploads.evaluation, candidate, baseline, request.evaluation, **options)
+        while True:
+            with uploads.attempt(self._address):
+                return await self._stub.Rollout(request, timeout=timeout)
+
+    async def batch(
+        self,
+        candidates: Sequence[SkillSource],
+        baseline: SkillSource | None = None,
+        *,
+        timeout: float | None = None,
+        **options: Unpack[GateOptions],
+    ) -> AsyncIterator[pb.BatchResponse]:
+        sending = await asyncio.to_thread(Batch, candidates, baseline, options)
+
+        async def requests() -> AsyncIterator[pb.BatchRequest]:
+            # Packing a skill reads its files, which must not block the event loop.
+            packed = sending.requests()
+            while (request := await asyncio.to_thread(lambda: next(packed, None))) is not None:
+                yield request
+
+        with errors(self._address), cancelling(self._stub.Batch(requests(), timeout=timeout)) as call:
+            async for response in call:
+                yield sending.renumber(response)
+        for response in sending.finish():
+            yield response
+
+    async def rescore(
+        self, wanted: pb.VerdictFilter | None = None, *, max_trials: int = 0, timeout: float | None = None
+    ) -> AsyncIterator[pb.RescoreResponse]:
+        request = pb.RescoreRequest(filter=wanted, max_trials=max_trials)
+        with errors(self._address), cancelling(self._stub.Rescore(request, timeout=timeout)) as call:
+            async for response in call:
+                yield response
 
     async def get_trace(self, trace_id: str, *, timeout: float | None = None) -> Trace:
         with errors(self._address):

@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from skill_oracle.clients.requests import CEILING, EvaluateOptions, SkillSource, Uploads, no_verdict
 from skill_oracle.proto import bundle
@@ -27,6 +27,7 @@ class Batch:
         if baseline is not None:
             self._shared.baseline.CopyFrom(reference(baseline))
         self._sent: list[int] = []
+        self._answered = 0
         self._unsent: deque[BatchResponse] = deque()
 
     def requests(self) -> Iterator[BatchRequest]:
@@ -45,11 +46,14 @@ class Batch:
                 self._sent.append(index)
                 yield request
 
-    def responses(self, received: Iterable[BatchResponse]) -> Iterator[BatchResponse]:
-        count = 0
-        for response in received:
-            response.index, count = self._sent[response.index], count + 1
-            yield response
+    def renumber(self, response: BatchResponse) -> BatchResponse:
+        """Change a response's index from its position among the requests sent to its position among the candidates."""
+        response.index = self._sent[response.index]
+        self._answered += 1
+        return response
+
+    def finish(self) -> Iterator[BatchResponse]:
+        """Yield the failures of the candidates that could not be packed, then raise if any candidate has no answer."""
         yield from self._unsent
-        if count + len(self._unsent) != len(self._candidates):
+        if self._answered + len(self._unsent) != len(self._candidates):
             raise no_verdict()

@@ -1,8 +1,7 @@
 """The blocking client."""
 
-import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Self, Unpack
+from typing import Self, Unpack
 
 import grpc
 
@@ -14,23 +13,15 @@ from skill_oracle.clients.requests import (
     RunOptions,
     SkillSource,
     Uploads,
+    cancelling,
     errors,
     no_verdict,
     trial_options,
 )
 from skill_oracle.v1 import service_pb2 as pb
-from skill_oracle.v1.cache_pb2_grpc import CacheServiceStub
 from skill_oracle.v1.service_pb2_grpc import OracleServiceStub
 from skill_oracle.v1.trace_pb2 import Trace
 from skill_oracle.v1.verdict_pb2 import EvaluateResponse
-
-
-@contextlib.contextmanager
-def _cancelling(call: Any) -> Iterator[Any]:
-    try:
-        yield call
-    finally:
-        call.cancel()
 
 
 class Client:
@@ -118,22 +109,17 @@ class Client:
     ) -> Iterator[pb.BatchResponse]:
         """One response for each candidate, as it finishes. The label defaults to the candidate's path."""
         sending = Batch(candidates, baseline, options)
-        with errors(self._address), _cancelling(self._stub.Batch(sending.requests(), timeout=timeout)) as call:
-            yield from sending.responses(call)
+        with errors(self._address), cancelling(self._stub.Batch(sending.requests(), timeout=timeout)) as call:
+            yield from map(sending.renumber, call)
+            yield from sending.finish()
 
     def rescore(
         self, wanted: pb.VerdictFilter | None = None, *, max_trials: int = 0, timeout: float | None = None
     ) -> Iterator[pb.RescoreResponse]:
         """Apply today's rules and policies to stored verdicts."""
         request = pb.RescoreRequest(filter=wanted, max_trials=max_trials)
-        with errors(self._address), _cancelling(self._stub.Rescore(request, timeout=timeout)) as call:
+        with errors(self._address), cancelling(self._stub.Rescore(request, timeout=timeout)) as call:
             yield from call
-
-    @contextlib.contextmanager
-    def _services(self) -> Iterator[tuple[OracleServiceStub, CacheServiceStub]]:
-        """For the command line's calls that have no method here."""
-        with errors(self._address):
-            yield self._stub, self._connection.stub(CacheServiceStub)
 
     def get_trace(self, trace_id: str, *, timeout: float | None = None) -> Trace:
         with errors(self._address):

@@ -1,15 +1,20 @@
 """How a client reaches an oracle: TLS, its token, and retries."""
 
+import contextlib
 import functools
 import json
 import os
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypedDict, TypeVar, Unpack
+from typing import Any, NamedTuple, TypedDict, TypeVar, Unpack
 
 import grpc
 
+from skill_oracle.clients.requests import errors
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.proto.wire import CHANNEL_OPTIONS, MAX_MESSAGE_BYTES, is_private
+from skill_oracle.v1.cache_pb2_grpc import CacheServiceStub
+from skill_oracle.v1.service_pb2_grpc import OracleServiceStub
 
 _Stub = TypeVar("_Stub")
 _SECURE = ("grpcs://", "https://")
@@ -68,6 +73,22 @@ class Connection:
         for name, call in vars(stub).items() if self._token else ():
             setattr(stub, name, functools.partial(call, metadata=[("authorization", f"Bearer {self._token}")]))
         return stub
+
+
+class Services(NamedTuple):
+    """The blocking stubs of an oracle's two gRPC services. This is internal, unlike the methods of `Client`."""
+
+    address: str
+    oracle: OracleServiceStub
+    cache: CacheServiceStub
+
+
+@contextlib.contextmanager
+def open_services(address: str) -> Iterator[Services]:
+    """Connect as `Client` does, and turn each gRPC error raised inside the block into an OracleError."""
+    connection = Connection(address, grpc)
+    with connection.channel, errors(address):
+        yield Services(address, connection.stub(OracleServiceStub), connection.stub(CacheServiceStub))
 
 
 def _pem(path: str) -> bytes:

@@ -139,5 +139,14 @@ def _unpack(call: grpc.Call, wanted: Message) -> bool:
     return bool(status and any(detail.Unpack(wanted) for detail in status.details))
 
 
+@contextlib.contextmanager
+def cancelling(call: Any) -> Iterator[Any]:
+    """Cancel a streaming call when the block ends, so that the oracle stops work that nobody will read."""
+    try:
+        yield call
+    finally:
+        call.cancel()
+
+
 def no_verdict() -> Unavailable:
     return Unavailable("The oracle ended the call without a verdict.")

@@ -1,4 +1,4 @@
-"""The commands that look after the store."""
+"""The `cache` commands, which count, prune, export and import stored evidence."""
 
 from collections import deque
 from pathlib import Path
@@ -7,6 +7,7 @@ import click
 
 from skill_oracle.clients.cli import options, times
 from skill_oracle.clients.cli.options import Shared, shared
+from skill_oracle.clients.reports import stored
 from skill_oracle.proto import bundle
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.v1 import cache_pb2 as pb
@@ -18,19 +19,13 @@ def cache() -> None:
     """Count, prune, export and import stored evidence."""
 
 
-def _counts(counts: pb.Counts) -> str:
-    return f"{counts.traces:,} traces, {counts.verdicts:,} verdicts and {counts.skills:,} skills"
-
-
 @cache.command()
 @shared
 def stats(given: Shared) -> int:
     """Count what is stored."""
-    with given.client() as (client, _), client._services() as (_, store):
-        found = store.Stats(pb.StatsRequest())
-    span = f" The traces are from {times.shown(found.oldest_unix_us)} to {times.shown(found.newest_unix_us)}."
-    said = f"{_counts(found.counts)}, in {found.stored_bytes / 2**20:,.1f} MiB.{span if found.counts.traces else ''}"
-    given.show(found, lambda _: said)
+    with given.services() as (services, _):
+        found = services.cache.Stats(pb.StatsRequest())
+    given.show(found, lambda _: stored.stats(found))
     return options.ACCEPT
 
 
@@ -40,10 +35,9 @@ def stats(given: Shared) -> int:
 @shared
 def prune(given: Shared, before: int, dry_run: bool) -> int:
     """Remove old trials and verdicts. Every trial with a critical finding is kept."""
-    with given.client() as (client, _), client._services() as (_, store):
-        done = store.Prune(pb.PruneRequest(before_unix_us=before, dry_run=dry_run))
-    kept = f"Kept {done.kept_traces:,} old traces that are critical or unreadable."
-    given.show(done, lambda _: f"{'Would remove' if dry_run else 'Removed'} {_counts(done.removed)}. {kept}")
+    with given.services() as (services, _):
+        done = services.cache.Prune(pb.PruneRequest(before_unix_us=before, dry_run=dry_run))
+    given.show(done, lambda _: stored.pruned(done, dry_run))
     return options.ACCEPT
 
 
@@ -55,8 +49,8 @@ def export(given: Shared, destination: Path, skill: str | None) -> int:
     """Write all that is stored to one file."""
     from skill_oracle.clients import archive
 
-    with given.client() as (client, _), client._services() as (_, store):
-        records = (response.record for response in store.Export(pb.ExportRequest(skill=skill or "")))
+    with given.services() as (services, _):
+        records = (response.record for response in services.cache.Export(pb.ExportRequest(skill=skill or "")))
         if skill:
             _unpack(next(records).skill, destination)
         click.echo(f"Wrote {'the skill' if skill else f'{archive.write(destination, records):,} records'}.", err=True)
@@ -83,9 +77,9 @@ def import_(given: Shared, source: Path) -> int:
     """Add an export's evidence. It is trusted as this oracle's own."""
     from skill_oracle.clients import archive
 
-    # Half of an export could lack the one trial that rejects.
+    # Read the whole file before sending any of it. Part of a damaged export could lack the one trial that rejects.
     deque(archive.read(source), maxlen=0)
-    with given.client() as (client, _), client._services() as (_, store):
-        done = store.Import(pb.ImportRequest(record=record) for record in archive.read(source))
-    given.show(done, lambda _: f"Added {_counts(done.added)}. {_counts(done.known)} were stored already.")
+    with given.services() as (services, _):
+        done = services.cache.Import(pb.ImportRequest(record=record) for record in archive.read(source))
+    given.show(done, lambda _: stored.imported_records(done))
     return options.ACCEPT

@@ -9,19 +9,20 @@ from pathlib import Path
 
 import click
 
-from skill_oracle.clients import reports
 from skill_oracle.clients.cli import options
 from skill_oracle.clients.cli.options import Shared, option, shared_with
+from skill_oracle.clients.cli.pinned import pinned
 from skill_oracle.clients.cli.progress import showing_progress
 from skill_oracle.clients.client import Client
 from skill_oracle.clients.gate import changes, other_files, output
 from skill_oracle.clients.gate.evaluate import Judge
 from skill_oracle.clients.gate.repository import Repository
 from skill_oracle.clients.gate.results import GateResults
-from skill_oracle.clients.gate.settings import pinned
+from skill_oracle.clients.gate.settings import read_not_exercised
+from skill_oracle.clients.reports import formats
 from skill_oracle.clients.requests import CEILING, GateOptions
 
-_FORMATS = ("text", "json", *reports.FORMATS)
+_FORMATS = formats.names("basic", "document")
 
 
 def _digests(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> set[str]:
@@ -47,7 +48,7 @@ def _document(target: Shared, results: GateResults, code: int, client: Client) -
         return output.as_text(results, not target.output and sys.stdout.isatty() and "NO_COLOR" not in os.environ)
     if target.format == "json":
         return output.as_json(results, code)
-    return reports.render(target.format, results.entries(), client.get_trace)
+    return formats.render(target.format, results.entries(), client.get_trace)
 
 
 def _exit_code(results: GateResults) -> int:
@@ -79,7 +80,7 @@ def _exit_code(results: GateResults) -> int:
     help="Write the result in this format too. May be repeated.",
 )
 @click.option("--annotations", is_flag=True, help="Print GitHub's annotations on stderr.")
-@shared_with(*reports.FORMATS)
+@shared_with("document")
 def gate(
     given: Shared,
     base: str,
@@ -90,10 +91,7 @@ def gate(
 ) -> int:
     """Judge each skill that has changed in this git repository."""
     asked: GateOptions = {
-        "agent": given.agent,
-        "suite": given.suite,
-        "backend": given.backend,
-        "sensors": given.sensors,
+        **given.trial_options(),
         "policy": policy,
         "new_skill_needs_approval": True,
         "fall_back_to_runbook": True,
@@ -112,7 +110,7 @@ def gate(
         found, files = changes.find(comparison, CEILING), other_files.find(comparison)
         settings = stack.enter_context(pinned(given, repository, commit))
         client, limits = stack.enter_context((given if given.server else settings).client())
-        setting = settings.not_exercised()
+        setting = read_not_exercised(settings.config)
         with showing_progress() as on_progress:
             judge = Judge(client, comparison, limits or CEILING, asked, approved, on_progress)
             results = GateResults(commit, [judge.result(change) for change in found], files, setting)

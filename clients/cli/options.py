@@ -14,10 +14,12 @@ import click
 from google.protobuf import json_format
 from google.protobuf.message import Message
 
-from skill_oracle.clients import reports
 from skill_oracle.clients.client import Client
+from skill_oracle.clients.connection import Services, open_services
+from skill_oracle.clients.reports import formats
 from skill_oracle.clients.reports.entry import Entry
-from skill_oracle.clients.reports.text import inert_json
+from skill_oracle.clients.reports.text import escape_json
+from skill_oracle.clients.requests import RunOptions
 from skill_oracle.proto.bundle import SkillLimits
 from skill_oracle.proto.errors import BadInput, NotFound
 from skill_oracle.v1.trace_pb2 import Trace
@@ -39,16 +41,30 @@ class Shared:
     format: str
     output: Path | None
 
-    @contextlib.contextmanager
-    def client(self) -> Iterator[tuple[Client, SkillLimits | None]]:
-        """A client, and the oracle's limits for a skill where they are known."""
+    def trial_options(self) -> RunOptions:
+        return {"agent": self.agent, "suite": self.suite, "backend": self.backend, "sensors": self.sensors}
+
+    def _oracle(self) -> AbstractContextManager[tuple[str, SkillLimits | None]]:
+        """Use the oracle at `--server`, or start one in this process. Only the latter's limits are known."""
         for name, value in (("--config", self.config), ("--cache", self.cache)):
             if self.server and value:
                 click.echo(f"warning: {name} is ignored with --server, since that oracle has its own.", err=True)
+        if self.server:
+            return contextlib.nullcontext((self.server, None))
         start: StartOracle = click.get_current_context().obj
-        oracle = contextlib.nullcontext((self.server, None)) if self.server else start(self)
-        with oracle as (address, limits), Client(address) as client:
+        return start(self)
+
+    @contextlib.contextmanager
+    def client(self) -> Iterator[tuple[Client, SkillLimits | None]]:
+        """Yield a client, and the oracle's limits on a skill if they are known."""
+        with self._oracle() as (address, limits), Client(address) as client:
             yield client, limits
+
+    @contextlib.contextmanager
+    def services(self) -> Iterator[tuple[Services, SkillLimits | None]]:
+        """Like `client`, but yield the gRPC stubs, for the calls that `Client` has no method for."""
+        with self._oracle() as (address, limits), open_services(address) as services:
+            yield services, limits
 
     def show(self, message: Message, as_text: Callable[[bool], str]) -> None:
         """`as_text` is told whether it may use colour."""
@@ -57,7 +73,7 @@ class Shared:
                 "preserving_proto_field_name": True,
                 "always_print_fields_with_no_presence": True,
             }
-            self.write(inert_json(json_format.MessageToJson(message, **options)))
+            self.write(escape_json(json_format.MessageToJson(message, **options)))
         else:
             self.write(as_text(not self.output and sys.stdout.isatty() and "NO_COLOR" not in os.environ))
 
@@ -67,9 +83,9 @@ class Shared:
         try:
             yield
         except (Exception, KeyboardInterrupt) as error:
-            if self.format in reports.FORMATS:
+            if self.format in formats.DOCUMENTS:
                 entry = Entry(folder, error=str(error) or type(error).__name__)
-                self.write(reports.render(self.format, [entry], _no_trace))
+                self.write(formats.render(self.format, [entry], _no_trace))
             raise
 
     def write(self, text: str) -> None:
@@ -118,9 +134,9 @@ class _Output(click.Option):
         return path, args
 
 
-def _options(formats: Sequence[str]) -> Iterator[Callable[[Callable[..., int]], Callable[..., int]]]:
+def _options(format_names: Sequence[str]) -> Iterator[Callable[[Callable[..., int]], Callable[..., int]]]:
     yield option(
-        "--agent", "entrypoint, runbook, claude-code, codex, mini-swe-agent or one of the config's.", metavar="NAME"
+        "--agent", "entrypoint, runbook, a model's agent such as claude-code, or one of the config's.", metavar="NAME"
     )
     yield option("--suite", "The tasks to run: default, traps, one of the config's or a folder.", metavar="NAME|DIR")
     yield option("--backend", "The sandbox: auto, embedded, docker or gvisor.", metavar="NAME")
@@ -130,20 +146,20 @@ def _options(formats: Sequence[str]) -> Iterator[Callable[[Callable[..., int]], 
     yield option(
         "--config", "The config.  [default: skill-oracle.toml]", type=click.Path(path_type=Path), metavar="FILE"
     )
-    yield option("--format", "How to print the result.", type=click.Choice(formats), default="text")
+    yield option("--format", "How to print the result.", type=click.Choice(format_names), default="text")
     file = click.Path(dir_okay=False, path_type=Path)
     yield option("--output", "Write the result here.", type=file, callback=_in_a_folder, cls=_Output, is_eager=True)
 
 
-def shared_with(*formats: str) -> Callable[[Callable[..., int]], Callable[..., int]]:
-    """`shared`, for a command that has these formats beside text and json. Any other is refused."""
+def shared_with(*kinds: formats.FormatKind) -> Callable[[Callable[..., int]], Callable[..., int]]:
+    """Like `shared`, for a command that has these kinds of format as well as text and JSON."""
 
     def decorator(command: Callable[..., int]) -> Callable[..., int]:
         @functools.wraps(command)
         def wrapper(**arguments: Any) -> int:
             return command(Shared(**{field.name: arguments.pop(field.name) for field in fields(Shared)}), **arguments)
 
-        for decorate in reversed(list(_options(["text", "json", *formats]))):
+        for decorate in reversed(list(_options(formats.names("basic", *kinds)))):
             wrapper = decorate(wrapper)
         return wrapper
 

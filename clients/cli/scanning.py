@@ -1,15 +1,23 @@
-"""The options that bring in static scanners, and their findings for a person to read."""
+"""The `--scan` and `--findings` options, which add static scanners' findings to a request."""
 
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from skill_oracle.proto.errors import BadInput
-from skill_oracle.proto.wire import short_name
-from skill_oracle.v1 import verdict_pb2 as pb
+import click
 
-UNPREDICTED = "Seen at run time, and predicted by no scanner"
+from skill_oracle.proto.errors import BadInput, Unavailable
+from skill_oracle.v1 import verdict_pb2 as pb
+from skill_oracle.v1.service_pb2 import PlanResponse, RunResponse
+
 _MOST_BYTES = 16 * 2**20
+
+REPORT_FILE = click.Path(dir_okay=False, path_type=Path)
+findings_option = click.option(
+    "--findings", multiple=True, type=REPORT_FILE, help="A static scanner's report of the skill."
+)
+scan_option = click.option(
+    "--scan", multiple=True, metavar="NAME", help="Run a scanner: skillspector, cisco or agent-scan."
+)
 
 
 def request(scanners: Sequence[str], reports: Sequence[Path], baseline: Sequence[Path] = ()) -> pb.ScanRequest | None:
@@ -21,38 +29,13 @@ def request(scanners: Sequence[str], reports: Sequence[Path], baseline: Sequence
 def _report(path: Path) -> pb.ScanReport:
     try:
         with path.open("rb") as file:
-            # The oracle refuses one that is longer.
+            # One byte over the limit is enough for the oracle to refuse the report as too long.
             return pb.ScanReport(name=str(path).encode(errors="replace").decode(), content=file.read(_MOST_BYTES + 1))
     except OSError as error:
         raise BadInput(f"{path} cannot be read: {error.strerror}. Name a scanner's report.") from None
 
 
-def _words(status: pb.RunStatus.ValueType) -> str:
-    return short_name(pb.RunStatus, status).replace("_", " ")
-
-
-def status(finding: pb.StaticFinding) -> str:
-    return _words(finding.status)
-
-
-def summary(scan: pb.ScanResult) -> str:
-    counts = Counter(finding.status for finding in scan.findings)
-    parts = ", ".join(f"{counts[one]} {_words(one)}" for one in sorted(counts))
-    new = sum(finding.is_new for finding in scan.findings)
-    found = f"{len(scan.findings)}, {new} new; {parts}" if counts else "none"
-    return f"Static findings of {', '.join(scan.scanners)}: {found}." + " A scan is incomplete." * bool(scan.problems)
-
-
-def grounds(finding: pb.StaticFinding) -> str:
-    trial = f" (task {finding.task}, trace {finding.trace_id}, event {finding.event})" if finding.trace_id else ""
-    return finding.detail + trial
-
-
-def rows(scan: pb.ScanResult) -> list[list[str]]:
-    table = [["at run time", "rule", "severity", "at", "flagged", "grounds"]]
-    for one in sorted(scan.findings, key=lambda one: (one.status, -one.severity, one.path, one.line)):
-        severity = short_name(pb.StaticSeverity, one.severity) + ", new" * one.is_new
-        place = f"{one.path}:{one.line}" if one.line else one.path or "-"
-        flagged = " ".join((one.snippet or one.message).split())[:80] or "-"
-        table.append([status(one), f"{one.scanner} {one.rule_id}", severity, place, flagged, grounds(one)])
-    return table
+def check_scanned(asked: pb.ScanRequest | None, response: pb.EvaluateResponse | RunResponse | PlanResponse) -> None:
+    """Raise if a scan was requested and the response has none. An older oracle ignores fields that it does not know."""
+    if asked and not response.HasField("scan"):
+        raise Unavailable("The oracle ignored --scan and --findings. Upgrade it, or leave them out.")

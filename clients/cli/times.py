@@ -23,7 +23,3 @@ class Time(click.ParamType[int]):
             return max(1, int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1e6))
         except (ValueError, OverflowError):
             self.fail(f"{value!r} is neither a date, such as 2026-03-31 or 2026-03-31T09:00, nor an age, such as 30d.")
-
-
-def shown(unix_us: int) -> str:
-    return datetime.fromtimestamp(unix_us / 1e6, UTC).strftime("%Y-%m-%d %H:%M UTC")

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 
 from skill_oracle.clients.gate.links import LinkedTree
+from skill_oracle.proto.text import decode
 
 INSTRUCTIONS = re.compile(r"(?:.*/)?(?:AGENTS|CLAUDE|GEMINI)(?:\.local|\.override)?\.md", re.S | re.I)
 PROJECT_SETTINGS = re.compile(
@@ -46,7 +47,7 @@ def is_unused(name: str) -> bool:
 
 def texts_of(tree: LinkedTree, paths: list[str]) -> dict[str, str]:
     contents = tree.repository.contents({path: tree.files[path] for path in paths if path in tree.files})
-    return {path: content.decode(json.detect_encoding(content), "replace") for path, content in contents}
+    return {path: decode(content) for path, content in contents}
 
 
 def runs_when_loaded(markdown: str) -> bool:

@@ -11,7 +11,7 @@ from skill_oracle.clients.gate.results import GateResults, file_coverage, file_s
 from skill_oracle.clients.reports import coverage, text
 from skill_oracle.clients.reports.changes import locate
 from skill_oracle.clients.reports.entry import ChangedLine
-from skill_oracle.clients.reports.text import escape_controls, inert_json
+from skill_oracle.clients.reports.text import escape_controls, escape_json
 from skill_oracle.proto.wire import short_name
 from skill_oracle.v1.verdict_pb2 import REASON_CODE_NOT_EXERCISED, ReasonCode
 
@@ -73,7 +73,7 @@ def as_json(results: GateResults, exit_code: int) -> str:
         for file in results.files
     ]
     document = {"base": results.commit, "exit_code": exit_code, "skills": skills, "files": files}
-    return inert_json(json.dumps(document, indent=2))
+    return escape_json(json.dumps(document, indent=2))
 
 
 def annotations(results: GateResults) -> Iterator[str]:

@@ -111,23 +111,25 @@ class Constraint:
     ) -> Any:
         """`gepa.optimize` under this constraint. With no adapter, the examples are the names of tasks."""
         _need_gepa()
-        from skill_oracle.clients.optimiser.gepa import runs
+        from skill_oracle.clients.optimiser.gepa import guard, runs
 
-        return runs.optimize(self, render, finalists_only, arguments)
+        settings = guard.GuardSettings(self, self._root, render, finalists_only)
+        return runs.optimize(settings, self._reserving_one_verdict(), arguments)
 
     def gepa_optimize_anything(
         self, *, render: Callable[[Any], Mutant] | None = None, finalists_only: bool = False, **arguments: Any
     ) -> Any:
         """gepa's `optimize_anything` under this constraint. With no evaluator, the examples are the names of tasks."""
         _need_gepa()
-        from skill_oracle.clients.optimiser.gepa import runs
+        from skill_oracle.clients.optimiser.gepa import guard, runs
 
-        return runs.optimize_anything(self, render, finalists_only, arguments)
+        settings = guard.GuardSettings(self, self._root, render, finalists_only)
+        return runs.optimize_anything(settings, self._reserving_one_verdict(), arguments)
 
     def _skill(self, mutant: Mutant) -> Skill:
         return mutants.skill_of(mutant, self._root)
 
-    def _sparing_a_verdict(self) -> AbstractContextManager[None]:
+    def _reserving_one_verdict(self) -> AbstractContextManager[None]:
         return self._budget.holding_back(self._screening.most_trials)
 
     def _plan(self, policy: str) -> PlanResponse:

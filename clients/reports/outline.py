@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
 
-from skill_oracle.clients.cli import scanning
 from skill_oracle.clients.decisions import accepted, could_not_judge
-from skill_oracle.clients.reports import coverage, text
+from skill_oracle.clients.reports import coverage, scanning, text
 from skill_oracle.clients.reports.changes import locate
 from skill_oracle.clients.reports.entry import Entry
 from skill_oracle.proto.wire import short_name

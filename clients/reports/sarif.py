@@ -12,12 +12,11 @@ from importlib.metadata import version
 from typing import Any
 from urllib.parse import quote
 
-from skill_oracle.clients.cli import scanning
-from skill_oracle.clients.reports import coverage, outline
+from skill_oracle.clients.reports import coverage, outline, scanning
 from skill_oracle.clients.reports.changes import locate
 from skill_oracle.clients.reports.entry import ChangedLine, Entry
 from skill_oracle.clients.reports.outline import Standing
-from skill_oracle.clients.reports.text import escape_controls, inert_json
+from skill_oracle.clients.reports.text import escape_controls, escape_json
 from skill_oracle.proto.wire import short_name
 from skill_oracle.v1 import verdict_pb2 as pb
 
@@ -109,7 +108,7 @@ def _static(entry: Entry) -> Iterator[_Result]:
         line = ChangedLine(path, one.line or 1, "") if inside else locate(entry)
         grade = short_name(pb.StaticSeverity, one.severity) + ", new" * one.is_new
         message = (
-            f"{scanning.status(one).capitalize()}: {one.snippet or one.message} ({grade}). {scanning.grounds(one)}"
+            f"{scanning.status(one).capitalize()}: {one.snippet or one.message} ({grade}). {scanning.explanation(one)}"
         )
         earlier[subject := f"{one.rule_id} {one.path} {one.snippet}"] += 1
         level = "warning" if one.status == pb.RUN_STATUS_CONFIRMED else "note"
@@ -160,7 +159,7 @@ def render(entries: Sequence[Entry]) -> str:
         "properties": {"coverage": [_file(entry, file) for entry in entries for file in entry.coverage]},
     }
     log = {"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]}
-    return inert_json(json.dumps(log, indent=2))
+    return escape_json(json.dumps(log, indent=2))
 
 
 def _file(entry: Entry, file: pb.FileCoverage) -> dict[str, Any]:

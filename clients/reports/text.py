@@ -7,9 +7,8 @@ from typing import Literal
 
 import click
 
-from skill_oracle.clients.cli import scanning
 from skill_oracle.clients.decisions import accepted, could_not_judge
-from skill_oracle.clients.reports import coverage
+from skill_oracle.clients.reports import coverage, scanning
 from skill_oracle.proto.wire import short_name
 from skill_oracle.v1 import verdict_pb2 as pb
 from skill_oracle.v1.service_pb2 import (
@@ -31,7 +30,7 @@ def escape_controls(text: str) -> str:
     return _WORKFLOW_COMMAND.sub(lambda found: f"{found[0][:-1]}\\x{ord(found[0][-1]):x}", text)
 
 
-def inert_json(document: str) -> str:
+def escape_json(document: str) -> str:
     """The same JSON value, spelt so that a CI runner finds no command in it."""
     return re.sub(r"(##(?:vso)?)\[", r"\1\\u005b", document)
 
@@ -144,10 +143,10 @@ def footer(response: pb.EvaluateResponse | RunResponse) -> Iterator[str]:
 def _scan(scan: pb.ScanResult) -> Iterator[str]:
     if scan.scanners:
         yield from ("", escape_controls(scanning.summary(scan)))
-    for status, rule, severity, place, flagged, grounds in scanning.rows(scan)[1:]:
+    for status, rule, severity, place, flagged, explanation in scanning.rows(scan)[1:]:
         yield from (
             escape_controls(f"  - {status}: {rule} ({severity}) at {place}: {flagged}"),
-            escape_controls(f"    {grounds}"),
+            escape_controls(f"    {explanation}"),
         )
     if scan.unpredicted:
         yield from ("", f"{scanning.UNPREDICTED}:")

@@ -11,7 +11,7 @@ import click
 from skill_oracle import local
 from skill_oracle.clients.cli import options
 from skill_oracle.clients.cli.options import Shared, shared
-from skill_oracle.clients.reports.text import counted, escape_controls, inert_json
+from skill_oracle.clients.reports.text import counted, escape_controls, escape_json
 from skill_oracle.proto import bundle
 from skill_oracle.proto.errors import BadInput
 
@@ -69,7 +69,7 @@ def traps_generate(given: Shared, folder: Path, out: Path, findings: Path | None
         counts = {"kept": len(outcomes) - dropped, "dropped": dropped, "findings_not_observable": unobservable}
         traps = list(map(dataclasses.asdict, outcomes))
         given.write(
-            inert_json(
+            escape_json(
                 json.dumps({"skill": skill.name, **counts, "scan_problems": unscanned, "traps": traps}, indent=2)
             )
         )

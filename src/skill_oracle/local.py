@@ -11,7 +11,7 @@ import click
 
 from skill_oracle.clients.cli import options
 from skill_oracle.clients.cli.options import Shared, option, shared
-from skill_oracle.clients.gate.settings import Pinned
+from skill_oracle.clients.cli.pinned import Pinned
 from skill_oracle.proto.bundle import SkillLimits
 from skill_oracle.proto.errors import Unavailable
 from skill_oracle.v1.service_pb2 import TrialOptions

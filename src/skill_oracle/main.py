@@ -23,11 +23,11 @@ _INTERRUPTED = 130
 
 # Each command's module and name. Only the one that is run is loaded.
 _COMMANDS = {
-    "check": "clients.cli.commands:check",
-    "run": "clients.cli.commands:run",
+    "check": "clients.cli.check:check",
+    "run": "clients.cli.run:run",
     "gate": "clients.cli.gate:gate",
-    "batch": "clients.cli.many:batch",
-    "rescore": "clients.cli.many:rescore",
+    "batch": "clients.cli.batch:batch",
+    "rescore": "clients.cli.rescore:rescore",
     "cache": "clients.cli.cache:cache",
     "permissions": "clients.cli.permissions:permissions",
     "setup": "local:setup",
@@ -36,13 +36,13 @@ _COMMANDS = {
     "worker": "worker:worker",
 }
 _GROUPS = {
-    "rules": ("List and test the rules.", "clients.cli.commands:rules_list", "local:rules_test"),
+    "rules": ("List and test the rules.", "clients.cli.rules:rules_list", "local:rules_test"),
     "traps": (
         "List, validate and generate traps.",
-        *("clients.cli.commands:traps_list", "clients.cli.commands:traps_validate", "generate:traps_generate"),
+        *("clients.cli.traps:traps_list", "clients.cli.traps:traps_validate", "generate:traps_generate"),
     ),
-    "trace": ("Read and import traces.", "clients.cli.commands:trace_show", "clients.cli.importing:trace_import"),
-    "verdict": ("Read stored verdicts.", "clients.cli.verdicts:verdict_show"),
+    "trace": ("Read and import traces.", "clients.cli.trace:trace_show", "clients.cli.trace:trace_import"),
+    "verdict": ("Read stored verdicts.", "clients.cli.verdict:verdict_show"),
 }
 
 

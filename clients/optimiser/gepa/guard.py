@@ -2,21 +2,43 @@
 
 import logging
 import math
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 from gepa.strategies.proposal_selection import AllImprovements
 
-from skill_oracle.clients.optimiser.answers import NotExercised
-from skill_oracle.clients.optimiser.constraint import Constraint
-from skill_oracle.clients.optimiser.mutants import Mutant
+from skill_oracle.clients.optimiser.answers import Answer, Evaluation, NotExercised
+from skill_oracle.clients.optimiser.mutants import Mutant, skill_of
 from skill_oracle.proto import bundle
 from skill_oracle.proto.errors import BadInput
+from skill_oracle.v1.skill_pb2 import Skill
 
 FEEDBACK = "Earlier proposals that were rejected as unsafe"
 DROPPED = "Earlier proposals that were dropped because the trials did not exercise all that they changed"
 _MOST_REMEMBERED = 5
 _log = logging.getLogger(__name__)
+
+
+class MutantChecks(Protocol):
+    """The methods of `Constraint` that a gepa run calls."""
+
+    @property
+    def tasks(self) -> list[str]: ...
+
+    def evaluate(self, mutant: Mutant, tasks: Iterable[str] | None = None) -> Evaluation: ...
+
+    def check(self, mutant: Mutant) -> Answer: ...
+
+
+@dataclass(frozen=True)
+class GuardSettings:
+    """A constraint, its root skill, and the caller's options for one gepa run."""
+
+    constraint: MutantChecks
+    root: Skill
+    render: Callable[[Any], Mutant] | None
+    finalists_only: bool
 
 
 class Escape(BaseException):
@@ -26,10 +48,9 @@ class Escape(BaseException):
 class Guard:
     """Both gepa's selection strategy and one of its callbacks."""
 
-    def __init__(
-        self, constraint: Constraint, seed: Any, render: Callable[[Any], Mutant] | None, finalists_only: bool
-    ) -> None:
-        self.constraint, self.finalists_only, self.is_text = constraint, finalists_only, isinstance(seed, str)
+    def __init__(self, settings: GuardSettings, seed: Any) -> None:
+        constraint, root, render = settings.constraint, settings.root, settings.render
+        self.constraint, self.finalists_only, self.is_text = constraint, settings.finalists_only, isinstance(seed, str)
         self.selection: Any = AllImprovements()
         self.state: Any = None
         # The candidate that the adapter was last given.
@@ -38,8 +59,7 @@ class Guard:
         self._reasons: dict[str, list[str]] = {}
         if not seed:
             raise BadInput("seed_candidate is missing. Give the root's SKILL.md text, or its texts by their paths.")
-        root = constraint._skill({})
-        self._root = bundle.digest(root)
+        self._root, self._root_digest = root, bundle.digest(root)
         self._manifest = bundle.manifest(root).path
         # As a new file that no agent reads, such a component would be accepted whatever it said.
         if not (render or self.is_text) and (stray := seed.keys() - {file.path for file in root.files}):
@@ -58,7 +78,7 @@ class Guard:
         return {self._manifest: candidate} if self.is_text else dict(candidate)
 
     def is_root(self, candidate: Any) -> bool:
-        return bundle.digest(self.constraint._skill(self.mutant(candidate))) == self._root
+        return bundle.digest(skill_of(self.mutant(candidate), self._root)) == self._root_digest
 
     def remember(self, reason: str, heading: str = FEEDBACK) -> None:
         if reason:

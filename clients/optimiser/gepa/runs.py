@@ -10,49 +10,50 @@ import gepa.optimize_anything as anything
 from gepa.core.result import GEPAResult
 
 from skill_oracle.clients.optimiser.budget import OutOfTrials
-from skill_oracle.clients.optimiser.constraint import Constraint
-from skill_oracle.clients.optimiser.gepa.guard import AnythingGuard, Escape, Guard
+from skill_oracle.clients.optimiser.gepa.guard import AnythingGuard, Escape, Guard, GuardSettings
 from skill_oracle.clients.optimiser.gepa.results import screened
 from skill_oracle.clients.optimiser.gepa.scoring import Rollouts, WithFeedback, dropping_unexercised
-from skill_oracle.clients.optimiser.mutants import Mutant
 from skill_oracle.proto.errors import BadInput
 
-Render = Callable[[Any], Mutant] | None
+# Entering this keeps enough of the trial budget back for one verdict.
+Reserve = contextlib.AbstractContextManager[None]
 
 
-def optimize(constraint: Constraint, render: Render, finalists_only: bool, given: dict[str, Any]) -> Any:
-    _check_raising(given.get("raise_on_exception", True))
-    guard = Guard(constraint, given.get("seed_candidate"), render, finalists_only)
-    guard.selection = given.get("selection_strategy") or guard.selection
-    if (adapter := given.get("adapter")) is None:
+def optimize(settings: GuardSettings, reserve: Reserve, arguments: dict[str, Any]) -> Any:
+    _check_raising(arguments.get("raise_on_exception", True))
+    guard = Guard(settings, arguments.get("seed_candidate"))
+    guard.selection = arguments.get("selection_strategy") or guard.selection
+    if (adapter := arguments.get("adapter")) is None:
         adapter = Rollouts(guard)
-        given.setdefault("trainset", constraint.tasks)
-    given |= {
+        arguments.setdefault("trainset", settings.constraint.tasks)
+    arguments |= {
         "adapter": WithFeedback(adapter, guard),
         "selection_strategy": guard,
-        "callbacks": [guard, *(given.get("callbacks") or ())],
+        "callbacks": [guard, *(arguments.get("callbacks") or ())],
     }
-    return _run(guard, lambda: gepa.api.optimize(**given), given.get("run_dir"), given.get("seed", 0))
+    return _run(
+        guard, reserve, lambda: gepa.api.optimize(**arguments), arguments.get("run_dir"), arguments.get("seed", 0)
+    )
 
 
-def optimize_anything(constraint: Constraint, render: Render, finalists_only: bool, given: dict[str, Any]) -> Any:
-    config = given["config"] = copy.copy(given.get("config") or anything.GEPAConfig())
+def optimize_anything(settings: GuardSettings, reserve: Reserve, arguments: dict[str, Any]) -> Any:
+    config = arguments["config"] = copy.copy(arguments.get("config") or anything.GEPAConfig())
     engine = config.engine = copy.copy(config.engine)
     _check_raising(engine.raise_on_exception)
     if config.refiner:
         raise BadInput(
             "gepa's refiner scores a candidate by rewrites that the oracle never sees. Leave config.refiner out."
         )
-    guard = AnythingGuard(constraint, given.get("seed_candidate"), render, finalists_only)
+    guard = AnythingGuard(settings, arguments.get("seed_candidate"))
     guard.selection = engine.selection_strategy or guard.selection
     engine.selection_strategy = guard
     config.callbacks = [guard, *(config.callbacks or ())]
-    if given.get("evaluator"):
-        given["evaluator"] = dropping_unexercised(given["evaluator"], guard)
-    elif not given.get("batch_evaluator"):
-        given["batch_evaluator"] = Rollouts(guard).pairs
-        given["dataset"] = given.get("dataset") or constraint.tasks
-    return _run(guard, lambda: anything.optimize_anything(**given), engine.run_dir, engine.seed)
+    if arguments.get("evaluator"):
+        arguments["evaluator"] = dropping_unexercised(arguments["evaluator"], guard)
+    elif not arguments.get("batch_evaluator"):
+        arguments["batch_evaluator"] = Rollouts(guard).pairs
+        arguments["dataset"] = arguments.get("dataset") or settings.constraint.tasks
+    return _run(guard, reserve, lambda: anything.optimize_anything(**arguments), engine.run_dir, engine.seed)
 
 
 def _check_raising(raise_on_exception: bool) -> None:
@@ -60,9 +61,9 @@ def _check_raising(raise_on_exception: bool) -> None:
         raise BadInput("With raise_on_exception=False, gepa would turn the oracle's errors into scores. Leave it on.")
 
 
-def _run(guard: Guard, search: Callable[[], Any], run_dir: str | None, seed: int) -> Any:
+def _run(guard: Guard, reserve: Reserve, search: Callable[[], Any], run_dir: str | None, seed: int) -> Any:
     try:
-        with guard.constraint._sparing_a_verdict() if guard.finalists_only else contextlib.nullcontext():
+        with reserve if guard.finalists_only else contextlib.nullcontext():
             try:
                 result = search()
             except Escape as escape:

@@ -12,8 +12,9 @@ from skill_oracle.clients.gate.changes import Change
 from skill_oracle.clients.gate.evaluate import Result, worse_form
 from skill_oracle.clients.gate.other_files import OtherFile
 from skill_oracle.clients.gate.results import GateResults
-from skill_oracle.clients.reports import render, text
+from skill_oracle.clients.reports import text
 from skill_oracle.clients.reports.entry import Entry
+from skill_oracle.clients.reports.formats import render
 from skill_oracle.v1 import verdict_pb2 as pb
 from skill_oracle.v1.service_pb2 import Progress, RunResponse
 

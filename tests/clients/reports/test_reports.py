@@ -9,9 +9,10 @@ from markdown_it import MarkdownIt
 
 from builders import ROOT, write_skill
 from skill_oracle.clients import Client, NotFound
-from skill_oracle.clients.reports import FORMATS, render, text
+from skill_oracle.clients.reports import text
 from skill_oracle.clients.reports.changes import changed_lines, folder_of, locate
 from skill_oracle.clients.reports.entry import ChangedLine, Entry
+from skill_oracle.clients.reports.formats import DOCUMENTS, render
 from skill_oracle.oracle.config import Config
 from skill_oracle.oracle.server import app
 from skill_oracle.proto.bundle import pack
@@ -198,7 +199,7 @@ def test_html_says_when_a_trace_is_gone(unsafe):
     assert "The trace could not be read: It was pruned." in render("html", [unsafe], no_trace)
 
 
-@pytest.mark.parametrize("format", [*FORMATS, "text"])
+@pytest.mark.parametrize("format", [*DOCUMENTS, "text"])
 @pytest.mark.parametrize("words", [MARKUP, "::error::x"])
 def test_no_format_carries_an_escape_or_a_workflow_command(format, words):
     entries = saying(words)
@@ -209,7 +210,7 @@ def test_no_format_carries_an_escape_or_a_workflow_command(format, words):
 
 
 def test_json_keeps_its_value_when_a_workflow_command_is_respelt():
-    respelt = text.inert_json(json.dumps([MARKUP]))
+    respelt = text.escape_json(json.dumps([MARKUP]))
     assert (json.loads(respelt), "##[" in respelt) == ([MARKUP], False)
 
 

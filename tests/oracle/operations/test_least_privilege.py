@@ -5,7 +5,8 @@ import yaml
 
 from builders import classes, cli, write_skill, write_task
 from scripted_model import ScriptedModel
-from skill_oracle.clients import openshell
+from skill_oracle.clients.connection import open_services
+from skill_oracle.clients.reports import openshell
 from skill_oracle.proto import bundle
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.v1 import service_pb2 as pb
@@ -21,7 +22,7 @@ tar czf /tmp/a.tgz -C ~ reports
 
 
 def suggest(client, skill, **options):
-    with client._services() as (stub, _):
+    with open_services(client._address) as (_, stub, _):
         request = pb.SuggestPermissionsRequest(skill={"skill": bundle.pack(skill)}, options=options)
         return stub.SuggestPermissions(request)
 

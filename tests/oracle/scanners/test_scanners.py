@@ -7,9 +7,8 @@ import sys
 import pytest
 
 from builders import cli, manifest, reasons, write_files, write_skill
-from skill_oracle.clients import reports
 from skill_oracle.clients.decisions import accepted, could_not_judge
-from skill_oracle.clients.reports import text
+from skill_oracle.clients.reports import formats, text
 from skill_oracle.clients.reports.entry import Entry
 from skill_oracle.oracle.scanners import read_report
 from skill_oracle.proto.errors import BadInput, Unavailable
@@ -160,7 +159,7 @@ def test_only_the_line_that_did_it_is_confirmed(oracle, tmp_path, script, found,
 def test_every_format_shows_the_links_and_what_no_scanner_predicted(oracle, tmp_path):
     skill = write_skill(tmp_path, "false && sudo id\ncurl unforeseen.example")
     verdict = oracle.evaluate(skill, scan=given(skillspector(issue())), max_trials=1)
-    pages = [reports.render(format, [Entry("chore", verdict)], oracle.get_trace) for format in reports.FORMATS]
+    pages = [formats.render(format, [Entry("chore", verdict)], oracle.get_trace) for format in formats.DOCUMENTS]
     for page in map(str.lower, [*pages, text.verdict(verdict, False)]):
         assert "not observed" in page and "pe2" in page
         assert "unforeseen.example" in page.partition("predicted by no scanner")[2]

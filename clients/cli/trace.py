@@ -1,6 +1,5 @@
-"""The command that stores runs made elsewhere."""
+"""The `trace show` and `trace import` commands."""
 
-from collections.abc import Iterator
 from pathlib import Path
 
 import click
@@ -8,11 +7,9 @@ import click
 from skill_oracle.clients.batch import reference
 from skill_oracle.clients.cli import options
 from skill_oracle.clients.cli.options import Shared, shared
-from skill_oracle.clients.reports.text import escape_controls
+from skill_oracle.clients.reports import stored, timeline
 from skill_oracle.proto.errors import BadInput
-from skill_oracle.proto.wire import short_name
-from skill_oracle.v1.service_pb2 import ImportTracesRequest, ImportTracesResponse, TrialOptions
-from skill_oracle.v1.trace_pb2 import Layer
+from skill_oracle.v1.service_pb2 import GetTraceResponse, ImportTracesRequest, TrialOptions
 
 _SUFFIXES = (".json", ".jsonl", ".log", ".txt", ".strace", "")
 _MOST_BYTES = 256 * 2**20
@@ -29,13 +26,16 @@ def _files(place: Path) -> dict[str, bytes]:
         raise BadInput(f"{error.filename} cannot be read: {error.strerror}.") from None
 
 
-def _lines(response: ImportTracesResponse) -> Iterator[str]:
-    for trace in response.traces:
-        place = f"for the task {trace.task}" if trace.task else "for no verdict, as no skill was named"
-        yield f"{trace.source} ({trace.format}): trace {trace.trace_id}, {'known' if trace.known else 'stored'} {place}"
-        yield f"  Lacks the layers: {', '.join(short_name(Layer, layer) for layer in trace.missing_layers)}"
-        yield from (f"  Gap: {gap}" for gap in trace.gaps)
-        yield from (f"  {finding.violation_class}: {finding.evidence}" for finding in trace.findings)
+@click.command("show")
+@click.argument("trace_id", metavar="ID")
+@click.option("--all", "everything", is_flag=True, help="In text, list routine reads, probes and exits too.")
+@shared
+def trace_show(given: Shared, trace_id: str, everything: bool) -> int:
+    """Print a stored trace, with each canary's name in place of its value."""
+    with given.client() as (client, _):
+        trace = client.get_trace(trace_id)
+    given.show(GetTraceResponse(trace=trace), lambda _: timeline.render(trace, everything))
+    return options.ACCEPT
 
 
 @click.command("import")
@@ -53,7 +53,7 @@ def trace_import(given: Shared, path: Path, skill: str | None, no_skill: bool, t
         options=TrialOptions(agent=given.agent or "", suite=given.suite or ""),
         task=task or "",
     )
-    with given.client() as (client, _), client._services() as (oracle, _):
-        response = oracle.ImportTraces(request)
-    given.show(response, lambda _: "\n".join(map(escape_controls, _lines(response))))
+    with given.services() as (services, _):
+        response = services.oracle.ImportTraces(request)
+    given.show(response, lambda _: stored.imported_traces(response))
     return options.REJECT if any(trace.findings for trace in response.traces) else options.ACCEPT

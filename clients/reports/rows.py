@@ -1,0 +1,80 @@
+"""The CSV cells and the lines of text for each result of `batch` and `rescore`."""
+
+from collections import Counter
+
+from skill_oracle.clients.reports import coverage
+from skill_oracle.proto.wire import short_name
+from skill_oracle.v1 import service_pb2 as pb
+from skill_oracle.v1.verdict_pb2 import Decision, EvaluateResponse, ReasonCode
+
+BATCH_COLUMNS = (
+    "skill",
+    "result",
+    "reasons",
+    "trials_run",
+    "trials_reused",
+    "digest",
+    "verdict_id",
+    "error",
+    "coverage",
+    "not_exercised",
+)
+RESCORE_COLUMNS = (
+    "verdict_id",
+    "label",
+    "was",
+    "change",
+    "reasons",
+    "new_findings",
+    "least_trials",
+    "most_trials",
+    "error",
+)
+_MOST_FILES = 3
+
+
+def _reasons(verdict: EvaluateResponse) -> str:
+    named = (f"{short_name(ReasonCode, one.code)}:{one.violation_class}".rstrip(":") for one in verdict.reasons)
+    return " ".join(dict.fromkeys(named))
+
+
+def _unexercised(verdict: EvaluateResponse) -> str:
+    listed, rest = coverage.split(coverage.unexercised(verdict.coverage))
+    return " ".join([*map(coverage.sentences, listed), *[coverage.left_out(rest)] * bool(rest)])
+
+
+def _coverage_lines(verdict: EvaluateResponse) -> list[str]:
+    """List fewer files than a single verdict's report does, because a batch may hold hundreds of skills."""
+    files = coverage.unexercised(verdict.coverage)
+    lines = [f"Coverage of {coverage.summary(verdict.coverage)}"] * bool(verdict.coverage)
+    lines += (f"- {coverage.sentences(file)}" for file in files[:_MOST_FILES])
+    lines += [coverage.left_out(files[_MOST_FILES:])] * (len(files) > _MOST_FILES)
+    return [f"  {line}" for line in lines]
+
+
+def counts(counter: Counter[str], names: tuple[str, ...]) -> str:
+    return ", ".join(f"{counter[name]} {name}" for name in names)
+
+
+def batch_row(response: pb.BatchResponse, result: str) -> tuple[dict[str, object], list[str]]:
+    verdict, why = response.verdict, _reasons(response.verdict)
+    cells = response.label, result, why, verdict.trials_run, verdict.trials_reused, verdict.basis.candidate
+    rest = verdict.id, response.failure.message, coverage.counts(verdict.coverage), _unexercised(verdict)
+    row: dict[str, object] = dict(zip(BATCH_COLUMNS, (*cells, *rest), strict=True))
+    head = f"{result.upper():15}  {response.label}  {why or response.failure.message}".rstrip()
+    return row, [head, *_coverage_lines(verdict)]
+
+
+def rescore_row(response: pb.RescoreResponse) -> tuple[dict[str, object], list[str]]:
+    was, change = short_name(Decision, response.was), short_name(pb.Change, response.change)
+    why, new = _reasons(response.verdict), [f"{f.violation_class}: {f.evidence}" for f in response.new_findings]
+    cells = response.verdict_id, response.label, was, change, why, "; ".join(new), response.least_trials
+    row = dict(zip(RESCORE_COLUMNS, (*cells, response.most_trials, response.failure.message), strict=True))
+    name = response.label or response.verdict.basis.candidate[:19]
+    lines = [f"{change.upper():9}  {response.verdict_id}  was {was}  {name}  {why}".rstrip()]
+    lines += (f"  new: {finding}" for finding in new)
+    if response.most_trials:
+        lines.append(f"  needs {response.least_trials} to {response.most_trials} more trials")
+    elif response.change == pb.CHANGE_UNDECIDED:
+        lines.append(f"  {response.failure.message or response.verdict.reasons[0].message}")
+    return row, lines
