@@ -1,6 +1,7 @@
 """A shared oracle, as `serve` runs it: who may ask for what, and how much."""
 
 import asyncio
+import functools
 import hashlib
 import json
 import ssl
@@ -11,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import httpx
 import pytest
+from google.protobuf import message_factory
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2
 
@@ -62,6 +64,7 @@ def server(folder):
         + caller("scraper", 'role = "monitor"')
     )
     config += caller("ci", 'policies = ["gate"]\nagents = ["runbook"]') + caller("other", 'policies = ["gate"]')
+    config += caller("reader") + caller("auditor", 'suites = ["traps-holdout"]')
     config += caller("capped", 'policies = ["gate"]\ntrials_per_request = 1\ntrials_per_day = 3')
     with serving(folder, config, "--metrics", "127.0.0.1:0") as server:
         yield server
@@ -78,10 +81,10 @@ def channel(server, folder):
         yield channel
 
 
-def status(channel, method, token):
+def status(channel, method, token, request=b""):
     """On the wire, every kind of call is a stream of messages each way."""
     call = channel.stream_stream(f"/{method.containing_service.full_name}/{method.name}")
-    answers = call(iter([b""]), metadata=[("authorization", f"Bearer {token}")] if token is not None else [])
+    answers = call(iter([request]), metadata=[("authorization", f"Bearer {token}")] if token is not None else [])
     try:
         list(answers)
     except grpc.RpcError as error:
@@ -122,6 +125,36 @@ def test_a_caller_gets_only_what_the_operator_named_for_it(options, client, tmp_
         with pytest.raises(Denied):
             ask(skill, **options)
     assert client("boss").plan(skill, **options).tasks and ci.plan(skill, agent="runbook").tasks
+
+
+def paths_to_options(descriptor):
+    if descriptor is service_pb2.TrialOptions.DESCRIPTOR:
+        return [()]
+    fields = [field for field in descriptor.fields if field.message_type]
+    return [(field.name, *rest) for field in fields for rest in paths_to_options(field.message_type)]
+
+
+@pytest.mark.parametrize("choice", [{"suite": "traps-holdout"}, {"agent": "codex"}, {"backend": "embedded"}])
+def test_options_are_checked_in_every_rpc_that_holds_them(choice, channel):
+    checked = set()
+    for method in SERVICES[0].methods:
+        for path in paths_to_options(method.input_type):
+            request = message_factory.GetMessageClass(method.input_type)()
+            functools.reduce(getattr, path, request).MergeFrom(service_pb2.TrialOptions(**choice))
+            assert status(channel, method, "ci-secret", request.SerializeToString()) == "PERMISSION_DENIED", method.name
+            checked.add(method.name)
+    assert checked >= {"Evaluate", "Batch", "Run", "ListTraps", "SuggestPermissions"}
+
+
+def test_a_caller_with_no_policy_lists_the_default_traps_and_runs_nothing(client, channel):
+    reader = client("reader")
+    assert reader.list_traps().traps and reader.list_traps(suite="traps") == reader.list_traps()
+    with pytest.raises(Denied, match="may not choose the suite traps-holdout"):
+        reader.list_traps(suite="traps-holdout")
+    assert client("auditor").list_traps(suite="traps-holdout").traps
+    closed = {one.name for one in SERVICES[0].methods if status(channel, one, "reader-secret") == "PERMISSION_DENIED"}
+    assert closed >= {"Evaluate", "EvaluateStream", "Plan", "Run", "Rollout", "Batch"}
+    assert "SuggestPermissions" not in closed
 
 
 def test_no_request_names_a_path_on_the_server(client, tmp_path):
@@ -211,10 +244,10 @@ def test_a_full_queue_refuses_its_own_caller_with_a_hint_and_a_client_waits_it_o
 
 def test_callers_take_turns():
     async def order():
-        turns, served = FairSemaphore(1), []
+        queue, served = FairSemaphore(1), []
 
         async def trial(name):
-            async with turns.slot(name):
+            async with queue.slot(name):
                 served.append(name)
                 await asyncio.sleep(0)
 
