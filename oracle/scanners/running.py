@@ -7,9 +7,10 @@ import signal
 import subprocess
 import tempfile
 import threading
-from collections import OrderedDict
 from dataclasses import dataclass
 from pathlib import Path
+
+from cachetools import LRUCache
 
 from skill_oracle.oracle.config import Config, ScannerSettings, choose
 from skill_oracle.oracle.scanners.reading import MOST_BYTES, read_report
@@ -72,20 +73,17 @@ class Scanners:
 
     def __init__(self, config: Config) -> None:
         self.config = config
-        self._recent: OrderedDict[tuple[str, str], ScanReport] = OrderedDict()
+        self._recent: LRUCache[tuple[str, str], ScanReport] = LRUCache(_MOST_REMEMBERED)
         self._lock = threading.Lock()
 
     def scan(self, name: str, skill: ParsedSkill) -> ScanReport:
         with self._lock:
             if report := self._recent.get(key := (name, skill.digest)):
-                self._recent.move_to_end(key)
                 return report
         report = _scan(name, self.config, skill)
-        with self._lock:
-            if not report.failure:
+        if not report.failure:
+            with self._lock:
                 self._recent[key] = report
-            if len(self._recent) > _MOST_REMEMBERED:
-                self._recent.popitem(last=False)
         return report
 
 

@@ -68,6 +68,31 @@ def statuses(response):
     return [short_name(RunStatus, finding.status) for finding in response.scan.findings]
 
 
+def rewritten(line=11, encoding="utf-8"):
+    finding = {"rule_id": "PIPE", "severity": "HIGH", "title": "Risqué", "line_number": line}
+    document = {"is_safe": False, "findings": [finding], "analyzers_used": ["static"]}
+    return read_report(json.dumps(document, ensure_ascii=False).encode(encoding), "report.json")
+
+
+def test_a_whole_number_is_a_line_in_any_spelling():
+    assert [rewritten(line).findings[0].line for line in (11, 11.0, "11", None)] == [11, 11, 11, 0]
+
+
+def test_any_other_line_is_refused_with_its_value():
+    for line in (11.5, -1, 2**31, "eleven", True):
+        with pytest.raises(BadInput, match=f"'{line}' is not a line's number"):
+            rewritten(line)
+
+
+def test_a_byte_order_mark_and_utf_16_change_nothing():
+    assert rewritten(encoding="utf-8-sig") == rewritten(encoding="utf-16") == rewritten()
+
+
+def test_another_encoding_is_refused_with_the_way_out():
+    with pytest.raises(BadInput, match=r"report\.json .* Save it as UTF-8"):
+        rewritten(encoding="cp1252")
+
+
 @pytest.mark.parametrize(
     "document",
     [skillspector(issue()), skillspector(suppressed=[issue()]), cisco(), agent_scan(), old_agent_scan("X002"), sarif()],
