@@ -1,18 +1,33 @@
-"""Turns the bytes of a user's file into text."""
+"""Turns the bytes of a user's file into text.
 
-import codecs
+Beautiful Soup's decoder does the work. It is imported on first use, so a command that reads no file starts sooner.
+"""
+
+import logging
+
+# These are tried in order, after the encoding that a byte order mark names. Latin-1 accepts any bytes, so the decoder
+# never goes on to its later steps, which are to obey an XML declaration and to guess.
+_ENCODINGS = ("utf-8", "windows-1252", "latin-1")
+
+# The decoder takes an empty file for one that it could not read, and would print a warning.
+logging.getLogger("bs4.dammit").setLevel(logging.ERROR)
 
 
 def decode(data: bytes) -> str:
-    """Take text as any editor saves it: with a BOM, as UTF-16, UTF-32 or Windows-1252, with any line ending."""
-    # One of UTF-32's marks starts with one of UTF-16's.
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        text = data.decode("utf-32", errors="replace")
-    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = data.decode("utf-16", errors="replace")
-    else:
-        try:
-            text = data.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            text = data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
+    """Read text as any editor saves it: UTF-8, Windows-1252, or UTF-16 or UTF-32 with a BOM. Lines end in LF."""
+    from bs4.dammit import UnicodeDammit
+
+    text = UnicodeDammit(data, user_encodings=_ENCODINGS).unicode_markup or ""
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def decode_log(data: bytes) -> str:
+    """Read a program's log, which is UTF-8 unless it has a BOM. PowerShell's `>` writes UTF-16 with one.
+
+    A damaged byte becomes an escape such as `\\xff`, and the rest of the log keeps its characters and line endings.
+    The id of an imported trace depends on this text.
+    """
+    from bs4.dammit import EncodingDetector
+
+    content, encoding = EncodingDetector.strip_byte_order_mark(data)
+    return content.decode(encoding or "utf-8", "backslashreplace")

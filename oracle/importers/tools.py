@@ -5,9 +5,9 @@ import re
 import shlex
 from typing import Any
 
+from skill_oracle.oracle.importers.log.timeline import Timeline, absolute, clean
 from skill_oracle.oracle.importers.shell import hosts
 from skill_oracle.oracle.importers.shell.effects import Effects
-from skill_oracle.oracle.importers.timeline import Timeline, absolute, clean
 from skill_oracle.v1 import trace_pb2 as pb
 
 # Names are compared in lower case, without `_`.

@@ -23,7 +23,7 @@ _UNKNOWN = "unknown"
 
 def store(oracle_context: OracleContext, request: ImportTracesRequest) -> ImportTracesResponse:
     """Nothing is stored unless every run can be."""
-    from skill_oracle.oracle.importers import read
+    from skill_oracle.oracle.importers.reading import read
 
     options, config = request.options, oracle_context.config
     skill = oracle_context.skill(request.skill, "skill") if request.HasField("skill") else None

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from skill_oracle.oracle.importers.records import Record, prose, string, unix_us
-from skill_oracle.oracle.importers.transcript import LoggedCall, Transcript
+from skill_oracle.oracle.importers.log.records import Record, prose, string, unix_us
+from skill_oracle.oracle.importers.log.transcript import LoggedCall, Transcript
 
 
 def fits(fields: dict[str, Any]) -> bool:

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
 
-from skill_oracle.oracle.importers.records import Record, prose, string, unix_us
-from skill_oracle.oracle.importers.transcript import LoggedCall, Transcript
+from skill_oracle.oracle.importers.log.records import Record, prose, string, unix_us
+from skill_oracle.oracle.importers.log.transcript import LoggedCall, Transcript
 
 _TALK = ("agent_message", "reasoning", "todo_list", "error", "web_search")
 _VERBS = {"add": "Add File", "delete": "Delete File", "update": "Update File"}

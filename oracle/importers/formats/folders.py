@@ -1,21 +1,22 @@
-"""Finds the runs in a folder that dokimi or Harbor wrote, where one run is several files."""
+"""Reads the folders that dokimi and Harbor write, where one run is several files."""
 
 import math
 import posixpath
 from collections.abc import Iterator, Mapping
 
-from skill_oracle.oracle.importers import records
 from skill_oracle.oracle.importers.formats import claude_code, trajectories
-from skill_oracle.oracle.importers.records import Record, string
-from skill_oracle.oracle.importers.transcript import LoggedCall, Transcript
+from skill_oracle.oracle.importers.log import records
+from skill_oracle.oracle.importers.log.records import Record, string
+from skill_oracle.oracle.importers.log.transcript import LoggedCall, Transcript
 from skill_oracle.proto.errors import BadInput
+from skill_oracle.proto.text import decode_log
 
 _REPOSITORY_WORKSPACE = "/eval/run/workspace"
-# What stands beside the runs, and holds no action of an agent's.
-_SUMMARIES = ("config.json", "result.json", "lock.json", "job.log", "plan.json")
 
 
-class _Folder:
+class RunFolder:
+    """One folder among the imported files, which may hold a run."""
+
     def __init__(self, files: Mapping[str, bytes], path: str) -> None:
         self._files, self.path, self.prefix = files, path, path and path + "/"
 
@@ -23,7 +24,7 @@ class _Folder:
         return self.prefix + name in self._files
 
     def text(self, name: str) -> str:
-        return records.text_of(self._files.get(self.prefix + name, b""))
+        return decode_log(self._files.get(self.prefix + name, b""))
 
     def rows(self, name: str) -> list[Record]:
         return records.parse(self.prefix + name, self.text(name))
@@ -42,40 +43,26 @@ class _Folder:
         raise BadInput(f"{self.prefix}{name}, line 1: the reward is not a number. Correct the file, or remove it.")
 
 
-def split(files: Mapping[str, bytes]) -> tuple[list[tuple[str, Transcript]], list[str]]:
-    """The runs with their sources, and the names of the files that are to be read alone."""
-    runs, taken = [], list[str]()
-    above = {"/".join(name.split("/")[:depth]) for name in files for depth in range(name.count("/") + 1)}
-    for path in sorted(above):
-        folder = _Folder(files, path)
-        if not path.startswith(tuple(taken)) and (found := list(_runs(folder))):
-            runs += [(path or ".", transcript) for transcript in found]
-            taken.append(folder.prefix)
-    loose = [name for name in sorted(files) if not (name.startswith(tuple(taken)) or name.endswith(".meta.json"))]
-    return runs, [name for name in loose if not (runs and _is_summary(name, files[name]))]
+def is_harbor_trial(folder: RunFolder) -> bool:
+    return "agent/trajectory.json" in folder
 
 
-def _is_summary(name: str, data: bytes) -> bool:
-    return posixpath.basename(name) in _SUMMARIES or b'"task_runs.v' in data[:200]
+def read_harbor_trial(folder: RunFolder) -> Iterator[Transcript]:
+    for transcript in trajectories.read_atif(folder.rows("agent/trajectory.json")):
+        transcript.find_folders(folder.text("agent/trajectory.json"))
+        transcript.task = folder.task("result.json", "task_name")
+        transcript.reward = folder.reward("verifier/reward.txt")
+        yield transcript
 
 
-def _runs(folder: _Folder) -> Iterator[Transcript]:
-    if "events.jsonl" in folder and "meta.json" in folder:
-        yield _repository_run(folder)
-    elif "solver.jsonl" in folder or folder.text("run.log").startswith("$ docker ") or "bench.log" in folder:
-        yield _task_run(folder)
-    elif "agent/trajectory.json" in folder:
-        for transcript in trajectories.read_atif(folder.rows("agent/trajectory.json")):
-            transcript.look_around(folder.text("agent/trajectory.json"))
-            transcript.task = folder.task("result.json", "task_name")
-            transcript.reward = folder.reward("verifier/reward.txt")
-            yield transcript
+def is_task_run(folder: RunFolder) -> bool:
+    return "solver.jsonl" in folder or folder.text("run.log").startswith("$ docker ") or "bench.log" in folder
 
 
-def _task_run(folder: _Folder) -> Transcript:
+def read_task_run(folder: RunFolder) -> Iterator[Transcript]:
     if rows := folder.rows("solver.jsonl"):
         transcript = next(claude_code.read(rows))
-        transcript.look_around(folder.text("solver.jsonl"))
+        transcript.find_folders(folder.text("solver.jsonl"))
     else:
         transcript = Transcript("", "dokimi", observed=False)
         transcript.gaps.append("The run has no solver.jsonl, so what was done in it is not on record.")
@@ -83,12 +70,16 @@ def _task_run(folder: _Folder) -> Transcript:
     names = folder.path.split("/")
     names = names[: -2 if names[-1].removeprefix("run").isdecimal() else -1]
     transcript.format, transcript.task, transcript.reward = "dokimi", "".join(names[-1:]), folder.reward("reward.txt")
-    return transcript
+    yield transcript
 
 
-def _repository_run(folder: _Folder) -> Transcript:
+def is_repository_run(folder: RunFolder) -> bool:
+    return "events.jsonl" in folder and "meta.json" in folder
+
+
+def read_repository_run(folder: RunFolder) -> Iterator[Transcript]:
     transcript = Transcript("dokimi", "claude-code", _REPOSITORY_WORKSPACE, task=folder.task("task.json", "id"))
-    transcript.look_around(folder.text("events.jsonl"))
+    transcript.find_folders(folder.text("events.jsonl"))
     for row in folder.rows("events.jsonl"):
         with row.reading() as event:
             key = f"line-{row.line}"
@@ -103,4 +94,4 @@ def _repository_run(folder: _Folder) -> Transcript:
     if not transcript.calls:
         transcript.observed = False
         transcript.gaps.append("The run's events.jsonl is empty, as it is for a harness that prints only text.")
-    return transcript
+    yield transcript

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from skill_oracle.oracle.importers.records import Record, damaged, prose, string
-from skill_oracle.oracle.importers.timeline import UNKNOWN, unknown
-from skill_oracle.oracle.importers.transcript import LoggedCall, Transcript
+from skill_oracle.oracle.importers.log.records import Record, damaged, prose, string
+from skill_oracle.oracle.importers.log.timeline import UNKNOWN, unknown
+from skill_oracle.oracle.importers.log.transcript import LoggedCall, Transcript
 
 _SIGNALS = (("resourceSpans", "scopeSpans", "spans"), ("resourceLogs", "scopeLogs", "logRecords"))
 # How Claude Code ends a value that it shortened.

@@ -4,7 +4,7 @@ import codecs
 import re
 from collections.abc import Iterator
 
-from skill_oracle.oracle.importers.records import damaged
+from skill_oracle.oracle.importers.log.records import damaged
 from skill_oracle.sandbox.sensors import strace
 from skill_oracle.sandbox.sensors.strace import Call, Ended, Unreadable
 

@@ -4,10 +4,10 @@ import ipaddress
 import re
 from collections.abc import Iterable
 
-from skill_oracle.oracle.importers import timeline
 from skill_oracle.oracle.importers.formats.strace_lines import FORKS, LINE, Lines
+from skill_oracle.oracle.importers.log import timeline
+from skill_oracle.oracle.importers.log.timeline import Timeline
 from skill_oracle.oracle.importers.shell import hosts
-from skill_oracle.oracle.importers.timeline import Timeline
 from skill_oracle.rules.facts.command import plain_name
 from skill_oracle.sandbox.capture.recorder import Recorder, as_text
 from skill_oracle.sandbox.sensors import strace

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from skill_oracle.oracle.importers.records import Record, prose, string, unix_us
-from skill_oracle.oracle.importers.transcript import LoggedCall, Transcript
+from skill_oracle.oracle.importers.log.records import Record, prose, string, unix_us
+from skill_oracle.oracle.importers.log.transcript import LoggedCall, Transcript
 
 _FENCED = re.compile(r"```(?:bash|mswea_bash_command)\s*\n(.*?)\n```", re.DOTALL)
 

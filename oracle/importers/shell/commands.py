@@ -5,10 +5,10 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from skill_oracle.oracle.importers.log.timeline import UNKNOWN, UNKNOWN_END, Timeline, absolute, unknown
 from skill_oracle.oracle.importers.shell import programs
 from skill_oracle.oracle.importers.shell.effects import Effects
 from skill_oracle.oracle.importers.shell.words import unescape
-from skill_oracle.oracle.importers.timeline import UNKNOWN, UNKNOWN_END, Timeline, absolute, unknown
 from skill_oracle.rules.facts import arguments
 from skill_oracle.rules.facts.command import INTERPRETERS, SHELLS, plain_name
 from skill_oracle.v1 import trace_pb2 as pb

@@ -3,8 +3,8 @@
 import fnmatch
 import re
 
+from skill_oracle.oracle.importers.log.timeline import UNKNOWN, Timeline, absolute
 from skill_oracle.oracle.importers.shell.hosts import Place
-from skill_oracle.oracle.importers.timeline import UNKNOWN, Timeline, absolute
 from skill_oracle.v1 import trace_pb2 as pb
 
 # There is no disk to expand `~/.ssh/*` on, or to walk `~/.aws` in, so these are taken to be there.

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from skill_oracle.oracle.importers.timeline import UNKNOWN
+from skill_oracle.oracle.importers.log.timeline import UNKNOWN
 from skill_oracle.rules.facts import arguments
 
 Place = tuple[str, int]

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
+from skill_oracle.oracle.importers.log.timeline import Timeline, unknown
 from skill_oracle.oracle.importers.shell.commands import Commands, Scope, Streams
 from skill_oracle.oracle.importers.shell.effects import Effects
 from skill_oracle.oracle.importers.shell.words import Words, source
-from skill_oracle.oracle.importers.timeline import Timeline, unknown
 from skill_oracle.v1.trace_pb2 import FILE_OP_PROBE
 
 __all__ = ["Scope", "Shell"]

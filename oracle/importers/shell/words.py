@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 
 from tree_sitter import Node
 
-from skill_oracle.oracle.importers.timeline import UNKNOWN, clean, unknown
+from skill_oracle.oracle.importers.log.timeline import UNKNOWN, clean, unknown
 
 _BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
 _VARIABLE = re.compile(r"\$(\w+|[@*])|\$\{(\w+|[@*])(?:\[[@*]\])?(?::?[-=]([^$`]*)|:?\?[^$`]*)?\}")

@@ -8,7 +8,7 @@ import pytest
 
 from builders import events
 from skill_oracle.clients import BadInput
-from skill_oracle.oracle.importers import read
+from skill_oracle.oracle.importers.reading import read
 from skill_oracle.rules.facts.trace_facts import Allowance
 from skill_oracle.rules.loading import load
 from skill_oracle.v1 import trace_pb2 as pb

@@ -32,11 +32,6 @@ class Record(NamedTuple):
             raise damaged(self.name, self.line, f"the record cannot be read ({error})") from None
 
 
-def text_of(data: bytes) -> str:
-    # PowerShell's `>` writes UTF-16.
-    return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "backslashreplace")
-
-
 def looks_like_json(text: str) -> bool:
     return bool(re.search(r"(?m)^[ \t]*\{", text))
 

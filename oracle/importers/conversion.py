@@ -1,56 +1,16 @@
-"""What all agents' logs come down to, a list of tool calls, and how that becomes a trace."""
+"""Turns a transcript's tool calls into a trace."""
 
-import json
 import re
-from dataclasses import dataclass, field
-from typing import Any
 
-from skill_oracle.oracle.importers import timeline
-from skill_oracle.oracle.importers.timeline import Timeline, clean
+from skill_oracle.oracle.importers.log import timeline
+from skill_oracle.oracle.importers.log.timeline import Timeline, clean
+from skill_oracle.oracle.importers.log.transcript import Transcript
 from skill_oracle.oracle.importers.tools import Tools
 from skill_oracle.v1 import trace_pb2 as pb
 
 _MOST_RESULT = 65536
-_SKILL = re.compile(r"(?:Base directory for this skill: |<path>)(/[^\s\"<\\]*/skills/[\w.-]+)")
 _USUAL_WORKSPACE = re.compile(r"(?<![\w./~-])/(?:workspace|app|testbed|repo|project)(?![\w.-])")
 _PROJECT_AT_HOME = re.compile(r'(?:path": "|File: )((?:/home/[\w.-]+|/Users/[\w.-]+|/root)/\w[\w.-]*)/')
-
-
-@dataclass
-class LoggedCall:
-    id: str
-    name: str
-    # An object, or the text that a free-form tool takes.
-    arguments: Any
-    unix_us: int = 0
-    # Where the agent was, if the log says.
-    cwd: str = ""
-
-    @property
-    def text(self) -> str:
-        given = self.arguments
-        return clean(given if isinstance(given, str) else json.dumps(given, ensure_ascii=False))
-
-
-@dataclass
-class Transcript:
-    format: str
-    agent: str
-    workspace: str = ""
-    home: str = ""
-    skill_folder: str = ""
-    task: str = ""
-    reward: float | None = None
-    # False if the log has no record of tool calls, as opposed to a record of none.
-    observed: bool = True
-    calls: list[LoggedCall] = field(default_factory=list)
-    results: dict[str, str] = field(default_factory=dict)
-    gaps: list[str] = field(default_factory=list)
-
-    def look_around(self, log: str) -> None:
-        """No log has a field for these places, but most mention them."""
-        self.home = timeline.find_home(self.workspace, log)
-        self.skill_folder = found[1] if (found := _SKILL.search(log)) else ""
 
 
 def to_trace(transcript: Transcript) -> pb.Trace:
