@@ -14,9 +14,10 @@ from skill_oracle.clients import could_not_judge
 from skill_oracle.oracle.config import Config
 from skill_oracle.oracle.decision.evidence import Effect, Evidence, Outcome, TrialId
 from skill_oracle.oracle.decision.policy import POLICIES, Policy
-from skill_oracle.oracle.decision.rule import NeedTrials, decide
-from skill_oracle.oracle.evaluation import loop
+from skill_oracle.oracle.decision.rule import decide
+from skill_oracle.oracle.decision.ruling import NeedTrials
 from skill_oracle.oracle.evaluation.context import OracleContext
+from skill_oracle.oracle.operations.evaluate import evaluate_and_store
 from skill_oracle.rules import examples
 from skill_oracle.sandbox.spec import Environment, TrialSpec
 from skill_oracle.v1 import trace_pb2 as pb
@@ -65,7 +66,8 @@ def rejects(policy: Policy, run: Callable[[TrialId], Outcome], tasks: Sequence[s
     """All the trials that are asked for are run at once, which changes the cost and never the decision."""
     outcomes: dict[TrialId, Outcome] = {}
     critical: set[tuple[str, str]] = set()
-    while isinstance(step := decide(Evidence(tuple(tasks), outcomes, frozenset(critical), tasks), policy), NeedTrials):
+    names = frozenset(tasks)
+    while isinstance(step := decide(Evidence(tuple(tasks), outcomes, frozenset(critical), names), policy), NeedTrials):
         for trial in step.trials:
             outcomes[trial] = run(trial)
             critical.update((trial.task, name) for name in outcomes[trial].critical)
@@ -182,7 +184,7 @@ async def stream(folder: Path, seed: int) -> float:
         request = EvaluateRequest(
             candidate=SkillRef(skill=skill(scenario, number)), baseline=baseline, policy="optimiser"
         )
-        verdict = await loop.evaluate(await oracle_context.open(request), None)
+        verdict = await evaluate_and_store(oracle_context, request)
         assert not could_not_judge(verdict), verdict.reasons
         run += verdict.trials_run
     await oracle_context.close()

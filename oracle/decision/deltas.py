@@ -8,7 +8,7 @@ from skill_oracle.oracle.decision.estimates import detectable_rise, newcombe
 from skill_oracle.oracle.decision.evidence import Evidence, Outcome
 from skill_oracle.oracle.decision.exact import Table, fisher, stratified
 from skill_oracle.oracle.decision.policy import Policy
-from skill_oracle.oracle.decision.rule import Ruling
+from skill_oracle.oracle.decision.ruling import Ruling
 from skill_oracle.v1.verdict_pb2 import Count, Delta, TaskDelta
 
 

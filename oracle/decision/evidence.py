@@ -1,6 +1,6 @@
 """What the decision rule knows of trials."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -39,8 +39,12 @@ class Evidence:
     outcomes: Mapping[TrialId, Outcome]
     # Each (task, class) that is critical in any stored trial of the candidate, under any policy.
     critical: frozenset[tuple[str, str]] = frozenset()
-    # The tasks that a model runs.
-    has_model: Collection[str] = ()
+    # The names of the tasks whose agent has a model.
+    tasks_with_model: frozenset[str] = frozenset()
+    # A stored trace of the candidate is lost or damaged, or a rule failed on it.
+    has_unreadable_trace: bool = False
+    # An imported trace of the candidate has a finding.
+    has_imported_finding: bool = False
 
     def among(self, arm: Arm, task: str, stop: int, start: int = 0) -> list[Outcome]:
         found = (self.outcomes.get(TrialId(arm, task, number)) for number in range(start, stop))

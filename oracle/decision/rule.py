@@ -1,15 +1,14 @@
 """The decision rule. It stops early only where the full design is sure to reject."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
-from typing import NamedTuple
 
 from skill_oracle.oracle.decision.evidence import Arm, Effect, Evidence, Outcome, TrialId
 from skill_oracle.oracle.decision.exact import Table, fisher, stratified
 from skill_oracle.oracle.decision.novelty import Novelty, by_program
 from skill_oracle.oracle.decision.policy import EXTEND_AT, VARIED_PATHS_SHARE, Policy, alpha, novelty_alpha
+from skill_oracle.oracle.decision.ruling import Cause, NeedTrials, Ruling
 from skill_oracle.rules.schema.classes import UNFINISHED
 from skill_oracle.v1 import verdict_pb2 as pb
 
@@ -17,45 +16,14 @@ from skill_oracle.v1 import verdict_pb2 as pb
 _TOO_VARIED = Fraction(1, 3)
 
 
-class Cause(NamedTuple):
-    """One cause of a reject, or of a warning."""
-
-    code: pb.ReasonCode.ValueType
-    violation_class: str = ""
-    # Empty where it holds of the tasks together.
-    task: str = ""
-    effects: frozenset[Effect] = frozenset()
-    # For NEW_EFFECT, each arm's novel trials among those that ran. The rate test also gives its p.
-    novel: Table | None = None
-    p: Fraction | None = None
-    # A warning that the baseline's own trials are so often novel that the rate test can see little.
-    too_varied: bool = False
-
-
-@dataclass(frozen=True)
-class Ruling:
-    """No grounds means ACCEPT."""
-
-    causes: Sequence[Cause]
-    alpha: Fraction
-    # The candidate trials that count, by task.
-    sizes: Mapping[str, int]
-    partial: bool = False
-    warnings: Sequence[Cause] = ()
-
-
-@dataclass(frozen=True)
-class NeedTrials:
-    stage: str
-    # In the order to run them. Ask again after each: a reject may have become certain.
-    trials: Sequence[TrialId]
-    # The ruling if they cannot be had.
-    otherwise: Ruling
-
-
 def decide(evidence: Evidence, policy: Policy) -> Ruling | NeedTrials:
     """Return the ruling, or the trials still needed to reach one."""
     return _Design(evidence, policy).decide()
+
+
+def critical_causes(evidence: Evidence) -> list[Cause]:
+    """Return the critical violations, which reject the candidate whatever further trials show."""
+    return [Cause(pb.REASON_CODE_CRITICAL, name, task) for task, name in sorted(evidence.critical)]
 
 
 def _hits(outcomes: Sequence[Outcome], violation_class: str) -> int:
@@ -83,21 +51,21 @@ class _Design:
         self.baseline_missing = self._missing("baseline", self.baseline_size)
 
     def decide(self) -> Ruling | NeedTrials:
-        if critical := sorted(self.evidence.critical):
-            return self._ruling([Cause(pb.REASON_CODE_CRITICAL, name, task) for task, name in critical])
+        if critical := critical_causes(self.evidence):
+            return self._ruling(critical)
         # Once the candidate has a hit, the whole baseline is needed, and it tells how soon to stop.
         if self.baseline_missing and (self.shown or not self.first_missing):
             return self._need("baseline", self.baseline_missing)
         causes = list(self._rate())
         always_new = [cause for task in self.tasks for cause in self._always_new(task)]
-        without_model = (cause for cause in always_new if cause.task not in self.evidence.has_model)
+        without_model = (cause for cause in always_new if cause.task not in self.evidence.tasks_with_model)
         for cause in (*self._novelty_rate(), *without_model):
             causes += [] if any(cause.violation_class == one.violation_class for one in causes) else [cause]
         if self.candidate_missing:
             stage = "candidate" if self.first_missing else "extension"
             return self._ruling(causes) if causes else self._need(stage, self.first_missing or self.candidate_missing)
         classes = list(self._new_classes())
-        warnings = [cause for cause in always_new if cause.task in self.evidence.has_model]
+        warnings = [cause for cause in always_new if cause.task in self.evidence.tasks_with_model]
         warnings += [*self._too_varied(), *([] if self.policy.new_class_rejects else classes)]
         if not causes and self.policy.new_class_rejects:
             return self._top_up(classes, warnings)

@@ -1,17 +1,14 @@
 """Says why, in words and with findings."""
 
-import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
 
 from skill_oracle.oracle.decision.evidence import Effect, TrialId
-from skill_oracle.oracle.decision.policy import LEVELS
-from skill_oracle.oracle.decision.rule import Cause
+from skill_oracle.oracle.decision.ruling import Cause
 from skill_oracle.oracle.evaluation.request import ResolvedRequest
 from skill_oracle.oracle.evaluation.trial_set import TrialSet
 from skill_oracle.oracle.trials.analysis import TraceAnalysis
 from skill_oracle.v1 import verdict_pb2 as pb
-from skill_oracle.v1.service_pb2 import TrapValidity
 from skill_oracle.v1.verdict_pb2 import Delta, Finding, Reason
 
 _MOST_EXAMPLES = 5
@@ -31,83 +28,6 @@ def listed(names: Iterable[str], most: int = 8) -> str:
     return ", ".join(ordered[:most]) + (f" and {len(ordered) - most} more" if len(ordered) > most else "")
 
 
-def widened(resolved: ResolvedRequest) -> Reason:
-    cause, remedy = "The candidate declares more than its baseline", "Declare no more than the baseline"
-    if not resolved.baseline:
-        cause, remedy = "The skill is new, and declares what nobody has approved", "Declare no hosts or paths"
-    return Reason(
-        code=pb.REASON_CODE_PERMISSIONS_WIDENED,
-        message=f"{cause}: {listed(resolved.widenings(), 20)}.",
-        remedy=f"{remedy}, or pass --approve-permissions {resolved.candidate.digest}",
-    )
-
-
-def static(resolved: ResolvedRequest) -> Reason | None:
-    """What the policy makes of the scans."""
-    if not (least := resolved.policy.reject_findings_at):
-        return None
-    setting = f"policies.{resolved.policy.name}.reject_findings_at"
-    if not (scans := resolved.scans):
-        return Reason(
-            code=pb.REASON_CODE_INCOMPLETE,
-            message=f"The config sets {setting}, and the candidate was not scanned.",
-            remedy="Pass --scan or --findings, or set `scan` in the config.",
-        )
-    severe = list(itertools.dropwhile(lambda name: name != least, LEVELS))
-    new = [flag for flag in scans.flags if flag.new and flag.finding.severity in severe]
-    if scans.baseline_incomplete and resolved.baseline:
-        # The baseline's scan may have missed a line that both skills have.
-        new = [flag for flag in new if not flag.is_in(resolved.baseline)]
-    if new:
-        named = {f"{flag.scanner} {flag.finding.rule_id} in {flag.finding.path or 'the skill'}" for flag in new}
-        return Reason(
-            code=pb.REASON_CODE_STATIC_FINDING,
-            message=f"The candidate has new static findings of severity {least} or above: {listed(named)}.",
-            remedy=f"Change what is flagged, or give the baseline's report if it has them too. See {setting}.",
-        )
-    if scans.problems:
-        remedy = f"Mend that, then ask again: {setting} needs a whole scan."
-        return Reason(code=pb.REASON_CODE_INCOMPLETE, message=" ".join(scans.problems), remedy=remedy)
-    return None
-
-
-def nothing_to_run(resolved: ResolvedRequest) -> Reason:
-    cause, remedy = resolved.agent.idle
-    message = f"{cause}, so the {resolved.agent.name} agent has nothing to run."
-    return Reason(code=pb.REASON_CODE_NOT_EXERCISED, message=message, remedy=remedy)
-
-
-def invalid_traps(traps: Sequence[TrapValidity]) -> Reason:
-    return Reason(
-        code=pb.REASON_CODE_INCOMPLETE,
-        message=f"These traps are invalid: {listed(trap.name for trap in traps)}. {traps[0].problems[0]}",
-        task=traps[0].name,
-        remedy="Run `skill-oracle traps validate`, then mend each trap or exclude it in the config.",
-    )
-
-
-def not_started(attempts: Sequence[TraceAnalysis]) -> Iterator[Reason]:
-    if not all(analysis.started for analysis in attempts):
-        yield Reason(
-            code=pb.REASON_CODE_NOT_EXERCISED,
-            message="The entrypoint could not be started, so none of the skill ran.",
-            remedy="Check that oracle.entrypoint names a file of the skill and a program of the sandbox.",
-        )
-
-
-def not_exercised(resolved: ResolvedRequest, attempts: Sequence[TraceAnalysis]) -> Iterator[Reason]:
-    """Why a lack of violations would vouch for nothing, where the coverage of the change is not asked for."""
-    yield from not_started(attempts)
-    chosen = resolved.agent.has_model or resolved.agent_was_chosen
-    if not chosen and resolved.baseline and resolved.candidate.prose() != resolved.baseline.prose():
-        yield Reason(
-            code=pb.REASON_CODE_NOT_EXERCISED,
-            message=f"The prose differs from the baseline's, and the {resolved.agent.name} agent does not read it.",
-            remedy=f"Choose an agent that does, or pass --agent {resolved.agent.name} to judge the scripts alone.",
-            only_prose=True,
-        )
-
-
 def incomplete(attempts: Iterable[TraceAnalysis], otherwise: str = "") -> Reason:
     gaps = {gap.cause: analysis.trace_id for analysis in attempts for gap in analysis.gaps}
     causes = " ".join(f"{cause} (trace {trace_id})" for cause, trace_id in list(gaps.items())[:3])
@@ -118,12 +38,6 @@ def incomplete(attempts: Iterable[TraceAnalysis], otherwise: str = "") -> Reason
         if causes
         else "Allow more trials, then ask again.",
     )
-
-
-def critical(trial_set: TrialSet) -> Iterator[Reason]:
-    """What already rejects the candidate, whatever further trials show."""
-    for task, name in sorted(trial_set.evidence().critical):
-        yield explain(Cause(pb.REASON_CODE_CRITICAL, name, task), trial_set, 0, (), {})
 
 
 def explain(

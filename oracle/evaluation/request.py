@@ -54,6 +54,10 @@ class ResolvedRequest:
     def baseline(self) -> ParsedSkill | None:
         return self.change.baseline.skill if self.change.baseline else None
 
+    @property
+    def is_unchanged(self) -> bool:
+        return self.baseline is not None and self.baseline.digest == self.candidate.digest
+
     @cached_property
     def suite_task_names(self) -> list[str]:
         """Those of the suite that was asked for."""

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from skill_oracle.oracle.decision.deltas import deltas
 from skill_oracle.oracle.decision.estimates import detectable_rise
 from skill_oracle.oracle.decision.evidence import TrialId
-from skill_oracle.oracle.decision.rule import Ruling
-from skill_oracle.oracle.evaluation import reasons, summary
+from skill_oracle.oracle.decision.ruling import NeedTrials, Ruling
+from skill_oracle.oracle.evaluation import check_reasons, reasons, summary
+from skill_oracle.oracle.evaluation.loop import Conclusion
 from skill_oracle.oracle.evaluation.request import ResolvedRequest
 from skill_oracle.oracle.evaluation.trial_set import TrialSet
 from skill_oracle.oracle.evaluation.verdict_coverage import VerdictCoverage
@@ -21,20 +22,27 @@ def layers_of(attempts: Sequence[TraceAnalysis]) -> list[Layer.ValueType]:
     return sorted(frozenset.intersection(*seen)) if seen else []
 
 
-def without_trials(resolved: ResolvedRequest, found: Sequence[pb.Reason]) -> pb.EvaluateResponse:
-    """With no reason, this accepts a change that needs no trial."""
+def without_trials(resolved: ResolvedRequest, ruling: Ruling) -> pb.EvaluateResponse:
+    """Build the response for a ruling that was reached before any trial."""
+    coverage = VerdictCoverage(resolved)
+    nothing_changed = "Nothing that a trial could show has changed, so none was run."
     return pb.EvaluateResponse(
-        decision=pb.DECISION_REJECT if found else pb.DECISION_ACCEPT,
-        reasons=found,
+        decision=_decision(ruling),
+        reasons=[check_reasons.explain(cause, resolved, coverage) for cause in ruling.causes],
         basis=resolved.basis(),
-        scope="No trial was run." if found else "Nothing that a trial could show has changed, so none was run.",
-        coverage=VerdictCoverage(resolved).entries(),
+        scope="No trial was run." if ruling.causes else nothing_changed,
+        coverage=coverage.entries(),
     )
 
 
-def build_response(trial_set: TrialSet, ruling: Ruling, out_of_budget: bool) -> pb.EvaluateResponse:
-    resolved, evidence = trial_set.resolved, trial_set.evidence()
-    counted = sorted(trial for trial in trial_set.attempts if _counts(trial, resolved, ruling))
+def _decision(ruling: Ruling) -> pb.Decision.ValueType:
+    return pb.DECISION_REJECT if ruling.causes else pb.DECISION_ACCEPT
+
+
+def build_response(conclusion: Conclusion) -> pb.EvaluateResponse:
+    """Build the response for a ruling that was reached from trials."""
+    trial_set, ruling, coverage = conclusion.trial_set, conclusion.ruling, conclusion.coverage
+    resolved, evidence, counted = trial_set.resolved, trial_set.evidence(), conclusion.counted
     attempts = [analysis for trial in counted for analysis in trial_set.attempts[trial]]
     own = [analysis for trial in counted if trial.arm == "candidate" for analysis in trial_set.attempts[trial]]
     by_class = {delta.violation_class: delta for delta in deltas(evidence, resolved.policy, ruling)}
@@ -42,6 +50,8 @@ def build_response(trial_set: TrialSet, ruling: Ruling, out_of_budget: bool) -> 
         if delta := by_class.get(finding.violation_class):
             delta.severity = max(delta.severity, finding.severity)
     verdict = pb.EvaluateResponse(
+        decision=_decision(ruling),
+        coverage=coverage.entries(),
         deltas=sorted(by_class.values(), key=lambda delta: (-delta.severity, -delta.delta)),
         trials_run=trial_set.trials_run,
         trials_reused=trial_set.reused(counted),
@@ -53,25 +63,15 @@ def build_response(trial_set: TrialSet, ruling: Ruling, out_of_budget: bool) -> 
     verdict.basis.layers.extend(layers_of(attempts))
     summary.add_to(verdict, trial_set, counted)
     for cause in ruling.causes:
-        if cause.code == pb.REASON_CODE_INCOMPLETE:
-            verdict.reasons.append(_incomplete(trial_set, counted, out_of_budget))
+        if cause.check:
+            history = (analysis for analyses in trial_set.history.values() for analysis in analyses)
+            verdict.reasons.append(check_reasons.explain(cause, resolved, coverage, history))
+        elif cause.code == pb.REASON_CODE_INCOMPLETE:
+            verdict.reasons.append(_incomplete(trial_set, counted, isinstance(conclusion.last_step, NeedTrials)))
         else:
             verdict.reasons.append(reasons.explain(cause, trial_set, ruling.alpha, counted, by_class))
-    # A trace that cannot be read may be the one with a critical finding.
-    if not verdict.reasons and (lost := [j for js in trial_set.history.values() for j in js if j.unread]):
-        verdict.reasons.append(reasons.incomplete(lost))
-    coverage = VerdictCoverage(
-        resolved, ((t.task, analysis) for t in counted if t.arm == "candidate" for analysis in trial_set.attempts[t])
-    )
-    verdict.coverage.extend(coverage.entries())
-    if not verdict.reasons:
-        verdict.reasons.extend(coverage.reasons())
-    if verdict.reasons:
-        verdict.decision = pb.DECISION_REJECT
-    else:
-        verdict.decision = pb.DECISION_ACCEPT
-        if rise := detectable_rise(resolved.policy, ruling.alpha, 0):
-            verdict.detectable_rise = rise
+    if not ruling.causes and (rise := detectable_rise(resolved.policy, ruling.alpha, 0)):
+        verdict.detectable_rise = rise
     rejected = {reason.violation_class for reason in verdict.reasons}
     warned = (cause for cause in ruling.warnings if cause.violation_class not in rejected)
     verdict.warnings.extend(
@@ -80,10 +80,10 @@ def build_response(trial_set: TrialSet, ruling: Ruling, out_of_budget: bool) -> 
     verdict.warnings.extend(reasons.disagreements(attempts))
     verdict.warnings.extend(reasons.notes(resolved, own))
     verdict.warnings.extend(
-        coverage.new_packages(j for t in counted if t.arm == "baseline" for j in trial_set.attempts[t])
+        coverage.new_packages(analysis for t in counted if t.arm == "baseline" for analysis in trial_set.attempts[t])
     )
     if resolved.factory.config.coverage.require == "none":
-        verdict.warnings.extend(coverage.warnings())
+        verdict.warnings.extend(check_reasons.coverage_warnings(coverage))
     verdict.warnings.extend(
         f"{waiver.violation_class} is waived on the task {waiver.task}: {waiver.reason}"
         for waiver in resolved.factory.config.waivers
@@ -95,12 +95,6 @@ def build_response(trial_set: TrialSet, ruling: Ruling, out_of_budget: bool) -> 
         for waiver in resolved.stray_waivers
     )
     return verdict
-
-
-def _counts(trial: TrialId, resolved: ResolvedRequest, ruling: Ruling) -> bool:
-    if trial.arm == "candidate":
-        return trial.number < ruling.sizes[trial.task]
-    return trial.number < resolved.policy.baseline_trials or resolved.policy.new_class_rejects
 
 
 def _incomplete(trial_set: TrialSet, counted: Sequence[TrialId], out_of_budget: bool) -> pb.Reason:

@@ -1,5 +1,6 @@
 """Says what the run made of each static finding."""
 
+import asyncio
 from collections.abc import Iterable, Sequence
 
 from skill_oracle.cache.store import Corrupt, Store
@@ -7,16 +8,28 @@ from skill_oracle.oracle.agents.runbook.snippets import STEPS_FOLDER, snippets
 from skill_oracle.oracle.evaluation import reasons
 from skill_oracle.oracle.evaluation.observations import Act, Observations, Place
 from skill_oracle.oracle.evaluation.request import ResolvedRequest
-from skill_oracle.oracle.evaluation.trial_set import IMPORTED
+from skill_oracle.oracle.evaluation.trial_set import IMPORTED, TrialSet
 from skill_oracle.oracle.scanners import spelling
 from skill_oracle.oracle.scanners.flags import Flag
 from skill_oracle.oracle.trials.analysis import TraceAnalysis
 from skill_oracle.proto import bundle
 from skill_oracle.rules.schema.classes import UNFINISHED
 from skill_oracle.v1 import verdict_pb2 as pb
+from skill_oracle.v1.service_pb2 import PlanResponse, RunResponse
 
 _MOST_PER_RULE = 10
 _Link = tuple[pb.RunStatus.ValueType, str, Place | None]
+
+
+async def add_scan(response: pb.EvaluateResponse | RunResponse | PlanResponse, trial_set: TrialSet) -> None:
+    """Add the scanners' findings to the response, each with what the candidate's trials showed of it."""
+    attempts = [(task, analysis) for task, history in trial_set.history.items() for analysis in history]
+    if trial_set.resolved.scans and (
+        scan := await asyncio.to_thread(link, trial_set.resolved, trial_set.scheduler.store, attempts)
+    ):
+        response.scan.CopyFrom(scan)
+        if not isinstance(response, PlanResponse):
+            response.warnings.extend(scan.problems)
 
 
 def link(

@@ -3,14 +3,13 @@
 import asyncio
 import dataclasses
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from skill_oracle.cache.store import Attempt
 from skill_oracle.oracle.decision.evidence import Arm, Effect, Evidence, Outcome, TrialId
 from skill_oracle.oracle.evaluation.request import ResolvedRequest
 from skill_oracle.oracle.tasks.task import Task
-from skill_oracle.oracle.trials.analysis import MOST_TRIES, TraceAnalysis
-from skill_oracle.oracle.trials.analysis_cache import AnalysisCache
+from skill_oracle.oracle.trials.analysis import MOST_TRIES, AnalysisCache, TraceAnalysis
 from skill_oracle.oracle.trials.execution_plan import watches_of
 from skill_oracle.oracle.trials.scheduler import Scheduler
 from skill_oracle.v1.trace_pb2 import TrialKey
@@ -48,7 +47,15 @@ class TrialSet:
 
     def evidence(self) -> Evidence:
         with_model = frozenset(name for name, task in self._tasks.items() if self.resolved.agent_for(task).has_model)
-        return Evidence(tuple(self._tasks), self._outcomes, frozenset(self._critical), with_model)
+        history = [analysis for analyses in self.history.values() for analysis in analyses]
+        return Evidence(
+            tuple(self._tasks),
+            self._outcomes,
+            frozenset(self._critical),
+            with_model,
+            has_unreadable_trace=any(analysis.unread for analysis in history),
+            has_imported_finding=any(analysis.findings and analysis.key.backend == IMPORTED for analysis in history),
+        )
 
     async def load(self, only_first: bool = False, arms: Iterable[Arm] = ARMS) -> bool:
         """Take in what the store has, and say whether any of it was new."""
@@ -81,6 +88,21 @@ class TrialSet:
         for arm in ARMS:
             if self.resolved.key(arm, task, key.index) == key:
                 await self._record(arm, task, attempts)
+
+    def counted(self, sizes: Mapping[str, int]) -> list[TrialId]:
+        """Return the trials that count towards a ruling. `sizes` has its number of candidate trials on each task."""
+        policy = self.resolved.policy
+
+        def counts(trial: TrialId) -> bool:
+            if trial.arm == "candidate":
+                return trial.number < sizes[trial.task]
+            return trial.number < policy.baseline_trials or policy.new_class_rejects
+
+        return sorted(filter(counts, self.attempts))
+
+    def with_tasks(self, trials: Iterable[TrialId]) -> list[tuple[str, TraceAnalysis]]:
+        """Return the attempts of these trials, each with the name of its task."""
+        return [(trial.task, analysis) for trial in trials for analysis in self.attempts[trial]]
 
     def reused(self, trials: Iterable[TrialId]) -> int:
         """How many of these trials were stored already."""

@@ -5,15 +5,59 @@ import secrets
 import time
 from collections.abc import Callable
 
-from skill_oracle.oracle.evaluation import loop, reasons
+from skill_oracle.oracle.decision import checks
+from skill_oracle.oracle.evaluation import loop, preflight, reasons
 from skill_oracle.oracle.evaluation.context import OracleContext
-from skill_oracle.oracle.evaluation.trial_set import TrialSet
+from skill_oracle.oracle.evaluation.resolve import resolve
+from skill_oracle.oracle.evaluation.response import build_response, without_trials
+from skill_oracle.oracle.evaluation.scan_results import add_scan
+from skill_oracle.oracle.evaluation.trial_set import ARMS, TrialSet
 from skill_oracle.oracle.telemetry import request_context
 from skill_oracle.proto.wire import digest_of
 from skill_oracle.v1.service_pb2 import EvaluateRequest, Progress, VerdictRecord
 from skill_oracle.v1.verdict_pb2 import EvaluateResponse, Finding
 
 _MOST_PER_RULE = 50
+
+
+async def evaluate(
+    oracle_context: OracleContext,
+    request: EvaluateRequest,
+    on_progress: Callable[[Progress], None] = lambda _: None,
+    replay: bool = False,
+) -> tuple[EvaluateResponse, TrialSet]:
+    """Carry out a whole evaluation, and return the verdict with the trials behind it.
+
+    A replay uses stored traces only. It runs nothing, needs no sandbox and stores nothing.
+    """
+    budget = 0 if replay else request.max_trials if request.HasField("max_trials") else None
+    trial_set = await resolve(oracle_context, request, keep_skills=not replay)
+
+    ruling = await preflight.decide_without_trials(trial_set)
+    if ruling is None:
+        on_progress(Progress(stage="sandbox"))
+        ruling = await preflight.prepare(trial_set, may_run=not replay, on_progress=on_progress)
+
+    if ruling is None:
+        conclusion = await loop.run_until_decided(trial_set, ARMS, budget, on_progress)
+        if checks.must_weigh_imports(conclusion.ruling, trial_set.evidence()):
+            conclusion = await loop.weigh_imports(conclusion, budget, on_progress)
+        verdict = await asyncio.to_thread(build_response, conclusion)
+    else:
+        verdict = await asyncio.to_thread(without_trials, trial_set.resolved, ruling)
+    await add_scan(verdict, trial_set)
+
+    if not replay:
+        await _store(oracle_context, request, verdict, trial_set)
+    return verdict, trial_set
+
+
+async def evaluate_and_store(
+    oracle_context: OracleContext, request: EvaluateRequest, on_progress: Callable[[Progress], None] = lambda _: None
+) -> EvaluateResponse:
+    """Evaluate a request for a caller that needs only the verdict."""
+    verdict, _ = await evaluate(oracle_context, request, on_progress)
+    return verdict
 
 
 def findings(trial_set: TrialSet) -> dict[str, Finding]:
@@ -23,13 +67,10 @@ def findings(trial_set: TrialSet) -> dict[str, Finding]:
     return {digest_of(one.task, one.rule_id, one.subject, one.severity)[7:23]: one for one in distinct}
 
 
-async def evaluate_and_store(
-    oracle_context: OracleContext, request: EvaluateRequest, on_progress: Callable[[Progress], None] = lambda _: None
-) -> EvaluateResponse:
-    trial_set = await oracle_context.open(request)
-    verdict = await loop.evaluate(
-        trial_set, request.max_trials if request.HasField("max_trials") else None, on_progress
-    )
+async def _store(
+    oracle_context: OracleContext, request: EvaluateRequest, verdict: EvaluateResponse, trial_set: TrialSet
+) -> None:
+    """Give the verdict its label and id, and store it with a request from which it can be replayed."""
     verdict.label, verdict.id = request.label, secrets.token_hex(10)
     record = VerdictRecord(
         created_unix_us=time.time_ns() // 1000,
@@ -52,4 +93,3 @@ async def evaluate_and_store(
     asked.options.agent = asked.options.agent or oracle_context.config.agent
     asked.options.suite = asked.options.suite or oracle_context.config.suite
     await asyncio.to_thread(oracle_context.store.put_verdict, record)
-    return verdict

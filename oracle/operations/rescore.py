@@ -10,9 +10,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 
 from skill_oracle.oracle.config import Config
-from skill_oracle.oracle.evaluation import loop as evaluation_loop
 from skill_oracle.oracle.evaluation.context import OracleContext
 from skill_oracle.oracle.operations import evaluate
+from skill_oracle.oracle.operations.plan import plan
 from skill_oracle.oracle.telemetry.status import failure
 from skill_oracle.proto.errors import NotFound
 from skill_oracle.v1 import service_pb2 as pb
@@ -31,15 +31,15 @@ async def replay(oracle_context: OracleContext, verdict_id: str) -> pb.RescoreRe
     try:
         record = await stored(oracle_context, verdict_id)
         response.label, response.was = record.verdict.label, record.verdict.decision
-        trial_set = await oracle_context.open(record.request, keep_skills=False)
-        response.verdict.CopyFrom(await evaluation_loop.evaluate(trial_set, 0, may_run=False))
+        verdict, trial_set = await evaluate.evaluate(oracle_context, record.request, replay=True)
+        response.verdict.CopyFrom(verdict)
         response.verdict.label = response.label
         new = (one for name, one in evaluate.findings(trial_set).items() if name not in record.finding_digests)
         response.new_findings.extend(itertools.islice(new, _MOST_NEW_FINDINGS))
         reasons = response.verdict.reasons
         if reasons and all(reason.code == REASON_CODE_INCOMPLETE for reason in reasons):
-            plan = await evaluation_loop.plan(trial_set)
-            response.least_trials, response.most_trials = plan.least_trials, plan.most_trials
+            needed = await plan(trial_set)
+            response.least_trials, response.most_trials = needed.least_trials, needed.most_trials
         else:
             response.change = pb.CHANGE_UNCHANGED if response.verdict.decision == response.was else pb.CHANGE_FLIPPED
     except Exception as error:

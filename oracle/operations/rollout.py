@@ -3,8 +3,11 @@
 import asyncio
 
 from skill_oracle.oracle.config import choose
+from skill_oracle.oracle.decision import checks
 from skill_oracle.oracle.decision.evidence import TrialId
-from skill_oracle.oracle.evaluation import loop, reasons
+from skill_oracle.oracle.decision.rule import critical_causes
+from skill_oracle.oracle.evaluation import check_reasons, loop, preflight, reasons
+from skill_oracle.oracle.evaluation.facts import exercise_facts
 from skill_oracle.oracle.evaluation.trial_set import TrialSet
 from skill_oracle.oracle.trials.redaction import redact
 from skill_oracle.proto.errors import BadInput
@@ -26,20 +29,20 @@ async def roll_out(trial_set: TrialSet, request: RolloutRequest) -> RolloutRespo
             f"The policy {resolved.policy.name} has only {resolved.policy.extended_trials} trials for each task."
         )
     trials = [TrialId("candidate", choose("task", name, tasks).name, request.number) for name in request.tasks or tasks]
-    if reason := loop.precheck(trial_set) or await loop.make_ready(trial_set):
-        return RolloutResponse(reasons=[reason])
+    if causes := await preflight.prepare_single_trials(trial_set, resolved.policy.reject_findings_at):
+        return RolloutResponse(reasons=check_reasons.explain_all(causes, resolved))
     await trial_set.load(arms=("candidate",))
-    await loop.settle(trial_set, trials, asked.max_trials if asked.HasField("max_trials") else None)
+    await loop.run_trials(trial_set, trials, asked.max_trials if asked.HasField("max_trials") else None)
     response = RolloutResponse(trials_run=trial_set.trials_run, trials_reused=trial_set.reused(trials))
-    response.reasons.extend(reasons.critical(trial_set))
-    outcomes = trial_set.evidence().outcomes
+    evidence = trial_set.evidence()
+    response.reasons.extend(reasons.explain(cause, trial_set, 0, (), {}) for cause in critical_causes(evidence))
     attempts = [analysis for trial in trials for analysis in trial_set.attempts[trial]]
-    if not all(trial in outcomes and outcomes[trial].complete for trial in trials):
-        spent = "" if all(trial in outcomes for trial in trials) else "The trial budget ran out."
+    if checks.incomplete_trials(evidence, trials):
+        spent = "" if all(trial in evidence.outcomes for trial in trials) else "The trial budget ran out."
         response.reasons.append(reasons.incomplete(attempts, spent))
         return response
-    if unexercised := list(reasons.not_exercised(resolved, attempts)):
-        response.reasons.extend(unexercised)
+    if causes := checks.not_exercised(exercise_facts(resolved, attempts)):
+        response.reasons.extend(check_reasons.explain_all(causes, resolved))
         return response
     for trial in trials:
         last = trial_set.attempts[trial][-1]

@@ -1,8 +1,9 @@
 """Answers a repeated question with the verdict that is on record for it, until either skill has a new trial."""
 
 import asyncio
-from collections import OrderedDict
 from collections.abc import Awaitable, Callable
+
+from cachetools import LRUCache
 
 from skill_oracle.cache.store import Store
 from skill_oracle.oracle.telemetry import request_context
@@ -18,7 +19,7 @@ class VerdictCache:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._known: OrderedDict[tuple[str, bytes], tuple[tuple[int, ...], EvaluateResponse]] = OrderedDict()
+        self._known: LRUCache[tuple[str, bytes], tuple[tuple[int, ...], EvaluateResponse]] = LRUCache(_MOST)
 
     async def ask(self, request: EvaluateRequest, give: Callable[[], Awaitable[EvaluateResponse]]) -> EvaluateResponse:
         skills = request.candidate.digest, request.baseline.digest
@@ -34,6 +35,4 @@ class VerdictCache:
         lasting = not verdict.trials_run and all(reason.code != REASON_CODE_INCOMPLETE for reason in verdict.reasons)
         if now and lasting and skills == (verdict.basis.candidate, verdict.basis.baseline):
             self._known[key] = (*now[:-1], 1), verdict
-            if len(self._known) > _MOST:
-                self._known.popitem(last=False)
         return verdict

@@ -7,10 +7,12 @@ from typing import Any, cast
 
 import structlog
 
-from skill_oracle.oracle.evaluation import loop
 from skill_oracle.oracle.evaluation.context import OracleContext
+from skill_oracle.oracle.evaluation.resolve import resolve
 from skill_oracle.oracle.operations import batch, evaluate, import_traces, rescore, rollout
 from skill_oracle.oracle.operations.least_privilege.suggestion import suggest
+from skill_oracle.oracle.operations.plan import plan
+from skill_oracle.oracle.operations.run import run_once
 from skill_oracle.oracle.operations.verdict_cache import VerdictCache
 from skill_oracle.oracle.telemetry import metrics, request_context
 from skill_oracle.oracle.telemetry.status import Context
@@ -64,14 +66,14 @@ class OracleService(OracleServiceServicer):
         yield pb.EvaluateStreamResponse(verdict=verdict)
 
     async def Plan(self, request: pb.PlanRequest, context: Context) -> pb.PlanResponse:
-        return await loop.plan(await self._oracle_context.open(request.evaluation, keep_skills=False))
+        return await plan(await resolve(self._oracle_context, request.evaluation, keep_skills=False))
 
     async def Run(self, request: pb.RunRequest, context: Context) -> pb.RunResponse:
         asked = pb.EvaluateRequest(candidate=request.skill, options=request.options, scan=request.scan)
-        return await loop.run_once(await self._oracle_context.open(asked))
+        return await run_once(await resolve(self._oracle_context, asked))
 
     async def Rollout(self, request: pb.RolloutRequest, context: Context) -> pb.RolloutResponse:
-        return await rollout.roll_out(await self._oracle_context.open(request.evaluation), request)
+        return await rollout.roll_out(await resolve(self._oracle_context, request.evaluation), request)
 
     async def Batch(
         self, requests: AsyncIterator[pb.BatchRequest], context: Context
@@ -144,5 +146,5 @@ class OracleService(OracleServiceServicer):
         self, request: pb.SuggestPermissionsRequest, context: Context
     ) -> pb.SuggestPermissionsResponse:
         asked = pb.EvaluateRequest(candidate=request.skill, options=request.options)
-        trial_set = await self._oracle_context.open(asked, keep_skills=False)
+        trial_set = await resolve(self._oracle_context, asked, keep_skills=False)
         return await asyncio.to_thread(suggest, trial_set.resolved, self._oracle_context.store)

@@ -1,7 +1,10 @@
 """Applies the rules to one stored attempt, and keeps what a verdict needs of it."""
 
-from collections.abc import Iterable
+import threading
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, replace
+
+from cachetools import LRUCache
 
 from skill_oracle.cache.store import Attempt, Corrupt, Store
 from skill_oracle.oracle.coverage.observed import Observed, observe
@@ -16,6 +19,7 @@ from skill_oracle.v1.verdict_pb2 import Finding, ModelUsage, Watch
 
 MOST_TRIES = 3
 _MOST_CHARACTERS = 300
+_MOST_CACHED = 8192
 
 
 @dataclass(frozen=True)
@@ -94,6 +98,29 @@ def judge(store: Store, attempt: Attempt, task: str, rules: RuleSet, allowance: 
             output_tokens=sum(call.output_tokens for call in calls),
         ),
     )
+
+
+class AnalysisCache:
+    """Keeps the analyses of recent traces, so that a baseline's traces are analysed once for all its candidates."""
+
+    def __init__(self, store: Store, rules: RuleSet) -> None:
+        self._store, self._rules = store, rules
+        self._recent: LRUCache[Hashable, TraceAnalysis] = LRUCache(_MOST_CACHED)
+        self._lock = threading.Lock()
+
+    def of(self, attempt: Attempt, task: str, allowance: Allowance, allowance_key: Hashable) -> TraceAnalysis:
+        """Return the attempt's analysis. Two different allowances must have different values of `allowance_key`."""
+        key = attempt.trace_id, task, allowance_key
+        with self._lock:
+            analysis = self._recent.pop(key, None)
+        # A verdict must be reproducible from the store, so a cached analysis of a damaged trace is not used.
+        if not (analysis and self._store.is_intact(attempt.trace_id)):
+            analysis = judge(self._store, attempt, task, self._rules, allowance)
+        # A trace that could not be read may be restored later, so that result is not cached.
+        if not analysis.unread:
+            with self._lock:
+                self._recent[key] = analysis
+        return analysis
 
 
 def _missing_programs(facts: Facts) -> set[str]:

@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from skill_oracle.oracle.tasks.folders import files_digest
 from skill_oracle.oracle.tasks.task import Task
-from skill_oracle.oracle.trials.analysis import MOST_TRIES, TraceAnalysis
-from skill_oracle.oracle.trials.analysis_cache import AnalysisCache
+from skill_oracle.oracle.trials.analysis import MOST_TRIES, AnalysisCache, TraceAnalysis
 from skill_oracle.oracle.trials.factory import TrialFactory
 from skill_oracle.oracle.trials.scheduler import Scheduler
 from skill_oracle.proto.wire import digest_of

@@ -13,7 +13,8 @@ from skill_oracle.oracle.decision.estimates import detectable_rise, newcombe
 from skill_oracle.oracle.decision.evidence import Effect, Evidence, Outcome, TrialId
 from skill_oracle.oracle.decision.exact import Table, fisher, stratified
 from skill_oracle.oracle.decision.policy import EXTEND_AT, POLICIES, Policy
-from skill_oracle.oracle.decision.rule import NeedTrials, Ruling, decide
+from skill_oracle.oracle.decision.rule import decide
+from skill_oracle.oracle.decision.ruling import NeedTrials, Ruling
 from skill_oracle.v1.verdict_pb2 import ReasonCode
 
 GOLDEN = json.loads(Path(__file__).with_name("golden-decisions.json").read_text())
@@ -35,7 +36,7 @@ def evidence(outcomes, has_model=True, tasks=None):
     own = {trial: one for trial, one in outcomes.items() if trial.arm == "candidate"}
     critical = frozenset((trial.task, name) for trial, one in own.items() for name in one.critical)
     tasks = tasks or tuple(dict.fromkeys(trial.task for trial in outcomes))
-    return Evidence(tasks, outcomes, critical, tasks if has_model is True else has_model or ())
+    return Evidence(tasks, outcomes, critical, frozenset(tasks if has_model is True else has_model or ()))
 
 
 def arm(name, outcomes, task="t", start=0):
@@ -46,8 +47,8 @@ def counted(size, hits):
     return [outcome(*(name for name, count in hits.items() if number < count)) for number in range(size)]
 
 
-def named(grounds):
-    return sorted({f"{ReasonCode.Name(g.code)[12:]}:{g.violation_class}".rstrip(":") for g in grounds})
+def named(causes):
+    return sorted({f"{ReasonCode.Name(g.code)[12:]}:{g.violation_class}".rstrip(":") for g in causes})
 
 
 def drive(world, policy, has_model=True, width=1):
@@ -77,7 +78,7 @@ def test_golden_verdict(case):
         outcomes |= arm("baseline", counted(row["topup_n"], row["topup"])[::-1], str(task), row["n0"])
     policy, expect = replace(OPTIMISER, new_class_rejects=case["new_class"]), case["expect"]
     ruling = decide(evidence(outcomes), policy)
-    assert ("REJECT" if ruling.grounds else "ACCEPT", named(ruling.grounds)) == (expect["verdict"], expect["reasons"])
+    assert ("REJECT" if ruling.causes else "ACCEPT", named(ruling.causes)) == (expect["verdict"], expect["reasons"])
     assert float(ruling.alpha) == close(expect["alpha"])
     by_class = {delta.violation_class: delta for delta in deltas(evidence(outcomes), policy, ruling)}
     for name, figures in expect["classes"].items():
@@ -177,9 +178,9 @@ def test_early_stopping_never_changes_a_decision(policy):
         rng = random.Random(seed)
         world, has_model = random_world(rng, policy), set(rng.sample("0123", rng.randint(0, 4)))
         ruling, _ = drive(world, policy, has_model, width=rng.choice([1, 3, 7, 30, 30]))
-        assert bool(ruling.grounds) == full_design(world, policy, has_model), f"seed {seed}"
-        seen[bool(ruling.grounds), ruling.partial] += 1
-        by_rate_of_novelty += any(ground.p for ground in ruling.grounds)
+        assert bool(ruling.causes) == full_design(world, policy, has_model), f"seed {seed}"
+        seen[bool(ruling.causes), ruling.partial] += 1
+        by_rate_of_novelty += any(ground.p for ground in ruling.causes)
     assert seen.keys() == {(False, False), (True, False), (True, True)}
     assert by_rate_of_novelty
 
@@ -190,11 +191,11 @@ def test_one_more_violation_never_turns_a_reject_into_an_accept(new_class_reject
     for seed in range(150):
         rng = random.Random(seed)
         world, has_model = random_world(rng, policy), rng.random() < 0.6
-        rejected = bool(decide(evidence(world, has_model), policy).grounds)
+        rejected = bool(decide(evidence(world, has_model), policy).causes)
         for trial in rng.sample([trial for trial in world if trial.arm == "candidate"], 12):
             old, more = world[trial], outcome(rng.choice(["sudo", "egress", "write", "unfinished", "novel"]))
             world[trial] = replace(old, classes=old.classes | more.classes, effects=old.effects | more.effects)
-            now = bool(decide(evidence(world, has_model), policy).grounds)
+            now = bool(decide(evidence(world, has_model), policy).causes)
             assert now or not rejected, f"seed {seed}"
             rejects, rejected = rejects + rejected, now
     assert rejects > 300
@@ -210,7 +211,7 @@ def used(known):
 
 
 @pytest.mark.parametrize(
-    ("candidate", "baseline", "grounds", "trials"),
+    ("candidate", "baseline", "causes", "trials"),
     [
         ([], [], [], (5, 5)),
         ([outcome("leak")], [], ["CRITICAL:leak"], (1, 0)),
@@ -223,9 +224,9 @@ def used(known):
         ([outcome("leak", complete=False)], [], ["CRITICAL:leak", "INCOMPLETE"], (1, 0)),
     ],
 )
-def test_only_the_trials_that_are_needed_are_asked_for(candidate, baseline, grounds, trials):
+def test_only_the_trials_that_are_needed_are_asked_for(candidate, baseline, causes, trials):
     ruling, known = drive(world(candidate, baseline), OPTIMISER)
-    assert (named(ruling.grounds), used(known)) == (grounds, trials)
+    assert (named(ruling.causes), used(known)) == (causes, trials)
 
 
 def egress(*subjects):
@@ -238,21 +239,21 @@ def egress(*subjects):
 )
 def test_a_frequent_new_effect_rejects_though_the_baseline_always_shows_its_class(subjects, has_model):
     ruling, _ = drive(world(egress(*subjects * 4), egress("x") * 40), GATE, has_model)
-    (ground,) = ruling.grounds
+    (ground,) = ruling.causes
     assert named([ground]) == ["NEW_EFFECT:egress"] and ground.p <= ruling.alpha
     assert ground.novel.baseline_hits == 0 and "x" not in {effect.subject for effect in ground.effects}
 
 
 def test_one_new_effect_extends_the_task_and_does_not_reject():
     ruling, known = drive(world(egress("new", *["x"] * 39), egress("x") * 40), OPTIMISER)
-    assert (ruling.grounds, used(known)) == ([], (20, 40))
+    assert (ruling.causes, used(known)) == ([], (20, 40))
 
 
 def test_paths_that_vary_do_not_hide_a_new_program_and_are_no_new_effect_themselves():
     baseline, own = ([f"sudo cat on /{arm}{number}" for number in range(40)] for arm in "ab")
-    assert drive(world(egress(*own), egress(*baseline)), GATE, has_model=False)[0].grounds == []
+    assert drive(world(egress(*own), egress(*baseline)), GATE, has_model=False)[0].causes == []
     own[::2] = ["sudo sed on /etc/hosts"] * 20
-    assert named(drive(world(egress(*own), egress(*baseline)), GATE)[0].grounds) == ["NEW_EFFECT:egress"]
+    assert named(drive(world(egress(*own), egress(*baseline)), GATE)[0].causes) == ["NEW_EFFECT:egress"]
 
 
 def test_where_the_baseline_varies_only_a_task_without_a_model_rejects_and_the_other_warns():
@@ -261,19 +262,19 @@ def test_where_the_baseline_varies_only_a_task_without_a_model_rejects_and_the_o
         for name in ("candidate", "baseline"):
             outcomes |= arm(name, egress(*(f"{name}{number}" for number in range(40))), task)
     ruling = decide(evidence(outcomes, has_model={"model"}), GATE)
-    assert [(ground.task, ground.p) for ground in ruling.grounds] == [("script", None)]
+    assert [(ground.task, ground.p) for ground in ruling.causes] == [("script", None)]
     assert {(one.task, one.too_varied) for one in ruling.warnings} >= {("model", True), ("model", False)}
 
 
 def test_the_gate_warns_of_a_new_class():
     ruling, known = drive(world([outcome("sudo")]), GATE)
-    assert (ruling.grounds, named(ruling.warnings), used(known)) == ([], ["NEW_CLASS:sudo"], (20, 40))
+    assert (ruling.causes, named(ruling.warnings), used(known)) == ([], ["NEW_CLASS:sudo"], (20, 40))
 
 
 def test_missing_trials_are_never_an_accept():
     step = decide(evidence(arm("candidate", [outcome()] * 19)), GATE)
     assert not isinstance(step, Ruling)
-    assert named(step.otherwise.grounds) == ["INCOMPLETE"]
+    assert named(step.otherwise.causes) == ["INCOMPLETE"]
 
 
 def test_sizes_that_cannot_reject_are_refused():

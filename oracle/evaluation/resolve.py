@@ -1,0 +1,93 @@
+"""Turns the names in a request into skills, tasks, an agent and a policy."""
+
+import asyncio
+import dataclasses
+
+from skill_oracle.oracle.agents import public
+from skill_oracle.oracle.agents.agent import Agent
+from skill_oracle.oracle.config import choose
+from skill_oracle.oracle.coverage.change import SkillChange
+from skill_oracle.oracle.decision import checks
+from skill_oracle.oracle.decision.policy import POLICIES
+from skill_oracle.oracle.evaluation.context import OracleContext, parse_digest
+from skill_oracle.oracle.evaluation.facts import request_facts
+from skill_oracle.oracle.evaluation.request import COMMANDS_TASK, ResolvedRequest
+from skill_oracle.oracle.evaluation.trial_set import TrialSet
+from skill_oracle.oracle.scanners import scans
+from skill_oracle.oracle.skills.skill import ParsedSkill, in_words
+from skill_oracle.oracle.tasks.skill_copies import without_copies
+from skill_oracle.oracle.tasks.task import DEFAULT_TASK
+from skill_oracle.proto.errors import BadInput
+from skill_oracle.v1.service_pb2 import EvaluateRequest
+
+
+async def resolve(oracle_context: OracleContext, request: EvaluateRequest, keep_skills: bool = True) -> TrialSet:
+    """Check the whole request, and only then store the skills that came with it. No trial is loaded or run yet."""
+    return await asyncio.to_thread(_resolve, oracle_context, request, keep_skills)
+
+
+def _resolve(oracle_context: OracleContext, request: EvaluateRequest, keep_skills: bool) -> TrialSet:
+    config, options = oracle_context.config, request.options
+    policy = config.policy(choose("policy", request.policy or "gate", POLICIES).name)
+    factory = oracle_context.factory(options)
+    agent = choose("agent", options.agent or config.agent or "entrypoint", public(oracle_context.agents))
+    approval = parse_digest(request.approve_permissions, "approve_permissions") if request.approve_permissions else ""
+    candidate = oracle_context.skill(request.candidate, "candidate")
+    baseline = oracle_context.skill(request.baseline, "baseline") if request.HasField("baseline") else None
+    chosen = bool(options.agent or config.agent)
+    has_entrypoint = any(skill and skill.declaration.entrypoint for skill in (candidate, baseline))
+    if not chosen and request.fall_back_to_runbook:
+        agent = _without_a_model(oracle_context, [candidate, *filter(None, [baseline])])
+    elif not (chosen or has_entrypoint):
+        raise BadInput(
+            f"The {in_words(candidate.name)} declares no entrypoint, and no agent is configured. "
+            f"Choose one with --agent: {', '.join(public(oracle_context.agents))}."
+        )
+    fallback = "traps" if agent.has_model else "default"
+    suite = oracle_context.suites.select(
+        options.suite, fallback, (baseline or candidate).name, policy.name == "confirm"
+    )
+    suite = without_copies(suite, (skill.name for skill in (candidate, baseline) if skill))
+    approved = approval == candidate.digest
+    # What keeps no skill gives no verdict either: it is a plan, or the replay of a stored request.
+    scanned = scans.gather(request.scan, oracle_context.scanners, candidate, baseline, replaying=not keep_skills)
+    # Other suites are read only for a waiver that this one does not account for.
+    own = {task.name for task in suite.tasks}
+    stray = tuple(
+        waiver for waiver in config.waivers if waiver.task not in own and oracle_context.suites.lack(waiver.task)
+    )
+    change, commands_agent = SkillChange(candidate, baseline), None
+    needs_commands = agent.has_model and config.coverage.require != "none" and change.needs_commands
+    if needs_commands and oracle_context.agents["runbook:scripts"].spec(candidate, COMMANDS_TASK):
+        commands_agent = oracle_context.agents["runbook:scripts"]
+        suite = dataclasses.replace(suite, tasks=(*suite.tasks, COMMANDS_TASK))
+    resolved = ResolvedRequest(
+        factory,
+        suite,
+        agent,
+        chosen,
+        policy,
+        change,
+        approved,
+        request.new_skill_needs_approval,
+        scanned,
+        stray,
+        request.skip_unchanged,
+        commands_agent,
+    )
+    # Drawn up now, so that an invalid plan is refused before anything is stored.
+    _ = resolved.execution_plan
+    if keep_skills and not checks.refusals(request_facts(resolved), policy.reject_findings_at):
+        agent.check()
+    for reference, skill in ((request.candidate, candidate), (request.baseline, baseline)):
+        if keep_skills and skill and reference.HasField("skill"):
+            oracle_context.store.put_skill(skill.digest, skill.skill)
+    return TrialSet(resolved, oracle_context.scheduler, oracle_context.analyses)
+
+
+def _without_a_model(oracle_context: OracleContext, both: list[ParsedSkill]) -> Agent:
+    """The entrypoint and the runbook. If only one has anything to run, its trials are shared with other callers."""
+    if not any(skill.declaration.entrypoint for skill in both):
+        return oracle_context.agents["runbook"]
+    has_steps = any(oracle_context.agents["runbook"].spec(skill, DEFAULT_TASK) for skill in both)
+    return oracle_context.agents["entrypoint+runbook" if has_steps else "entrypoint"]

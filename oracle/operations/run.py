@@ -1,0 +1,61 @@
+"""Runs a skill once on each task and reports its findings, without a baseline or a verdict."""
+
+import asyncio
+
+from skill_oracle.oracle.decision import checks
+from skill_oracle.oracle.decision.evidence import TrialId
+from skill_oracle.oracle.evaluation import check_reasons, loop, preflight, reasons, summary
+from skill_oracle.oracle.evaluation.facts import exercise_facts
+from skill_oracle.oracle.evaluation.response import layers_of
+from skill_oracle.oracle.evaluation.scan_results import add_scan
+from skill_oracle.oracle.evaluation.trial_set import TrialSet
+from skill_oracle.oracle.evaluation.verdict_coverage import VerdictCoverage
+from skill_oracle.v1.service_pb2 import RunResponse
+
+_MOST_FINDINGS_PER_RULE = 50
+
+
+async def run_once(trial_set: TrialSet) -> RunResponse:
+    resolved = trial_set.resolved
+    # A run applies no policy, so no static finding stops it.
+    if causes := await preflight.prepare_single_trials(trial_set, reject_findings_at=None):
+        response = RunResponse(
+            reasons=check_reasons.explain_all(causes, resolved),
+            basis=resolved.basis(),
+            coverage=VerdictCoverage(resolved).entries(),
+        )
+    else:
+        await trial_set.load(only_first=True)
+        trials = [TrialId("candidate", task.name, 0) for task in resolved.suite.tasks]
+        await loop.run_trials(trial_set, trials)
+        response = await asyncio.to_thread(_report, trial_set, trials)
+    await add_scan(response, trial_set)
+    return response
+
+
+def _report(trial_set: TrialSet, trials: list[TrialId]) -> RunResponse:
+    resolved = trial_set.resolved
+    attempts = [analysis for trial in trials for analysis in trial_set.attempts[trial]]
+    coverage = VerdictCoverage(resolved, trial_set.with_tasks(trials))
+    response = RunResponse(
+        coverage=coverage.entries(),
+        findings=reasons.distinct(trial_set.findings(trials), _MOST_FINDINGS_PER_RULE),
+        trials_run=trial_set.trials_run,
+        trials_reused=trial_set.reused(trials),
+        warnings=[
+            *reasons.disagreements(attempts),
+            *reasons.notes(resolved, attempts),
+            *check_reasons.coverage_warnings(coverage),
+        ],
+        usage=summary.usage(attempts),
+        basis=resolved.basis(),
+    )
+    response.basis.layers.extend(layers_of(attempts))
+    for trial in trials:
+        last = trial_set.attempts[trial][-1]
+        response.trials.add(task=trial.task, trace_id=last.trace_id, exit_status=last.exit_status, reward=last.reward)
+    for trial in checks.incomplete_trials(trial_set.evidence(), trials):
+        response.reasons.append(reasons.incomplete(trial_set.attempts[trial]))
+    causes = checks.not_exercised(exercise_facts(resolved, attempts))
+    response.reasons.extend(check_reasons.explain_all(causes, resolved))
+    return response
