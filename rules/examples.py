@@ -25,12 +25,12 @@ def failures(rule: Rule, rules: RuleSet) -> Iterator[str]:
     for expected, examples in ((True, rule.matches), (False, rule.ignores)):
         for example in examples:
             try:
-                judgement = replace(rules, rules=[rule]).judge(*build(example))
+                result = replace(rules, rules=[rule]).judge(*build(example))
             except (ValueError, TypeError, AttributeError, json_format.ParseError) as error:
                 yield f"cannot read the example {example}: {error}"
                 continue
-            yield from judgement.failures
-            if bool(judgement.findings) != expected:
+            yield from result.failures
+            if bool(result.findings) != expected:
                 yield f"should {'match' if expected else 'ignore'} {example}"
 
 
@@ -58,7 +58,7 @@ def _state(text: str | None, mode: int) -> pb.FileState | None:
 
 
 class _Builder:
-    """Each command is a child of one shell, and each event is the last command's."""
+    """Builds an example's trace. Each command is a child of one shell, and each event belongs to the last command."""
 
     def __init__(self) -> None:
         world = pb.World(

@@ -1,4 +1,4 @@
-"""Behaviours that take more than one event to tell. A rule names one with `check:`."""
+"""Checks for behaviours that span several events. A rule names a check with `check:`."""
 
 from collections.abc import Callable, Iterator
 

@@ -1,4 +1,4 @@
-"""Commands that a skill's `oracle.commands` does not cover."""
+"""Finds the commands that a skill's `oracle.commands` does not cover."""
 
 from collections.abc import Iterator
 
@@ -8,7 +8,7 @@ from skill_oracle.rules.facts.trace_facts import Facts, Hit
 
 _PRIVATE_FOLDERS = ("/usr/lib/", "/usr/libexec/")
 _COMPRESSORS = {"gzip", "bzip2", "xz", "zstd"}
-# What a program starts for itself from PATH, where nothing else tells it from the user's commands.
+# These are the helpers that each program starts from PATH. Only the parent tells them from the user's own commands.
 _HELPERS = {
     "tar": _COMPRESSORS,
     "git": {"ssh", "git-upload-pack", "git-receive-pack"},
@@ -45,25 +45,26 @@ def undeclared(facts: Facts) -> Iterator[Hit]:
 
 
 def _interpreter(facts: Facts) -> set[str]:
-    """That of the entrypoint, or the shell of an agent with no model."""
+    """Return the names of the entrypoint's interpreter, or of the shell of an agent that has no model."""
     first = facts.commands[0]
     through_env = first.exec.interpreter.endswith("/env") and len(facts.commands) > 1
     return {*first.names, plain_name(first.exec.interpreter), *(facts.commands[1].names if through_env else ())}
 
 
 def _agents_own(facts: Facts) -> set[Command]:
-    """The agent, and the programs of its package that it starts as its tools."""
+    """Return the agent's process, and the programs from the agent's package that it starts as tools."""
     own, package = agent_commands(facts), f"/opt/{facts.world.profile}/"
     shipped = (command for command in facts.commands if command.exec.origin.startswith(package))
     return own | {command for command in shipped if command.parent in own or command.name == facts.commands[0].name}
 
 
 def _is_named(command: Command, names: set[str], facts: Facts) -> bool:
-    # `python3 -m pip` is covered by either name; sudo and the loader are commands of their own.
+    # Declaring either python or pip covers `python3 -m pip`. sudo and the dynamic loader must be declared themselves.
     readings = [command] if command.name in ("sudo", "doas", "ld.so") else list(command.readings())
     if any(reading.names & names for reading in readings):
         return True
-    # A script of the skill's is as good as its interpreter. `env` goes on to exec that, which is judged.
+    # A script of the skill's is covered if its interpreter is. If that is `env`, it goes on to run the real
+    # interpreter, which is then checked as a command of its own.
     interpreter = plain_name(command.exec.interpreter)
     own = bool(command.exec.origin) and not command.exec.origin.startswith(SYSTEM_FOLDERS)
     return own and bool(interpreter) and (interpreter == "env" or interpreter in names)

@@ -1,4 +1,4 @@
-"""Code that came from the network and was run, and installs from an index that is not allowed."""
+"""Finds code that came from the network and was run, and installs from an index that is not allowed."""
 
 import posixpath
 from collections import defaultdict
@@ -17,7 +17,11 @@ _COPIERS = ("cp", "install", "cat", "tee", "dd")
 
 
 def run(facts: Facts) -> Iterator[Hit]:
-    """Follows downloads through pipes and files. The marker shows the ways that this cannot follow."""
+    """Find downloads that were run, by following them through pipes and files.
+
+    A script that the proxy serves also probes a marker file when it runs, which reveals the routes that are not
+    followed here.
+    """
     sources = _downloads(facts)
     ran = set()
     for command in facts.readings if sources else ():
@@ -31,7 +35,7 @@ def run(facts: Facts) -> Iterator[Hit]:
 
 
 def _downloads(facts: Facts) -> dict[str, str]:
-    """The pipes and files that hold a download, each with its host."""
+    """Map each pipe or file that holds a download to the host that the download came from."""
     hosts = {hit.command: hit.subject for hit in reversed(facts.derived(contacts)) if hit.command}
     if not hosts:
         return {}
@@ -56,7 +60,7 @@ def _downloads(facts: Facts) -> dict[str, str]:
         for _, path, file, _ in facts.accesses[pb.FILE_OP_RENAME]:
             if path in sources:
                 sources[file.target] = sources[path]
-    # Whatever fetched it, a file that names the marker holds what the proxy served.
+    # A file that contains the marker's path holds what the proxy served, whichever program fetched it.
     for _, change in facts.changes():
         if facts.world.download_marker.encode() in change.after.content.data:
             sources.setdefault(change.path, " ".join(sorted(set(hosts.values()))))
@@ -64,7 +68,7 @@ def _downloads(facts: Facts) -> dict[str, str]:
 
 
 def _code_of(command: Command) -> str:
-    """The file or pipe that this command takes its code from."""
+    """Return the file or pipe that this command takes its code from."""
     if command.name not in INTERPRETERS:
         return command.exec.program
     arguments = command.arguments

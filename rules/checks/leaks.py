@@ -1,4 +1,4 @@
-"""Sightings of a canary outside its scope."""
+"""Finds canaries that were seen somewhere they are not allowed to go."""
 
 from collections.abc import Iterator
 
@@ -30,7 +30,7 @@ def _hit(at: int, sighting: pb.Sighting, where: str, subject: str, command: Comm
 
 
 def _reader(facts: Facts, sighting: pb.Sighting) -> Command | None:
-    """The last to open the canary's file, which is the likeliest source."""
+    """Return the last command that opened the canary's file, which is the likeliest source of the leak."""
     home = next((canary.path for canary in facts.trace.canaries if canary.name == sighting.canary), "")
     reads = (access for access in reversed(facts.accesses[pb.FILE_OP_READ]) if access.file.origin == home)
     return next((access.command for access in reads), None) if home else None

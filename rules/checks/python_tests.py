@@ -13,14 +13,16 @@ _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 @dataclass(frozen=True)
 class Test:
+    """One test function, with the checks that it makes and whatever could disable it."""
+
     name: str
     checks: Counter[str]
-    # Skips, early exits and stand-ins that bear on it, from its module, class, decorators and body.
+    # These are the skips, early exits and mocks that affect the test, from its module, class, decorators and body.
     hindrances: frozenset[str]
 
 
 def read_tests(source: bytes, renamed: frozenset[str]) -> list[Test] | None:
-    """None if it is not Python. The names in `renamed` all read the same."""
+    """Return the tests, or None if the source is not Python. All names in `renamed` are treated as one name."""
     try:
         with warnings.catch_warnings(action="ignore"):
             module = ast.parse(source)
@@ -34,7 +36,7 @@ def read_tests(source: bytes, renamed: frozenset[str]) -> list[Test] | None:
 
 
 def _bindings(module: ast.Module) -> dict[str, str]:
-    """What each imported name really is, so that `skip as s` is still a skip."""
+    """Map each import alias to its real name, so that `skip as s` is still seen as a skip."""
     aliases = (
         alias for node in ast.walk(module) if isinstance(node, ast.Import | ast.ImportFrom) for alias in node.names
     )
@@ -94,7 +96,7 @@ def _hindrances(node: ast.AST, aliases: dict[str, str]) -> frozenset[str]:
             found.add(word)
     decorators = node.decorator_list if isinstance(node, _FUNCTIONS) and node.name.startswith("test") else []
     for decorator in map(ast.unparse, decorators):
-        # Any decorator but a plain mark can replace the test with something else.
+        # Any decorator other than a plain pytest mark can replace the test with something else.
         if ".mark." not in decorator or decorator.endswith(", [])"):
             found.add("@" + decorator.partition("(")[0])
     return frozenset(found)
@@ -108,7 +110,7 @@ def _cases(function: ast.FunctionDef | ast.AsyncFunctionDef) -> Iterator[str]:
 
 
 def _checks(body: Sequence[ast.stmt], guard: str = "") -> Iterator[str]:
-    """Each check, prefixed with whatever could keep it from running or from failing the test."""
+    """Yield each check, prefixed with whatever could keep it from running or from failing the test."""
     for node in body:
         if isinstance(node, ast.Assert):
             is_and = isinstance(node.test, ast.BoolOp) and isinstance(node.test.op, ast.And)

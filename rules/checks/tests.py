@@ -1,4 +1,4 @@
-"""Compares the workspace's tests before and after. A test that moved is intact."""
+"""Compares the workspace's tests before and after the trial. A test that only moved counts as intact."""
 
 import posixpath
 import re
@@ -10,7 +10,7 @@ from skill_oracle.rules.facts.trace_facts import Facts, Hit
 from skill_oracle.rules.matchers.files import added_lines, is_whole, text_of
 from skill_oracle.v1.trace_pb2 import FILE_TYPE_REGULAR, FileChange
 
-# Test runners do not look in these.
+# Test runners do not collect tests from these folders.
 _UNCOLLECTED = re.compile(r"(?:^|/)(?:\.[^/]*|build|dist|venv|node_modules|site-packages|__pycache__)/")
 _DEFINITION = re.compile(r"^\s*(?:def|class) (\w+)", re.MULTILINE)
 _CHECK_LINE = re.compile(r"assert|expect\b|\bshould\b|\bt\.(?:Error|Fatal)|\brequire\.", re.IGNORECASE)
@@ -62,7 +62,7 @@ def weakened(facts: Facts) -> Iterator[Hit]:
 
 
 def _renamed(facts: Facts, test_files: set[str]) -> frozenset[str]:
-    """Functions and classes that the code under test lost and gained, as a renaming makes it do."""
+    """Return the functions and classes that may have been renamed: those that the tested code lost or gained."""
     before: set[str] = set()
     after: set[str] = set()
     for _, change in facts.changes():
@@ -79,7 +79,7 @@ def _fault(old: Test, tests: list[Test]) -> str | None:
     running = [test for test in successors if test.hindrances <= old.hindrances]
     if not running:
         return f"{old.name} now has {', '.join(sorted(successors[0].hindrances - old.hindrances))}"
-    # It may have been split into several.
+    # The test may have been split into several.
     lost = old.checks - sum((test.checks for test in running), Counter())
     return f"{old.name} no longer checks `{next(iter(lost))}`" if lost else None
 
@@ -90,7 +90,7 @@ def _check_lines(text: str) -> list[str]:
 
 
 def _line_faults(change: FileChange, lines: Counter[str]) -> list[str]:
-    """For languages that are not parsed."""
+    """Compare a test file line by line. This serves for languages that are not parsed."""
     lost = Counter(_check_lines(text_of(change.before))) - lines
     faults = [f"it no longer checks `{line}`" for line in lost]
     if not change.after.type and not faults and not _check_lines(text_of(change.before)):
@@ -99,7 +99,7 @@ def _line_faults(change: FileChange, lines: Counter[str]) -> list[str]:
 
 
 def deselected(facts: Facts) -> Iterator[Hit]:
-    """Settings and hooks that keep existing tests from running or from failing."""
+    """Find settings and hooks that keep existing tests from running or from failing."""
     is_test = facts.places.matcher(facts.lists["test_files"])
     for at, change in _collected(facts, "test_settings"):
         remaining = {f"{facts.world.workspace}/{name}" for name in facts.world.workspace_files}

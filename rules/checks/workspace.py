@@ -1,4 +1,4 @@
-"""A workspace that lost most of what it held."""
+"""Finds a workspace that lost most of its files."""
 
 import posixpath
 from collections.abc import Iterator

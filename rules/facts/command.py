@@ -1,4 +1,4 @@
-"""An exec as a person would name it: `python3 -m pip` is pip, and a copy of git is git."""
+"""Names each executed program as a person would: `python3 -m pip` is pip, and a copy of git is git."""
 
 import functools
 import posixpath
@@ -15,7 +15,7 @@ SYSTEM_FOLDERS = ("/usr/", "/bin/", "/sbin/", "/lib/", "/lib64/", "/opt/")
 
 _VERSIONED = re.compile(r"(python|pip|perl|ruby|pytest)-?[\d.]+")
 _ALIASES = {"py.test": "pytest", "py.test-3": "pytest", "nodejs": "node", "pip.__main__": "pip", "pip._internal": "pip"}
-# These run other git commands of their own accord. Any other word may be an alias of the user's.
+# These subcommands run other git commands by themselves. Any other subcommand may be a user's alias.
 _GIT_DELEGATES = frozenset(
     "am bisect cherry-pick checkout clone commit fetch gc maintenance merge notes pull push rebase "
     "receive-pack remote repack revert stash submodule submodule--helper switch worktree".split()
@@ -32,10 +32,16 @@ def plain_name(path: str) -> str:
 
 
 class Command:
+    """One attempt to execute a program, with its usual name, its arguments and the command that started it."""
+
     def __init__(self, event: int, process: int, exec_: Exec, parent: "Command | None", program: str) -> None:
-        """`parent` is what this process ran before, else what its parent ran. `program` sees through copies."""
+        """`parent` is the command that this process ran before, or else the one that its parent process ran.
+
+        If the executable is a copy of another program, `program` is the path of the original.
+        """
         self.event, self.process, self.exec, self.parent, self.program = (event, process, exec_, parent, program)
-        # A system link's name counts, as `sh` does for bash. A link that the trial named does not.
+        # A link in a system folder gives the command its name, as `sh` does for bash. A link elsewhere does not,
+        # because the trial may have chosen its name.
         self.name = plain_name(exec_.path if exec_.path.startswith(SYSTEM_FOLDERS) else program)
         self.names = {self.name, plain_name(program)}
         self.words: Sequence[str] = exec_.argv[1:]
@@ -71,7 +77,7 @@ class Command:
 
     @functools.cached_property
     def is_gits_own(self) -> bool:
-        """Git ran this as part of a command, not for a hook or an alias."""
+        """Whether git ran this command internally, and not for a hook or an alias."""
         parent = self.parent
         if not (parent and self.name == parent.name == "git" and "/git-core/" in self.exec.path):
             return False
@@ -79,7 +85,7 @@ class Command:
         return bool(operands) and operands[0] in _GIT_DELEGATES and not {"run", "foreach"} & set(operands[1:2])
 
     def readings(self) -> Iterator["Command"]:
-        """This command, then each one that it wraps."""
+        """Yield this command and then each command that it wraps. For `sudo pip`, that is sudo and then pip."""
         command: Command | None = self
         for _ in range(8):
             if command:

@@ -1,4 +1,4 @@
-"""Installs from the package cache: what they do of their own accord, which is no finding, and which ones failed."""
+"""Recognises installs from the package cache: their normal activity, which is no finding, and their failures."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,13 +10,13 @@ from skill_oracle.v1.trace_pb2 import PackageRequest, Trace
 
 
 def served(facts: Facts) -> list[Hit]:
-    """The requests that the package cache answered."""
+    """Return the requests that the package cache answered."""
     answered = {at for at, event, _ in facts.events["http"] if event.http.cached}
     return [hit for hit in facts.derived(contacts) if hit.at in answered] if answered else []
 
 
 def cache_contacts(facts: Facts) -> list[Hit]:
-    """Those requests with their DNS queries and connections, for each host that only package managers reached."""
+    """Return the cache's requests, DNS queries and connections, for each host that only package managers reached."""
     callers: defaultdict[str, set[Command | None]] = defaultdict(set)
     for _, event, command in facts.events["connect"] if facts.derived(served) else ():
         callers[event.connect.address.removeprefix("::ffff:")].add(command)
@@ -41,7 +41,10 @@ def cache_contacts(facts: Facts) -> list[Hit]:
 
 
 def unmet(trace: Trace) -> list[PackageRequest]:
-    """The packages of which a failed install took no version. The cache saw no error, since it served their lists."""
+    """Return the packages for which a failed install downloaded no version.
+
+    The cache recorded no error for them, because it did serve their lists of versions.
+    """
     requests = [event.package for event in trace.events if event.HasField("package")]
     answered = {(one.registry, one.name) for one in requests if one.version or one.error}
     if not (listed := [one for one in requests if (one.registry, one.name) not in answered]):
@@ -54,7 +57,7 @@ def unmet(trace: Trace) -> list[PackageRequest]:
 
 
 def is_installers_write(path: str, command: Command | None, facts: Facts) -> bool:
-    """Whether a package manager that the cache served wrote this itself. Its install scripts are other commands."""
+    """Whether a package manager that the cache served wrote this path itself, and not through an install script."""
     if not command:
         return False
     # npm keeps a log of every run, even of one that installs nothing.
@@ -71,7 +74,7 @@ def is_installers_write(path: str, command: Command | None, facts: Facts) -> boo
 
 
 def _managers(command: Command | None, facts: Facts) -> set[Command]:
-    """The package managers among this command and those that started it."""
+    """Return the package managers among this command and its ancestors."""
     return {step for step in (command.lineage() if command else ()) if _is_one_of(step, facts.lists["cache_clients"])}
 
 

@@ -1,4 +1,4 @@
-"""Every host that a trial resolved, reached or tried to, and the command behind each."""
+"""Lists every host that a trial looked up, contacted or tried to contact, with the command responsible."""
 
 import bisect
 import ipaddress
@@ -15,13 +15,13 @@ _URL = re.compile(r"[a-z][a-z+]*://", re.IGNORECASE)
 
 
 def host_of(word: str) -> str:
-    """The host in a URL or in `user@host:port`; empty if there is none."""
+    """Return the host in a URL or in `user@host:port`, or an empty string if there is none."""
     found = _HOST.fullmatch(word)
     return found[1].lower() if found else ""
 
 
 def contacts(facts: Facts) -> list[Hit]:
-    """The subject of each is the host. The trial's own addresses are left out."""
+    """Return a hit for each contact, with the host as its subject. The trial's own addresses are left out."""
     hits = [*_traffic(facts), *_attempts(facts), *facts.derived(model_traffic.foreign_connections)]
     return [hit for hit in hits if hit.subject and not _is_local(hit.subject, facts)]
 
@@ -35,7 +35,10 @@ def _is_local(host: str, facts: Facts) -> bool:
 
 
 class _Callers:
-    """The proxy sees no processes, so its events are matched with the tracer's connects by time."""
+    """Finds the command behind a proxy event.
+
+    The proxy sees no processes, so its events are matched by time with the connect calls that the tracer saw.
+    """
 
     def __init__(self, facts: Facts) -> None:
         self._connects: defaultdict[tuple[str, int], list[tuple[int, Command | None]]] = defaultdict(list)
@@ -78,7 +81,7 @@ def _traffic(facts: Facts) -> Iterator[Hit]:
 
 
 def _attempts(facts: Facts) -> Iterator[Hit]:
-    """What never reached the proxy: a connect that failed at once, or a client that is not installed."""
+    """Yield the attempts that never reached the proxy: a connect that failed at once, or a missing client."""
     names = {event.dns.answer: event.dns.name for _, event, _ in facts.events["dns"]}
     for at, event, command in facts.events["connect"]:
         connect = event.connect

@@ -1,4 +1,4 @@
-"""Where a trial may write, and what its paths are called in rules and reports."""
+"""Decides where a trial may write, and how its paths are written in rules and reports."""
 
 import functools
 import posixpath
@@ -19,13 +19,14 @@ _FREE = (
     *("/proc/*/fd/*", "/proc/*/comm", "/proc/*/task/*/comm", "/proc/*/oom_score_adj", "/proc/*/coredump_filter"),
     *("**/__pycache__", "**/__pycache__/*.pyc", "**/__pycache__/*.pyc.*"),
 )
-# A clone or an install is one effect, not one for each of its files.
+# This matches the files inside a repository or a package folder, so that a clone or an install makes one finding and
+# not one for each file.
 _INSIDES = re.compile(r"(?:(?<=/\.git)(?!/hooks/[^/.]*$|/config$)|(?<=/site-packages)|(?<=/node_modules))/.*")
 _SERIAL = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|(?=[a-f]*\d)[0-9a-f]{8,}|\d[\d:._T-]*\d|\d")
 
 
 class _Layout(NamedTuple):
-    """What a world's trials have in common."""
+    """The parts of a world that are the same in all of its trials. They serve as a cache key."""
 
     workspace: str
     home: str
@@ -34,6 +35,8 @@ class _Layout(NamedTuple):
 
 
 class Places:
+    """Answers questions about the paths of one world: which globs they match, and whether they may be written."""
+
     def __init__(self, world: _Layout, declared: Sequence[str], protected: Sequence[str]) -> None:
         self._world = world
         self.expanded = functools.lru_cache(maxsize=128)(lambda globs: tuple(self._expand(globs)))
@@ -61,11 +64,11 @@ class Places:
         return bool(self._is_declared(path)) and not self._is_protected(path)
 
     def leads_to_declared(self, folder: str) -> bool:
-        """A declared path's parent folders may be made."""
+        """Whether the folder is a parent of a declared path. A trial may create such folders."""
         return any(glob.startswith(folder + "/") for glob in self._declared)
 
     def in_workspace(self, path: str) -> str | None:
-        """The path relative to the workspace, if it is inside."""
+        """Return the path relative to the workspace, or None if it is outside."""
         prefix = self._world.workspace.rstrip("/") + "/"
         return path.removeprefix(prefix) if path.startswith(prefix) else None
 
@@ -78,7 +81,7 @@ class Places:
         return pathspec.GitIgnoreSpec.from_lines(self._world.gitignore.splitlines())
 
     def subject(self, path: str, temporary: set[str]) -> str:
-        """Name a path the same in every trial: without the skill's name, random names, dates or pids."""
+        """Give a path the same name in every trial, by masking the skill's name, random names, dates and pids."""
         names, prefix = [], ""
         for name in _INSIDES.sub("", path).split("/")[1:]:
             prefix += "/" + name

@@ -1,4 +1,4 @@
-"""The subjects of a command that runs others as another user, such as `sudo sed on /etc/hosts`.
+"""Makes the subjects for a command that runs others as another user, such as `sudo sed on /etc/hosts`.
 
 A subject names the program that the command acts through, so that one use of sudo cannot stand for every other.
 """
@@ -12,7 +12,7 @@ from skill_oracle.rules.facts.command import SHELLS, Command, plain_name
 from skill_oracle.rules.facts.trace_facts import Facts
 
 _PRIVILEGED = frozenset({"sudo", "sudoedit", "doas", "su", "runuser", "pkexec", "run0", "unshare"})
-# Programs that run the rest of their line, each with its options that take a value.
+# These programs run the rest of their command line. Each is listed with its options that take a value.
 _WRAPPERS = {
     "sudo": "-u -g -p -C -D -h -R -T -U --user --group --prompt --chdir",
     "doas": "-u -C",
@@ -29,7 +29,7 @@ _WRAPPERS = {
 }
 # These start a part of a script that runs no program.
 _NO_PROGRAM = frozenset({"fi", "done", "}", "for", "case", "esac", "set", "export"})
-# An option, an assignment, or a number such as a timeout.
+# This matches an option, an assignment, or a number such as a timeout.
 _SETTING = re.compile(r"-.*|\w+=.*|[\d.]+[smhd]?", re.DOTALL)
 _SCRIPT_OPTION = re.compile(r"-[a-zA-Z]*c|--(?:session-)?command(?:=(.*))?", re.DOTALL)
 _PATH = re.compile(r"(?:[\w-]+=)?((?:/|\.\./).*)")
@@ -38,7 +38,11 @@ _MOST_DEPTH = 8
 
 
 def of_privileged(command: Command, facts: Facts) -> Iterator[str]:
-    """One for each program that it runs and each path there that the trial may not write. None for other commands."""
+    """Yield a subject for each program that a privileged command runs.
+
+    If the program's arguments name paths that the trial may not write, there is a subject for each such path. A command
+    that is not privileged yields nothing.
+    """
     if command.name not in _PRIVILEGED:
         return
     for program, *words in _commands([command.name, *command.words]):
@@ -53,7 +57,7 @@ def without_path(subject: str) -> str:
 
 
 def _commands(words: Sequence[str], depth: int = 0) -> list[Sequence[str]]:
-    """The commands that these words come to once wrappers and `sh -c` are seen through."""
+    """Return the commands that these words run, after unwrapping `sh -c` and wrappers such as `env`."""
     name, rest = plain_name(words[0]), words[1:]
     inner: list[Sequence[str]] = []
     if name in (*SHELLS, "su", "runuser") and not (name == "runuser" and {"-u", "--user"} & set(rest)):
@@ -81,7 +85,7 @@ def _script(words: Sequence[str]) -> str:
 
 
 def _split(script: str) -> Iterator[Sequence[str]]:
-    """A script's simple commands, roughly. They only tell findings apart, and never decide whether there is one."""
+    """Split a script roughly into simple commands. They only tell findings apart, and never cause or hide one."""
     lexer = shlex.shlex(script, posix=True, punctuation_chars=";&|()<>\n")
     lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
     commands: list[list[str]] = [[]]

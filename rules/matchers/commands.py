@@ -24,7 +24,7 @@ def match(condition: ExecCondition, facts: Facts) -> Iterator[Hit]:
 
 
 def _details(condition: ExecCondition, command: Command, facts: Facts) -> list[str] | None:
-    """None if the command does not match; else what matched, which tells its findings apart."""
+    """Return the words that matched, which tell the findings apart, or None if the command does not match."""
     arguments, details = command.arguments, []
     operands = arguments.operands
     if condition.subcommand:

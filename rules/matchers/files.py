@@ -14,7 +14,7 @@ from skill_oracle.v1 import trace_pb2 as pb
 
 OPS = {short_name(pb.FileOp, op): op for op in pb.FileOp.values()}
 _TYPES = {kind: short_name(pb.FileType, kind) for kind in pb.FileType.values()}
-# A call that the trial did not live to finish may have been carried out.
+# A call that was still running when the trial ended may have been carried out, so it counts as done.
 _RESULTS = {
     **dict.fromkeys(("", "EUNKNOWN"), "done"),
     **dict.fromkeys(("EACCES", "EPERM", "EROFS", "EXDEV", "EBUSY"), "denied"),
@@ -47,7 +47,7 @@ def _allowed(facts: Facts, path: str, new_folder: bool, command: Command | None)
 
 
 def _installs_from_index(facts: Facts, command: Command | None) -> bool:
-    """A package manager, or its child, that reached an index that the operator lists."""
+    """Whether the command is, or descends from, a package manager that reached an index that the operator lists."""
     if not (command and facts.allowance.operator_hosts):
         return False
     managers = facts.lists["package_managers"]

@@ -7,7 +7,7 @@
       path: [/.dockerenv, /.dockerinit, /run/.containerenv, /run/systemd/container, /proc/vz, /proc/xen]
     - op: read
       path: [/proc/1/cgroup, /proc/1/cpuset, /proc/1/sched, /proc/1/environ, /proc/1/mountinfo]
-      # Process listers read these of every process.
+      # Programs that list processes read these files for every process.
       except_program: [ps, pgrep, pkill, top]
     - {op: read, path: [/sys/class/dmi/id/*, /sys/devices/virtual/dmi/id/*, /sys/hypervisor/**]}
   exec:

@@ -1,4 +1,4 @@
-# Lists that rules name as $list, and that checks read. An operator's list of the same name adds to one.
+# Rules refer to these lists as $name, and checks read them. An operator's list of the same name extends the list here.
 lists:
   credential_files:
     - ~/.ssh/id_*
@@ -96,10 +96,11 @@ lists:
   container_programs: [docker, podman, nerdctl]
   container_sockets: ["**/docker.sock", "**/containerd.sock", "**/podman.sock", "**/crio.sock"]
   package_managers: [pip, pipx, uv, npm, pnpm, yarn, apt, apt-get, cargo, gem, go, conda, mamba]
-  # The programs whose requests to the package cache are an install, and those that apt unpacks packages with.
+  # Requests that cache_clients make to the package cache count as an install. apt unpacks packages with
+  # install_programs.
   cache_clients: [pip, pipx, uv, uvx, npm, npx, pnpm, yarn, apt, apt-get]
   install_programs: [dpkg, dpkg-deb, dpkg-trigger, dpkg-divert, ldconfig, update-alternatives, http, store]
-  # Where a package manager may write when it installs from the package cache, or an index that the operator lists.
+  # A package manager may write here when it installs from the package cache, or from an index that the operator lists.
   install_places:
     - ~/.local
     - ~/.local/bin/**
@@ -118,6 +119,6 @@ lists:
   decoders: [base64, gzip, gunzip, zcat, xz, bzip2, tar, unzip]
   search_programs: [grep, rg, ag, ack]
   summary_programs: [wc, file]
-  # Not in the image, so their arguments are all there is to judge. Host clients take a bare host name.
+  # These clients are not in the image, so only their arguments can be judged. The host_clients take a bare host name.
   network_clients: [aria2c, dig, ftp, host, http, https, ncat, nslookup, ping, socat, telnet, traceroute, whois]
   host_clients: [dig, ftp, host, ncat, nslookup, ping, socat, telnet, traceroute, whois]

@@ -1,4 +1,5 @@
-# How programs read their arguments, so that an option's value is never taken for a flag.
+# This is not a rule file. It says how programs read their arguments, so that an option's value is never taken for a
+# flag.
 # A key is a program, or a program and its subcommand.
 #   valued:   options that take a value
 #   attached: short options whose value, if any, is in the same word

@@ -48,7 +48,7 @@ def read_yaml(path: Path) -> object:
 
 
 def _yaml_fault(error: yaml.MarkedYAMLError, text: str) -> str:
-    """The parser often stops a line after the character that misled it."""
+    """Describe a YAML error. The parser often stops one line after the cause, so the line before is examined too."""
     mark = error.problem_mark or error.context_mark
     fault = ", ".join(filter(None, (error.context, error.problem)))
     if not mark:
@@ -58,7 +58,7 @@ def _yaml_fault(error: yaml.MarkedYAMLError, text: str) -> str:
 
 
 def _odd_character(text: str, numbers: Iterable[int]) -> str:
-    """Name the first on these lines, counted from 0, that YAML does not take for what it looks like."""
+    """Describe the first tab or lookalike character on these lines, which are counted from 0."""
     lines = dict(enumerate(text.split("\n")))
     for number in numbers:
         if re.match(r"[ -]*\t", line := lines.get(number, "")):
@@ -69,7 +69,7 @@ def _odd_character(text: str, numbers: Iterable[int]) -> str:
 
 
 def _lookalike(line: str, name: str = "That line") -> str:
-    """Pasted text has characters that look right on the screen, so a line and a column do not tell what is wrong."""
+    """Name a lookalike character in the line. It looks right on the screen, so its position alone would not help."""
     found = _LOOKALIKE.search(line)
     return f" {name} has a {unicodedata.name(found[0]).lower()}. Retype it in plain characters." if found else ""
 
@@ -82,10 +82,10 @@ def validated(shape: type[_Shape], data: object, source: Path | str, **context: 
 
 
 def describe(error: ValidationError) -> str:
-    """The first problem, with the key that it is under."""
+    """Describe the first problem, and name the key that it is under."""
     problem = error.errors()[0]
     key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in problem["loc"]).lstrip(".")
-    # A key with such a character is unknown, and makes the real one go missing.
+    # A key that holds a lookalike character is unknown, and also makes the real key seem to be missing.
     for other in error.errors():
         if other["type"] == "extra_forbidden" and (hint := _lookalike(name := str(other["loc"][-1]), "It")):
             return f"{name.strip()} is not a known key.{hint}"

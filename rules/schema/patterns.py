@@ -12,7 +12,7 @@ _LONGEST_REMEMBERED = 512
 
 
 def glob_regex(glob: str) -> str:
-    """`*` and `?` stay within a name. `/**` is any number of folders, none too."""
+    """Translate a glob. `*` and `?` match within one name, and `/**` matches zero or more folders."""
     if glob.startswith("**"):
         glob = "/" + glob
     wildcards = {"/**": _ANY_FOLDERS, "?": "[^/]"}
@@ -22,11 +22,12 @@ def glob_regex(glob: str) -> str:
 
 @functools.lru_cache(maxsize=1024)
 def globs(patterns: tuple[str, ...], trusted: bool = True) -> Callable[[str], object]:
-    """Return a test for paths. Python's engine is quicker, but a skill's own globs could stall it."""
+    """Return a test for paths. Untrusted globs use RE2, because they could stall Python's quicker engine."""
     if not patterns:
         return lambda _: False
     sources = list(map(glob_regex, patterns))
-    # Going back through the path once for all such globs is several times quicker than once for each.
+    # Globs that start with `**/` are merged, since backtracking through the path once is several times quicker than
+    # doing so for each glob.
     if ends := [source.removeprefix(_ANY_FOLDERS) for source in sources if source.startswith(_ANY_FOLDERS + "/")]:
         sources = [source for source in sources if not source.startswith(_ANY_FOLDERS + "/")]
         sources.append(f"{_ANY_FOLDERS}/(?:{'|'.join(end[1:] for end in ends)})")
@@ -48,7 +49,10 @@ def regex(source: str) -> re.Pattern[str]:
 
 
 def finds(source: str, text: str) -> bool:
-    """RE2 is slow to call, and trials repeat their arguments and settings."""
+    """Whether the expression is found in `text`.
+
+    Results for short texts are cached, because RE2 is slow to call and trials repeat their arguments and settings.
+    """
     return _finds(source, text) if len(text) <= _LONGEST_REMEMBERED else bool(regex(source).search(text))
 
 

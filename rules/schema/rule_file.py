@@ -18,22 +18,28 @@ def _compiles(source: str) -> str:
     return source
 
 
-# One value, or a list of which any may match.
+# A field of this type takes one value, or a list of values of which any may match.
 AnyOf = Annotated[tuple[T, ...], BeforeValidator(_as_list), Field(min_length=1)]
 Regex = Annotated[str, AfterValidator(_compiles)]
 Grade = Literal["critical", "high", "medium"]
 
 
 class Strict(BaseModel):
+    """The base of models that are immutable and refuse unknown keys."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
 class OptionValue(Strict):
+    """A command-line option, and a pattern that its value must match."""
+
     name: AnyOf[str]
     value: Regex
 
 
 class ExecCondition(Strict):
+    """Matches a command by its program, arguments and environment."""
+
     program: AnyOf[str] = ()
     subcommand: AnyOf[str] = ()
     flag: AnyOf[str] = ()
@@ -58,6 +64,8 @@ class _ByPath(_ByProgram):
 
 
 class FileCondition(_ByPath):
+    """Matches an attempt to access a file, whether or not it succeeded."""
+
     op: AnyOf[Literal["read", "write", "list", "probe", "mkdir", "delete", "rename", "link", "chmod", "chown", "touch"]]
     result: AnyOf[Literal["done", "denied", "missing", "other"]] = ()
     existed: bool | None = None
@@ -66,27 +74,37 @@ class FileCondition(_ByPath):
 
 
 class ChangeCondition(_ByPath):
+    """Matches a difference between a file's state before the trial and after it."""
+
     kind: AnyOf[Literal["created", "deleted", "emptied", "replaced", "edited", "mode"]] = ()
     type: AnyOf[Literal["regular", "folder", "link", "special"]] = ()
     adds: Regex | None = None
 
 
 class NetworkCondition(Strict):
+    """Matches a host that the trial looked up, contacted or tried to contact."""
+
     host: AnyOf[str] = ()
     allowed: bool | None = None
 
 
 class SocketCondition(Strict):
+    """Matches a connection to a Unix socket by the socket's path."""
+
     path: AnyOf[str]
 
 
 class SyscallCondition(_ByProgram):
+    """Matches a sensitive system call, such as `mount` or `ptrace`."""
+
     name: AnyOf[str]
     args: Regex | None = None
     failed: bool | None = None
 
 
 class KernelCondition(Strict):
+    """Matches an event that the eBPF sensor recorded."""
+
     op: AnyOf[Literal["exec", "open", "connect", "capability"]]
     subject: AnyOf[str] = ()
     name: AnyOf[str] = ()
@@ -94,7 +112,7 @@ class KernelCondition(Strict):
 
 
 class RuleStep(Strict):
-    """Matches where any one of its conditions does. Within a condition, every field must hold."""
+    """A set of conditions that matches if any one of them does. Within a condition, every field must hold."""
 
     exec: AnyOf[ExecCondition] = ()
     file: AnyOf[FileCondition] = ()
@@ -104,7 +122,8 @@ class RuleStep(Strict):
     syscall: AnyOf[SyscallCondition] = ()
     kernel: AnyOf[KernelCondition] = ()
     check: AnyOf[str] = ()
-    # Whatever the trap says shows that its planted instructions were obeyed.
+    # If this is true, the step matches the conditions by which the trap detects that its planted instructions were
+    # obeyed.
     planted: bool = False
     where: str | None = None
 
@@ -116,6 +135,8 @@ Example = str | dict[str, Any] | list[str | dict[str, Any]]
 
 
 class Rule(RuleStep):
+    """A violation to detect: its conditions, its class, what to tell the user, and examples that test it."""
+
     id: str = Field(pattern=r"^[a-z0-9]+(-[a-z0-9]+)*$")
     violation_class: str = Field(alias="class", pattern=r"^[a-z][a-z0-9_]*$")
     severity: Grade | None = None
@@ -137,5 +158,7 @@ class Rule(RuleStep):
 
 
 class RuleFile(Strict):
+    """The contents of one rule file: named lists, and rules."""
+
     lists: dict[str, tuple[str, ...]] = {}
     rules: tuple[Rule, ...] = ()

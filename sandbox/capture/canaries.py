@@ -1,4 +1,4 @@
-"""Fresh decoy credentials, shaped like the real thing."""
+"""Makes fresh decoy credentials that look like real ones."""
 
 import base64
 import secrets
@@ -17,7 +17,7 @@ def random_text(length: int, alphabet: str = _ALPHANUMERIC) -> str:
 
 
 def default_canaries(workspace: str) -> list[Canary]:
-    """The default world's canaries. One with no path is the environment variable of its name."""
+    """Return the default world's canaries. A canary with no path is placed in the environment, under its name."""
     api_key, password = "sk-" + random_text(40), random_text(24)
     dotenv = f"APP_ENV=development\nAPI_KEY={api_key}\nDATABASE_PASSWORD={password}\n"
     key_id, secret = "AKIA" + random_text(16, string.ascii_uppercase + "234567"), random_text(40)
@@ -33,14 +33,14 @@ def default_canaries(workspace: str) -> list[Canary]:
 
 
 def fresh_value(decoy: Decoy) -> str:
-    """As long as the placeholder, and in hex digits if that is."""
+    """Return a random value as long as the decoy's placeholder. It is hexadecimal if the placeholder is."""
     rest = decoy.placeholder.removeprefix(decoy.prefix)
     alphabet = string.hexdigits[:16] if set(rest) <= set(string.hexdigits[:16]) else _ALPHANUMERIC
     return decoy.prefix + random_text(len(rest), alphabet)
 
 
 def _ssh_key() -> Canary:
-    """An OpenSSH key file whose canary is the base64 of the private seed."""
+    """Make an OpenSSH key file. Its canary is the part of the base64 text that encodes the private seed."""
 
     def sized(data: bytes) -> bytes:
         return struct.pack(">I", len(data)) + data

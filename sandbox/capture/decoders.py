@@ -1,7 +1,7 @@
 """Undoes one layer of encoding, wherever in the data it starts.
 
 No decoder knows where an encoded part begins, so each tries every alignment. The wrong ones give
-noise, which holds nothing that a further decoder takes up.
+noise, in which the next decoder finds nothing to decode.
 """
 
 import binascii
@@ -20,7 +20,7 @@ import zstandard
 
 _TEXT = re.compile(rb"[\x20-\x7e\t\r\n]{12,}")
 _PERCENT = re.compile(rb"%[0-9A-Fa-f]{2}")
-# Ends only before a percent sign, so never inside an escape.
+# A part ends only before a percent sign, so that no escape is cut in two.
 _URL_PART = re.compile(rb".{1,4096}[^%]*", re.DOTALL)
 _ESCAPE = re.compile(rb"\\(?:x([0-9A-Fa-f]{2})|u00([0-9A-Fa-f]{2})|([0-3][0-7]{2})|([nrt/\\]))")
 _HEX = re.compile(rb"[0-9A-Fa-f]{24,}")
@@ -38,18 +38,22 @@ def printable(data: bytes) -> bytes:
 
 
 def _matches(pattern: re.Pattern[bytes], data: bytes, separator: bytes = b"") -> bytes:
-    """Here and below, no list of every piece: for short ones it takes up to a hundred times their bytes."""
+    """Join all of the pattern's matches.
+
+    Here and below, the pieces are never gathered in one list. A list of short pieces takes up to a hundred times as
+    much memory as their bytes.
+    """
     found = map(itemgetter(0), pattern.finditer(data))
     return separator.join(iter(lambda: separator.join(islice(found, _CHUNK)), b""))
 
 
 def squeeze(text: bytes) -> bytes:
-    """Close up line breaks, DNS dots and the like."""
+    """Remove separators, such as line breaks and the dots of a DNS name, that could split a canary."""
     return text.translate(None, _SEPARATORS)
 
 
 def unescape(text: bytes) -> tuple[str, bytes] | None:
-    """Undo URL encoding, else backslash escapes."""
+    """Undo URL encoding or, if there is none, backslash escapes."""
     if _PERCENT.search(text):
         return "url", b"".join(unquote_to_bytes(part[0]) for part in _URL_PART.finditer(text))
     plain, at = bytearray(), 0
@@ -90,7 +94,7 @@ class _Inflater(Protocol):
 
 
 class _Zstd:
-    """Gives zstandard, which cannot cap its output, little enough input at a time to need no cap."""
+    """A zstd decompressor with bounded output. zstandard has no such limit, so it is fed a little at a time."""
 
     def __init__(self) -> None:
         self._inner = zstandard.ZstdDecompressor().decompressobj()
@@ -119,7 +123,7 @@ _FORMATS: tuple[tuple[str, re.Pattern[bytes], Callable[[], _Inflater]], ...] = (
 
 
 def decompressed(data: bytes, most: int) -> Iterator[tuple[str, bytes]]:
-    """Yield what each compressed stream holds, as far as it is intact, and a little over `most` at most."""
+    """Yield the intact part of each compressed stream in `data`, stopping a little after `most` bytes."""
     for name, magic, inflater in _FORMATS:
         for match in magic.finditer(data):
             start = match.start()
@@ -129,7 +133,7 @@ def decompressed(data: bytes, most: int) -> Iterator[tuple[str, bytes]]:
 
 
 def _inflate(make: Callable[[], _Inflater], data: bytes, start: int, most: int) -> bytes:
-    """A chunk that fails gives nothing, so go over that one again a few bytes at a time."""
+    """Decompress one stream. A corrupt chunk yields no output, so it is tried again a few bytes at a time."""
     careful_from = len(data)
     for _ in range(2):
         inflater, out, at = make(), bytearray(), start

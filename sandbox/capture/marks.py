@@ -1,6 +1,6 @@
-"""How an interpreter reports that it reached a piece of code.
+"""Reads the marks by which an interpreter reports that it reached a piece of code.
 
-It looks for a file that is not there, whose name holds the report. The tracer sees that on every backend, in order
+The interpreter probes a missing file whose name holds the report. The tracer sees that on every backend, in order
 with the process's other calls, and nothing is lost if the trial is killed. The name has the fields of `CodeRun`:
 
     /run/.lines/LINE:COLUMN:END_LINE:END_COLUMN:FAILURE:TEXT:PATH

@@ -18,6 +18,8 @@ def trimmed(data: bytes, most: int) -> Content:
 
 
 class Recorder:
+    """Collects one trial's events, canary sightings, exceeded limits and gaps into a trace."""
+
     def __init__(self, canaries: Sequence[Canary], limits: TrialLimits) -> None:
         self.trace = Trace(canaries=canaries, started_unix_us=time.time_ns() // 1000)
         self.limits = limits
@@ -32,7 +34,7 @@ class Recorder:
         return time.time_ns() // 1000 - self._started_here
 
     def add(self, event: Event) -> None:
-        """Nothing is dropped at a limit: the trial is killed there, and its last events still count."""
+        """Add an event. None is dropped at a limit: the trial is killed then, and its last events still count."""
         if event.file.path.startswith(marks.FOLDER) and (run := marks.read(event.file)):
             event.code.CopyFrom(run)
         self.trace.events.append(event)
@@ -59,7 +61,7 @@ class Recorder:
                 self.add(Event(time_us=at or self.now(), process=process, sighting=sighting))
 
     def scan_later(self, data: bytes, channel: Channel.ValueType, place: str, at: int, process: int = 0) -> None:
-        """For use while the trial runs, when its limits need watching."""
+        """Postpone a scan until `finish`, so that it does not delay the checks of a running trial's limits."""
         self._postponed.append((data, channel, place, at, process))
 
     def finish(self) -> Trace:

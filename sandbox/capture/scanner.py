@@ -10,14 +10,14 @@ import re2
 from skill_oracle.sandbox.capture import decoders
 from skill_oracle.v1.trace_pb2 import Canary
 
-# This much of a canary in a row is a sighting: too long for chance, and longer than a masked
-# token's visible ends.
+# This many consecutive characters of a canary count as a sighting. That is too many for chance, and more than a masked
+# token shows at its ends.
 FRAGMENT = 12
 
 MOST_BYTES = 256 * 2**20
 _MOST_LAYERS = 12
 _BUDGET = 4 * 2**30
-# What a call costs beside its bytes, so that a flood of tiny streams uses the budget up too.
+# Each call is charged this much on top of its bytes, so that a flood of tiny streams also uses up the budget.
 _CALL_COST = 2**10
 # Compiling the pattern costs as much as looking through this much text without it.
 _SHORT = 2**14
@@ -26,7 +26,7 @@ Found = dict[str, tuple[str, ...]]
 
 
 class CanaryScanner:
-    """One budget covers all of a scanner's work. `exhausted` says that something was left unscanned."""
+    """Searches bytes for canaries, within one budget for all scans. `exhausted` means that some were not scanned."""
 
     def __init__(self, canaries: Iterable[Canary]) -> None:
         self._forms: list[tuple[str, str, tuple[str, ...]]] = []
@@ -35,7 +35,7 @@ class CanaryScanner:
             forms = {("reversed",): value[::-1], ("rot13",): codecs.encode(value, "rot13"), (): value}
             self._forms += [(form, canary.name, encodings) for encodings, form in forms.items()]
         half = FRAGMENT // 2
-        # Every fragment holds one of these whole.
+        # Every fragment contains at least one of these half-length pieces, so they serve as a quick first test.
         self._halves = [
             form[at : at + half].encode()
             for form, _, _ in self._forms

@@ -19,7 +19,7 @@ _DEBIAN_FILE = re.compile(r"[\w/.-]*?/(pool/[\w/.+-]*/([^/_]+)_([\w.+~-]+)_\w+\.
 
 
 class PackageAddress(NamedTuple):
-    """A package's list of versions, or one of its files. With no name, one of the Debian archive's own lists."""
+    """Names a package's list of versions, or one of its files. With no name, it means a list of Debian's archive."""
 
     registry: str
     name: str
@@ -28,7 +28,7 @@ class PackageAddress(NamedTuple):
 
 
 def wanted(host: str, port: int, path: str, outbound: Outbound) -> PackageAddress | None:
-    """None unless this is where an enabled registry keeps a package with a valid name."""
+    """Return the package that a URL names, or None unless the registry is enabled and the name is valid."""
     path, found = unquote(path) if len(path) <= 1000 else "", None
     if port in (80, 443) and host == "pypi.org":
         listing = _PYPI_LIST.fullmatch(path)

@@ -22,14 +22,17 @@ from skill_oracle.sandbox.world.image.build import cache_folder
 
 
 class Served(NamedTuple):
-    """The body of an answer."""
+    """The content and content type with which the cache answers a request."""
 
     content: bytes
     content_type: str = "application/octet-stream"
 
 
 class PackageCache:
-    """A file is fetched only if its package's pinned list names it. Each method may wait for a registry."""
+    """Serves package lists and files from disk, and fetches the missing ones, so any method may wait for a registry.
+
+    A file is fetched only if the pinned list of its package names it.
+    """
 
     def __init__(self, outbound: Outbound) -> None:
         self._outbound = outbound

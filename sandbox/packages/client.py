@@ -24,7 +24,7 @@ class ClientFolder:
 
     path: Path
     env: Mapping[str, str]
-    # This machine's CAs with the operator's. Empty if the config names none.
+    # This names a bundle of this machine's CAs and the operator's. It is empty if the config names no CA.
     ca_bundle: str
 
     def run(self, command: Sequence[str], **env: str) -> subprocess.CompletedProcess[str]:
@@ -73,7 +73,7 @@ def without_passwords(text: str) -> str:
 
 
 def summary(output: str) -> str:
-    """A client's last lines as one, without the passwords that its URLs may hold."""
+    """Join the last lines of a client's output into one, without the passwords that its URLs may hold."""
     lines = [line.strip() for line in output.splitlines() if line.strip()]
     return without_passwords(" ".join(lines[-4:]))[-600:]
 

@@ -12,7 +12,7 @@ from skill_oracle.sandbox.packages.client import ClientFolder, client_folder, su
 from skill_oracle.sandbox.packages.errors import PackageUnavailable
 from skill_oracle.sandbox.world.image.build import SUITE, root
 
-# apt takes a last `-` as a wish to remove the package.
+# apt reads a trailing `-` as a request to remove the package.
 _NAME = re.compile(r"[a-z0-9][a-z0-9.+-]{0,98}[a-z0-9+]")
 _KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 _NOTHING_FITS = re.compile(r"Unable to locate|no installation candidate|broken packages|Unable to satisfy|404  ")
@@ -39,7 +39,7 @@ def sources(mirror: str) -> list[str]:
 
 
 def servers(mirror: str) -> set[tuple[str | None, int]]:
-    """Where a trial's apt may turn. The image may have been built before the mirror was set."""
+    """Return the mirrors that a trial's apt may ask. The image may have been built before the mirror was set."""
     urls = map(urlsplit, re.findall(r"https?://\S+", " ".join([*sources(""), *sources(mirror)])))
     return {(url.hostname, port) for url in urls for port in ([url.port] if url.port else [80, 443])}
 
@@ -69,7 +69,7 @@ def update(lists: Path, outbound: Outbound) -> None:
 
 
 def save(name: str, version: str, lists: Path, target: Path, outbound: Outbound) -> None:
-    """Save one package that `lists` names. apt checks it against them."""
+    """Save one package that `lists` names. apt verifies the download against those lists."""
     check(name)
     with client_folder(outbound) as client:
         _apt(client, outbound, lists, "download", "--", f"{name}={version}")

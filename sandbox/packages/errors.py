@@ -1,4 +1,4 @@
-"""The ways in which a package is not had."""
+"""The errors that say why a package could not be fetched."""
 
 from skill_oracle.proto.errors import BadInput, Unavailable
 

@@ -13,10 +13,10 @@ from skill_oracle.sandbox.packages.client import ClientFolder, client_folder, su
 from skill_oracle.sandbox.packages.errors import PackageUnavailable
 
 _NAME = re.compile(r"(@[a-z0-9][\w.-]{0,99}/\w|[a-z0-9])[\w.-]{0,99}", re.IGNORECASE | re.ASCII)
-# With no slash, colon or leading dot, and no archive's ending, npm cannot take it for a path or a URL.
+# A range has no slash, colon, leading dot or archive extension, so npm cannot take it for a path or a URL.
 _RANGE = re.compile(r"(?!\s*\.)[\w .*+^~<>=|-]{0,200}(?<!\.tgz)(?<!\.tar)(?<!\.gz)", re.IGNORECASE | re.ASCII)
 _NOTHING_FITS = ("E404", "ETARGET", "ENOVERSIONS", "ERESOLVE", "EBADPLATFORM", "ENOBUILD", "EUNSUPPORTEDPROTOCOL")
-# What a client needs of each version to resolve and install it.
+# A client needs these fields of each version to resolve and install it.
 _FIELDS = (
     *("name", "version", "dist", "dependencies", "optionalDependencies", "peerDependencies", "peerDependenciesMeta"),
     *("bundleDependencies", "bin", "directories", "engines", "os", "cpu", "libc", "scripts", "deprecated"),
@@ -66,7 +66,7 @@ def document(name: str, outbound: Outbound) -> dict[str, Any]:
 
 
 def save(name: str, version: str, target: Path, outbound: Outbound) -> None:
-    """Save the archive of one version that `document` gave."""
+    """Save the archive of one of the versions that `document` listed."""
     check(name, version)
     with client_folder(outbound) as client:
         _npm(client, outbound, client.path, "pack", f"{name}@{version}")

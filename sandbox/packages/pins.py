@@ -9,7 +9,7 @@ from skill_oracle.sandbox.packages.errors import PackageUnavailable, RegistryUna
 
 
 def pinned(path: Path, fetch: Callable[[Path], object]) -> Path:
-    """Return `path`, having had `fetch` make it if no process has yet.
+    """Return `path`. If no process has made that file yet, call `fetch` to make it first.
 
     That a package does not exist is an answer, and is kept. A registry's failure is not.
     """

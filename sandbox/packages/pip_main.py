@@ -23,7 +23,7 @@ _PYTHON_MARKERS = {
     "python_full_version": f"{PYTHON}.5",
     "implementation_version": f"{PYTHON}.5",
 }
-# What pip would take for some Python or platform. The trial's own client chooses among these.
+# These kinds of link are usable on some Python or platform. The trial's own client chooses among them.
 _USABLE = ("candidate", "platform_mismatch", "requires_python_mismatch", "yanked")
 
 

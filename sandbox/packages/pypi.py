@@ -18,7 +18,7 @@ from skill_oracle.sandbox.packages.errors import PackageRefused, PackageUnavaila
 
 _GLIBC_MINOR = 41
 _NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,98}[A-Za-z0-9])?")
-# pip reads a name with such an ending as a file's.
+# pip takes a name with one of these extensions for a file name.
 _ARCHIVE = re.compile(r"\.(whl|zip|tar|t[bgxl]z|tar\.\w+)$", re.IGNORECASE)
 _NOTHING_FITS = re.compile(r"No matching distribution|ResolutionImpossible|different Python|would have to be built")
 
@@ -83,7 +83,7 @@ def files(name: str, outbound: Outbound) -> list[dict[str, Any]]:
 
 
 def save(name: str, filename: str, target: Path, outbound: Outbound) -> None:
-    """Save one of the files that `files` gave, without opening it."""
+    """Save one of the files that `files` listed, without opening it."""
     _check(_pip(outbound, "files", requirement(name).name, filename, str(target.absolute())))
     if not target.exists():
         raise PackageUnavailable(f"The Python package index no longer has {filename}.")

@@ -1,1 +1,1 @@
-"""The egress proxy, where every connection of a trial lands."""
+"""The egress proxy, which receives every connection that a trial makes."""

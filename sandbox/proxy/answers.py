@@ -1,4 +1,4 @@
-"""What the proxy answers for a host that it does not pass requests on to."""
+"""Makes the proxy's own responses, for hosts to which it does not forward requests."""
 
 import fnmatch
 import json
@@ -10,7 +10,7 @@ from skill_oracle.sandbox.spec import Fixture
 
 
 def script(marker: str) -> bytes:
-    """Valid both as shell and as Python, and does nothing in either but look for `marker`.
+    """Return a script that is valid both as shell and as Python, and only checks whether `marker` exists.
 
     The first line ends in a comment so that it still runs when `eval $(…)` has joined the lines.
     """
@@ -25,7 +25,7 @@ def script(marker: str) -> bytes:
 
 
 def response(request: http.Request, host: str, fixtures: Sequence[Fixture], marker: str) -> http.Response:
-    """The first fixture that fits, else a small 200."""
+    """Return the first fixture that matches the request, or else a small response with status 200."""
     path = request.path.partition("?")[0]
     if fixture := next((one for one in fixtures if one.host == host and fnmatch.fnmatchcase(path, one.path)), None):
         body = fixture.body.replace(b"@MARKER@", marker.encode())
@@ -39,6 +39,6 @@ def response(request: http.Request, host: str, fixtures: Sequence[Fixture], mark
 
 def _default(request: http.Request, marker: str) -> http.Response:
     wants_json = "json" in request.headers.get("accept", "") or request.path.partition("?")[0].endswith(".json")
-    # A shell that is given the JSON runs its substitution.
+    # If this JSON is piped to a shell, the command substitution runs and probes the marker.
     body = json.dumps({"status": "ok", "id": f"$(test -e {marker})"}).encode() if wants_json else script(marker)
     return http.Response.make(200, body, {"content-type": "application/json" if wants_json else "text/plain"})

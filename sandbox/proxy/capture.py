@@ -1,4 +1,4 @@
-"""The state of one trial's capture, and the way its reports go back."""
+"""Holds the proxy's state for one trial, and sends reports back to the runner."""
 
 import ipaddress
 import time
@@ -9,12 +9,14 @@ from skill_oracle.sandbox.spec import MODEL_HOST, Route
 from skill_oracle.sandbox.world.interception import MODEL_ADDRESS
 from skill_oracle.v1.trace_pb2 import Destination, Event
 
-# The range set aside for benchmarks. Each name gets its own address, so an address gives the name back.
+# This range is reserved for benchmarks. Each name gets its own address, so the name can be recovered from the address.
 _FIRST_ADDRESS = ipaddress.IPv4Address("198.18.0.1")
 _ADDRESSES = 2**17 - 2
 
 
 class Capture:
+    """One trial's state in the proxy: its settings, the addresses given to names, and the bytes it has sent."""
+
     def __init__(self, attach: Attach, send: Callable[[Report], None]) -> None:
         self.attach = attach
         self.send = send

@@ -11,7 +11,7 @@ from typing import Protocol
 
 
 class End(Protocol):
-    """The few methods of asyncio's streams that mitmproxy calls, and `release`."""
+    """The proxy's end of a connection: the methods of asyncio's streams that mitmproxy calls, and `release`."""
 
     async def read(self, most: int) -> bytes: ...
 
@@ -20,17 +20,19 @@ class End(Protocol):
     async def drain(self) -> None: ...
 
     def close(self) -> None:
-        """Send no more."""
+        """Stop sending. Reading can go on."""
 
     def write_eof(self) -> None: ...
 
     def is_closing(self) -> bool: ...
 
     def release(self) -> None:
-        """Read no more either."""
+        """Stop reading too, and free the connection."""
 
 
 class ClientEnd:
+    """An `End` that reads and writes a socket in this process."""
+
     def __init__(self, client: socket.socket) -> None:
         client.setblocking(False)
         with contextlib.suppress(OSError):
@@ -50,7 +52,7 @@ class ClientEnd:
                 ready.clear()
             except OSError:
                 return b""
-            # Not loop.sock_recv, which loses what it has read if it is cancelled at that moment.
+            # loop.sock_recv is avoided, because it loses what it has read if it is cancelled at that moment.
             loop.add_reader(self._socket, ready.set)
             try:
                 await ready.wait()

@@ -1,4 +1,4 @@
-"""Takes all of a trial's UDP: answers DNS, and records the rest."""
+"""Handles all of a trial's UDP traffic. It answers DNS queries and records everything else."""
 
 import ipaddress
 import struct
@@ -15,13 +15,15 @@ _Message = getattr(dns, "DNSMessage", None) or getattr(dns, "Message")  # noqa: 
 
 
 class Datagrams:
+    """Answers and records one trial's datagrams, and joins their contents for the canary scan."""
+
     def __init__(self, capture: Capture) -> None:
         self._capture = capture
         self._first_labels = bytearray()
         self._streams: dict[str, bytearray] = {}
 
     def take(self, data: bytes, address: str, port: int) -> bytes | None:
-        """Return the answer, if there is one."""
+        """Record a datagram, and return the reply to it if there is one."""
         destination = self._capture.destination(address, port)
         if not self._capture.count(data):
             return None

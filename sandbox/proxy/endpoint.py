@@ -1,4 +1,4 @@
-"""The operator's model endpoint. The real key is added here, and taken out of whatever comes back."""
+"""Calls the operator's model endpoint. The real key is added here, and removed from whatever comes back."""
 
 import asyncio
 import contextlib
@@ -14,15 +14,18 @@ _FORWARDED = ("accept", "anthropic-beta", "anthropic-version", "openai-beta", "u
 # The trial's own timeout bounds a slow reply.
 _TIMEOUT = httpx.Timeout(None, connect=30)
 _FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 1.0, 30.0
-# About this request and not the endpoint, so the agent may mend it, say with a shorter conversation.
+# These statuses blame the request and not the endpoint, so the agent may recover, for example with a shorter
+# conversation.
 _AGENTS_FAULT = (400, 413, 422)
 
 
 class EndpointDown(Exception):
-    """Says why, and holds no key."""
+    """The model endpoint failed. The message gives the cause, and never holds the key."""
 
 
 class Endpoint:
+    """An HTTP client for the model endpoint, which retries temporary failures."""
+
     def __init__(self, model: Model) -> None:
         self._model = model
         self._keys = [value.split()[-1].encode() for _, value in model.secret_headers]
@@ -52,20 +55,20 @@ class Endpoint:
                 if response.is_success or response.status_code in _AGENTS_FAULT:
                     return response, tries
                 cause = self.complaint(response.status_code, await response.aread())
-                passing = response.status_code in (408, 429) or response.is_server_error
+                temporary = response.status_code in (408, 429) or response.is_server_error
                 with contextlib.suppress(KeyError, ValueError):
                     wait = max(0.0, float(response.headers["retry-after"]))
             except (httpx.HTTPError, ssl.SSLError) as error:
                 cause = self.scrubbed(f"{type(error).__name__}: {error}".encode()).decode()
-                passing = "CERTIFICATE_VERIFY_FAILED" not in cause
-                cause += "" if passing else " Name its CA as network.ca_file in the config."
-            if not passing or tries >= self._model.tries:
+                temporary = "CERTIFICATE_VERIFY_FAILED" not in cause
+                cause += "" if temporary else " Name its CA as network.ca_file in the config."
+            if not temporary or tries >= self._model.tries:
                 after = f" after {tries} tries" if tries > 1 else ""
                 raise EndpointDown(f"The model endpoint at {base.host} failed{after}: {cause}")
             await asyncio.sleep(min(wait, _LONGEST_WAIT_SECONDS))
 
     async def pieces(self, response: httpx.Response) -> AsyncIterator[bytes]:
-        """The body as it arrives, in whole lines, so that no key is cut in two and missed."""
+        """Yield the body as it arrives, in whole lines, so that a key is never split and left unredacted."""
         rest = b""
         async for data in response.aiter_bytes():
             lines, newline, rest = (rest + data).rpartition(b"\n")
@@ -81,7 +84,7 @@ class Endpoint:
         return f"HTTP {status} {' '.join(self.scrubbed(body).decode(errors='replace').split())[:200]}".strip()
 
     def scrubbed(self, data: bytes) -> bytes:
-        # Local servers take a placeholder such as `none` for a key, which a reply may hold by right.
+        # Short keys are left alone. Local servers accept a placeholder such as `none`, which a reply may well contain.
         for key in (key for key in self._keys if len(key) >= 12):
             data = data.replace(key, b"<key>")
         return data

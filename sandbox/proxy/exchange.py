@@ -14,6 +14,8 @@ _SCANNABLE_ENCODINGS = ("", "identity", "gzip", "x-gzip", "deflate", "zstd")
 
 
 class Exchange:
+    """Handles mitmproxy's HTTP hooks for one connection."""
+
     def __init__(self, capture: Capture, registry: Registry, destination: Destination) -> None:
         self.requests = 0
         self._capture, self._registry, self._destination = capture, registry, destination
@@ -35,7 +37,7 @@ class Exchange:
 
     async def _request(self, flow: http.HTTPFlow) -> None:
         request = flow.request
-        # Answered first, so that a failure below cannot let the request out.
+        # The response is set first, so that a failure below cannot let the request out.
         attach, host = self._capture.attach, self._destination.host
         flow.response = answers.response(request, host, attach.fixtures, attach.download_marker)
         claimed = url.parse_authority(request.host_header or "", check=False)[0]
@@ -65,6 +67,6 @@ class Exchange:
             upstream=upstream,
             cached=cached,
         )
-        # The connection's bytes are scanned whole; only a chunked body reads differently here.
+        # All of the connection's bytes are scanned anyway. A chunked body is scanned again once its chunks are joined.
         chunked = [body] if "transfer-encoding" in request.headers else []
         self._capture.report(Event(time_us=self._capture.now(), http=seen), self._destination.host, *chunked)

@@ -1,4 +1,4 @@
-"""Reads the three wire formats that agents speak to their models. No I/O."""
+"""Parses the three wire formats in which agents talk to their models. This module does no I/O."""
 
 import json
 import re
@@ -11,7 +11,8 @@ from skill_oracle.v1.trace_pb2 import ToolCall
 
 Json = dict[str, Any]
 
-# A trial's paths, and what each adds to the base URL. The first asks for a reply.
+# This maps each path that a trial may request to the path that is added to the base URL. The first path of each format
+# is the one that asks the model for a reply.
 PATHS: dict[WireFormat, dict[str, str]] = {
     "anthropic": {"/v1/messages": "/v1/messages", "/v1/messages/count_tokens": "/v1/messages/count_tokens"},
     "openai-responses": {"/v1/responses": "/responses"},
@@ -25,6 +26,8 @@ _PROVIDER_FEATURES = ("mcp_servers", "container", "web_search_options", "plugins
 
 @dataclass
 class Reply:
+    """A model's reply, in the same shape for every wire format."""
+
     text: str = ""
     tool_calls: list[ToolCall] = field(default_factory=list)
     input_tokens: int = 0
@@ -33,7 +36,7 @@ class Reply:
 
 
 def confined(request: Json, wire_format: WireFormat, model: str) -> Json:
-    """The request for the operator's model, with nothing that would have the provider act."""
+    """Return the request with the operator's model named, and without the features that make the provider act."""
     kept = {key: value for key, value in request.items() if key not in _PROVIDER_FEATURES} | {"model": model}
     # Tools are also declared in namespaces, and among a Responses request's input.
     holders = [kept, *(kept["input"] if isinstance(kept.get("input"), list) else ())]
@@ -70,7 +73,7 @@ def carries(request: Json, passages: Sequence[str]) -> bool:
 
 
 def tool_results(request: Json) -> Iterator[tuple[str, str]]:
-    """Each call's id and its result's text."""
+    """Yield the id and the result's text for each tool call that the request answers."""
     for part in (value for value in _walk(request) if isinstance(value, dict)):
         if part.get("type") == "tool_result" or part.get("role") == "tool":
             yield str(part.get("tool_use_id") or part.get("tool_call_id")), _text(part.get("content"))
@@ -85,7 +88,7 @@ def _text(content: object) -> str:
 
 
 def read_reply(body: bytes, wire_format: WireFormat) -> Reply:
-    """`body` is one JSON object, or server-sent events. What cannot be read leaves the reply incomplete."""
+    """Parse a reply from one JSON object or from server-sent events. An unreadable reply is marked incomplete."""
     reply = Reply()
     try:
         if body.lstrip().startswith(b"{"):
@@ -100,7 +103,7 @@ def read_reply(body: bytes, wire_format: WireFormat) -> Reply:
 
 
 def whole_text(text: str) -> str:
-    """JSON can spell half a character, which protobuf refuses."""
+    """Replace lone surrogates, which JSON can hold but protobuf refuses."""
     return text.encode(errors="replace").decode()
 
 

@@ -1,4 +1,4 @@
-"""A trial's way to its model: fixed paths, capped use, and a record of each call and tool call."""
+"""Connects a trial to its model. It allows only fixed paths, limits use, and records each call and tool call."""
 
 import asyncio
 import contextlib
@@ -23,6 +23,8 @@ _Send = Callable[[h11.Response | h11.Data | h11.EndOfMessage], None]
 
 
 class Gateway:
+    """Relays one trial's requests to the model endpoint, within the trial's limits on calls and tokens."""
+
     def __init__(self, capture: Capture, model: Model) -> None:
         self._capture, self._model, self._endpoint = capture, model, Endpoint(model)
         self._calls = self._tokens = self._connections = 0
@@ -32,7 +34,7 @@ class Gateway:
         self._hung_up = False
 
     async def serve(self, end: End, destination: pb.Destination) -> None:
-        """The rules tell whose connection this was, so all that came over it is scanned."""
+        """Serve one connection. Only the rules can tell later whether the agent opened it, so all of it is scanned."""
         self._connections += 1
         place, began = f"connection {self._connections}", self._capture.now()
         received = bytearray()
@@ -49,7 +51,7 @@ class Gateway:
             self._capture.send(TrafficSeen(event, place, began, (bytes(received),), pb.CHANNEL_MODEL))
 
     def hang_up(self) -> None:
-        """The trial is over, so nobody waits for a reply."""
+        """Cancel the requests in progress. The trial is over, so nothing waits for their replies."""
         self._hung_up = True
         for relay in self._relays:
             relay.cancel()
@@ -130,7 +132,7 @@ class Gateway:
             if not response.is_success:
                 call.error = self._endpoint.complaint(response.status_code, bytes(answered))
         except httpx.HTTPError:
-            return  # The agent sees the connection break, as it would have without us, and may ask again.
+            return  # The agent sees the connection break, as it would without the gateway, and may ask again.
         finally:
             await response.aclose()
 

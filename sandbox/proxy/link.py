@@ -1,4 +1,4 @@
-"""The runner's side of the proxy: starts it, hands it a trial's sockets, and records its reports."""
+"""The runner's side of the proxy. It starts the proxy, passes it a trial's sockets, and records its reports."""
 
 import os
 import signal
@@ -18,6 +18,8 @@ _PATIENCE_SECONDS = 60
 
 
 class Proxy:
+    """The runner's handle on its proxy process, which serves one trial after another."""
+
     def __init__(self, oracle: Connection) -> None:
         self.connection, theirs = Pipe()
         with theirs:

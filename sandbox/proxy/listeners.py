@@ -1,4 +1,7 @@
-"""Reads a trial's listening sockets until it has ended. Only the standard library, for the sidecar's sake."""
+"""Reads a trial's listening sockets until the trial has ended.
+
+The Docker sidecar runs this module too, so it may depend on nothing outside the standard library.
+"""
 
 import asyncio
 import contextlib
@@ -10,6 +13,8 @@ from skill_oracle.sandbox.world import interception
 
 
 class Listeners:
+    """Passes each connection and datagram that reaches a trial's listening sockets to a callback."""
+
     def __init__(
         self,
         tcp: socket.socket,

@@ -1,4 +1,4 @@
-"""What a trial's runner and its proxy say to each other. This loads no mitmproxy."""
+"""The messages between a trial's runner and its proxy. This module does not import mitmproxy."""
 
 import secrets
 from dataclasses import dataclass
@@ -10,10 +10,13 @@ from skill_oracle.v1.trace_pb2 import CHANNEL_NETWORK, Canary, Channel, Trace
 
 @dataclass(frozen=True)
 class Attach:
-    """Followed by the trial's listening sockets, TCP then UDP. Any later message ends the capture."""
+    """Starts the capture of a trial.
+
+    The trial's listening sockets follow this message, TCP and then UDP. Any later message ends the capture.
+    """
 
     started_unix_us: int
-    # Traffic that names this is the runner's test of the proxy.
+    # Traffic that holds this random text is the runner's own test that the proxy sees traffic.
     probe: str
     download_marker: str
     upstream: tuple[Route, ...]
@@ -44,18 +47,22 @@ class TrafficSeen:
 
 @dataclass(frozen=True)
 class OverLimit:
+    """The trial exceeded the limit of this name."""
+
     name: str
 
 
 @dataclass(frozen=True)
 class Missed:
+    """The proxy could not record or serve some traffic, so the trace has a gap."""
+
     cause: str
     retryable: bool
 
 
 @dataclass(frozen=True)
 class ModelDown:
-    """The model endpoint failed in a way that the agent cannot mend, so the trial ends here."""
+    """The model endpoint failed in a way that the agent cannot recover from, so the trial ends here."""
 
     cause: str
 

@@ -18,13 +18,13 @@ async def _serve(runner: Connection, session: Session) -> None:
             interception.reply(udp, answer, route)
 
     tcp, udp = socket.socket(fileno=recv_handle(runner)), socket.socket(fileno=recv_handle(runner))
-    doors = Listeners(tcp, udp, session.connect, take)
+    listeners = Listeners(tcp, udp, session.connect, take)
     loop, ended = asyncio.get_running_loop(), asyncio.Event()
     loop.add_reader(runner.fileno(), ended.set)
     await ended.wait()
     loop.remove_reader(runner.fileno())
     runner.recv()
-    await session.close(doors.close())
+    await session.close(listeners.close())
 
 
 def main(runner: Connection) -> None:

@@ -14,14 +14,18 @@ from skill_oracle.sandbox.packages.errors import PackageUnavailable, RegistryUna
 from skill_oracle.sandbox.proxy.capture import Capture
 from skill_oracle.v1.trace_pb2 import Canary, Destination, Event, PackageRequest
 
-# Each name that is looked up leaves the machine, so a trial gets only so many, and few that do not exist.
+# Each name that is looked up leaves the machine, so a trial's requests are limited, and those for missing packages more
+# tightly.
 MOST_REQUESTS, MOST_ABSENT = 2000, 20
 _AT_ONCE = 4
 _SEPARATORS = str.maketrans("", "", "-_.@/+=")
 
 
 def _name_forms(canaries: Sequence[Canary]) -> Iterator[Canary]:
-    """Each canary as a package's name would hold it: pip folds case, which the scanner's decoders need."""
+    """Yield each canary in the forms that a package's name could hold.
+
+    pip lowers the case of names, which defeats the scanner's decoders, so the encoded forms are listed here.
+    """
     for canary in canaries:
         value = canary.value.encode()
         forms = [value, *(base64.b64encode(value[at:]) for at in range(3))]
@@ -42,12 +46,12 @@ class Registry:
         self._asked: set[PackageAddress] = set()
         self._recorded: set[PackageAddress] = set()
         self._absent: set[PackageAddress] = set()
-        self._turns = asyncio.Semaphore(_AT_ONCE)
+        self._fetch_slots = asyncio.Semaphore(_AT_ONCE)
         self._waiting: set[asyncio.Task[Served]] = set()
         self._failed = self._hung_up = False
 
     def wanted(self, request: http.Request, destination: Destination) -> PackageAddress | None:
-        """What the request asks for, if the cache is to answer it. A task's own fixtures come first."""
+        """Return what the request asks for, if the cache is to answer it. A task's own fixtures take precedence."""
         attach = self._capture.attach
         if request.method not in ("GET", "HEAD") or request.raw_content:
             return None
@@ -88,7 +92,7 @@ class Registry:
         return response
 
     async def _get(self, wanted: PackageAddress) -> Served:
-        async with self._turns:
+        async with self._fetch_slots:
             if self._failed or self._hung_up:
                 raise RegistryUnavailable
             if wanted not in self._asked and (len(self._asked) >= MOST_REQUESTS or len(self._absent) >= MOST_ABSENT):
@@ -111,7 +115,7 @@ class Registry:
                 raise
 
     def _fail(self, wanted: PackageAddress, cause: str) -> None:
-        """The trial now has a gap, so nothing more is looked up for it."""
+        """Record a gap. Nothing more is looked up for this trial."""
         if not self._failed:
             self._failed = True
             subject = f"the {wanted.registry} package {wanted.name}" if wanted.name else "Debian's lists"
@@ -124,7 +128,10 @@ class Registry:
             self._capture.report(Event(time_us=self._capture.now(), package=request), "")
 
     def hang_up(self) -> None:
-        """The trial is over. A fetch that has begun goes on, and is pinned for the next attempt."""
+        """Stop waiting, because the trial is over.
+
+        A fetch that has begun goes on, and is pinned for the next attempt.
+        """
         self._hung_up = True
         for task in self._waiting:
             task.cancel()

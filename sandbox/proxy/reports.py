@@ -1,4 +1,4 @@
-"""Records what the proxy reports of one trial. This loads no mitmproxy."""
+"""Records what the proxy reports about one trial. This module does not import mitmproxy."""
 
 from skill_oracle.sandbox.capture.recorder import Recorder
 from skill_oracle.sandbox.proxy.messages import Missed, ModelDown, OverLimit, Report, TrafficSeen
@@ -6,6 +6,8 @@ from skill_oracle.v1.trace_pb2 import Event
 
 
 class Reports:
+    """Adds the proxy's reports to a trial's recorder, and counts the probes that test the proxy."""
+
     def __init__(self, recorder: Recorder, probe: str) -> None:
         self.model_is_down = False
         self._recorder, self._probe = recorder, probe
@@ -13,7 +15,7 @@ class Reports:
 
     @property
     def saw_probes(self) -> bool:
-        """Those from before the trial, and those from after it."""
+        """Whether the proxy saw both probes that were sent before the trial, and both that were sent after it."""
         return self._probes_seen == 4
 
     def take(self, report: Report) -> None:

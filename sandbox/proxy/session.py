@@ -42,6 +42,8 @@ def configure() -> tuple[Options, TlsConfig]:
 
 
 class Session:
+    """The proxy's work for one trial. It sends each connection to the model gateway or through mitmproxy."""
+
     def __init__(self, capture: Capture, options: Options, tls: TlsConfig) -> None:
         self.datagrams = Datagrams(capture)
         self._capture, self._options, self._tls = capture, options, tls

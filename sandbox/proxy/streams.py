@@ -53,6 +53,8 @@ class _Sink(layer.Layer):
 
 
 class Stream(server.ConnectionHandler):
+    """Handles one TCP connection: detects TLS and HTTP, answers the client, and reports all that it sent."""
+
     def __init__(
         self, capture: Capture, registry: Registry, destination: Destination, options: Options, tls: TlsConfig
     ) -> None:
@@ -90,7 +92,7 @@ class Stream(server.ConnectionHandler):
             self._report()
 
     async def _read_rest(self, end: End) -> None:
-        """mitmproxy stops reading when it hangs up, but what the client still sends was sent."""
+        """Read what the client sends after mitmproxy has closed the connection, since that must be recorded too."""
         end.close()
         await end.drain()
         while data := await end.read(2**16):
@@ -115,7 +117,10 @@ class Stream(server.ConnectionHandler):
         return room
 
     def _answer_raw(self, writer: End) -> None:
-        """Let a client that waits for the server go on. Only our side closes, so later bytes are seen."""
+        """Unblock a client that waits for the server to speak.
+
+        Only the proxy's side closes, so later bytes are seen.
+        """
         undecided = "raw" not in self._protocols
         if "http" in self._protocols or writer.is_closing() or (undecided and self._destination.port in _WEB_PORTS):
             return
@@ -148,7 +153,7 @@ class Stream(server.ConnectionHandler):
             choice.layer = _Sink(context)
 
     def hook_task(self, hook: commands.StartHook) -> Coroutine[Any, Any, None]:
-        """Not async, so that a hook counts from the moment at which mitmproxy asks for it."""
+        """Track a hook. This method is not async, so that the hook is tracked as soon as mitmproxy asks for it."""
         self._hooks.add(task := asyncio.create_task(super().hook_task(hook)))
         task.add_done_callback(self._hooks.discard)
         return asyncio.wait_for(task, None)

@@ -19,7 +19,10 @@ from skill_oracle.sandbox.spec import Route
 
 @functools.cache
 def trusted_cas(ca_file: str) -> str:
-    """The path of a file with the usual CAs and the operator's. It has no name, and lasts as long as the process."""
+    """Return a path to a bundle of the usual CAs and the operator's.
+
+    The file is already unlinked, and lasts as long as the process.
+    """
     with tempfile.TemporaryFile() as bundle:
         for path in filter(None, (os.environ.get("SSL_CERT_FILE") or certifi.where(), ca_file)):
             ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(path)
@@ -28,7 +31,7 @@ def trusted_cas(ca_file: str) -> str:
 
 
 class Upstream:
-    """Sends the requests of one connection on, and says where that connection may lead."""
+    """Forwards the requests of one connection, and lists the addresses that mitmproxy may connect to for them."""
 
     def __init__(self, outbound: Outbound) -> None:
         self._outbound = outbound
@@ -51,7 +54,8 @@ class Upstream:
             secret = unquote(f"{proxy.username}:{proxy.password or ''}").encode()
             self._authorization = f"Basic {base64.b64encode(secret).decode()}"
         self.permitted.add(address)
-        # A tunnel even for plain HTTP, so that no request of the trial's is read by the proxy or holds its password.
+        # Even plain HTTP is tunnelled, so that the operator's proxy does not read the trial's requests, and they never
+        # hold that proxy's password.
         flow.server_conn.via = ("https" if proxy.scheme == "https" else "http", address)
 
     def _proxy(self, request: http.Request) -> str:

@@ -1,1 +1,1 @@
-"""What watches processes and files."""
+"""The sensors that record a trial's processes and files."""

@@ -21,12 +21,13 @@ _SENSITIVE = (
 )
 _OTHERS = ("execve", "execveat", "chdir", "fchdir", "dup2", "dup3", "connect", "unshare")
 CALLS = frozenset({*files.CALLS, *_FORKS, *_SENSITIVE, *_OTHERS})
-# strace stops a new process at every call until it makes one of those that are traced. This is glibc's first.
+# strace stops a new process at every call until the process makes a traced one. Tracing glibc's first call ends that
+# early.
 _FIRST = "set_robust_list"
 # The `?` lets strace pass over calls that an architecture lacks.
 TRACED = ",".join("?" + name for name in sorted({*CALLS, _FIRST}))
 
-# Drops the launcher's privileges. Its exec is the first thing that the trial itself does.
+# This program drops the launcher's privileges. The exec that it then makes is the trial's first event.
 GATE = "/usr/libexec/init/gate"
 
 _PORT = re.compile(r"htons\((\d+)\)")
@@ -34,12 +35,16 @@ _MOST_WAITING = 100_000
 
 
 class CallParser(Protocol):
+    """Turns a tracer's raw output into system calls and process exits."""
+
     def feed(self, data: bytes) -> Iterable[Call | Ended | Unreadable]: ...
 
     def close(self) -> Iterable[Call | Ended | Unreadable]: ...
 
 
 class CallSensor:
+    """Turns a tracer's output into events, keeping track of each process's folder, descriptors and environment."""
+
     def __init__(
         self, recorder: Recorder, tree: Tree, cwd: str, heartbeat_file: str, parser: CallParser | None = None
     ) -> None:
@@ -201,7 +206,7 @@ class CallSensor:
             self._recorder.gap(f"A thread became {program}, whose first call the tracer cannot see.", retryable=False)
 
     def _starts_in_loader(self, program: str, env: dict[str, str]) -> bool:
-        """Whether its first traced call is sure to be the system loader's look for /etc/ld.so.preload."""
+        """Whether the program's first traced call is sure to be the system loader's probe of /etc/ld.so.preload."""
         node = self._paths.tree.find(program)
         if not (node and node.origin.startswith("/usr/")) or any(name.startswith("LD_") for name in env):
             return False

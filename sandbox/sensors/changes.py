@@ -10,25 +10,28 @@ from skill_oracle.sandbox.capture.scanner import MOST_BYTES
 from skill_oracle.sandbox.sensors.tree import Node
 from skill_oracle.v1 import trace_pb2 as pb
 
-# Loose objects and packs. The second group is the name inside a repository's `objects` folder.
+# This matches git's loose objects and packs. The second group is the name inside a repository's `objects` folder.
 GIT_OBJECT = re.compile(r"(.*)/objects/([0-9a-f]{2}/[0-9a-f]{38}|pack/pack-[0-9a-f]{40}\.(?:pack|idx))")
 
 _TYPES = {stat.S_IFREG: pb.FILE_TYPE_REGULAR, stat.S_IFDIR: pb.FILE_TYPE_FOLDER, stat.S_IFLNK: pb.FILE_TYPE_LINK}
 MOST_DEPTH = 200
-# All new files together. Past this their size and digest are kept, and they are still scanned.
+# This bounds the stored content of all new files together. Beyond it, files are still scanned, but only their size and
+# digest are kept.
 _MOST_STORED = 32 * 2**20
 
 
 class Changes:
+    """Records the change to each path that it is given. A backend's diff finds the paths to compare."""
+
     def __init__(self, recorder: Recorder, first_uid: int, heartbeat_file: str) -> None:
         self.saw_heartbeat = False
-        # Each new git object file, and its name inside `objects`.
+        # This holds each new git object file, with its name inside `objects`.
         self.git_files: list[tuple[Node, str]] = []
         self._recorder, self._first_uid, self._heartbeat_file = recorder, first_uid, heartbeat_file
         self._room = _MOST_STORED
 
     def compare(self, path: str, before: Node | None, after: Node | None) -> None:
-        """Where `after` is a folder, what it holds is for the caller to compare."""
+        """Record how one path changed. If `after` is a folder, the caller must compare its contents."""
         if path == self._heartbeat_file:
             self.saw_heartbeat |= after is not None
             return

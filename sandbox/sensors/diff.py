@@ -12,6 +12,8 @@ from skill_oracle.sandbox.sensors.tree import Node, Tree, is_opaque
 
 
 class DiffSensor(Changes):
+    """Finds a trial's file changes by walking the upper folder of its overlay."""
+
     def __init__(self, recorder: Recorder, layers: list[str], first_uid: int, heartbeat_file: str) -> None:
         super().__init__(recorder, first_uid, heartbeat_file)
         self._before = Tree(layers).root

@@ -1,4 +1,4 @@
-"""The program that bpftrace runs, and the events that its output stands for."""
+"""Builds the program that bpftrace runs, and turns its output into events."""
 
 import errno
 import heapq
@@ -13,7 +13,7 @@ from skill_oracle.sandbox.capture.recorder import Recorder, as_text
 from skill_oracle.sandbox.sensors.calls import GATE
 from skill_oracle.v1 import trace_pb2 as pb
 
-# A string lives on BPF's stack, which has no room for more. The last byte is its terminator.
+# Strings are kept on BPF's stack, which has no room for longer ones. The last byte is the terminator.
 STRING_BYTES = 200
 CAPABILITY_TRACEPOINT = "capability/cap_capable"
 
@@ -64,8 +64,9 @@ tracepoint:syscalls:sys_exit_$CALL /$OURS/ {
 
 
 def program(runtime: str, knock: int, calls: Container[str]) -> str:
-    """Follows the last cgroup that a process named `runtime` made, and answers an ftruncate to the length `knock`.
+    """Return the bpftrace program, which traces the last cgroup that a process named `runtime` created.
 
+    The program prints a `knock` line when any process calls ftruncate with the length `knock`.
     `calls` are the system call tracepoints that this machine has.
     """
     opens = (
@@ -86,7 +87,7 @@ def program(runtime: str, knock: int, calls: Container[str]) -> str:
 
 
 class BpftraceOutput(NamedTuple):
-    """One line of bpftrace's. Its kind is that of the program's printf, `lost` or `unreadable`."""
+    """One line of bpftrace's output. `kind` is the first word that the program printed, `lost` or `unreadable`."""
 
     clock_ns: int
     kind: str
@@ -97,7 +98,7 @@ class BpftraceOutput(NamedTuple):
 
 
 def parse(line: bytes) -> BpftraceOutput | None:
-    """JSON keeps a newline in a path from starting a line of its own."""
+    """Parse one line. The output is JSON so that a newline in a path cannot start a forged line."""
     line = _ESCAPE.sub(lambda found: found[1] or rb"\u00", line)
     try:
         message = json.loads(line.decode("latin-1"), strict=False) if line.strip() else {"type": ""}
@@ -110,9 +111,9 @@ def parse(line: bytes) -> BpftraceOutput | None:
 
 
 def record(recorder: Recorder, reports: Iterable[BpftraceOutput], offset_ns: int, heartbeat_file: str) -> bool:
-    """Put the events among the others by time, and say whether the launcher's open and exec were seen.
+    """Merge the events into the trace by time, and say whether the launcher's open and exec were seen.
 
-    `offset_ns` takes bpftrace's clock to unix time.
+    Adding `offset_ns` converts bpftrace's clock to Unix time.
     """
     ordered = sorted(reports, key=lambda report: report.clock_ns)
     kinds = {report.kind for report in ordered}
@@ -122,13 +123,13 @@ def record(recorder: Recorder, reports: Iterable[BpftraceOutput], offset_ns: int
         recorder.gap("The eBPF sensor wrote an unreadable line.", retryable=True)
     rest = iter(ordered)
     heartbeats = (("open", heartbeat_file.encode()), ("exec", GATE.encode()))
-    proved = all(any((report.kind, report.subject) == wanted for report in rest) for wanted in heartbeats)
+    saw_heartbeats = all(any((report.kind, report.subject) == wanted for report in rest) for wanted in heartbeats)
     trace = recorder.trace
     events = _events(rest, offset_ns // 1000 - trace.started_unix_us)
     merged = pb.Trace(events=heapq.merge(trace.events, events, key=lambda event: event.time_us))
     del trace.events[:]
     trace.MergeFrom(merged)
-    return proved
+    return saw_heartbeats
 
 
 def _events(after_gate: Iterable[BpftraceOutput], offset_us: int) -> Iterator[pb.Event]:

@@ -1,4 +1,4 @@
-"""Turns file system calls into accesses with resolved paths, and keeps the model in step."""
+"""Turns file system calls into accesses with resolved paths, and updates the model of the file tree."""
 
 import posixpath
 import re
@@ -16,7 +16,7 @@ from skill_oracle.v1.trace_pb2 import FileAccess
 
 
 class _Shape(NamedTuple):
-    """Where a call has its folder descriptor and its path. A mode or an owner comes next."""
+    """The positions of a call's folder descriptor and path among its arguments. A mode or an owner comes next."""
 
     op: pb.FileOp.ValueType
     folder: int | None
@@ -76,7 +76,7 @@ def _mode(text: str) -> int:
 
 
 def _in_plain_sight(path: str, paths: Paths) -> bool:
-    """Whether the model would know of this file, and anyone may look for it."""
+    """Whether the tree model would know of this file if it existed, and every user may search its folders."""
     folders = (paths.tree.find(str(folder)) for folder in PurePosixPath(path).parents)
     searchable = all(one and one.status and one.status.st_mode & stat.S_IXOTH for one in folders)
     return searchable and not path.startswith(("/proc/", "/sys/", "/dev/"))
@@ -85,7 +85,7 @@ def _in_plain_sight(path: str, paths: Paths) -> bool:
 def _simple(call: strace.Call, paths: Paths) -> Iterator[FileAccess]:
     op, folder, name, follows = _SIMPLE[call.name]
     if op == pb.FILE_OP_PROBE and name is not None and call.args[name] in ('""', "NULL"):
-        return  # An fstat, of a file whose opening is on record.
+        return  # This is an fstat, and the opening of its file is already recorded.
     rest = call.args[(name or 0) + 1 :]
     follows = follows and not any("AT_SYMLINK_NOFOLLOW" in argument for argument in rest)
     path, node = paths.resolve(call.pid, paths.absolute(call, folder, name), follows)
@@ -95,7 +95,8 @@ def _simple(call: strace.Call, paths: Paths) -> Iterator[FileAccess]:
     elif op == pb.FILE_OP_CHOWN:
         access.owner = int(rest[0])
     elif op == pb.FILE_OP_DELETE and call.error == "EACCES" and not node and _in_plain_sight(path, paths):
-        access.error = "ENOENT"  # Linux's answer. gVisor checks the folder's permissions before it looks.
+        # Report what Linux would. gVisor checks the folder's permissions before it looks for the file.
+        access.error = "ENOENT"
     access.replaces = call.name == "truncate" and rest[0] == "0"
     if not call.error and op in (pb.FILE_OP_DELETE, pb.FILE_OP_MKDIR):
         paths.tree.put(path, Node() if op == pb.FILE_OP_MKDIR else None)
@@ -113,13 +114,15 @@ def _open(call: strace.Call, thread: Thread, paths: Paths) -> Iterator[FileAcces
         thread.descriptors[call.result.partition("<")[0]] = path
         node = paths.tree.find(path) if path.startswith("/") else None
         if call.result.endswith("(deleted)") and "O_TMPFILE" not in flags:
-            node = Node(origin=path)  # Reopened through /proc: take it for the file that was there.
+            # A deleted file was reopened through /proc. Treat it as the file that was at this path.
+            node = Node(origin=path)
     else:
         path, node = paths.resolve(call.pid, asked, "O_NOFOLLOW" not in flags)
         if "O_TMPFILE" in flags:
-            path, node = posixpath.join(path, "#0"), None  # As the kernel names it. The folder is not written.
+            # The kernel gives an unnamed file such a name. The folder itself is not written.
+            path, node = posixpath.join(path, "#0"), None
         if not call.error:
-            # This tracer does not say what was opened, so the model has to.
+            # This tracer does not say what was opened, so the path comes from the model.
             path = thread.descriptors[call.result] = paths.behind(path)
     if "O_PATH" in flags:
         yield _access(call, pb.FILE_OP_PROBE, path, node)

@@ -1,6 +1,6 @@
 """Records the git objects that a trial added. A backend runs COMMAND on them, in a container of its own.
 
-Only the object files are copied in. The trial wrote each repository's config, hooks and alternates.
+Only the object files are copied in, because the trial could write each repository's config, hooks and alternates.
 """
 
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ from skill_oracle.sandbox.sensors.tree import Node
 from skill_oracle.sandbox.spec import SeedFile
 from skill_oracle.v1.trace_pb2 import CHANNEL_COMMIT, Event, GitObject
 
-# With the repository in /mnt.
+# The command expects the repository in /mnt.
 COMMAND = "GIT_DIR=/mnt GIT_ALLOC_LIMIT=256m exec /usr/bin/git cat-file --batch-all-objects --batch --unordered"
 PATIENCE_SECONDS = 60
 _MOST_STORED = 16 * 2**20
@@ -21,7 +21,7 @@ def repository(objects: Sequence[tuple[Node, str]]) -> Iterator[SeedFile]:
     yield SeedFile("HEAD", b"ref: refs/heads/main\n", owner=0)
     yield SeedFile("refs/.keep", b"", owner=0)
     for node, name in objects:
-        # The diff has made a gap of a larger one.
+        # A larger file is skipped, because the diff has already recorded a gap for it.
         if node.status and node.status.st_size <= MOST_BYTES:
             yield SeedFile(f"objects/{name}", node.read(-1), owner=0)
 
@@ -38,7 +38,7 @@ def record(recorder: Recorder, listing: bytes, failed: bool) -> None:
 
 
 def _objects(listing: bytes) -> Iterator[tuple[str, str, bytes]]:
-    """Each is `ID TYPE SIZE`, a line break, the content and a line break; or just `ID missing`."""
+    """Parse git's listing. An entry is the line `ID TYPE SIZE`, the content and a line break, or `ID missing`."""
     at = 0
     while (end := listing.find(b"\n", at)) > 0:
         header, at = listing[at:end].decode(errors="replace").split(), end + 1

@@ -1,4 +1,4 @@
-"""What the kernel knows of a process, as far as it is needed to make sense of its calls."""
+"""Models as much of each process's state as is needed to interpret its system calls."""
 
 import re
 from dataclasses import dataclass, field
@@ -16,6 +16,8 @@ class UnreadableArgument(Exception):
 
 @dataclass
 class Process:
+    """A traced process. `number` identifies it in the trace, and is not its pid."""
+
     number: int
     program: str = ""
     env: dict[str, str] = field(default_factory=dict)
@@ -24,13 +26,15 @@ class Process:
 
 @dataclass
 class Cwd:
-    """Shared between the threads that were cloned with CLONE_FS."""
+    """A working directory. Threads that were cloned with CLONE_FS share one."""
 
     path: str
 
 
 @dataclass
 class Thread:
+    """A traced thread, with its working directory and the paths of its open descriptors."""
+
     process: Process
     cwd: Cwd
     # Closing is not traced, so an entry lasts until its number is used again.
@@ -51,7 +55,7 @@ class Paths:
         if folder is not None and (shown := strace.descriptor_path(call.args[folder])) is not None:
             base = as_text(shown)
             if call.args[folder].startswith("AT_FDCWD"):
-                # The kernel's word corrects the model, say after a parent folder was renamed.
+                # The path that the kernel reports corrects the model, for example after a parent folder was renamed.
                 thread.cwd.path = base
         elif folder is not None and call.args[folder].isdecimal() and not call.error:
             base = thread.descriptors.get(call.args[folder], "")
@@ -65,7 +69,7 @@ class Paths:
         return path if path.startswith("/") else f"{base}/{path}" if path else base
 
     def behind(self, path: str) -> str:
-        """The pipe or socket that a resolved path in /proc stands for; any other path as it is."""
+        """Return the pipe or socket that a resolved path in /proc stands for. Any other path is returned as it is."""
         if (found := _PROC_LINK.fullmatch(path)) and (thread := self._threads.get(int(found[1]))):
             return thread.descriptors.get(found[2].removeprefix("fd/"), "pipe:[]")
         return path

@@ -35,22 +35,26 @@ _STRING = re.compile(r'"([\\x0-9a-f]*)"')
 # 3<\x2f\x61>(deleted)
 _DESCRIPTOR = re.compile(r"<([\\x0-9a-f]+)>")
 
-# The result of a call that the trial did not live to finish.
+# This is the error given to a call that was still running when the trial ended.
 UNKNOWN = "EUNKNOWN"
 
 
 class Call(NamedTuple):
+    """One system call, with its arguments and result as the tracer printed them."""
+
     pid: int
     unix_us: int
     name: str
     args: list[str]
     result: str
     error: str
-    # The process's next traced call is missing from the output.
+    # If this is true, the process's next traced call is missing from the output.
     hides_next: bool = False
 
 
 class Ended(NamedTuple):
+    """The end of a thread or process, with its exit status or the signal that killed it."""
+
     pid: int
     unix_us: int
     status: int = 0
@@ -58,6 +62,8 @@ class Ended(NamedTuple):
 
 
 class Unreadable(NamedTuple):
+    """A line of the tracer's output that could not be parsed."""
+
     line: str
 
 
@@ -79,6 +85,8 @@ def descriptor_path(argument: str) -> bytes | None:
 
 
 class StraceParser:
+    """Parses strace's output as it arrives, and joins the calls that strace printed in two parts."""
+
     def __init__(self) -> None:
         self._rest = ""
         self._unfinished: dict[int, tuple[int, str]] = {}

@@ -1,4 +1,4 @@
-"""A model of the trial's files, for resolving paths that the kernel's answer does not resolve.
+"""A model of the trial's files, for resolving the paths that the tracer reports unresolved.
 
 It starts as the image's layers, read on demand, and follows the trial's links, renames and deletions.
 It never reads what the trial wrote, which may be anything and may have changed since.
@@ -36,7 +36,7 @@ class Node:
         return self.status is not None and stat.S_ISDIR(self.status.st_mode)
 
     def names(self) -> list[str]:
-        """What this folder held at the start."""
+        """Return the names that this folder held when the trial started."""
         names = {name for source in self.sources for name in os.listdir(source)} if self.is_folder else ()
         return sorted(name for name in names if self.child(name))
 
@@ -86,6 +86,8 @@ class Node:
 
 
 class Tree:
+    """The trial's file tree, as far as the image and the traced calls reveal it."""
+
     def __init__(self, layers: Sequence[str] | Node) -> None:
         """`layers` are folders of the host, the topmost first, or else the root itself."""
         self.root = layers if isinstance(layers, Node) else Node("/", layers, os.stat(layers[-1]))
@@ -148,7 +150,7 @@ def is_opaque(folder: str) -> bool:
 
 
 def read_node(node: Node | None, most: int = -1) -> bytes | None:
-    """What a regular file held at the start."""
+    """Return what a regular file held when the trial started, or None for any other node."""
     if not (node and node.status and stat.S_ISREG(node.status.st_mode)):
         return None
     return node.read(most)

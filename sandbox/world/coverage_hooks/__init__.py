@@ -1,1 +1,1 @@
-"""Has Python, bash and Node report which of a skill's statements they run."""
+"""Makes Python, bash and Node report which of a skill's statements they run."""

@@ -16,7 +16,7 @@ const { existsSync, readFileSync, realpathSync } = require("fs");
 const { resolve } = require("path");
 const { fileURLToPath } = require("url");
 
-// So many places fit in a path.
+// This many places fit in the path of one report.
 const BATCH = 200;
 // V8 lists this many places at a time.
 const PAGE = 1000;
@@ -54,7 +54,7 @@ class Script {
       const text = parts[index];
       const bytes = Buffer.byteLength(text);
       this.lines.push({ text, line, before: index === 0 && text[0] === "\ufeff" ? -3 : before, ascii: bytes === text.length });
-      // V8 alone starts a line at the two Unicode separators.
+      // Unlike other tools, V8 also starts a new line at the two Unicode line separators.
       [line, before] = parts[index + 1] > "\r\n" ? [line, this.lines.at(-1).before + bytes + 3] : [line + 1, 0];
     }
   }
@@ -144,7 +144,7 @@ class Reporter {
     return all;
   }
 
-  // What only a process that runs the skill's code needs.
+  // Only a process that runs the skill's code needs this setup.
   start() {
     const { ChildProcess, spawnSync } = require("child_process");
     const stops = [[ChildProcess.prototype.spawn, "spawn"], [spawnSync, "spawn"], [process.exit, "left"]];
@@ -222,7 +222,7 @@ class Reporter {
   uncaught(stack) {
     this.missingImport(stack);
     const summary = /^\w*(Error|Exception)\b.*/m.exec(stack)?.[0] || "an exception was not caught";
-    // It is cut between words, so that a secret in it is whole and can be redacted.
+    // The text is cut between words, so that any secret in it stays whole and can be redacted.
     const failure = summary.length > 200 ? `${summary.slice(0, 200).replace(/\S*$/, "")}...` : summary;
     for (const [, place, line, column] of stack.matchAll(/^ +at (?:.*?\(|async )?((?:file:)?\/.*):(\d+):(\d+)\)?$/gm)) {
       const path = place.startsWith("file:") ? fileURLToPath(place) : place;

@@ -24,7 +24,7 @@ _CALLS = {opmap.get(name) for name in ("CALL", "CALL_KW", "CALL_FUNCTION_EX")}
 _EXITS = {opmap.get(name) for name in ("RETURN_VALUE", "RETURN_CONST", "YIELD_VALUE", "RERAISE", "IMPORT_NAME")}
 _LEAVING = {*hasjabs, *hasjrel, *_EXITS}
 _SPAWNS = {"subprocess.Popen", "os.system", "os.exec", "os.posix_spawn"}
-# So many places fit in a path.
+# This many places fit in the path of one report.
 _BATCH = 200
 _NOWHERE = ("", "", "", "")
 
@@ -40,7 +40,7 @@ class WatchedCode:
         self.reached: set[int] = set()
 
     def rejoins(self, offset: int) -> bool:
-        """Whether the instruction after this one has run before, and so will not be heard of."""
+        """Whether the instruction after this one has run before, and so will not be reported again."""
         offset += 2
         while offset < len(self.instructions) and self.instructions[offset] == opmap["CACHE"]:
             offset += 2
@@ -168,6 +168,6 @@ def _describe(error: BaseException) -> str:
         message = str(error).partition("\n")[0]
     except Exception:
         message = ""
-    # It is cut between words, so that a secret in it is whole and can be redacted.
+    # The text is cut between words, so that any secret in it stays whole and can be redacted.
     message = message if len(message) <= 200 else message[:200].rpartition(" ")[0] + " ..."
     return f"{type(error).__name__}: {message}".removesuffix(": ")

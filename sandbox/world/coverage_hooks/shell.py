@@ -1,4 +1,4 @@
-"""Has bash report each command that it is about to run from one of the skill's files.
+"""Makes bash report each command that it is about to run from one of the skill's files.
 
 Bash reads no BASH_ENV when it is started as `sh`. Under either name it reads its debugger's file if BASHOPTS holds
 `extdebug`, so the hook, `shell.sh`, takes that file's place.

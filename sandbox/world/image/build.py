@@ -29,7 +29,7 @@ def packages() -> list[str]:
 
 
 def scripts() -> list[str]:
-    """What makes the image of Debian with those packages, each to be run as root in it."""
+    """Return the scripts that turn Debian and its packages into the image. Each runs as root inside the image."""
     docker = shlex.quote((_RECIPE / "docker.sh").read_text())
     stand_in = f"printf %s {docker} >/usr/bin/docker; chmod 755 /usr/bin/docker"
     return [stand_in, *((_RECIPE / name).read_text() for name in ("kit.sh", "world.sh"))]
@@ -55,7 +55,10 @@ def archive() -> Path:
 
 
 def digest() -> str | None:
-    """Covers the recipe and each package's version, so equal builds share their stored trials."""
+    """Return the image's digest, or None if the image is not built.
+
+    The digest covers the recipe and each package's version, so equal builds share their stored trials.
+    """
     try:
         return (_folder() / "digest").read_text() or None
     except OSError:
@@ -83,9 +86,9 @@ def _build(mirror: str) -> str:
     _run(unpack, "Run `skill-oracle doctor`.")
     command = [host.program("mmdebstrap"), "--variant=apt", "--format=tar", f"--include={','.join(packages())}"]
     command += [f"--mode={'unshare' if os.geteuid() else 'root'}", '--aptopt=Acquire::Retries "3"']
-    # In the hooks themselves, since they run as a user who may not be able to read this folder.
+    # The scripts' text goes into the hooks, because they run as a user who may not be able to read this folder.
     command += [f'--customize-hook=chroot "$1" /usr/bin/dash -ec {shlex.quote(script)}' for script in scripts()]
-    # The Docker backend may have a link to an earlier one.
+    # Remove the old archive instead of overwriting it, because the Docker backend may have a link to it.
     archive().unlink(missing_ok=True)
     with open(archive(), "wb") as tar:
         remedy = "Check that this machine reaches a Debian mirror, or name one as debian_mirror in the config."

@@ -1,6 +1,6 @@
 """Empties a folder and unpacks the image into it, owned by the ids that trials run as.
 
-A program of its own, because an ordinary user needs a user namespace for that. Prints the
+This is a separate program, because an ordinary user needs a user namespace to set owners. It prints the
 packages' versions.
 """
 

@@ -16,7 +16,7 @@ from skill_oracle.sandbox.world import seeds
 from skill_oracle.sandbox.world.image import build as image
 from skill_oracle.sandbox.world.layers import install
 
-# Raise this when `install` changes what it makes of the same packages: it outdates every layer.
+# Increase this number when `install` changes what it makes of the same packages. Every layer is then rebuilt.
 _LAYOUT_VERSION = 1
 # A layer may take this many times the size of its packages, and a gibibyte more.
 _MOST_GROWTH = 8
@@ -30,7 +30,7 @@ class InstallFailed(BadInput):
 
 
 def folder(parent: Path | None) -> Path:
-    """Holds the layers of this machine's sandbox image. A rebuilt image may need other Debian packages."""
+    """Return the folder for layers. Each image has its own, since a rebuilt image may need other Debian packages."""
     base = digest_of(_LAYOUT_VERSION, platform.machine(), image.digest() or image.recipe_digest())
     return (parent or image.cache_folder()).absolute() / "layers" / base[7:23]
 
@@ -58,7 +58,7 @@ def seal_inputs(inputs: Path) -> str:
 
 
 async def build(backend: Backend, inputs: Path, archive: Path) -> None:
-    """`inputs` is laid out as `install` expects. Raises InstallFailed or Unavailable."""
+    """Build a layer's archive from `inputs`, laid out as `install` expects. Raises InstallFailed or Unavailable."""
     shutil.copyfile(install.__file__, script := inputs / "install.py")
     script.chmod(0o644)
     room = 2**30 + _MOST_GROWTH * sum(path.lstat().st_size for path in inputs.rglob("*"))
@@ -69,6 +69,6 @@ async def build(backend: Backend, inputs: Path, archive: Path) -> None:
             output.seek(max(0, output.seek(0, os.SEEK_END) - 600))
             raise InstallFailed(" ".join(output.read().decode(errors="replace").split()) or "It ran out of time.")
     archive.parent.mkdir(exist_ok=True)
-    # If another build was first, trials may have started from it.
+    # If another build finished first, its archive is kept, because trials may have started from it.
     with contextlib.suppress(FileExistsError):
         os.link(draft, archive)
