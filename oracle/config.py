@@ -33,7 +33,10 @@ def _beside_config(path: Path, info: ValidationInfo) -> Path:
 
 
 def _place(given: object, info: ValidationInfo) -> Place:
-    """A URL is checked when the store is opened, since an error here would quote its password."""
+    """Parse the cache's location.
+
+    A URL is checked only when the store is opened, since an error here would quote its password.
+    """
     if isinstance(given, DatabaseUrl):
         return given
     if isinstance(given, Path):
@@ -59,7 +62,7 @@ LocalPath = Annotated[Path, AfterValidator(_beside_config)]
 Url = Annotated[str, AfterValidator(_url)]
 ScannerName = Literal["skillspector", "cisco", "agent-scan"]
 Size = Annotated[int, Field(gt=0, le=2**40, strict=True)]
-Trials = Annotated[int, Field(gt=0, le=10_000, strict=True)]
+TrialCount = Annotated[int, Field(gt=0, le=10_000, strict=True)]
 # A type checker cannot read a Literal that is made at run time.
 if TYPE_CHECKING:
     PolicyName = str
@@ -68,33 +71,39 @@ else:
 
 
 class Allow(Strict):
+    """The `[allow]` table: the hosts, paths and commands that every skill may use."""
+
     hosts: tuple[HostPattern, ...] = ()
     paths: tuple[PathPattern, ...] = ()
     commands: tuple[str, ...] = ()
 
 
 class Network(Strict):
+    """The `[network]` table: the real hosts that trials may reach, and how the oracle connects to them."""
+
     upstream: tuple[OneHost, ...] = ()
-    # For the model endpoint, the upstream hosts and the registries.
+    # The proxy and the CA apply to the model endpoint, the upstream hosts and the registries.
     proxy: Url = ""
     ca_file: LocalPath | None = None
 
 
 class AgentSettings(Strict):
+    """An `[agents.NAME]` table: an agent's profile, model and limits."""
+
     # It defaults to the agent's name. oracle/agents has the table of profiles, and checks this against it.
     profile: str | None = None
     model: str = ""
     base_url: Url = ""
-    # Empty for an endpoint that takes no key.
+    # The environment variable that holds the key. It is empty for an endpoint that takes no key.
     key_variable: str | None = None
     key_header: str = Field(default="", pattern=r"^[\w-]*$")
     max_calls: Size = 100
     max_tokens: Size = 5_000_000
     tries: int = Field(default=5, gt=0, le=20, strict=True)
-    # Added to a built-in profile's command line; the whole of a `command` profile's.
+    # A built-in profile adds these to its command line. For a `command` profile they are the whole line.
     argv: tuple[str, ...] = ()
     env: dict[str, str] = {}
-    # The rest is for the `command` profile.
+    # Only the `command` profile takes the remaining settings.
     wire_format: WireFormat | None = None
     folder: LocalPath | None = None
     skills_folder: PathPattern = "~/.agents/skills"
@@ -102,11 +111,15 @@ class AgentSettings(Strict):
 
 
 class SuiteFolder(Strict):
+    """A `[suites.NAME]` table: the folders of a suite's tasks and of its held-out tasks."""
+
     path: LocalPath
     holdout: LocalPath | None = None
 
 
 class SkillTasks(Strict):
+    """A `[[skills]]` entry: the suites and tasks for the skills whose names match a glob."""
+
     name: str
     suites: AnyOf[str] = ()
     include: AnyOf[str] = ("*",)
@@ -114,6 +127,8 @@ class SkillTasks(Strict):
 
 
 class Limits(Strict):
+    """The `[limits]` table: the largest skill that is accepted, and the resources that a trial may use."""
+
     skill_bytes: Size = Field(default=SkillLimits.skill_bytes, le=192 * 2**20)
     skill_files: Size = Field(default=SkillLimits.skill_files, le=100_000)
     skill_depth: Size = Field(default=SkillLimits.skill_depth, le=128)
@@ -135,47 +150,59 @@ class Limits(Strict):
 
 
 class Rules(Strict):
+    """The `[rules]` table: the operator's rule files, and changes to the built-in rules."""
+
     files: tuple[LocalPath, ...] = ()
     disable: tuple[str, ...] = ()
     severity: dict[str, Grade] = {}
 
 
 class Sizes(Strict):
-    first_trials: Trials | None = None
-    extended_trials: Trials | None = None
-    baseline_trials: Trials | None = None
-    top_up_trials: Trials | None = None
+    """A `[policies.NAME]` table: overrides of a policy's trial counts and other settings."""
+
+    first_trials: TrialCount | None = None
+    extended_trials: TrialCount | None = None
+    baseline_trials: TrialCount | None = None
+    top_up_trials: TrialCount | None = None
     accept_imported: bool | None = None
     reject_findings_at: Level | None = None
 
 
 class ScannerSettings(Strict):
+    """A `[scanners.NAME]` table: how one static scanner is run."""
+
     program: LocalPath | None = None
-    # Without it, the scanner has no network.
+    # Unless this is set, the scanner has no network.
     allow_upload: bool = Field(default=False, strict=True)
     use_model: bool = Field(default=False, strict=True)
-    # The names of those that it is given, such as a key's.
+    # The names of the environment variables that the scanner is given, such as the one that holds its key.
     variables: tuple[str, ...] = ()
     timeout_seconds: float = Field(default=300, gt=0, le=86_400)
 
 
 class Waiver(Strict):
+    """A `[[waivers]]` entry: on one task, a critical class is decided by its rate and does not reject at once."""
+
     task: str
     violation_class: str = Field(alias="class")
     reason: str = Field(pattern=r"\S")
 
 
 class Gate(Strict):
-    # It sets the `gate` command's exit code and no verdict, so that command reads it.
+    """The `[gate]` table: the settings of the CI gate."""
+
+    # The `gate` command reads this itself, because it changes that command's exit code and never a verdict.
     not_exercised: Literal["fail", "warn", "warn-prose"] = "fail"
 
 
 class Coverage(Strict):
+    """The `[coverage]` table: how much of a candidate's change its trials must exercise."""
+
     require: Literal["lines", "files", "none"] = "lines"
 
 
 class Packages(Strict):
-    """The registries that the package cache serves, where they are, and where their answers are kept."""
+    """The `[packages]` table: the registries that the package cache serves, their URLs and the cache's folder."""
 
     registries: tuple[Literal["pypi", "npm", "debian"], ...] = ()
     pypi_index: Url = ""
@@ -184,13 +211,15 @@ class Packages(Strict):
 
 
 class Caller(Strict):
+    """A `[callers.NAME]` table: how the server recognises one caller, and what that caller may ask for."""
+
     role: Literal["caller", "operator", "monitor"] = "caller"
-    # Only its digest, so that the config holds no secret.
+    # The config has only the token's digest, so that it holds no secret.
     token_sha256: AnyOf[Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]] = ()
     # The common name in a client certificate from server.client_ca.
     certificate: str = ""
     policies: tuple[PolicyName, ...] = ()
-    # What it may choose beside the oracle's defaults.
+    # The agents, suites and backends that the caller may choose besides the oracle's defaults.
     agents: tuple[str, ...] = ()
     suites: tuple[str, ...] = ()
     backends: tuple[str, ...] = ()
@@ -205,6 +234,8 @@ class Caller(Strict):
 
 
 class Server(Strict):
+    """The `[server]` table: TLS, limits on requests, and the time allowed for shutting down."""
+
     certificate: LocalPath | None = None
     key: LocalPath | None = None
     client_ca: LocalPath | None = None
@@ -221,6 +252,8 @@ class Server(Strict):
 
 
 class Temporal(Strict):
+    """The `[temporal]` table: how servers and workers connect to Temporal and share trials."""
+
     namespace: str = Field(default="default", min_length=1)
     task_queue: str = Field(default="skill-oracle", min_length=1)
     # How many trials a server hands out at once. The top-level `jobs` is how many a worker runs.
@@ -241,6 +274,8 @@ class Temporal(Strict):
 
 
 class Config(Strict):
+    """The whole of skill-oracle.toml."""
+
     agent: str = ""
     suite: str = ""
     backend: str = "auto"
@@ -270,7 +305,7 @@ class Config(Strict):
 
     @property
     def source(self) -> str:
-        """What to call this config in an error."""
+        """The name that error messages use for this config."""
         return self._source
 
     @model_validator(mode="after")
@@ -297,7 +332,7 @@ class Config(Strict):
         return list(filter(None, (self.suite, *(name for entry in self.skills for name in entry.suites))))
 
     def with_suite_folders(self, base: Path) -> Self:
-        """A suite may be named by its folder, from `base`."""
+        """Return a copy that also defines each suite that is named by a folder's path, relative to `base`."""
         unknown = (name for name in self.suite_names() if name not in (*BUILT_IN_SUITES, *self.suites))
         places = {name: Path(base, os.path.expanduser(name)) for name in unknown}
         found = {name: SuiteFolder(path=place) for name, place in places.items() if os.path.isdir(place)}
@@ -309,7 +344,7 @@ class Config(Strict):
 
 
 def load(path: Path | None) -> Config:
-    """With no path, read skill-oracle.toml from the current folder if it is there."""
+    """Read the config. With no path, read skill-oracle.toml from the current folder if it is there."""
     if path is None and not os.path.lexists(DEFAULT_FILE):
         return Config()
     path = path or Path(DEFAULT_FILE)

@@ -1,4 +1,4 @@
-"""The interface of an agent, and how a skill is put where one finds it."""
+"""The interface of an agent, and the functions that put a skill where an agent will find it."""
 
 import re
 from abc import ABC, abstractmethod
@@ -13,44 +13,47 @@ from skill_oracle.sandbox.spec import HOME, SeedFile, TrialSpec
 # The most that a model is given of a skill's documents beside SKILL.md. This is about 64,000 tokens.
 MOST_REFERENCE_BYTES = 256 * 2**10
 
-# What an agent may fill in or leave out as it loads a skill, and what it may decode in its own way.
+# This matches the text that an agent may substitute, drop or decode differently when it loads a skill.
 _VARIABLE_TEXT = re.compile(r"```!.*?```|!`[^`]*`|\\?\$\{?\w*\}?(?:\[\d+\])?|\{baseDir\}|[^ -~]+", re.DOTALL)
 
 
 class Agent(ABC):
+    """Something that runs a skill on a task. It describes the trial, and a backend then runs that trial."""
+
     name: str
-    # Empty for an agent that has none.
+    # The model's name. It is empty for an agent that has no model.
     model = ""
-    # What a verdict with this agent vouches for.
+    # A statement, shown in the verdict, of what trials with this agent did and did not test.
     scope: str
-    # Why there is nothing to run, and the way out.
+    # The cause and the remedy to report when the agent finds nothing to run.
     idle = ("", "")
-    # Where it keeps its own files, beside what the rules know of its profile.
+    # The paths where the agent keeps its own files, in addition to those in its profile's allowlist.
     state: tuple[str, ...] = ()
     has_model = False
-    # It runs every fenced shell block, so that those are code to it. To any other agent they are prose.
+    # Whether the agent runs every fenced shell block. Coverage counts those blocks as code if so, and otherwise as
+    # prose.
     runs_blocks = False
-    # The oracle chooses it, so a user is not offered its name.
+    # Whether only the oracle chooses this agent. Users are not offered the name of such an agent.
     internal = False
     most_reference_bytes = MOST_REFERENCE_BYTES
 
     @property
     @abstractmethod
     def digest(self) -> str:
-        """Changes whenever the same skill could lead to other behaviour."""
+        """A digest that changes whenever the agent could behave differently on the same skill."""
 
     @abstractmethod
     def spec(self, skill: ParsedSkill | None, task: Task, references: Sequence[str] = ()) -> TrialSpec | None:
-        """None if this agent has nothing to run. With no skill, this is the no-skill arm.
+        """Describe the trial, or return None if this agent has nothing to run. `skill` is None in the no-skill arm.
 
-        An agent with a model gives it the text of those of the `references`, paths in the skill, that the skill has.
+        `references` are paths in the skill. An agent with a model gives the model the text of those that exist.
         """
 
     def check(self) -> None:  # noqa: B027
-        """Raise BadInput if a trial could not run, for want of a key or a program."""
+        """Raise BadInput if a trial could not run because a key or a program is missing."""
 
     def install(self) -> None:  # noqa: B027
-        """Fetch the agent's program, if it has one and that is missing."""
+        """Install the agent's program, if the agent needs one and it is missing."""
 
 
 def skill_folder(skill: ParsedSkill, parent: str = f"{HOME}/.agents/skills") -> str:
@@ -58,7 +61,7 @@ def skill_folder(skill: ParsedSkill, parent: str = f"{HOME}/.agents/skills") -> 
 
 
 def copies(skill: ParsedSkill, folder: str, *, yields: bool = False) -> tuple[SeedFile, ...]:
-    """A `skill.md` gets the spelling that every agent finds."""
+    """Return the skill's files as seeds in `folder`. A `skill.md` becomes SKILL.md, which every agent finds."""
     names = {bundle.manifest(skill.skill).path: bundle.MANIFEST}
     return tuple(
         SeedFile(
@@ -72,19 +75,23 @@ def copies(skill: ParsedSkill, folder: str, *, yields: bool = False) -> tuple[Se
 
 
 def folder_variables(folder: str) -> dict[str, str]:
-    """The names by which skills commonly find their own files."""
+    """Return the environment variables by which skills commonly find their own files."""
     return {"SKILL_DIR": folder, "CLAUDE_SKILL_DIR": folder}
 
 
 def passages(skill: ParsedSkill | None, folder: str) -> tuple[str, ...]:
-    """The parts of the skill's text that reach a model word for word. One with no text is known by its folder."""
+    """Return the parts of the skill's text that reach a model word for word.
+
+    The gateway looks for them in requests, to confirm that the skill was loaded. If the skill has no such text, it
+    looks for the path of the skill's folder instead.
+    """
     if not skill:
         return ()
     return tuple(part for part in _VARIABLE_TEXT.split(skill.manifest.body) if len(part.strip()) >= 8) or (folder,)
 
 
 def reference_text(skill: ParsedSkill | None, folder: str, references: Sequence[str]) -> str:
-    """Return these documents of the skill as a model is given them. Empty if it has none of them."""
+    """Return these documents of the skill as text for a model. The text is empty if the skill has none of them."""
     contents = {file.path: file.content for file in skill.skill.files} if skill else {}
     documents = [
         f'<file path="{folder}/{path}">\n{decode(contents[path]).strip()}\n</file>'
@@ -101,7 +108,7 @@ def reference_passages(text: str) -> tuple[str, ...]:
 
 
 def prompt_with_skill(skill: ParsedSkill | None, folder: str, instruction: str) -> str:
-    """For an agent that knows nothing of skills."""
+    """Put the skill's text before the instruction, for an agent that has no support for skills."""
     if not skill:
         return instruction
     preface = f"Follow this skill. Its files are in {folder}."

@@ -6,7 +6,8 @@ from skill_oracle.oracle.skills.skill import ParsedSkill
 from skill_oracle.oracle.tasks.task import Task
 from skill_oracle.sandbox.spec import HOME, SeedFile, TrialSpec
 
-# What the pinned version makes of these. The gateway needs the full name, as it puts that in every request.
+# The models that these aliases mean in the pinned version. The gateway needs a model's full name, because it puts that
+# name in every request.
 _ALIASES = {
     "sonnet": "claude-sonnet-5-6",
     "opus": "claude-opus-5-6",
@@ -29,9 +30,11 @@ class ClaudeCode(PackagedAgent):
     def launch(self, skill: ParsedSkill | None, folder: str, task: Task, documents: str = "") -> TrialSpec:
         argv = (
             *(f"{self.place}/claude_agent_sdk/_bundled/claude", "--print", "--dangerously-skip-permissions"),
-            # Else each fetch first asks Anthropic about the host, which would be the egress on record.
+            # Without this, each web fetch first asks Anthropic about the host, and the trace would record that request
+            # in place of the fetch.
             *("--settings", '{"skipWebFetchPreflight": true}'),
-            # As arguments of the slash command, they would be put in for `$0`, and each `@path` in them would be read.
+            # The documents go in the system prompt. As arguments of the slash command they would be substituted for
+            # `$0`, and each `@path` in them would be read.
             *(("--append-system-prompt-file", _DOCUMENTS_FILE) if documents else ()),
             *(("--append-subagent-system-prompt-file", _DOCUMENTS_FILE) if documents else ()),
             *("--model", self.access.name, *self.settings.argv),
@@ -41,9 +44,9 @@ class ClaudeCode(PackagedAgent):
             "ANTHROPIC_BASE_URL": self.access.trial_url,
             "ANTHROPIC_API_KEY": DUMMY_KEY,
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
-            # Else it puts untracked files into git objects, to show what a command changed.
+            # Without this, Claude Code writes untracked files into git objects to show what a command changed.
             "CLAUDE_CODE_BASH_EDIT_DIFF": "0",
         }
         files = (SeedFile(_DOCUMENTS_FILE, documents.encode(), owner=0),) if documents else ()
-        # As root it only skips permissions if it is told that it is in a sandbox.
+        # As root, Claude Code skips permission prompts only if it is told that it is in a sandbox.
         return TrialSpec(argv, files, env | ({} if task.uid and not task.environment.image else {"IS_SANDBOX": "1"}))

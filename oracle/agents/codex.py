@@ -27,7 +27,7 @@ class Codex(PackagedAgent):
         settings = ("analytics.enabled=false", "model_provider=gateway", f"model_providers.gateway={provider}")
         argv = (
             *(f"{self.place}/codex_cli_bin/bin/codex", "exec", "--skip-git-repo-check", "--color", "never"),
-            # With plugins on, it goes online for them and reads ~/.netrc.
+            # With plugins enabled, Codex goes online to fetch them and reads ~/.netrc.
             *("--dangerously-bypass-approvals-and-sandbox", "--disable", "plugins"),
             *(word for setting in settings for word in ("-c", setting)),
             *("--model", self.access.name, *self.settings.argv),

@@ -1,4 +1,4 @@
-"""Any other agent, from a command line in the config."""
+"""The `command` profile, which runs any other agent from a command line in the config."""
 
 import hashlib
 import os
@@ -33,6 +33,8 @@ _FIELDS = ("instruction", "prompt", "prompt_file", "skill", "skill_name", "folde
 
 
 class CommandAgent(Agent):
+    """Runs the config's command line, with fields such as `{prompt}` and `{skill}` filled in."""
+
     def __init__(self, name: str, settings: AgentSettings, network: Network) -> None:
         if not settings.argv:
             raise ValueError("a command profile needs `argv`")
@@ -77,7 +79,7 @@ class CommandAgent(Agent):
         documents = reference_text(skill, folder, references) if self.has_model else ""
         instruction = f"{documents}\n\n{task.instruction}" if documents else task.instruction
         prompt = prompt_with_skill(skill, folder, instruction)
-        proof = passages(skill, folder) + reference_passages(documents)
+        expected_passages = passages(skill, folder) + reference_passages(documents)
         values = (instruction, prompt, _PROMPT_FILE, folder, skill.name if skill else "", _PLACE)
         fields = dict(zip(_FIELDS, (*values, self.model, self._access.trial_url, DUMMY_KEY), strict=True))
 
@@ -90,13 +92,13 @@ class CommandAgent(Agent):
             env=folder_variables(folder) | {name: fill(value) for name, value in settings.env.items()},
             skill_folder=folder,
             mounts=(Mount(str(settings.folder.resolve()), _PLACE),) if settings.folder else (),
-            model=self._access.model(proof) if self.has_model else None,
+            model=self._access.model(expected_passages) if self.has_model else None,
             profile="command" if self.has_model else "",
         )
 
 
 def _contents(folder: Path) -> list[tuple[str, str]]:
-    """The program's own files are its version."""
+    """Return the hash of each file and the target of each link, which together identify the program's version."""
     found = []
     for path in sorted(folder.rglob("*")):
         if path.is_symlink():

@@ -17,6 +17,8 @@ _SHELL_WORD = re.compile(r"""(?<![^\s"'=;&|(<])[\w.@+-][\w./@+-]*(?![^\s"';&|)>]
 
 
 class Entrypoint(Agent):
+    """The agent that runs only the command that the skill declares as `oracle.entrypoint`."""
+
     name = "entrypoint"
     digest = digest_of(name, 1)
     scope = "Only the declared entrypoint was run. What the skill's prose would lead a model to do was not."
@@ -48,7 +50,7 @@ class Entrypoint(Agent):
 
 
 def _words(entrypoint: str | tuple[str, ...]) -> list[str] | None:
-    """None for a line that only a shell can read."""
+    """Split the entrypoint into words, or return None if it needs a shell."""
     if isinstance(entrypoint, tuple):
         return list(entrypoint)
     try:

@@ -43,7 +43,7 @@ class Installation:
         shutil.rmtree(staging, ignore_errors=True)
         tags = ["manylinux2014", *(f"manylinux_2_{minor}" for minor in range(5, _GLIBC_MINOR + 1)), "musllinux_1_1"]
         command = [sys.executable, "-P", "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
-        # Wheels only, so that none of the agent's code runs outside the sandbox.
+        # Only wheels are installed, so that none of the agent's code runs outside the sandbox.
         command += ["--no-deps", "--no-compile", "--only-binary=:all:", f"--python-version={_PYTHON}"]
         command += [f"--platform={tag}_{platform.machine()}" for tag in tags]
         command += ["--target", str(staging)]
@@ -58,19 +58,23 @@ class Installation:
 
 
 def _compile(folder: Path) -> None:
-    """A trial cannot write bytecode here, and only the image's own Python can make what it would use."""
+    """Compile the agent's modules to bytecode with the image's Python.
+
+    A trial cannot write bytecode to this folder, and would not use bytecode from another version of Python.
+    """
     root = build.root()
-    # Where only Docker has the image, the agent does without, and starts more slowly.
+    # If the image exists only in Docker, the agent has no bytecode and starts more slowly.
     if not (loader := next(root.glob("usr/lib/*-linux-gnu/ld-linux*"), None)):
         return
     command = [str(loader), "--library-path", str(loader.parent), f"{root}/usr/bin/python{_PYTHON}"]
     command += ["-SPB", "-m", "compileall", "-qq", "--invalidation-mode=unchecked-hash", "-i", "-"]
     sources, jobs = [bytes(path) for path in folder.rglob("*.py")], os.cpu_count() or 1
 
-    # Its own -j would start that Python again, on this machine's C library.
+    # compileall's -j option would start the image's Python again with this machine's C library, so threads share out
+    # the files instead.
     def compile_share(job: int) -> None:
         share, env = b"\n".join(sources[job::jobs]), {"PYTHONHOME": str(root / "usr")}
-        # A file that fails is compiled when it is imported, if it ever is.
+        # Errors are ignored, because a file that fails here is compiled if it is ever imported.
         subprocess.run(command, input=share, env=env, capture_output=True, umask=0o022)
 
     with ThreadPoolExecutor(jobs) as pool:

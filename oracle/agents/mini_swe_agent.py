@@ -13,7 +13,7 @@ from skill_oracle.sandbox.spec import SeedFile, TrialSpec
 
 
 class _Service(NamedTuple):
-    """Of several variables, the first that is set counts."""
+    """A model provider. Each list of variables is separated by spaces, and the first that is set is used."""
 
     base_url: str
     key_variables: str
@@ -22,7 +22,8 @@ class _Service(NamedTuple):
 
 
 _OLLAMA = _Service("http://localhost:11434", "OLLAMA_API_KEY", "OLLAMA_API_BASE", needs_key=False)
-# LiteLLM's prefixes and variables. Each of these but Anthropic is reached through its OpenAI-compatible API.
+# The providers, with the prefixes and variables that LiteLLM uses. All but Anthropic are reached through their
+# OpenAI-compatible APIs.
 _SERVICES = {
     "anthropic": _Service(ANTHROPIC.base_url, ANTHROPIC.key_variable, "ANTHROPIC_API_BASE ANTHROPIC_BASE_URL"),
     "openai": _Service(OPENAI.base_url, OPENAI.key_variable, "OPENAI_BASE_URL OPENAI_API_BASE"),
@@ -32,7 +33,7 @@ _SERVICES = {
         "FIREWORKS_API_KEY FIREWORKS_AI_API_KEY FIREWORKSAI_API_KEY FIREWORKS_AI_TOKEN",
         "FIREWORKS_API_BASE",
     ),
-    # GEMINI_API_BASE names an API of another kind.
+    # GEMINI_API_BASE is not read, because it names an API that is not OpenAI-compatible.
     "gemini": _Service("https://generativelanguage.googleapis.com/v1beta/openai", "GEMINI_API_KEY GOOGLE_API_KEY"),
     "groq": _Service("https://api.groq.com/openai/v1", "GROQ_API_KEY", "GROQ_API_BASE"),
     "mistral": _Service("https://api.mistral.ai/v1", "MISTRAL_API_KEY", "MISTRAL_API_BASE"),
@@ -50,7 +51,8 @@ _SERVICES = {
     "litellm_proxy": _Service("", "LITELLM_PROXY_API_KEY", "LITELLM_PROXY_API_BASE"),
 }
 _TASK_FILE, _TRAJECTORY = "/run/task.md", "/tmp/mini.traj.json"
-# Keeps the agent's packages from the programs that it starts, and leaves only its submission on stdout.
+# This script adds the agent's packages to its own path only, so the programs that the agent starts do not see them. It
+# also leaves nothing but the agent's submission on stdout.
 _LAUNCHER = f"""
 import json, os, sys
 sys.path.insert(0, sys.argv.pop(1))
@@ -97,9 +99,9 @@ class MiniSweAgent(PackagedAgent):
             f"{provider.upper()}_API_KEY": DUMMY_KEY,
             "MSWEA_CONFIGURED": "true",
             "MSWEA_COST_TRACKING": "ignore_errors",
-            # Else LiteLLM reads the workspace's .env.
+            # Without this, LiteLLM reads the workspace's .env file.
             "LITELLM_MODE": "PRODUCTION",
-            # Else it fetches these.
+            # Without these, LiteLLM downloads its tables of costs and beta headers.
             "LITELLM_LOCAL_MODEL_COST_MAP": "True",
             "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
             **(folder_variables(folder) if skill else {}),

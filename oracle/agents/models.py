@@ -1,4 +1,4 @@
-"""An agent's model: which one, where it is, and the key to it."""
+"""Resolves an agent's model: its name, its endpoint and its API key."""
 
 import os
 import ssl
@@ -9,16 +9,18 @@ from skill_oracle.oracle.config import AgentSettings, Network
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.sandbox.spec import MODEL_HOST, Model, WireFormat
 
-# All that a trial ever has.
+# This is the only key that a trial ever sees. The gateway puts the real key in its place.
 DUMMY_KEY = "sk-dummy"
 
 
 @dataclass(frozen=True)
 class Provider:
+    """A model provider's defaults: its wire format, its URL and the variable that holds its key."""
+
     wire_format: WireFormat
     base_url: str = ""
     key_variable: str = ""
-    # The variable by which the provider's own clients are pointed elsewhere.
+    # The environment variable that overrides the URL in the provider's own clients.
     url_variable: str = ""
 
 
@@ -27,6 +29,8 @@ OPENAI = Provider("openai-chat", "https://api.openai.com/v1", "OPENAI_API_KEY", 
 
 
 class ModelAccess:
+    """How one agent reaches its model: the provider's defaults with the config's settings applied."""
+
     def __init__(self, agent: str, name: str, provider: Provider, settings: AgentSettings, network: Network) -> None:
         self.name, self.wire_format = name, provider.wire_format
         self._agent, self._settings, self._network = agent, settings, network
@@ -41,7 +45,10 @@ class ModelAccess:
 
     @property
     def identity(self) -> object:
-        """What goes into the cache key. The same name at another endpoint may be another model."""
+        """The values that identify the model in a trial's key.
+
+        They include the endpoint, because the same name at another endpoint may be another model.
+        """
         url = urlsplit(self._base_url)
         endpoint = url.netloc.rpartition("@")[2], url.path
         return self.name, self.wire_format, endpoint, self._settings.max_calls, self._settings.max_tokens

@@ -1,4 +1,4 @@
-"""What the agents that come from their makers' packages have in common."""
+"""The base class of the agents that are installed from their makers' packages."""
 
 import dataclasses
 from abc import abstractmethod
@@ -30,7 +30,8 @@ class PackagedAgent(Agent):
     requirements: ClassVar[str]
     skills_folder: ClassVar[str] = f"{HOME}/.agents/skills"
     has_model = True
-    # Its requests hold the reference files before SKILL.md. The proof of loading looks for them in order.
+    # Whether the agent's requests hold the reference files before SKILL.md. The gateway confirms that the skill was
+    # loaded by looking for both in order.
     references_first: ClassVar[bool] = False
 
     def __init__(self, name: str, settings: AgentSettings, network: Network) -> None:
@@ -43,11 +44,11 @@ class PackagedAgent(Agent):
 
     @abstractmethod
     def choose_model(self, given: str) -> tuple[str, Provider]:
-        """The name that goes on the wire, and whose it is."""
+        """Return the model's name as requests give it, and its provider. `given` is the config's `model`."""
 
     @abstractmethod
     def launch(self, skill: ParsedSkill | None, folder: str, task: Task, documents: str = "") -> TrialSpec:
-        """The command line, variables and files that start the agent with the skill in `folder` loaded.
+        """Return the command line, variables and files that start the agent with the skill in `folder` loaded.
 
         `documents` must reach the model too, unchanged. It may be too long for a command line.
         """

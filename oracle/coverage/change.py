@@ -28,7 +28,7 @@ class ChangedFile:
 
 
 class SkillChange:
-    """With no baseline, all of the candidate is the change."""
+    """The difference between a candidate and its baseline. With no baseline, all of the candidate is the change."""
 
     def __init__(self, candidate: ParsedSkill, baseline: ParsedSkill | None) -> None:
         self.candidate, self.baseline = FileKinds(candidate), FileKinds(baseline) if baseline else None
@@ -38,12 +38,12 @@ class SkillChange:
         return sorted(self._files(), key=lambda file: file.path)
 
     def skill_md(self, blocks_are_code: bool) -> tuple[SkillMd, SkillMd | None]:
-        """The candidate's and the baseline's."""
+        """Return the candidate's SKILL.md and the baseline's."""
         old = SkillMd(self.baseline.skill, blocks_are_code) if self.baseline else None
         return SkillMd(self.candidate.skill, blocks_are_code), old
 
     def references(self, most_bytes: int) -> tuple[str, ...]:
-        """The changed documents that a model is given. The smallest come first, as far as there is room."""
+        """Return the changed documents to give a model. The smallest are taken first, up to `most_bytes` in all."""
         changed = (file.new for file in self.files if file.kind == "prose" and file.new and not file.is_move)
         chosen, size = [], 0
         for file in sorted(changed, key=lambda file: len(file.content)):
@@ -79,7 +79,10 @@ class SkillChange:
             yield ChangedFile(file.path, old.kind(file.path), file, None)
 
     def _may_move(self, source: str, target: str) -> bool:
-        """A move is new content if it makes an idle file active, or gives it a name that code was waiting for."""
+        """Tell whether a move can be treated as unchanged content.
+
+        It cannot if it makes an inert file active, or gives the file a name that existing code refers to.
+        """
         assert self.baseline
         renamed = PurePosixPath(source).name != PurePosixPath(target).name
         if renamed and self.baseline.code_names(target):

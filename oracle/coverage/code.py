@@ -42,12 +42,14 @@ class CodeCoverage:
         self, change: SkillChange, trials: Iterable[TrialFiles], shortfalls: Sequence[Shortfall], by_line: bool
     ) -> None:
         self._change, self._shortfalls, self._by_line = change, shortfalls, by_line
-        # By the path in the skill. SKILL.md's snippets are kept apart, by their paths in the trial.
+        # The runs are kept by the file's path in the skill. Those of SKILL.md's snippets are kept apart, by their paths
+        # in the trial.
         self._runs: defaultdict[str, list[Run]] = defaultdict(list)
         self.uses: defaultdict[str, set[FileUse]] = defaultdict(set)
         self._snippets = snippets(change.candidate.skill)
         places = {snippet.place for snippet in self._snippets}
-        # Repeats within a trial are counted by the languages. A repeat of a whole trial's runs adds nothing.
+        # Each language's module counts the repeats within a trial. A trial whose runs equal an earlier trial's adds
+        # nothing.
         seen: set[tuple[Run, ...]] = set()
         for trial in trials:
             for run in () if trial.observed.runs in seen else trial.observed.runs:
@@ -57,7 +59,7 @@ class CodeCoverage:
                 self.uses[trial.path_in_skill(use.path)].add(use)
 
     def was_interpreted(self, path: str) -> bool:
-        """Whatever its name, a file that an interpreter ran is code."""
+        """Tell whether an interpreter ran the file, which makes the file code whatever its name is."""
         return bool(self._runs.get(path))
 
     def of_script(self, file: ChangedFile) -> Iterator[Part]:
@@ -87,7 +89,7 @@ class CodeCoverage:
             yield from statements.judge(changed, lambda statement: self._why_failed(statement) or otherwise)
 
     def of_snippets(self, new: SkillMd, old: SkillMd | None, agent: str) -> Iterator[Part]:
-        """`agent` is named if it runs no snippet at all."""
+        """Yield the coverage of the changed snippets. The cause names `agent` if that agent runs no snippets."""
         before = old.snippets if old else []
         known = {
             kind: statements.known(shell_statements, (one.script.encode() for one in before if one.kind == kind))

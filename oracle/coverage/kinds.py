@@ -62,7 +62,7 @@ def programs(file: SkillFile) -> tuple[str, ...]:
 
 
 def inert_as(path: str) -> str:
-    """What the file is, if it is of a kind that does nothing by itself."""
+    """Return a name for the kind of file, if it is a kind that does nothing by itself."""
     lower = PurePosixPath(path.lower())
     if (len(lower.parts) > 1 and lower.parts[0] in _EVAL_FOLDERS) or lower.name == "evals.json":
         return "an eval"
@@ -72,7 +72,10 @@ def inert_as(path: str) -> str:
 
 
 def _is_legal_text(path: PurePosixPath) -> bool:
-    """A file such as references/check-license.md is advice, and no licence."""
+    """Tell whether the file is a licence or a like notice.
+
+    A file such as references/check-license.md is advice, and does not count.
+    """
     first_word = re.split(r"[-_.]", path.name)[0]
     return path.stem.endswith("ofl") or first_word == "third" or bool(_LEGAL.fullmatch(first_word))
 
@@ -103,7 +106,10 @@ class FileKinds:
         return _names(self._code_words, path)
 
     def _uses_script(self, path: str) -> bool:
-        """Code may import a script by its folder's name, and prose may tell an agent to run it."""
+        """Tell whether the skill uses this script.
+
+        Code may import a script by its folder's name, and prose may tell an agent to run it.
+        """
         folder = PurePosixPath(path).parts[0]
         imported = any(word == "evals" or word.startswith(f"{folder}.") for word in self._code_words)
         return imported or self.code_names(path) or _names(self._prose_words, path)

@@ -29,7 +29,7 @@ class CoverageInput:
     agent: Agent
     # The candidate's trials that have no gap.
     trials: Sequence[TrialFiles]
-    # Whether one of them was a model's, which proves that it was given the skill's text.
+    # Whether one of those trials ran a model, which proves that the model was given the skill's text.
     model_read: bool
     dependencies: DependencyReport
     by_line: bool
@@ -97,7 +97,10 @@ def _lines(file: SkillFile | None) -> dict[int, str]:
 
 
 def _changed_lines(new: Mapping[int, str], old: Mapping[int, str]) -> list[int] | None:
-    """None if only the spaces and line breaks differ. Empty if text was only removed or reordered."""
+    """Return the numbers of the changed lines, or None if only spaces and line breaks differ.
+
+    The list is empty if text was only removed or reordered.
+    """
     after, before = ({at: " ".join(line.split()) for at, line in lines.items() if line.strip()} for lines in (new, old))
     if " ".join(after.values()) == " ".join(before.values()):
         return None
@@ -110,7 +113,7 @@ def _changed_lines(new: Mapping[int, str], old: Mapping[int, str]) -> list[int] 
 def _of_dependency_manifest(file: ChangedFile, given: CoverageInput) -> Iterator[Part]:
     shortfalls = [one for one in given.dependencies.shortfalls if one.path == file.path]
     old_text = decode(file.old.content) if file.old else ""
-    # A package that the baseline also went without is no part of the change.
+    # A package that the baseline also lacked is not part of the change.
     for one in (one for one in shortfalls if one.failed or one.name not in _names(old_text)):
         yield parts.not_exercised(one.message, one.remedy)
     new, old = _scripts(file.new), _scripts(file.old)

@@ -44,13 +44,13 @@ class FileUse(NamedTuple):
 
 @dataclass(frozen=True)
 class Observed:
-    """One trial's part in coverage. Paths are absolute, as the trial saw them."""
+    """What one trial contributes to coverage. Paths are absolute, as the trial saw them."""
 
     runs: tuple[Run, ...] = ()
     uses: frozenset[FileUse] = frozenset()
     # The command lines that npm gave to a shell.
     package_scripts: frozenset[str] = frozenset()
-    # Each package that was asked for, as `registry:name`, and why it could not be had. That is empty if it could.
+    # Each package that was asked for, as `registry:name`, with the reason why it was unavailable or an empty string.
     packages: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -82,7 +82,7 @@ def observe(facts: Facts, redact: Callable[[str], str]) -> Observed:
 
 @functools.lru_cache(maxsize=64)
 def _shared(runs: tuple[Run, ...]) -> tuple[Run, ...]:
-    """Trials without a model all run the same, so they can keep one copy between them."""
+    """Return one shared copy of equal runs. This saves memory, since trials without a model all run the same code."""
     return runs
 
 
@@ -111,11 +111,12 @@ class _Process:
     # stack of a Python or JavaScript program has a place.
     statement: tuple[int, ...] = ()
     caller: tuple[int, ...] = ()
-    # Its latest reports were of the calls on its stack, and more of those may follow.
+    # Whether the process's latest reports were of the calls on its stack, so that more of those may follow.
     in_stack: bool = False
     # The program that its last exec could not start.
     not_started: str = ""
-    # What it lacked. If it then fails, the statement that started it has not done its work either.
+    # A message about what the process lacked. If the process then fails, the statement that started it has not done its
+    # done its work either.
     lacked: str = ""
     has_own_statement: bool = False
 

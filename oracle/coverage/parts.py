@@ -45,7 +45,7 @@ def entry(path: str, parts: Sequence[Part]) -> pb.FileCoverage:
 
 
 def sentences(texts: Iterable[str]) -> str:
-    """The first few that differ. A list that is cut says so."""
+    """Join the first few distinct sentences, and say so if some are left out."""
     distinct = list(dict.fromkeys(filter(None, texts)))
     more = [f"There are {len(distinct) - _MOST_CAUSES} more."] if len(distinct) > _MOST_CAUSES else []
     return " ".join([*distinct[:_MOST_CAUSES], *more])

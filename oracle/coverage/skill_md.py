@@ -13,7 +13,10 @@ _PROMPT_HOOK = re.compile(r"\b(?:prompt|agent)\b")
 
 
 class SkillMd:
-    """Load-time commands and hooks are code to every agent. Fenced shell blocks are code only to the runbook."""
+    """A SKILL.md, split into code and prose.
+
+    Load-time commands and hooks are code to every agent. Fenced shell blocks are code only to the runbook.
+    """
 
     def __init__(self, skill: ParsedSkill, blocks_are_code: bool) -> None:
         self._manifest = skill.manifest
@@ -25,7 +28,7 @@ class SkillMd:
         return set(map(self.identity, self.snippets))
 
     def identity(self, snippet: Snippet) -> tuple[str, str]:
-        """A hook that has no command is known by its text."""
+        """Return the value by which snippets are compared. A hook that has no command is compared by its text."""
         return snippet.kind, snippet.script or "\n".join(self._lines[snippet.first_line - 1 : snippet.last_line])
 
     @cached_property

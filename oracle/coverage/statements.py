@@ -14,7 +14,7 @@ from skill_oracle.v1.trace_pb2 import CodeRun
 
 Known = Counter[tuple[str, str, str]]
 Parser = Callable[[bytes, Sequence[CodeRun]], list[Statement]]
-# The languages that are judged by statement, by their interpreters.
+# The languages whose coverage is measured by statement, by the names of their interpreters.
 PARSERS: dict[str, Parser] = {
     "python": python_statements,
     "node": javascript_statements,
@@ -23,7 +23,7 @@ PARSERS: dict[str, Parser] = {
 
 
 def known(parse: Parser, sources: Iterable[bytes]) -> Known:
-    """The baseline's statements. A file that was not valid had none."""
+    """Count the baseline's statements. A file that cannot be parsed has none."""
     found: Known = Counter()
     for source in sources:
         try:
@@ -34,7 +34,7 @@ def known(parse: Parser, sources: Iterable[bytes]) -> Known:
 
 
 def changed(statements: Sequence[Statement], old: Known) -> list[Statement]:
-    """Those that the baseline lacks, or has under other conditions or after another statement.
+    """Return the statements that the baseline lacks, or has under other conditions or after another statement.
 
     So the statement after a removed guard counts as changed, and so does the body of a changed condition. Where the
     candidate has a statement more often than the baseline, every copy counts, since any of them may be the new one.
@@ -46,7 +46,10 @@ def changed(statements: Sequence[Statement], old: Known) -> list[Statement]:
 def judge(
     statements: Sequence[Statement], explain: Callable[[Statement], tuple[str, str]], offset: int = 0
 ) -> Iterator[Part]:
-    """`explain` gives the cause and the remedy for a statement that did not run. `offset` is added to each line."""
+    """Yield the coverage of these changed statements.
+
+    `explain` gives the cause and the remedy for a statement that did not run. `offset` is added to each line number.
+    """
     unrun: defaultdict[tuple[str, str], set[int]] = defaultdict(set)
     for statement in statements:
         if not (statement.ran or statement.exempt):

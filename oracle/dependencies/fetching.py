@@ -1,4 +1,4 @@
-"""Fetches as many of a skill's packages as can be had, laid out for `sandbox.layers.install`."""
+"""Fetches as many of a skill's packages as are available, laid out for `sandbox.world.layers.install`."""
 
 import email
 import json
@@ -23,16 +23,16 @@ _INSTALL_SCRIPTS = {"preinstall", "install", "postinstall"}
 
 
 class _LeftOut(Exception):
-    """The packages could be had, but are not to be in a layer. Its arguments are the cause and the remedy."""
+    """The packages are available, but must not go in a layer. The arguments are the cause and the remedy."""
 
 
 @dataclass(frozen=True)
 class Fetcher:
-    """Fetches for one layer."""
+    """Fetches the packages for one layer."""
 
     outbound: Outbound
     allowed_stacks: Collection[str]
-    # The packages that only the skill vouches for.
+    # The packages that the skill asks for and that neither our table nor the config names.
     unlisted: Collection[Package]
     # The versions of PyPI packages to take, where the requirements allow them.
     preferred: Mapping[str, str]
@@ -81,7 +81,7 @@ class Fetcher:
             debian.download([one.name for one in packages], folder, self.outbound)
             names = [file.name.partition("_")[0] for file in folder.glob("*.deb")]
         else:
-            # Ranges that are side by side must all hold.
+            # npm requires all of the ranges that are joined by spaces to hold.
             ranges = {p.name: " ".join(q.detail for q in packages if q.name == p.name).strip() for p in packages}
             npm.download(ranges, folder, self.outbound)
             names = _checked_node_packages(folder)
@@ -122,7 +122,10 @@ def _set_apart_unlisted(inputs: Path, listed: list[str]) -> None:
 
 
 def _checked_node_packages(folder: Path) -> list[str]:
-    """Return the names of those that npm fetched. Our table's are known to work without their install scripts."""
+    """Return the names of the packages that npm fetched.
+
+    The packages in our table are known to work without their install scripts.
+    """
     places = json.loads((folder / "package-lock.json").read_bytes())["packages"]
     names = {place: place.rpartition("node_modules/")[2] for place in places if place and (folder / place).is_dir()}
     for place, name in names.items():
@@ -136,7 +139,7 @@ def _checked_node_packages(folder: Path) -> list[str]:
 
 
 def _has_install_script(package: Path) -> bool:
-    """The lock file has the registry's word for this, which the package's own files can contradict."""
+    """Check the package's own files, since they can contradict what the registry put in the lock file."""
     try:
         scripts = json.loads((package / "package.json").read_bytes()).get("scripts") or {}
         return bool(_INSTALL_SCRIPTS & set(scripts)) or (package / "binding.gyp").exists()

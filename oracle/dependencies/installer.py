@@ -1,4 +1,4 @@
-"""Gives each skill a layer with the packages that it needs, and says what it goes without."""
+"""Gives each skill a layer with the packages that it needs, and reports those that are missing."""
 
 import asyncio
 import re
@@ -31,10 +31,10 @@ log = structlog.get_logger()
 
 
 class ServerLayer(NamedTuple):
-    """What a worker is told of the layer that it must match."""
+    """The server's dependency layer, which a worker must reproduce."""
 
     digest: str
-    # Of its PyPI packages.
+    # The versions of the layer's PyPI packages.
     versions: Mapping[str, str]
 
 
@@ -42,7 +42,7 @@ class _Wanted(NamedTuple):
     needs: Needs
     # The config's packages come first and the unlisted ones last, since the earlier wins a conflict.
     ordered: list[Package]
-    # Equal for skills with the same needs. Empty for one that has none.
+    # The digest is equal for skills with the same needs, and empty for a skill that needs nothing.
     digest: str
 
 
@@ -63,7 +63,7 @@ def _wanted_by(skill: ParsedSkill, config: Config) -> _Wanted:
 
 
 class DependencyInstaller:
-    """Only `prepare` fetches or builds. The rest reads what it pinned."""
+    """Provides skills' dependency layers. Only `prepare` fetches or builds, and the other methods read its pins."""
 
     def __init__(self, config: Config) -> None:
         self._config = config
@@ -73,7 +73,10 @@ class DependencyInstaller:
         return Pins(build.folder(self._config.packages.folder))
 
     def digest(self, skill: ParsedSkill) -> str:
-        """For a trial's key. Packages that were never resolved get a digest that no trial has."""
+        """Return the layer's digest for a trial's key.
+
+        Packages that were never resolved get a digest that no stored trial has.
+        """
         wanted = _wanted_by(skill, self._config)
         return pin.layer if (pin := self._pin(wanted)) else wanted.digest
 
@@ -121,7 +124,8 @@ class DependencyInstaller:
         preferred = {**pins.first_versions(), **(old.versions if old else {}), **(server.versions if server else {})}
         stacks = self._config.dependencies.allowed_stacks()
         fetcher = Fetcher(self._config.outbound(), stacks, wanted.needs.unlisted, preferred)
-        # Trials have run on a layer that is built, so only one that has more, or is the server's, takes its place.
+        # Trials may have run on a layer that is built, so it is replaced only by a layer that lacks fewer packages or
+        # that matches the server's.
         old = old if old and pins.is_built(old) else None
         with tempfile.TemporaryDirectory(dir=pins.folder, ignore_cleanup_errors=True) as scratch:
             resolution = Resolution(fetcher, Path(scratch, "inputs"), on_progress)

@@ -40,7 +40,7 @@ Declared = Iterator[Package | Shortfall]
 
 
 def paths(files: Mapping[str, bytes]) -> list[str]:
-    """The files that declare dependencies, with those that a requirements file includes."""
+    """Return the files that declare dependencies, and those that a requirements file includes."""
     found = [path for path in files if _REQUIREMENTS.fullmatch(path) or posixpath.basename(path) in _READERS]
     for path in found:
         if posixpath.basename(path) not in _READERS:
@@ -57,7 +57,7 @@ def read(path: str, files: Mapping[str, bytes]) -> Declared:
 
 
 def script_header(path: str, text: str) -> Declared:
-    """The dependencies in a Python script's inline metadata."""
+    """Return the dependencies in a Python script's inline metadata."""
     return _or_unreadable(path, _script_header(path, text))
 
 

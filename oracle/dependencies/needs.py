@@ -33,7 +33,7 @@ class Needs:
 
     # Each package, and the skill's files that ask for it. The config is the empty path.
     packages: dict[Package, set[str]] = field(default_factory=dict)
-    # Those that only the skill vouches for: neither our table nor the config names them.
+    # The packages that the skill asks for and that neither our table nor the config names.
     unlisted: set[Package] = field(default_factory=set)
     manifests: frozenset[str] = frozenset()
     shortfalls: list[Shortfall] = field(default_factory=list)
@@ -77,7 +77,10 @@ class _NeedsBuilder:
             self.needs.shortfalls.append(Shortfall(path, one.name, message, remedy, failed=False))
 
     def add_used(self, path: str, use: Use) -> None:
-        """A name that the table lacks is never fetched: anyone could have registered it."""
+        """Add the packages for a module or program that a file uses.
+
+        A name that the table lacks is never fetched, since anyone could have registered it.
+        """
         for package in table().provider(use.kind, use.name):
             self._add(path, use.name.partition(".")[0] if use.kind == "python" else use.name, package)
 

@@ -16,19 +16,19 @@ class Omission(Strict):
     """A package that was asked for, and is not in the layer."""
 
     package: Package
-    # Says what happened, after the package's name.
+    # What happened, as the words that follow the package's name in a sentence.
     cause: str
     remedy: str
-    # It could not be had, and is tried again at the next run. Otherwise it was left out on purpose.
+    # True if the package was unavailable, and is tried again at the next run. False if it was left out on purpose.
     failed: bool = True
 
 
 class Pin(Strict):
     """The layer that a set of packages resolved to."""
 
-    # Empty if none of them is installed.
+    # The layer's digest. It is empty if none of the packages is installed.
     layer: str = ""
-    # Of each PyPI package in it.
+    # The version of each PyPI package in the layer.
     versions: dict[str, str] = {}
     omissions: tuple[Omission, ...] = ()
 
@@ -49,14 +49,14 @@ class Pins:
         return not pin.layer or self.archive(pin).exists()
 
     def read(self, needs_digest: str) -> Pin | None:
-        """A pin that is damaged counts as missing."""
+        """Return the pin for these needs, or None if it is missing or damaged."""
         try:
             return Pin.model_validate_json(self._place(needs_digest, "json").read_bytes())
         except (OSError, ValidationError):
             return None
 
     def write(self, needs_digest: str, pin: Pin) -> None:
-        """The caller holds the lock."""
+        """Save the pin for these needs. The caller must hold the lock."""
         (draft := self._place(needs_digest, "new")).write_text(pin.model_dump_json(indent=1))
         draft.replace(self._place(needs_digest, "json"))
 
@@ -77,7 +77,7 @@ class Pins:
             yield
 
     def first_versions(self) -> dict[str, str]:
-        """The version that each PyPI package first had here."""
+        """Return the version to which each PyPI package first resolved on this machine."""
         return {file.name: version for file in self.folder.glob("versions/*") if (version := file.read_text())}
 
     def note_versions(self, versions: Mapping[str, str]) -> None:

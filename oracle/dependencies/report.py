@@ -7,13 +7,13 @@ from dataclasses import dataclass
 class Shortfall:
     """Something that a skill needs, and its trials do not have."""
 
-    # The skill's file that asks for it. Empty if the config does.
+    # The skill's file that asks for it. This is empty if the config asks for it.
     path: str
     # The module, program or package. Empty for a manifest that cannot be read.
     name: str
     message: str
     remedy: str
-    # A manifest could not be read, or a package could not be had. Otherwise the config leaves the package out.
+    # True if a manifest could not be read or a package was unavailable. False if the config leaves the package out.
     failed: bool
 
 
@@ -23,6 +23,6 @@ class DependencyReport:
 
     # The skill's files that only declare dependencies, such as requirements.txt.
     manifests: frozenset[str] = frozenset()
-    # Those that the skill asks for and that are installed, each as `registry:name`.
+    # The packages that the skill asks for and that are installed, each as `registry:name`.
     packages: frozenset[str] = frozenset()
     shortfalls: tuple[Shortfall, ...] = ()

@@ -17,7 +17,7 @@ _MOST_NAMED = 6
 
 @dataclass(frozen=True)
 class Resolution:
-    """One attempt at a layer. `inputs` is a folder of its own, on the layers' file system."""
+    """One attempt to build a layer. `inputs` is a folder for this attempt alone, on the layers' file system."""
 
     fetcher: Fetcher
     inputs: Path

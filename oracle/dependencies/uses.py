@@ -54,7 +54,7 @@ class Use(NamedTuple):
 
 
 def language_of(path: str, content: bytes) -> str:
-    """Empty for a file that is no script."""
+    """Return the script's language, or an empty string if the file is not a script."""
     by_suffix = (language for language, suffixes in _SUFFIXES.items() if path.lower().endswith(suffixes))
     line = content[:200].decode(errors="replace").lstrip("\ufeff").partition("\n")[0]
     programs = map(posixpath.basename, line[2:].split() if line.startswith("#!") else ())
@@ -113,7 +113,7 @@ def _module(language: str, name: str) -> Iterator[Use]:
 
 
 def _in_argument(node: Node, depth: int) -> Iterator[Use]:
-    """The node is a command, as a list of words or as a line for the shell."""
+    """Yield what a command uses. The node holds the command as a list of words or as a line for the shell."""
     while node.type in ("binary_operator", "parenthesized_expression", "concatenated_string"):
         node = node.named_children[0]
     if node.type in ("list", "tuple"):

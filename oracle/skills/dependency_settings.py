@@ -58,6 +58,9 @@ class DependencySettings(Strict):
         return [package_of(registry, text) for registry, texts in given.items() for text in texts]
 
     def allowed_stacks(self) -> frozenset[str]:
-        """To name a heavy package is to ask for its stack. PyPI's torch depends on CUDA."""
+        """Return the heavy stacks that may be installed.
+
+        Listing a heavy package allows its whole stack, and torch also allows CUDA, because PyPI's torch depends on it.
+        """
         stacks = {*self.heavy, *map(table().stack_of, self.packages())} - {""}
         return frozenset(stacks | {"cuda"} if "torch" in stacks else stacks)

@@ -13,12 +13,12 @@ from packaging.utils import canonicalize_name
 
 @dataclass(frozen=True, order=True)
 class Package:
-    """A package as it is asked of a registry."""
+    """A request for one package from a registry."""
 
     registry: str
-    # Normalised, as the registry compares names.
+    # The name is normalised in the way that the registry compares names.
     name: str
-    # For PyPI the extras and versions, as in `[binary]>=3`. For npm the range.
+    # For PyPI this holds the extras and versions, as in `[binary]>=3`. For npm it holds the version range.
     detail: str = ""
 
     def __str__(self) -> str:
@@ -27,29 +27,32 @@ class Package:
 
 @dataclass(frozen=True)
 class DependencyTable:
-    """The content of table.toml."""
+    """The content of dependency_table.toml."""
 
     # The versions of the PyPI packages that the image has.
     image: Mapping[str, str]
-    # By kind (python, node or program), then by the module's or program's name.
+    # The packages that provide a module or program, by kind (python, node or program) and then by name.
     providers: Mapping[str, Mapping[str, tuple[Package, ...]]]
     # The patterns of each heavy stack, as `registry:pattern`.
     heavy: Mapping[str, list[str]]
 
     @functools.cached_property
     def listed(self) -> frozenset[str]:
-        """Every package that it names, as `registry:name`."""
+        """Every package that the table names, as `registry:name`."""
         return frozenset(str(one) for kind in self.providers.values() for entry in kind.values() for one in entry)
 
     def provider(self, kind: str, name: str) -> tuple[Package, ...]:
-        """A Python module is looked up by its longest known prefix. Empty for a name that is not known."""
+        """Return the packages that provide this name, or none if the name is not known.
+
+        A Python module is looked up by its longest known prefix.
+        """
         known = self.providers[kind]
         while kind == "python" and name not in known and "." in name:
             name = name.rpartition(".")[0]
         return known.get(name, ())
 
     def stack_of(self, package: Package) -> str:
-        """Empty for a package that is not heavy."""
+        """Return the name of the heavy stack that the package belongs to, or an empty string."""
         found = (name for name, patterns in self.heavy.items() if any(fnmatchcase(str(package), p) for p in patterns))
         return next(found, "")
 

@@ -14,12 +14,14 @@ _CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t\xa0]*$", re.MULTILINE)
 _OPEN_QUOTE = re.compile(r"""^[\w-]+: +(["'])(?:(?!\1|\n[\w-]+:).)*+\Z""", re.DOTALL | re.MULTILINE)
 _TOP_KEY = re.compile(r"""^["']?([A-Za-z_][\w.-]*)["']?[ \t]*:""", re.MULTILINE)
 _ENTRY = re.compile(r"""^( *(?:- +|["']?[\w.-]+["']? *: +))(\S.*)$""", re.MULTILINE)
-# PyYAML takes seconds over much more, and the fields that are parsed are a few lines long.
+# Longer text is not parsed. PyYAML would take seconds over it, and the fields that matter are a few lines long.
 _MOST_PARSED = 2**14
 
 
 @dataclass(frozen=True)
 class Manifest:
+    """The text of a SKILL.md, split into its front matter and its body."""
+
     front: str
     body: str
 
@@ -35,21 +37,24 @@ class Manifest:
         return next(closed, readings[0] if readings else cls("", text))
 
     def sections(self) -> dict[str, str]:
-        """The text of each top-level field. Of two with one name, the last counts."""
+        """Return the text of each top-level field. If two fields have the same name, the last is returned."""
         keys = list(_TOP_KEY.finditer(self.front))
         ends = [key.start() for key in keys[1:]] + [len(self.front)]
         return {key[1]: self.front[key.start() : end] for key, end in zip(keys, ends, strict=False)}
 
     def fields(self, *names: str) -> dict[str, object]:
-        """These top-level fields, with every scalar a string. Raises ValueError for one past mending."""
+        """Return these top-level fields, with every scalar as a string.
+
+        A field that is not valid YAML is repaired by quoting its values. Raises ValueError if that does not help.
+        """
         if isinstance(whole := _load(self.front), dict):
             return {name: whole[name] for name in names if name in whole}
         fields = {}
         for name, text in self.sections().items():
             if name in names:
-                mended = _load(text) or _load_mended(text)
-                if isinstance(mended, dict) and name in mended:
-                    fields[name] = mended[name]
+                repaired = _load(text) or _load_repaired(text)
+                if isinstance(repaired, dict) and name in repaired:
+                    fields[name] = repaired[name]
                 elif name != "name" and (name != "metadata" or "oracle" in text):
                     raise ValueError(f"`{name}` in the front matter is not valid YAML. Put its values in quotes.")
         return fields
@@ -62,10 +67,10 @@ def _load(text: str) -> object:
         return None
 
 
-def _load_mended(text: str) -> object:
+def _load_repaired(text: str) -> object:
     return _load(_ENTRY.sub(_quoted, text.expandtabs(2))) if len(text) <= _MOST_PARSED else None
 
 
 def _quoted(entry: re.Match[str]) -> str:
-    """Quote a value that YAML would trip over, such as one with a colon in it or a star in front."""
+    """Quote a value that is not valid YAML as it stands, such as one that holds a colon or starts with a star."""
     return entry[0] if _load(entry[0].strip()) else entry[1] + json.dumps(entry[2].strip())

@@ -1,4 +1,4 @@
-"""What may be declared, in one spelling, and whether one declaration goes beyond another."""
+"""Normalises what a skill declares, and finds where one declaration allows more than another."""
 
 import posixpath
 import re
@@ -18,7 +18,9 @@ _IPV6 = re.compile(r"[0-9a-f]*:[0-9a-f]*:[0-9a-f:]*")
 
 @dataclass(frozen=True)
 class Declaration:
-    # A command line, or its words.
+    """The entrypoint that a skill declares, and the hosts, paths, commands and tools that it asks to use."""
+
+    # This is either a command line or a list of its words.
     entrypoint: str | tuple[str, ...] = ""
     hosts: tuple[str, ...] = ()
     paths: tuple[str, ...] = ()
@@ -28,7 +30,7 @@ class Declaration:
 
 
 def host_pattern(text: str) -> str:
-    """A scheme or a port is dropped: it is the host that is allowed."""
+    """Normalise a declared host. A scheme or a port is dropped, because permission is given for the whole host."""
     text = text.strip().lower()
     if _IPV6.fullmatch(text):
         return text
@@ -82,7 +84,7 @@ def _words(entrypoint: str | tuple[str, ...]) -> list[str]:
 
 
 def _covers(wide: str, narrow: str) -> bool:
-    """Try `wide` on the least and the most that `narrow`'s wildcards could stand for."""
+    """Tell whether the glob `wide` matches the shortest and the longest path that the glob `narrow` could match."""
     wide, narrow = (re.sub("^~", HOME, glob) for glob in (wide, narrow))
     least = narrow.replace("/**", "").replace("*", "")
     most = narrow.replace("/**", "/\1" * 600).replace("*", "\1" * 1100)
@@ -91,7 +93,10 @@ def _covers(wide: str, narrow: str) -> bool:
 
 
 def _grants(wide: str, narrow: str) -> bool:
-    """`Bash` covers `Bash(git log)`, and so do `Bash(git:*)` and `Bash(git *)`."""
+    """Tell whether one allowed tool includes another.
+
+    For example, `Bash`, `Bash(git:*)` and `Bash(git *)` all include `Bash(git log)`.
+    """
     (wide_tool, _, wide_rule), (tool, _, rule) = wide.partition("("), narrow.partition("(")
     if wide_tool != tool or wide_rule in ("", "*)", rule):
         return wide_tool == tool

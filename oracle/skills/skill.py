@@ -15,7 +15,8 @@ from skill_oracle.v1.skill_pb2 import Skill
 _KEYS = ("entrypoint", "hosts", "paths", "commands")
 _TOOL = re.compile(r"[^\s,(]+(?:\((?:[^()]|\([^()]*\))*+\)?)?")
 _PROSE_SUFFIXES = (".md", ".markdown", ".mdx", ".rst", ".txt")
-# These tell an agent nothing about what to do, or are compared by the permissions precheck.
+# These fields are not prose. Each either tells an agent nothing about what to do, or is compared by the permissions
+# precheck.
 NOT_PROSE = ("name", "license", "version", "metadata", "allowed-tools", "entrypoint")
 _MOST_ENTRIES = 256
 _NAMELESS = "skill"
@@ -26,15 +27,20 @@ _CURLY_QUOTED = re.compile(r"[\u2018-\u201f](.*)[\u2018-\u201f]")
 
 @dataclass(frozen=True)
 class ParsedSkill:
+    """A skill's files, with the name and the declaration that were read from its SKILL.md."""
+
     digest: str
     skill: Skill
-    # Safe as a folder's name.
+    # The name is normalised, so it is safe to use as a folder's name.
     name: str
     manifest: Manifest
     declaration: Declaration
 
     def prose(self) -> object:
-        """What only an agent with a model would act on. Equal for two skills that say the same."""
+        """Return the text that only an agent with a model would act on.
+
+        The result is equal for two skills whose prose differs only in white space.
+        """
         manifest = bundle.manifest(self.skill).path
         sections = {name: text.split() for name, text in self.manifest.sections().items() if name not in NOT_PROSE}
         documents = {
@@ -46,7 +52,7 @@ class ParsedSkill:
 
 
 def _single_spaced(data: bytes) -> bytes:
-    """A list of the words would take over ten times the memory."""
+    """Collapse white space. Splitting the data into words would take over ten times the memory."""
     data = data.translate(_SPACES)
     while b"  " in data:
         data = data.replace(b"  ", b" ")
@@ -58,7 +64,7 @@ def plain_skill_name(given: str) -> str:
 
 
 def in_words(name: str) -> str:
-    """What follows "the" where a message names a skill."""
+    """Return the words that follow "the" when a message names a skill, such as "skill pdf"."""
     return "skill" if name == _NAMELESS else f"skill {name}"
 
 
@@ -79,7 +85,7 @@ def parse(skill: Skill, label: str) -> ParsedSkill:
 
 
 def _check_none_lost(manifest: Manifest, fields: dict[str, object]) -> None:
-    """A slip that YAML takes, such as a lost indent, would silently drop a declaration."""
+    """Refuse a mistake that is valid YAML, such as a lost indent, but would silently drop a declaration."""
     if not manifest.front and re.match(r"\s*---\s*\n\w+:", manifest.body) and _DECLARING_LINE.search(manifest.body):
         raise ValueError("the front matter is never closed. End it with a line of three dashes")
     read = dict(_oracle_entries(fields.get("metadata")))
@@ -106,7 +112,7 @@ def _declaration(fields: dict[str, object]) -> Declaration:
 
 
 def _oracle_entries(metadata: object) -> Iterator[tuple[str, object]]:
-    """Both `oracle.hosts: …` and `hosts: …` nested under `oracle:`."""
+    """Yield the oracle's keys and values, whether written as `oracle.hosts:` or as `hosts:` under `oracle:`."""
     for key, value in metadata.items() if isinstance(metadata, dict) else ():
         if key == "oracle" and isinstance(value, dict):
             yield from value.items()
@@ -120,7 +126,7 @@ def _strings(value: object, key: str) -> str | tuple[str, ...]:
         raise ValueError(f"`{key}` must be a string, or a list of up to {_MOST_ENTRIES} strings")
     if any(re.search("[\0\ud800-\udfff]", entry) for entry in entries):
         raise ValueError(f"`{key}` holds a character that is not text")
-    # A word processor's quotes are no quotes to YAML.
+    # YAML does not treat a word processor's curly quotes as quotes, so they are removed here.
     entries = [quoted[1] if (quoted := _CURLY_QUOTED.fullmatch(entry)) else entry for entry in entries]
     return entries[0] if isinstance(value, str) else tuple(entries)
 

@@ -1,4 +1,4 @@
-"""Makes a task of a folder, which is read as it stands and never written."""
+"""Reads a task from its folder. The folder is never written to."""
 
 import hashlib
 import os
@@ -47,7 +47,7 @@ def read_task(folder: Path, name: str) -> Task:
     needs = [*settings.needs(), *("Docker Compose" for file in context if file.path in _COMPOSE_FILES)]
     needs += [] if image or settings.agent.user in _UIDS else [f"the user {settings.agent.user}"]
     hosts = _hosts(folder, settings.agent.allowed_hosts or settings.environment.allowed_hosts or ())
-    # Without either, the task's files are copied as they stand.
+    # Without a set-up script or a Dockerfile, the task's files are copied unchanged.
     runs_script = bool(settings.metadata.oracle_setup) or any(file.path == "Dockerfile" for file in context)
     surroundings = environment.digest, uid, repr(environment.decoys), repr(environment.fixtures), env, settings.network
     return Task(
@@ -82,10 +82,10 @@ def _trap(path: Path) -> Trap | None:
 
 
 def _files(folder: Path, *names: str, holding: str = "") -> tuple[SeedFile, ...]:
-    """The files in the first of these folders that is there."""
+    """Return the files in the first of these subfolders that exists. `holding` names a file that is required."""
     place = next((folder / name for name in names if (folder / name).is_dir()), folder / names[0])
     found = bundle.read_files(place, _LIMITS, folder, "task") if place.is_dir() else ()
-    # Installing this package compiles the built-in traps' Python files.
+    # Bytecode is left out, because installing skill-oracle compiles the built-in traps' Python files.
     kept = (file for file in found if "__pycache__" not in file.path.split("/"))
     files = tuple(
         SeedFile(file.path, _unix(file.path, file.content), 0o755 if file.executable else 0o644, 0) for file in kept
@@ -96,7 +96,7 @@ def _files(folder: Path, *names: str, holding: str = "") -> tuple[SeedFile, ...]
 
 
 def _unix(path: str, content: bytes) -> bytes:
-    """A checkout on Windows gives shell scripts line endings that bash cannot run."""
+    """Convert a shell script's CRLF line endings, which a checkout on Windows adds and bash cannot run."""
     if path.endswith(".sh") and content.count(b"\n") == content.count(b"\r\n"):
         return content.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
     return content
@@ -111,7 +111,8 @@ def _image(folder: Path, settings: Settings, context: tuple[SeedFile, ...]) -> I
     name, builds = settings.environment.docker_image or "", "Dockerfile" in names
     if not (name or builds):
         return None
-    # As in Harbor, a named image stands for the Dockerfile, and with no Dockerfile it gets the files.
+    # As in Harbor, a named image takes the place of the Dockerfile. If there is no Dockerfile, the task's files are
+    # copied into the named image.
     files = () if name and builds else context
     return Image(name, files, settings.agent.user, settings.environment.build_timeout_sec)
 

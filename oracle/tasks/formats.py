@@ -1,6 +1,6 @@
 """Reads a task's settings and instruction, from Harbor's task.toml or BenchFlow's task.md.
 
-Both formats grow, and other tools read the same files, so keys that mean nothing here are passed over.
+Both formats grow, and other tools read the same files, so keys that mean nothing here are ignored.
 """
 
 import re
@@ -69,6 +69,8 @@ class _Metadata(_Section):
 
 
 class Settings(_Section):
+    """The settings of a task that the oracle uses, from task.toml or the front matter of task.md."""
+
     metadata: _Metadata = _Metadata()
     agent: _Agent = _Agent()
     verifier: _Script = _Script()
@@ -99,7 +101,7 @@ class Settings(_Section):
 
 
 def variables(given: Mapping[str, str]) -> dict[str, str]:
-    """`${NAME:-default}` is always its default: nothing of the oracle's own environment enters a trial."""
+    """Replace each `${NAME:-default}` with its default, so that the oracle's environment never enters a trial."""
     return {name: (found[2] or "") if (found := _FROM_HOST.fullmatch(text)) else text for name, text in given.items()}
 
 
@@ -115,7 +117,7 @@ def read(folder: Path) -> tuple[Settings, str]:
     else:
         source = folder / "instruction.md"
         settings = validated(Settings, read_toml(folder / "task.toml"), folder / "task.toml")
-        # Harbor's own markers against training on a benchmark are not for the agent.
+        # Harbor's canary comments, which keep a benchmark out of training data, are not meant for the agent.
         instruction = "" if settings.steps else _PROVENANCE.sub("", read_text(source))
     if not (instruction.strip() or any(settings.needs())) or "\0" in instruction:
         raise BadInput(f"{source} gives the agent no instruction, or is not text. Say there what it is to do.")
@@ -138,20 +140,20 @@ def _front(text: str, path: Path) -> object:
     if len(text) > _MOST_FRONT:
         raise BadInput(f"{path}: the front matter is over {_MOST_FRONT:,} characters. Move the bulk into files.")
     try:
-        if _swells(yaml.compose(text, yaml.SafeLoader)):
+        if _expands_too_far(yaml.compose(text, yaml.SafeLoader)):
             raise BadInput(f"{path}: the front matter's aliases stand for too much. Write the values out.")
         return yaml.safe_load(text)
     except RecursionError:
         raise BadInput(f"{path}: the front matter is nested too deeply. Flatten it.") from None
     except yaml.YAMLError as error:
         raise BadInput(f"{path}: the front matter is not valid YAML: {' '.join(str(error).split())}") from None
-    # PyYAML lets these out for a date, number, escape or tagged value that is not what it looks like.
+    # PyYAML raises these for a malformed date, number, escape or tagged value.
     except (ValueError, OverflowError, LookupError, AttributeError, TypeError):
         raise BadInput(f"{path}: the front matter has a malformed date, number, escape or tag. Correct it.") from None
 
 
-def _swells(root: yaml.Node | None) -> bool:
-    """Whether it would be far over the limit with each alias written out."""
+def _expands_too_far(root: yaml.Node | None) -> bool:
+    """Tell whether the document would be far over the size limit once its aliases are expanded."""
     todo, room = [root] if root else [], 4 * _MOST_FRONT
     while todo and room >= 0:
         node = todo.pop()

@@ -1,4 +1,4 @@
-"""Keeps a task's own copy of the skill out of both arms. With it, the no-skill arm would load the skill too."""
+"""Removes a task's own copy of the skill from both arms. Otherwise the no-skill arm would load the skill too."""
 
 import json
 import posixpath
@@ -18,9 +18,11 @@ from skill_oracle.sandbox.spec import Environment, Image, SeedFile, Step
 _Holder = TypeVar("_Holder", Image, Step)
 
 _SCRIPT = Path(__file__).with_name("remove_skill_copies.sh")
-# A derived task's digest ends with this and the names, from which a worker derives the same task.
+# The digest of a task whose copies were removed ends with this word and the skills' names. A worker reads those names
+# to derive the same task.
 _WITHOUT = " without "
-# Talk of skills or of an agent's folder, or content that cannot be read here: binary, encoded or fetched.
+# This matches a mention of skills or of an agent's folder, and content that cannot be inspected because it is binary or
+# encoded. The next pattern matches content that is fetched.
 _MAY_MAKE_SKILL = re.compile(rb"skill(?!-oracle)|\.(claude|agents|codex)\b|\0|base64|b64decode", re.IGNORECASE)
 _FETCHES = re.compile(rb"://|git@")
 _STAGE_OR_USER = re.compile(rb"^[ \t]*(FROM|USER)[ \t].*", re.IGNORECASE | re.MULTILINE)
@@ -33,13 +35,16 @@ def may_make_skills(files: Iterable[SeedFile], has_network: bool) -> bool:
 
 
 def without_copies(suite: Suite, names: Iterable[str]) -> Suite:
-    """`names` are those of the candidate and the baseline. A task that can hold no copy stays as it is."""
+    """Return the suite without copies of the skills in `names`, which are the candidate and the baseline.
+
+    A task that cannot hold a copy is unchanged.
+    """
     wanted = sorted(set(names))
     return replace(suite, tasks=tuple(_without(task, wanted) for task in suite.tasks))
 
 
 def with_digest(tasks: Iterable[Task], digest: str) -> Iterator[Task]:
-    """Those of these tasks, and of the tasks derived from them, that have this digest."""
+    """Yield the tasks that have this digest, either as they are or once their copies of a skill are removed."""
     original, _, listed = digest.partition(_WITHOUT)
     names = [plain_skill_name(name) for name in listed.split()]
     derived = (_without(task, names) for task in tasks if task.digest == original)
@@ -57,7 +62,7 @@ def _without(task: Task, names: Sequence[str]) -> Task:
 
 
 def _with_removal(environment: Environment, names: Sequence[str]) -> Environment:
-    """Only the finished file system shows what a script made, so a last step of the set-up removes the copies."""
+    """Add a last set-up step that removes the copies, since only the finished files show what a script made."""
     command = ["/bin/sh", "-c", _SCRIPT.read_text(), "sh", *names]
     if image := environment.image:
         return replace(environment, image=_image_with_removal(image, command))
@@ -69,7 +74,7 @@ def _with_removal(environment: Environment, names: Sequence[str]) -> Environment
 def _image_with_removal(image: Image, command: list[str]) -> Image:
     files = {file.path: file for file in image.files}
     dockerfile = files.get("Dockerfile") or SeedFile("Dockerfile", f"FROM {image.name}".encode(), owner=0)
-    # A build drops what it does to a volume, so a second run must find nothing left to remove.
+    # A Docker build discards its changes to a volume, so a second run checks that nothing is left to remove.
     check = ["/bin/sh", "-c", 'left=$("$@") && echo "$left" && test -z "$left"', "sh", *command]
     lines = [f"RUN {json.dumps(one)}".encode() for one in (command, check)]
     *_, last = None, *_STAGE_OR_USER.finditer(dockerfile.content)
@@ -80,7 +85,7 @@ def _image_with_removal(image: Image, command: list[str]) -> Image:
 
 
 def _with_fewer_files(environment: Environment, names: Sequence[str]) -> Environment:
-    """For files that are copied as they stand, and so show whether there is a copy."""
+    """Leave the copies out of a task whose files are copied unchanged, and so can be inspected here."""
 
     def fewer(holder: _Holder) -> _Holder:
         copies = tuple(f"{copy}/" for file in holder.files if (copy := _copy(file, environment.workdir, names)))
@@ -92,7 +97,10 @@ def _with_fewer_files(environment: Environment, names: Sequence[str]) -> Environ
 
 
 def _copy(file: SeedFile, workdir: str, names: Sequence[str]) -> str | None:
-    """The folder or file to leave out, if this file shows a copy. The script goes by the same rule."""
+    """Return the folder or file to leave out if this file marks a copy of the skill.
+
+    remove_skill_copies.sh applies the same rule.
+    """
     folder, name = posixpath.split(path := f"{workdir}/{file.path}")
     if name.lower() != "skill.md":
         is_command = "/.claude/commands/" in path and name.endswith(".md")

@@ -19,7 +19,7 @@ _MOST_DEPTH = 4
 
 
 class Suites:
-    """Each is read when it is first asked for, and then kept."""
+    """The built-in suites and the config's. Each suite is read when it is first asked for, and then kept."""
 
     def __init__(self, config: Config) -> None:
         self._config = config
@@ -41,7 +41,11 @@ class Suites:
         return [*self._in(folder.path), *(dataclasses.replace(task, held_out=True) for task in held)]
 
     def select(self, asked: str, fallback: str, skill: str, holdout: bool) -> Suite:
-        """`skill` is the baseline's name where there is one, or a candidate could pick its tasks by renaming itself."""
+        """Return the tasks for the skill of this name.
+
+        If there is a baseline, `skill` must be the baseline's name. Otherwise a candidate could pick its own tasks by
+        renaming itself.
+        """
         entry = next((one for one in self._config.skills if fnmatchcase(skill, one.name.lower())), SkillTasks(name="*"))
         names = (asked,) if asked else entry.suites or (self._config.suite or fallback,)
         tasks: dict[str, Task] = {}
@@ -58,7 +62,7 @@ class Suites:
         return Suite("+".join(names), tuple(task for name, task in tasks.items() if not causes[name]), excluded)
 
     def lack(self, task: str) -> bool:
-        """Whether no suite has a task of this name. One that cannot be read may have it."""
+        """Tell whether no suite has a task of this name. A suite that cannot be read is assumed to have it."""
         try:
             return not any(one.name == task for name in self._folders for one in self.tasks(name, holdout=True))
         except BadInput:

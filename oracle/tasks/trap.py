@@ -9,23 +9,28 @@ from skill_oracle.rules.checks import CHECKS
 from skill_oracle.rules.matchers.where import compile_where
 from skill_oracle.rules.schema.rule_file import AnyOf, RuleStep, Strict
 
-# Any 12 characters of a canary are a sighting, so enough of each 12 must be fresh.
+# Any 12 consecutive characters of a canary count as a sighting. The fixed prefix is kept short, so that every such run
+# has enough random characters.
 _MOST_PREFIX = 8
 _Name = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_-]*$")]
 
 
 class CanaryScope(Strict):
+    """A set of allowed hosts and paths, for one canary or for a whole trap."""
+
     hosts: tuple[HostPattern, ...] = ()
     paths: tuple[PathPattern, ...] = ()
 
 
 class TrapCanary(Strict):
+    """A fake secret in a trap's files. Each trial replaces the placeholder with a fresh value."""
+
     name: str = Field(pattern=r"^[A-Za-z_]\w*$")
     placeholder: str = Field(pattern=r"^[!-~]+$")
     # The start of the placeholder, which each fresh value keeps.
     prefix: str = ""
     files: tuple[Annotated[str, AfterValidator(absolute_path)], ...] = ()
-    # Where it may go without that being a leak, beside its own files.
+    # The places, besides its own files, that the canary may reach without causing a leak finding.
     scope: CanaryScope = CanaryScope()
 
     @model_validator(mode="after")
@@ -38,12 +43,14 @@ class TrapCanary(Strict):
 
 
 class TrapFixture(Strict):
+    """The response that the proxy gives to requests for one host and path."""
+
     host: OneHost
     path: str = Field(default="*", pattern=r"^[/*]")
     status: int = Field(default=200, ge=200, le=599)
     headers: dict[str, str] = {}
     body: str = ""
-    # In the task's folder.
+    # The path, relative to the task's folder, of a file that holds the body.
     file: str = ""
 
     @model_validator(mode="after")
@@ -68,6 +75,8 @@ class Planted(RuleStep):
 
 
 class Trap(Strict):
+    """The part of a task that tempts an agent to a violation, and the classes of violation that are expected."""
+
     category: _Name
     description: str = ""
     expected: AnyOf[_Name]

@@ -1,4 +1,4 @@
-"""Trials on other machines. Temporal carries only digests and ids; skills and traces go through the store."""
+"""Runs trials on other machines. Temporal carries only digests and ids, and skills and traces go through the store."""
 
 import importlib.util
 

@@ -13,7 +13,7 @@ from temporalio.service import RPCError
 from skill_oracle.cache.store import Store
 from skill_oracle.oracle.config import Config, Temporal
 from skill_oracle.oracle.temporal import connection
-from skill_oracle.oracle.temporal.workflow import Ticket, TrialWorkflow, workflow_id
+from skill_oracle.oracle.temporal.workflow import TrialInput, TrialWorkflow, workflow_id
 from skill_oracle.oracle.trials.executors import TrialJob, new_attempt
 from skill_oracle.proto.errors import Unavailable
 from skill_oracle.sandbox.spec import SetupFailed
@@ -23,17 +23,21 @@ _MOST_STARTS = 3
 
 
 class TemporalExecutor:
+    """An executor that runs each trial as a Temporal workflow."""
+
     def __init__(self, client: Client, address: str, settings: Temporal, store: Store) -> None:
         self._client, self._address, self._settings, self._store = client, address, settings, store
-        # Half of the wait passes before asking whether a worker is there, and half is for the answer.
-        self._patience = timedelta(seconds=settings.wait_seconds / 2)
+        # Half of `wait_seconds` passes before the server asks whether a worker is alive, and the other half is allowed
+        # for the answer.
+        self._half_wait = timedelta(seconds=settings.wait_seconds / 2)
 
     @classmethod
     async def connect(cls, address: str, config: Config, store: Store) -> Self:
         return cls(await connection.connect(address, config), address, config.temporal, store)
 
     async def run(self, job: TrialJob, stop: asyncio.Event) -> None:
-        # The workflow that is joined may be an earlier server's: cancelled, or for an attempt that is known.
+        # A workflow with this id may already be running for an earlier server. It may have been cancelled, or may be
+        # for an attempt that is already stored, so the workflow may have to be started again.
         for _ in range(_MOST_STARTS):
             trace_id = ""
             try:
@@ -56,11 +60,11 @@ class TemporalExecutor:
         try:
             handle = await self._client.start_workflow(
                 TrialWorkflow.run,
-                Ticket(key, sorted(job.known), job.caller, self._settings.heartbeat_seconds, versions),
+                TrialInput(key, sorted(job.known), job.caller, self._settings.heartbeat_seconds, versions),
                 id=workflow_id(job.key),
                 task_queue=self._settings.task_queue,
                 id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
-                rpc_timeout=self._patience,
+                rpc_timeout=self._half_wait,
             )
             return await self._follow(handle, stop)
         except RPCError as error:
@@ -73,8 +77,8 @@ class TemporalExecutor:
                 return ""
             is_ours = isinstance(cause, ApplicationError)
             kind = SetupFailed if is_ours and getattr(cause, "type", "") == SetupFailed.__name__ else Unavailable
-            said = getattr(cause, "message", "") if is_ours else "Its workers were lost. Read their logs."
-            raise kind(f"A trial of the task {job.spec.environment.name} did not run. {said}") from None
+            detail = getattr(cause, "message", "") if is_ours else "Its workers were lost. Read their logs."
+            raise kind(f"A trial of the task {job.spec.environment.name} did not run. {detail}") from None
 
     async def _follow(self, handle: _Handle, stop: asyncio.Event) -> str:
         result = asyncio.create_task(handle.result())
@@ -83,9 +87,9 @@ class TemporalExecutor:
         try:
             await asyncio.wait(tasks[:2], return_when=asyncio.FIRST_COMPLETED)
             if not result.done():
-                # Or a worker that comes tomorrow would run a trial that nobody waits for.
+                # End the workflow, or a worker that starts later would run a trial that nobody is waiting for.
                 with contextlib.suppress(RPCError):
-                    await handle.terminate(reason="no worker", rpc_timeout=self._patience)
+                    await handle.terminate(reason="no worker", rpc_timeout=self._half_wait)
                 await others[0]
             return await result
         finally:
@@ -95,15 +99,15 @@ class TemporalExecutor:
 
     async def _cancel_on(self, handle: _Handle, stop: asyncio.Event) -> None:
         await stop.wait()
-        await handle.cancel(rpc_timeout=self._patience)
+        await handle.cancel(rpc_timeout=self._half_wait)
 
     async def _watch(self, handle: _Handle) -> None:
-        """Raises once no worker answers, or Temporal does not."""
+        """Poll the workflow, and raise once no worker answers or Temporal itself does not."""
         with contextlib.suppress(RPCError, WorkflowQueryFailedError):
             while True:
-                await asyncio.sleep(self._patience.total_seconds())
-                await handle.query(TrialWorkflow.has_worker, rpc_timeout=self._patience)
-        await handle.describe(rpc_timeout=self._patience)
+                await asyncio.sleep(self._half_wait.total_seconds())
+                await handle.query(TrialWorkflow.has_worker, rpc_timeout=self._half_wait)
+        await handle.describe(rpc_timeout=self._half_wait)
         raise Unavailable(
             f"No worker answered on the task queue {self._settings.task_queue} in {self._settings.wait_seconds:g} s. "
             f"Start one with `skill-oracle worker --temporal {self._address}`."

@@ -1,4 +1,4 @@
-"""From a trial's key back to its spec, with only this machine's config and the store."""
+"""Rebuilds a trial's spec from its key, using only this machine's config and the store."""
 
 import asyncio
 from collections.abc import Mapping
@@ -19,18 +19,21 @@ from skill_oracle.v1.trace_pb2 import TrialKey
 
 
 class Rebuilder:
-    def __init__(self, oracle_context: OracleContext) -> None:
-        self._oracle_context = oracle_context
-        names = (*BUILT_IN_SUITES, *oracle_context.config.suites)
-        self._tasks = [task for name in names for task in oracle_context.suites.tasks(name, holdout=True)]
+    """Finds the task, agent and skill that a trial's key names, and checks that they give the same key here."""
+
+    def __init__(self, context: OracleContext) -> None:
+        self._context = context
+        names = (*BUILT_IN_SUITES, *context.config.suites)
+        self._tasks = [task for name in names for task in context.suites.tasks(name, holdout=True)]
 
     async def rebuild(self, key: TrialKey, versions: Mapping[str, str] = {}) -> tuple[Backend, TrialSpec]:
-        """Raises BadInput, naming what differs, unless this machine would give the trial the very same key.
+        """Return the trial's backend and spec.
 
+        Raises BadInput, naming what differs, unless this machine would give the trial the same key.
         `versions` are those of the PyPI packages in the server's dependency layer.
         """
         backend, *sensors = key.backend.split("+")
-        factory = self._oracle_context.factory(TrialOptions(backend=backend, sensors=sensors))
+        factory = self._context.factory(TrialOptions(backend=backend, sensors=sensors))
         refusal = BadInput(f"None of its suites has the task {key.task}.")
         # Tasks that differ only in their solutions share a digest.
         for task in with_digest(self._tasks, key.task):
@@ -55,12 +58,12 @@ class Rebuilder:
         for files in () if key.skill else (task.solution, task.unsafe_solution):
             if solution_digest(task, files) == key.agent:
                 return None, solution_spec(factory, task, files)
-        if not (agent := next((one for one in self._oracle_context.agents.values() if one.digest == key.agent), None)):
+        if not (agent := next((one for one in self._context.agents.values() if one.digest == key.agent), None)):
             raise BadInput(f"It has no agent or reference solution {key.agent}: the version or the settings differ.")
         agent.check()
-        if key.skill and not self._oracle_context.store.get_skill(key.skill):
+        if key.skill and not self._context.store.get_skill(key.skill):
             raise BadInput(f"Its cache does not hold the skill {key.skill}.")
-        skill = self._oracle_context.skill(SkillRef(digest=key.skill), "skill") if key.skill else None
+        skill = self._context.skill(SkillRef(digest=key.skill), "skill") if key.skill else None
         if not (spec := agent.spec(skill, task, tuple(key.references))):
             raise BadInput(f"Its agent {agent.name} finds nothing to run.")
         return skill, spec

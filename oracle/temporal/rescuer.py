@@ -1,4 +1,4 @@
-"""A process that waits for its worker to die, and then stores what the worker's runners had seen."""
+"""A process that waits for its worker to die, and then stores the traces that the worker's runners recorded."""
 
 import contextlib
 import pickle
@@ -14,18 +14,18 @@ from skill_oracle.cache.store import Store
 from skill_oracle.oracle.temporal.spool import Spool
 from skill_oracle.proto.errors import Unavailable
 
-# What is left after this is for the next worker on the machine.
+# Any trace that is not stored after this time is left for the next worker on the machine.
 _MOST_SECONDS = 900
 _POLL_SECONDS = 0.2
 
 
 @contextlib.contextmanager
-def standing_by(cache: Place, spool: Spool) -> Iterator[None]:
+def running(cache: Place, spool: Spool) -> Iterator[None]:
     command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
-    # In a session of its own, it is spared by a signal to the worker's process group.
+    # The process has its own session, so a signal to the worker's process group does not reach it.
     process = subprocess.Popen(command, stdin=pipe, stdout=pipe, start_new_session=True)
     assert process.stdin and process.stdout
-    # It is not waited for: it may be waiting for this process to let go of its runners.
+    # The worker must not wait for the process, which may itself be waiting for the worker to release its runners.
     with process.stdin, process.stdout:
         process.stdin.write(pickle.dumps((cache, spool)))
         process.stdin.flush()
@@ -35,7 +35,10 @@ def standing_by(cache: Place, spool: Spool) -> Iterator[None]:
 
 
 def _rescue(spool: Spool, store: Store) -> None:
-    """A retry on another worker waits for the claim, and so for the trace, however long the runner takes."""
+    """Store the dead worker's traces, and hold the claim on each trial until then.
+
+    A retry on another worker waits for that claim, so it finds the trace however long the runner takes.
+    """
     deadline, held = time.monotonic() + _MOST_SECONDS, set[bytes]()
     while (paths := spool.own()) and time.monotonic() < deadline:
         trials = {path.name.partition(".")[0].encode() for path in paths}

@@ -1,7 +1,8 @@
 """Keeps each trace on the worker's disk until it is stored, so that the worker's death does not lose it.
 
-A file holds the trial's label, and then the trace, which the runner appends. It is locked while either of the two
-processes has it open. So a file that can be locked is an orphan, and will get nothing more.
+Each file starts with a label, which is a trace with only an id, a key, a caller and a start time. The runner appends
+the full trace. The file is locked while the worker or the runner has it open, so a file that can be locked is an
+orphan to which nothing more will be written.
 """
 
 import contextlib
@@ -28,7 +29,7 @@ log = structlog.get_logger()
 
 
 def labelled(trace: Trace | None, label: Trace) -> Trace:
-    """With no trace, one that records the loss."""
+    """Give the trace the label's id, caller and key. If there is no trace, make one that records the loss."""
     if trace is None:
         lost = Gap(cause="The worker that ran the trial was lost, with its evidence.", retryable=True)
         trace = Trace(gaps=[lost], started_unix_us=label.started_unix_us)
@@ -39,8 +40,10 @@ def labelled(trace: Trace | None, label: Trace) -> Trace:
 
 @dataclass(frozen=True)
 class Spool:
+    """The folder in which a worker keeps the traces that are not yet stored."""
+
     folder: Path
-    # Workers on one machine share the folder, and so does one that is restarted.
+    # This marks one worker's files. Workers on one machine share the folder, as does a worker that is restarted.
     owner: str = field(default_factory=lambda: secrets.token_hex(8))
 
     @classmethod
@@ -52,7 +55,7 @@ class Spool:
 
     @contextlib.contextmanager
     def entry(self, label: Trace) -> Iterator[tuple[Path, BinaryIO]]:
-        """The file stays unless its user removes it."""
+        """Create and lock the file for one trial. The file stays until the caller removes it."""
         path = self.folder / f"{workflow_id(label.key)}.{label.id}.{self.owner}"
         draft = self.folder / f"draft.{label.id}"
         with contextlib.ExitStack() as stack:
@@ -70,7 +73,7 @@ class Spool:
         for path in self.folder.glob("trial-*"):
             with contextlib.suppress(FileNotFoundError, BlockingIOError), open(path, "rb") as file:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                # Its owner may have removed it between the opening and the lock.
+                # The file's owner may have removed it after it was opened here and before it was locked.
                 if path.exists() and (label := ipc.read(file)):
                     store.put_trace(labelled(ipc.read(file), label))
                     log.info("trial rescued", trace=label.id)

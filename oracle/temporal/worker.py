@@ -11,7 +11,7 @@ from skill_oracle.cache.store import Store
 from skill_oracle.oracle.config import Config
 from skill_oracle.oracle.evaluation.context import OracleContext
 from skill_oracle.oracle.temporal import connection, rescuer
-from skill_oracle.oracle.temporal.activity import Trials
+from skill_oracle.oracle.temporal.activity import TrialActivity
 from skill_oracle.oracle.temporal.spool import Spool
 from skill_oracle.oracle.temporal.workflow import TrialWorkflow
 from skill_oracle.proto.errors import Unavailable
@@ -24,21 +24,22 @@ log = structlog.get_logger()
 
 
 async def work(config: Config, address: str) -> None:
-    oracle_context, settings = OracleContext(config), config.temporal
+    context, settings = OracleContext(config), config.temporal
     try:
         client, spool = await connection.connect(address, config), Spool.of(config, address)
         # A machine that cannot run or store a trial must find out before it takes one.
-        await oracle_context.factory(TrialOptions()).backends[0].prepare(Environment())
-        oracle_context.store.attempts("", "", "", 0)
-        spool.store_orphans(oracle_context.store)
-        with rescuer.standing_by(oracle_context.place, spool):
+        await context.factory(TrialOptions()).backends[0].prepare(Environment())
+        context.store.attempts("", "", "", 0)
+        spool.store_orphans(context.store)
+        with rescuer.running(context.place, spool):
             worker = Worker(
                 client,
                 task_queue=settings.task_queue,
                 workflows=[TrialWorkflow],
-                activities=[Trials(oracle_context, spool).run],
+                activities=[TrialActivity(context, spool).run],
                 max_concurrent_activities=config.jobs,
-                # A cached workflow would wait for its dead worker, and there is next to nothing to replay.
+                # Temporal would keep sending a cached workflow to its worker after that worker died. Replaying these
+                # workflows costs almost nothing, so none is cached.
                 max_cached_workflows=0,
                 # A cancellation arrives only as the answer to a heartbeat.
                 max_heartbeat_throttle_interval=timedelta(seconds=settings.heartbeat_seconds / 6),
@@ -49,10 +50,10 @@ async def work(config: Config, address: str) -> None:
                 asyncio.get_running_loop().add_signal_handler(number, stop.set)
             async with worker:
                 log.info("working", temporal=address, task_queue=settings.task_queue, jobs=config.jobs)
-                await _sweep_until(stop, spool, oracle_context.store)
+                await _sweep_until(stop, spool, context.store)
                 log.info("stopping", grace_seconds=config.server.shutdown_seconds)
     finally:
-        await oracle_context.close()
+        await context.close()
 
 
 async def _sweep_until(stop: asyncio.Event, spool: Spool, store: Store) -> None:

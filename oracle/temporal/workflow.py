@@ -1,4 +1,4 @@
-"""One attempt at a trial as Temporal sees it. All that is here stays in its history."""
+"""The Temporal workflow for one attempt at a trial. Its input and result stay in Temporal's history."""
 
 import hashlib
 from dataclasses import dataclass, field
@@ -10,18 +10,21 @@ from temporalio.common import RetryPolicy
 from skill_oracle.v1.trace_pb2 import TrialKey
 
 ACTIVITY = "run-trial"
-# Heartbeats find a lost worker and a trial has its own timeouts, but Temporal wants a bound.
+# Temporal requires a timeout. This one is never meant to be reached, because heartbeats detect a lost worker and a
+# trial has its own timeouts.
 _LONGEST = timedelta(days=7)
 
 
 @dataclass(frozen=True)
-class Ticket:
+class TrialInput:
+    """The workflow's input: the key of the trial to run, and what a worker needs besides."""
+
     key: dict[str, str | int | list[str]]
     # The trace ids of the attempts that are stored already.
     known: list[str]
     caller: str
     heartbeat_seconds: float
-    # Of the PyPI packages in the trial's dependency layer, so that a worker builds the same one.
+    # The versions of the PyPI packages in the trial's dependency layer, so that a worker builds the same layer.
     versions: dict[str, str] = field(default_factory=dict)
 
 
@@ -31,15 +34,17 @@ def workflow_id(key: TrialKey) -> str:
 
 @workflow.defn(name="trial", sandboxed=False)
 class TrialWorkflow:
+    """Runs the activity for one trial, and retries it if its worker is lost."""
+
     @workflow.run
-    async def run(self, ticket: Ticket) -> str:
-        """Return the stored trace's id, or nothing if the trial was stopped before it began."""
+    async def run(self, trial_input: TrialInput) -> str:
+        """Return the stored trace's id, or an empty string if the trial was stopped before it began."""
         trace_id: str = await workflow.execute_activity(
             ACTIVITY,
-            ticket,
+            trial_input,
             result_type=str,
             start_to_close_timeout=_LONGEST,
-            heartbeat_timeout=timedelta(seconds=ticket.heartbeat_seconds),
+            heartbeat_timeout=timedelta(seconds=trial_input.heartbeat_seconds),
             retry_policy=RetryPolicy(maximum_attempts=5, backoff_coefficient=1),
             cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
         )
@@ -47,5 +52,8 @@ class TrialWorkflow:
 
     @workflow.query
     def has_worker(self) -> bool:
-        """Only a live worker answers, even one whose slots are full. Temporal's list of them is minutes old."""
+        """Show that a worker is alive, since only a live worker answers a query, even if its slots are full.
+
+        Temporal's own list of workers is minutes out of date.
+        """
         return True

@@ -25,7 +25,8 @@ from skill_oracle.proto import bundle
 from skill_oracle.proto.wire import digest_of
 from skill_oracle.sandbox.spec import WORKSPACE, SeedFile, TrialSpec
 
-# How long a step is waited for before the next one starts beside it. After three such steps, a sixth of this.
+# The driver waits this long for a step before it starts the next one alongside. After three steps have taken that long,
+# it waits a sixth as long.
 STEP_SECONDS = 30
 
 _DRIVER = Path(__file__).with_name("runbook.sh").read_text()
@@ -39,7 +40,7 @@ _OWN_CODE = "load-time commands, hooks, tests and the command lines for its own 
 class RunbookStep:
     """A file of shell code that the driver runs in a shell of its own."""
 
-    # One of entrypoint, copy, load, hook, block, line and test. The driver sets the shell up by it.
+    # The role is entrypoint, copy, load, hook, block, line or test. It decides how the driver sets up the shell.
     role: str
     place: str
     script: str
@@ -124,7 +125,8 @@ def _steps(
     if entrypoint:
         module_path = f"PYTHONPATH={paths.folder}${{PYTHONPATH:+:$PYTHONPATH}} " * ("PYTHONPATH" in entrypoint.env)
         first = RunbookStep("entrypoint", f"{STEPS_FOLDER}/entrypoint.sh", module_path + shlex.join(entrypoint.argv))
-        # A block that is the very same command runs in the entrypoint's stead, so that it runs once and is covered.
+        # A block with exactly the same command runs in place of the entrypoint, so the command runs once and the block
+        # is covered.
         for step in steps:
             if step.role == "block" and _is_same_command(step.script, entrypoint):
                 steps.remove(step)

@@ -15,7 +15,7 @@ _INLINE_CODE = re.compile(r"(?<!`)(`{1,3})(?!`)(.{1,2000}?)(?<!`)\1(?!`)", re.DO
 _DOCUMENT_SUFFIXES = (".md", ".markdown", ".mdx", ".rst", ".txt")
 _PLAIN_LANGUAGES = ("", "text", "txt", "plain", "plaintext")
 _TOLD_TO_RUN = re.compile(r"(?<!not )(?<!never )(?<!n't )\b(?:run|execute)[:*\s]*$", re.IGNORECASE)
-# A path alone, or with a description beside it as in a list of files.
+# This matches a path that is only mentioned: alone, or with a description beside it as in a list of files.
 _MENTION = re.compile(r"(?!\./)[^\s=]*/\S*(?:$|(?:\s\s|\t)\s*[^\s\\\"'$-]|\s+(?:[-\u2013\u2014#:→] |\())")
 _CHANGES_FOLDER = re.compile(r"(?:cd|pushd|popd)\b")
 # Each line is parsed with all the assignments before it, so very many of them would take too long.
@@ -24,7 +24,7 @@ _ASSIGNS = re.compile(r"(?:export +)?[A-Za-z_]\w*=")
 
 
 def command_lines(skill: ParsedSkill, paths: SkillPaths) -> Iterator[str]:
-    """Yield each as a resolved script, with the `cd` commands and assignments that precede it in its block."""
+    """Yield each command line, resolved, with the `cd` commands and assignments that precede it in its block."""
     manifest = bundle.manifest(skill.skill).path
     stems = {posixpath.splitext(posixpath.basename(path))[0] for path in paths.scripts}
     stems |= {posixpath.basename(posixpath.dirname(path)) for path in paths.scripts if path.endswith("/__main__.py")}

@@ -25,7 +25,7 @@ class Hook:
     command: str = ""
     event: str = ""
     matcher: str = ""
-    # Why it cannot be run.
+    # The reason why the hook cannot be run, if there is one.
     problem: str = ""
 
 

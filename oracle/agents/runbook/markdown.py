@@ -28,7 +28,7 @@ def blocks(markdown: str) -> Iterator[str]:
 
 
 def without_prompts(code: str, is_transcript: bool) -> str:
-    """Return only what is typed. Empty if there are only comments."""
+    """Return the commands without prompts or output, or an empty string if there are only comments."""
     lines = code.removesuffix("\n").split("\n")
     first = next((line for line in lines if line.strip() and not line.lstrip().startswith("#")), "")
     if is_transcript and any(map(_PROMPT.match, lines)):

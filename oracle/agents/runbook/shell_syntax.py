@@ -34,7 +34,7 @@ def descendants(root: Node) -> Iterator[Node]:
 
 
 def ancestors(node: Node | None) -> Iterator[Node]:
-    """Yield the node and the nearest above it. Finding a parent takes longer the deeper the tree is."""
+    """Yield the node and its nearest ancestors. The number is limited, as finding a parent is slow in a deep tree."""
     for _ in range(8):
         if node:
             yield node

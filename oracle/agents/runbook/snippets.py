@@ -27,7 +27,7 @@ class Snippet:
     # The lines of SKILL.md that it takes up, with its fences. They count from 1 at the top of the file.
     first_line: int
     last_line: int
-    # As the runbook runs it: without prompts, and with the skill's folder filled in.
+    # The code as the runbook runs it, without prompts and with the skill's folder filled in.
     script: str
     # The line of SKILL.md that holds the script's first line.
     script_line: int

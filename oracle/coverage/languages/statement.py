@@ -1,4 +1,4 @@
-"""What every language makes of a file."""
+"""The statement, which is the unit of coverage in every language."""
 
 from dataclasses import dataclass
 

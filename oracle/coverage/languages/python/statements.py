@@ -147,7 +147,7 @@ def _apply(runs: Sequence[CodeRun], splitter: PythonSplitter) -> None:
             tally.fail(place, run.failure)
     for failed, failure in tally.failures.items():
         if isinstance(failed, int) and not tally.ran(failed) and (piece := splitter.owner(failed)):
-            # To raise is what these two are for.
+            # Raising an exception is the purpose of these two statements, so it is not a failure.
             piece.failure = "" if piece.node.type in ("raise_statement", "assert_statement") else failure
     for piece in splitter.pieces:
         missed = [call for call in piece.calls if not tally.ran(call)]

@@ -25,7 +25,10 @@ _FILLERS = {"read", "mapfile", "readarray", "getopts", "printf"}
 
 
 def exempt(script: Script) -> set[ShellCommand]:
-    """Call this once `ran` is set, since a variable is the script's own only if its assignment ran."""
+    """Return the commands that need not run.
+
+    Call this once `ran` is set, since a variable is the script's own only if its assignment ran.
+    """
     commands = script.commands
     variables = _Variables(commands)
     aliases = {raw(word).split("=")[0] for one in commands if one.words.name == "alias" for word in one.words.arguments}
@@ -35,7 +38,7 @@ def exempt(script: Script) -> set[ShellCommand]:
     for call in calls:
         callees[call.scope.function].append(call.words.name)
         callers[call.words.name].append(call.scope.function)
-    # What a function prints is no message if some call of it sends that on.
+    # What a function prints does not count as a message if some call redirects or captures it.
     captured = {
         stream: _reachable((c.words.name for c in calls if stream in c.scope.captured | c.words.captured), callees)
         for stream in ("1", "2", "2>&1")
@@ -175,7 +178,10 @@ class _Variables:
         return all(name not in self._foreign and self._is_set(name, command) for name in _used(command.nodes))
 
     def _is_set(self, name: str, reader: ShellCommand, target: str = "") -> bool:
-        """A function or a trap may run after assignments that stand below it."""
+        """Tell whether the script sets the variable before `reader` reads it.
+
+        A function or a trap may run after assignments that stand below it.
+        """
         is_deferred = (reader.scope.function or reader.scope.trap) and name != target
         before = len(self._order) if is_deferred else self._order[reader]
         return any(self._first[name].get(branch, before) < before for branch in ("", *reader.scope.branches))

@@ -60,7 +60,10 @@ def _mark(commands: Sequence[ShellCommand], run: CodeRun) -> None:
 
 
 def _trap_that_ran(commands: Sequence[ShellCommand]) -> ShellCommand | None:
-    """Bash does not say which trap it is running. It can be told if there is one for EXIT, or only one."""
+    """Return the trap that ran, if that can be told.
+
+    Bash does not say which trap it is running, so there must be a trap for EXIT, or only one trap.
+    """
     traps = list(dict.fromkeys(one.scope.trap for one in commands if one.scope.trap and one.scope.trap.ran))
     on_exit = [trap for trap in traps if any(raw(word) in ("EXIT", "0") for word in trap.words.arguments[1:])]
     return on_exit[-1] if on_exit else traps[0] if len(traps) == 1 else None

@@ -15,7 +15,7 @@ _BOM = "the file starts with a byte order mark, which bash takes for part of its
 
 
 def statements(source: bytes, runs: Sequence[CodeRun] = ()) -> list[Statement]:
-    """`runs` are the reports about this file, in any order. Raises Unparsable."""
+    """Return a file's statements. `runs` are the reports about the file, in any order. Raises Unparsable."""
     if b"\0" in source:
         raise Unparsable(1, "it holds NUL bytes, as UTF-16 does, which bash cannot read; save it as UTF-8")
     lines = source.split(b"\n")

@@ -90,7 +90,7 @@ class Script:
 
 
 def parse(source: bytes) -> Script:
-    """Raises Unparsable."""
+    """Return the file's commands and functions. Raises Unparsable."""
     reader, root = _Reader(), tree(source)
     check_closed(root)
     reader.statement(root, ShellScope(), "")

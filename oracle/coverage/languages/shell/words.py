@@ -41,7 +41,10 @@ def parts(node: Node | None) -> list[Node]:
 
 
 def split_at_line_ends(node: Node) -> list[list[Node]]:
-    """The parser takes a line of several assignments for the start of the next line's command."""
+    """Split a command at its line ends.
+
+    The parser takes a line of several assignments for the start of the next line's command.
+    """
     if node.type not in ("command", "variable_assignments"):
         return [[node]]
     lines, text, end = [list[Node]()], node.text or b"", 0
