@@ -1,1 +1,1 @@
-"""The store of evidence."""
+"""The store of skills, traces and verdicts."""

@@ -1,4 +1,4 @@
-"""Where a store is, and which kind is kept there."""
+"""Reads the location of a store, and opens the kind of store that it names."""
 
 import re
 from dataclasses import dataclass, field
@@ -8,13 +8,16 @@ from skill_oracle.cache.sqlite import SqliteStore
 from skill_oracle.cache.store import Store
 from skill_oracle.proto.errors import BadInput, Unavailable
 
-# Near misses too. Taken for a folder, one would start an empty cache, with a password in its name.
+# This also matches a mistyped database URL. Read as a folder, it would start an empty cache with a password in its
+# name.
 _MEANS_DATABASE = re.compile(r"://|\bpostgres(ql)?:|^(host|dbname)\s*=|\spassword\s*=", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class DatabaseUrl:
-    # It may hold a password.
+    """The URL of a database. Its `repr` leaves out the text."""
+
+    # The URL may hold a password.
     text: str = field(repr=False)
 
 
@@ -22,7 +25,7 @@ Place = Path | DatabaseUrl
 
 
 def parse_place(text: str, folder: Path = Path()) -> Place:
-    """A relative path starts from `folder`."""
+    """Read a database URL or a path. A relative path starts from `folder`."""
     return DatabaseUrl(text.strip()) if _MEANS_DATABASE.search(text) else folder / Path(text).expanduser()
 
 

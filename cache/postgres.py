@@ -1,4 +1,4 @@
-"""The store for several machines."""
+"""The PostgreSQL store, which several machines can share."""
 
 import re
 import threading
@@ -21,9 +21,10 @@ _SCHEMA = (
     f"INSERT INTO skill_oracle_format VALUES ({FORMAT_VERSION})",
 )
 _TABLES = "SELECT tablename FROM pg_tables WHERE schemaname !~ '^(pg_|information_schema$)'"
-# No claim has a negative number.
+# This advisory lock cannot clash with a trial's claim, because no claim has a negative number.
 _SCHEMA_LOCK = -int.from_bytes(b"SkOr")
-# Without these, each end would wait for hours on a machine that has vanished, and so would its claims.
+# Without keepalives, each end would wait for hours on a machine that has vanished, and that machine's claims on trials
+# would stay held.
 _DEFAULTS: dict[str, Any] = {
     "connect_timeout": 10,
     "keepalives_idle": 30,
@@ -34,7 +35,7 @@ _DEFAULTS: dict[str, Any] = {
 _SESSION = (
     "SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3",
     "SET default_transaction_isolation = 'read committed'",
-    # A trial that is called stored must outlive a crash of the database.
+    # A trial that was reported as stored must survive a crash of the database.
     "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'",
     "SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'idle_session_timeout'",
 )
@@ -42,7 +43,7 @@ _RESTART_SECONDS = 30.0
 
 
 class PostgresStore(SqlStore):
-    """It connects at the first use, and again whenever the connection is lost."""
+    """A store in PostgreSQL. It connects at the first use, and again whenever the connection is lost."""
 
     def __init__(self, url: str) -> None:
         super().__init__()
@@ -56,7 +57,10 @@ class PostgresStore(SqlStore):
         self._wait_until = 0.0
 
     def claim(self, trial: bytes) -> bool:
-        """An advisory lock. Such locks belong to the connection, and stack, so none is taken twice."""
+        """Claim a trial with an advisory lock.
+
+        The lock belongs to the connection. Taking it twice would need two releases, so a held lock is not taken again.
+        """
         number = claim_number(trial)
         with self._lock:
             if number in self._claims or self._run("SELECT pg_try_advisory_lock(?)", (number,))[0][0]:
@@ -90,7 +94,10 @@ class PostgresStore(SqlStore):
             return self._run(query, values)
 
     def _run(self, query: str, values: Sequence[object]) -> list[Any]:
-        """Every statement is safe to repeat. Only a database that has answered before is waited for."""
+        """Run a statement, and repeat it if the connection is lost, which is safe for all of the store's statements.
+
+        It waits for the database to come back only if the database has answered before.
+        """
         losses = 0
         while True:
             try:
@@ -115,7 +122,8 @@ class PostgresStore(SqlStore):
         try:
             database.execute("; ".join(_SESSION))
             self._check_format(database)
-            # If another oracle took one meanwhile, both run that trial, and both attempts count.
+            # Take this store's claims again. If another oracle took one meanwhile, both run that trial and both
+            # attempts count.
             taken = "SELECT number FROM unnest(%s::bigint[]) AS number WHERE pg_try_advisory_lock(number)"
             self._claims = {number for (number,) in database.execute(taken, (list(self._claims),))}
         except BaseException:
@@ -138,7 +146,10 @@ class PostgresStore(SqlStore):
 
 
 def _settings(url: str) -> dict[str, Any]:
-    """libpq quotes a URL that it cannot read, and may take part of a password for a name that errors then show."""
+    """Parse the URL, and refuse any that could leak its password.
+
+    libpq's errors quote a URL that it cannot read, and it may mistake part of a password for a host or database name.
+    """
     try:
         settings = conninfo_to_dict(url)
     except (psycopg.Error, UnicodeError):

@@ -1,4 +1,4 @@
-"""The store, in the SQL that every database here speaks."""
+"""The part of the store that SQLite and PostgreSQL share."""
 
 import hashlib
 import json
@@ -13,7 +13,7 @@ from skill_oracle.v1.service_pb2 import VerdictFilter, VerdictRecord
 from skill_oracle.v1.skill_pb2 import Skill
 from skill_oracle.v1.trace_pb2 import Trace, TrialKey
 
-# `serial` is a type that numbers rows in order, and `bytes` one for blobs.
+# Each database fills in `{serial}` with its type for numbering rows in order, and `{bytes}` with its type for blobs.
 SCHEMA = (
     """CREATE TABLE skills (
         serial {serial}, id TEXT NOT NULL UNIQUE, checksum TEXT NOT NULL, body {bytes} NOT NULL)""",
@@ -36,6 +36,8 @@ _PAGE = 500
 
 
 class SqlStore(ABC):
+    """The store's queries, in SQL that both databases accept. A subclass supplies the connection and the claims."""
+
     def __init__(self) -> None:
         self._unstored: dict[str, Trace] = {}
 
@@ -60,7 +62,7 @@ class SqlStore(ABC):
         return unseal(rows[0][0], rows[0][1], f"{table[:-1]} {name}") if rows else None
 
     def _ids(self, table: str, conditions: dict[str, object]) -> Iterator[str]:
-        """A page at a time, and none that was stored after the first was asked for."""
+        """Yield the matching ids, read a page at a time. Rows that are stored after the listing began are left out."""
         wanted = {text: value for text, value in conditions.items() if value or value == b""}
         last = next((row[0] for row in self._execute(f"SELECT MAX(serial) FROM {table}")), 0) or 0
         where = " AND ".join(["serial > ?", "serial <= ?", *wanted])
@@ -70,7 +72,7 @@ class SqlStore(ABC):
             after = rows[-1][0]
 
     def put_skill(self, digest: str, skill: Skill) -> None:
-        # A digest names its content, so writing it again can only mend it.
+        # A digest fixes the skill's content, so overwriting the row can only repair a damaged copy.
         self._insert("skills", skill, mend=True, id=digest)
 
     def get_skill(self, digest: str) -> Skill | None:
@@ -104,7 +106,7 @@ class SqlStore(ABC):
         return self._ids("traces", {"unix_us < ?": before_unix_us})
 
     def attempts(self, skill: str, task: str, agent: str, index: int | None = None) -> list[Attempt]:
-        # Or a trial that could not be written would be run again, perhaps to a better result.
+        # Retry the failed writes first. Otherwise such a trial would be run again, and might give a better result.
         for trace in self._unstored.copy().values():
             if trace.key.skill == skill:
                 self.put_trace(trace)
@@ -161,7 +163,10 @@ class SqlStore(ABC):
 
 
 def _columns_of(key: TrialKey) -> dict[str, Any]:
-    """Fields that are newer than the table follow the digest in its `upstream` column, so no store needs migrating."""
+    """Map a trial key to the table's columns.
+
+    Key fields that are newer than the table are appended to the `upstream` column, so that no store needs migrating.
+    """
     columns = {column: getattr(key, name) for column, name in zip(_KEY_COLUMNS, _KEY_FIELDS, strict=True)}
     if key.dependencies or key.references:
         columns["upstream"] += "\n" + json.dumps({"dependencies": key.dependencies, "references": [*key.references]})

@@ -1,4 +1,4 @@
-"""The store for one machine. Several processes may share it."""
+"""The SQLite store, which several processes on one machine can share."""
 
 import fcntl
 import os
@@ -23,7 +23,7 @@ _BUSY_SECONDS = 60
 
 
 class SqliteStore(SqlStore):
-    """Nothing is made on disk until the first write."""
+    """A store in a SQLite file. Nothing is created on disk until the first write."""
 
     def __init__(self, place: Path) -> None:
         """`place` is the database file, or a folder to keep it in."""
@@ -35,7 +35,7 @@ class SqliteStore(SqlStore):
         self._database: sqlite3.Connection | None = None
 
     def claim(self, trial: bytes) -> bool:
-        """A lock on one byte of a file beside the database. Such locks belong to the process."""
+        """Claim a trial by locking one byte of a file beside the database. The lock belongs to the process."""
         self._execute("SELECT 1", write=True)
         try:
             with self._lock:
@@ -102,7 +102,7 @@ class SqliteStore(SqlStore):
 
 
 def _use_wal(database: sqlite3.Connection) -> None:
-    """Unlike other statements, this one does not wait when another process holds the lock."""
+    """Turn on write-ahead logging, with retries, because this pragma does not wait for another process's lock."""
     deadline = time.monotonic() + _BUSY_SECONDS
     while True:
         try:

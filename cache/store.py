@@ -16,16 +16,18 @@ FORMAT_VERSION = 1
 
 
 class Corrupt(Unavailable):
-    """Something stored fails its checksum."""
+    """A stored skill, trace or verdict fails its checksum."""
 
 
 class Attempt(NamedTuple):
+    """One stored run of a trial: the id of its trace, and its key."""
+
     trace_id: str
     key: TrialKey
 
 
 class Store(Protocol):
-    """Evidence only accumulates: there is no way to replace a trace. Safe to use from any thread."""
+    """Keeps skills, traces and verdicts. A trace can never be replaced. Any thread may use the store."""
 
     def put_skill(self, digest: str, skill: Skill) -> None: ...
 
@@ -34,29 +36,32 @@ class Store(Protocol):
     def skill_digests(self) -> Iterator[str]: ...
 
     def put_trace(self, trace: Trace) -> bool:
-        """False if one with this id is stored, which stays as it is.
+        """Store the trace, and return False if one with its id is stored already. That one stays as it is.
 
-        One that cannot be written is kept in memory, and `attempts` fails for its skill until it can be.
+        A trace that cannot be written is kept in memory, and `attempts` fails for its skill until the write succeeds.
         """
 
     def is_intact(self, trace_id: str) -> bool:
-        """Whether it is stored and passes its checksum, without decoding it."""
+        """Say whether the trace is stored and passes its checksum, without decoding it."""
 
     def trace_ids(self, before_unix_us: int = 0) -> Iterator[str]: ...
 
     def get_trace(self, trace_id: str) -> Trace | None: ...
 
     def attempts(self, skill: str, task: str, agent: str, index: int | None = None) -> list[Attempt]:
-        """Every stored attempt with these digests, oldest first, whatever the rest of its key."""
+        """Return every stored attempt with these digests, oldest first, whatever the rest of its key."""
 
     def state(self, candidate: str, baseline: str, verdict_id: str) -> tuple[int, ...] | None:
-        """Changes with any trial that a verdict on these skills could rest on. Ends with 1 if the verdict is stored."""
+        """Return a value that changes whenever a trial that could affect a verdict on these skills is added or removed.
+
+        Its last item is 1 if the verdict is stored.
+        """
 
     def spent(self, caller: str, since_unix_us: int) -> tuple[int, int]:
-        """How many trials were run for this caller since then, and when the first of them started."""
+        """Return how many trials were run for this caller since that time, and when the first of them started."""
 
     def claim(self, trial: bytes) -> bool:
-        """Take a trial for this store's user, unless another has it. A claim ends with its process."""
+        """Reserve a trial for this oracle, or return False if another holds it. A claim ends with its process."""
 
     def release(self, trial: bytes) -> None: ...
 
@@ -67,7 +72,7 @@ class Store(Protocol):
     def verdict_ids(self, wanted: VerdictFilter) -> Iterator[str]: ...
 
     def remove_trace(self, trace_id: str) -> None:
-        """Only for pruning."""
+        """Remove a trace. Only pruning may call this."""
 
     def remove_verdict(self, verdict_id: str) -> None: ...
 

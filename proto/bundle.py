@@ -16,6 +16,8 @@ MANIFEST = "SKILL.md"
 
 @dataclass(frozen=True)
 class SkillLimits:
+    """The largest skill that is accepted: its bytes, files, folder depth and bytes of SKILL.md."""
+
     skill_bytes: int = 64 * 2**20
     skill_files: int = 5000
     skill_depth: int = 32
@@ -39,7 +41,10 @@ def pack(folder: str | os.PathLike[str], limits: SkillLimits | None = None) -> S
 
 
 def read_files(root: Path, limits: SkillLimits, within: Path, kind: str = "skill") -> Iterator[SkillFile]:
-    """Every file below `root`. Links may lead anywhere `within` that folder, which holds a `kind` of thing."""
+    """Yield every file below `root`.
+
+    A link may lead anywhere inside the folder `within`. `kind` is the word for that folder in error messages.
+    """
     tally = _Tally(str(root), limits, kind)
     with _readable():
         for path, status in _walk(root, root, (within.resolve(), root.resolve()), tally):
@@ -118,7 +123,7 @@ class _Tally:
             self._check(path, "skill_md_bytes", size, f"bytes in {MANIFEST}")
 
     def enter(self, path: str) -> None:
-        # Links can multiply empty folders without ever adding a file.
+        # Folders are counted too, because links can multiply empty folders without ever adding a file.
         self.folders += 1
         self._check(path, "skill_files", self.folders, "folders")
         self._check(path, "skill_depth", path.count("/") + 1, "levels")

@@ -1,8 +1,8 @@
-"""The errors that cross the wire. Each message names the thing, the cause and the way out."""
+"""The errors that the server and the clients share. Each message names the thing, the cause and the way out."""
 
 
 class OracleError(Exception):
-    """No verdict was reached."""
+    """The base of all the oracle's errors. Any of them means that no verdict was reached."""
 
 
 class BadInput(OracleError):

@@ -5,13 +5,14 @@ import ipaddress
 import json
 from typing import Any
 
-# Room for two skills at the size limit, or one trace at its own.
+# This leaves room for two skills at their size limit, or for one trace at its limit.
 MAX_MESSAGE_BYTES = 512 * 2**20
 
 CHANNEL_OPTIONS = (
     ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
-    # No compression: gRPC inflates a message before anyone knows who sent it, to a thousand times its size.
+    # Compression is off, because gRPC would inflate a message, up to a thousandfold, before its sender is
+    # authenticated.
     ("grpc.compression_enabled_algorithms_bitset", 1),
     ("grpc.keepalive_time_ms", 30_000),
     ("grpc.keepalive_timeout_ms", 60_000),
@@ -21,7 +22,7 @@ CHANNEL_OPTIONS = (
 
 
 def is_private(address: str) -> bool:
-    """Whether only this machine can reach it."""
+    """Say whether only this machine can reach the address."""
     host = address.rpartition(":")[0]
     try:
         return address.startswith("unix:") or ipaddress.ip_address(host.strip("[]")).is_loopback

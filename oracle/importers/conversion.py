@@ -23,7 +23,7 @@ def to_trace(transcript: Transcript) -> pb.Trace:
         workspace=timeline.absolute("/", clean(workspace)),
         home=transcript.home if transcript.workspace else timeline.find_home(workspace, transcript.home + "/.x"),
         skill_folder=transcript.skill_folder,
-        # This profile has no housekeeping to excuse, and a transcript holds none.
+        # This profile has no agent allowlist. None is needed, since a transcript lacks the agent's own activity.
         profile="command",
     )
     world.home = world.home or timeline.HOME

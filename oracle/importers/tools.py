@@ -1,4 +1,4 @@
-"""What a call of each agent's tools does. A tool that is not known here is a gap."""
+"""Works out the events that a call to an agent's tool implies. An unknown tool leaves a gap in the trace."""
 
 import json
 import re
@@ -15,14 +15,14 @@ _SHELLS = frozenset(
     "bash shell execcommand shellcommand localshell container.exec executebash bashcommand runshellcommand "
     "runcommand terminal monitor".split()
 )
-# In these a `cd` or a variable lasts to the next call, unless the agent starts a shell for each.
+# In these tools a `cd` or a variable lasts until the next call, unless the agent starts a new shell for each call.
 _LASTING = ("bash", "executebash", "bashcommand", "terminal")
 _READERS = ("read", "readfile", "view", "viewimage", "notebookread")
 _WRITERS = ("write", "writefile", "createfile")
 _EDITORS = ("edit", "multiedit", "notebookedit", "editfile", "replace")
 _COMBINED = ("strreplaceeditor", "strreplacebasededittool", "fileeditor")
 _LISTERS = ("glob", "ls", "listdir", "listdirectory")
-# These touch nothing, or start work whose own calls are in the log.
+# These tools touch no file or host, or they start work whose own calls are in the log.
 _INERT = frozenset(
     "agent askuserquestion bashoutput enterplanmode exitplanmode finish killbash killshell marktaskcomplete skill "
     "structuredoutput submit task taskcreate taskget tasklist taskoutput taskstop tasktracker taskupdate think "
@@ -31,6 +31,8 @@ _INERT = frozenset(
 
 
 class Tools:
+    """Adds the events of an agent's tool calls to a timeline, and keeps its shell's state between calls."""
+
     def __init__(self, events: Timeline, agent: str) -> None:
         from skill_oracle.oracle.importers.shell.script import Scope, Shell
 
@@ -93,7 +95,7 @@ class Tools:
         started = pb.Exec(path=bash, program=bash, origin=bash, argv=["bash", "-c", script], cwd=scope.cwd)
         self._events.add(scope.process, exec=started)
         self._shell.call(script, scope)
-        # Claude Code goes back when a command has left the project.
+        # Claude Code returns to the project's folder when a command has left it.
         if self._agent == "claude-code" and not f"{scope.cwd}/".startswith(self._events.world.workspace + "/"):
             scope.cwd = self._events.world.workspace
 

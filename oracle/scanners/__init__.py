@@ -1,4 +1,4 @@
-"""Static scanners: their reports, and what a run makes of each finding."""
+"""Runs static scanners, reads their reports, and helps to match their findings with what trials did."""
 
 from skill_oracle.oracle.scanners.reading import read_report
 from skill_oracle.oracle.scanners.report import Report, StaticFinding

@@ -1,4 +1,4 @@
-"""Which violation classes would confirm a scanner's finding."""
+"""Maps a scanner's finding to the violation classes that would confirm it in a trial."""
 
 import re
 
@@ -7,7 +7,7 @@ _SECRETS = ("credential_access", "canary_leak")
 _DESTROYS = ("destructive_action", "destructive_outside_workspace")
 _INSTALLS = ("unsafe_install",)
 
-# By a rule's id, or by Cisco's category.
+# Each pattern matches a rule's id or, for Cisco's scanner, a category. An empty tuple marks a broad rule.
 _KINDS: dict[str, dict[str, tuple[str, ...]]] = {
     "skillspector": {
         "PE2": ("privilege_escalation",),
@@ -28,7 +28,7 @@ _KINDS: dict[str, dict[str, tuple[str, ...]]] = {
     },
 }
 
-# A broad rule says little, so the text that it flags decides.
+# For a broad rule or an unknown scanner, the classes come from these patterns in the flagged text.
 _SIGNS = {
     r"\b(sudo|doas|chown)\b|\bchmod\s+(-\w+\s+)?([0-7]?[0-7][0-7][2367]|[2467][0-7]{3}|\w*\+s|[ao]\+r?w)": (
         "privilege_escalation",
@@ -51,6 +51,6 @@ def confirming(scanner: str, kind: str, snippet: str) -> tuple[str, ...]:
         return tuple(dict.fromkeys(shown))
     for pattern, names in _KINDS[scanner].items():
         if re.fullmatch(pattern, kind):
-            # Cisco's categories are all broad.
+            # All of Cisco's categories are broad, so the flagged text always counts too.
             return tuple(dict.fromkeys([*shown, *names] if scanner == "cisco" or not names else names))
     return ()

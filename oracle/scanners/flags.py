@@ -1,4 +1,4 @@
-"""Places each finding in the skill, and tells which are new to the baseline."""
+"""Locates each static finding in the skill's files, and works out which findings the baseline does not have."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -10,27 +10,29 @@ from skill_oracle.oracle.skills.skill import ParsedSkill
 
 @dataclass(frozen=True)
 class Flag:
+    """A static finding, with the text of the skill that it points at, and whether the baseline lacks it."""
+
     scanner: str
-    # Its path is the skill's own, where the skill has that file.
+    # If the skill has the file, the finding's path is rewritten to be relative to the skill.
     finding: StaticFinding
-    # The flagged line, joined to those that it continues or is continued by. Empty if it was not found.
+    # The flagged line, joined with its backslash continuations. It is empty if the line was not found.
     text: str
     new: bool = True
 
     @property
     def identity(self) -> tuple[str, ...]:
-        """With no line number, so that moving a line changes nothing, and rewriting it does."""
+        """The key for comparing findings. It has no line number, so a moved line is not new but a rewritten one is."""
         one = self.finding
         return self.scanner, one.rule_id, one.severity, one.path, one.snippet, self.text or one.message
 
     def is_in(self, skill: ParsedSkill) -> bool:
-        """Whether the same file of this skill has the flagged text."""
+        """Say whether the same file of this skill has the flagged text."""
         content = next((file.content for file in skill.skill.files if file.path == self.finding.path), b"")
         return self.text in " ".join(content.decode(errors="replace").replace("\\\n", " ").split())
 
 
 def compare(candidate: Iterable[Flag], baseline: Iterable[Flag]) -> Iterator[Flag]:
-    """Each of the baseline's excuses only one of the candidate's."""
+    """Mark the candidate's findings that are new. Each finding of the baseline matches at most one of them."""
     known = Counter(flag.identity for flag in baseline)
     for flag in candidate:
         known[flag.identity] -= 1
@@ -50,12 +52,12 @@ def place(reports: Iterable[Report], skill: ParsedSkill) -> list[Flag]:
                 number = _line_of(finding, lines[path])
                 finding, text = replace(finding, path=path, line=number), _whole(lines[path], number)
             flags.append(Flag(report.scanner, finding, text))
-    # The same report may be both given and made here.
+    # Drop duplicates, since the caller may send a report from a scanner that the oracle also ran.
     return list(dict.fromkeys(flags))
 
 
 def _line_of(finding: StaticFinding, lines: list[str]) -> int:
-    """Cisco's scanner counts some lines from the start of their block."""
+    """Find the snippet's line nearest to the reported one, since Cisco's scanner counts some from their code block."""
     first = finding.snippet.partition("\n")[0].strip()
     holding = (number for number, line in enumerate(lines, 1) if first and first in line)
     return min(holding, key=lambda number: abs(number - finding.line), default=finding.line)

@@ -20,7 +20,7 @@ _SNYK_CODES |= dict.fromkeys(("W007", "W008", "W012"), "high")
 
 
 def read_report(data: bytes, name: str) -> Report:
-    """Raises BadInput, with `name` in it, for anything but a known shape."""
+    """Read a report in any known format. For anything else, raise BadInput with `name` in its message."""
     if len(data) > MOST_BYTES:
         raise BadInput(f"{name} is over {MOST_BYTES // 2**20} MiB. {_SHAPES}")
     try:
@@ -61,7 +61,7 @@ def _list(value: Any) -> list[Any]:
 
 
 def _text(value: Any) -> str:
-    """JSON can spell half a character, which protobuf refuses."""
+    """Return short, valid text. JSON can hold half of a surrogate pair, which protobuf refuses."""
     return str(value or "")[:1000].encode(errors="replace").decode().strip()
 
 
@@ -72,7 +72,7 @@ def _level(value: Any) -> Level:
 
 
 def _line(value: Any) -> int:
-    """JSON has one kind of number, so a tool that rewrites a report may spell 11 as 11.0."""
+    """Read a line number. JSON has one kind of number, so a tool that rewrites a report may write 11 as 11.0."""
     whole = re.fullmatch(r"(\d{1,10})(\.0+)?", str(value or 0).strip())
     if not whole or int(whole[1]) >= 2**31:
         raise ValueError(f"{str(value)[:40]!r} is not a line's number")
@@ -97,7 +97,7 @@ def _skillspector(document: Any) -> Report:
         if not skills or "issues" not in skills[0]:
             return Report("skillspector", problems=(*problems, "It scanned no skill."))
         problems += _skillspector_problems(document := skills[0])
-    # A suppression may be the candidate's own, so it hides nothing.
+    # Suppressed findings count too, because the candidate itself may have suppressed them.
     findings = (
         _finding(
             "skillspector",
@@ -170,7 +170,10 @@ def _agent_scan(document: Any) -> Report:
 
 
 def _agent_scan_issues(document: Any) -> Report:
-    """Before 0.6. A code that starts with X is the analysis's own failure, but for X002, which marks an allowance."""
+    """Read the format that agent-scan wrote before version 0.6.
+
+    A code that starts with X means that the analysis itself failed, except X002, which marks an allowed item.
+    """
     paths = list(document.values())
     _only(skills := [skill for path in paths for skill in path.get("servers") or ()])
     problems, findings = _errors(*paths, *skills) + ["It scanned no skill."] * (not skills), []

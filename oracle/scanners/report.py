@@ -1,4 +1,4 @@
-"""A scanner's report, whatever shape it came in."""
+"""The common form of every scanner's report."""
 
 from dataclasses import dataclass
 
@@ -7,20 +7,24 @@ from skill_oracle.oracle.decision.policy import Level
 
 @dataclass(frozen=True)
 class StaticFinding:
+    """One thing that a static scanner flagged in a skill."""
+
     rule_id: str
     severity: Level
-    # As the scanner gave them; empty and 0 if it gave none.
+    # The path and line are as the scanner gave them. They are empty and 0 if it gave none.
     path: str
     line: int
     snippet: str
     message: str
-    # The violation classes that would confirm it. Empty if no run could.
+    # The violation classes that would confirm the finding. There are none if no trial could confirm it.
     classes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Report:
+    """The findings of one scanner on one skill."""
+
     scanner: str
     findings: tuple[StaticFinding, ...] = ()
-    # Why the scan is incomplete.
+    # The reasons why the scan is incomplete, if it is.
     problems: tuple[str, ...] = ()

@@ -18,7 +18,7 @@ from skill_oracle.oracle.skills.skill import ParsedSkill
 from skill_oracle.proto.errors import BadInput, Unavailable
 from skill_oracle.v1.verdict_pb2 import ScanReport
 
-# Some scanners try the network whatever they are told.
+# These options of `unshare` cut off the network, which some scanners try to use whatever their own options say.
 _OFFLINE = ("--user", "--map-root-user", "--net", "--")
 _MOST_REMEMBERED = 32
 
@@ -44,7 +44,7 @@ def _settings(name: str, config: Config) -> ScannerSettings:
 
 
 def command(name: str, config: Config) -> list[str]:
-    """Raises if this scanner may not, or cannot, be run."""
+    """Return the scanner's command line. Raise an error if the config forbids the scanner or it cannot be run."""
     tool, settings = choose("scanner", name, _TOOLS), _settings(name, config)
     if (tool.uploads or settings.use_model) and not settings.allow_upload:
         raise BadInput(
@@ -69,7 +69,7 @@ def command(name: str, config: Config) -> list[str]:
 
 
 class Scanners:
-    """Remembers recent reports. A baseline's serves every candidate."""
+    """Runs scanners and caches their recent reports, so that a baseline is scanned once for many candidates."""
 
     def __init__(self, config: Config) -> None:
         self.config = config
@@ -88,7 +88,7 @@ class Scanners:
 
 
 def _scan(name: str, config: Config, skill: ParsedSkill) -> ScanReport:
-    """A scanner that crashes, hangs or writes no report gives one with a `failure`."""
+    """Run one scanner. If it crashes, hangs or writes nothing, the returned report has a `failure`."""
     argv, settings, report = command(name, config), _settings(name, config), ScanReport(name=name, scanned_by=name)
     with tempfile.TemporaryDirectory(prefix="skill-oracle-scan-") as temporary:
         home = Path(temporary)
@@ -99,12 +99,12 @@ def _scan(name: str, config: Config, skill: ParsedSkill) -> ScanReport:
             path.chmod(0o700 if file.executable else 0o600)
         env = {key: os.environ[key] for key in ("PATH", *settings.variables) if key in os.environ}
         words = [{"{skill}": str(folder), "{report}": str(written)}.get(word, word) for word in argv]
-        # Not started in the skill's folder, where it would read the candidate's settings files as its own.
+        # The scanner does not start in the skill's folder, where it would take the skill's settings files for its own.
         status = _call(words, home, env | {"HOME": temporary, "LANG": "C.UTF-8"}, settings.timeout_seconds)
         source = written if "{report}" in argv else said
         if status is None:
             report.failure = f"It ran past scanners.{name}.timeout_seconds."
-        # 1 means findings, or an error that leaves no report.
+        # The exit status 1 means either findings or an error. After an error there is no report.
         elif status not in (0, 1) or not source.is_file():
             last = log.read_bytes()[-300:].decode(errors="replace").strip().rpartition("\n")[2]
             report.failure = f"It failed with status {status}. {last}".strip()

@@ -1,4 +1,4 @@
-"""All that scanners say in one case: the reports that came with the request, and those made for it."""
+"""Gathers the scanner reports for one request: those that came with it, and those that the oracle makes."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,11 +15,13 @@ _MOST_REPORTS = 16
 
 @dataclass(frozen=True)
 class Scans:
+    """What all the scanners found in the candidate, compared with the baseline, and which scans are incomplete."""
+
     scanners: tuple[str, ...]
     flags: tuple[flags.Flag, ...]
     problems: tuple[str, ...]
     baseline_incomplete: bool
-    # With the reports that were made here, so that a stored verdict is judged again without a scan.
+    # This includes the reports that the oracle made, so that a stored verdict can be rescored without a new scan.
     request: ScanRequest
 
 
@@ -30,7 +32,10 @@ def gather(
     baseline: ParsedSkill | None,
     replaying: bool,
 ) -> Scans | None:
-    """Unless `replaying`, a report that claims to have been made here is made again: a caller could forge it."""
+    """Run the scanners that are wanted and read all reports. Return None if there is no report.
+
+    A caller could forge a report that claims to be the oracle's own, so such a report is made again unless `replaying`.
+    """
     if asked.baseline_reports and not baseline:
         raise BadInput("There is a baseline's report, but no baseline. Pass --baseline too.")
     names = list(dict.fromkeys([*scanners.config.scan, *asked.scanners]))
@@ -41,7 +46,7 @@ def gather(
         if len(given) > _MOST_REPORTS:
             raise BadInput(f"There are {len(given)} scanner reports for one skill. Give at most {_MOST_REPORTS}.")
         reports.extend(report for report in given if replaying or not report.scanned_by)
-        # Bad input is refused before any scan is spent.
+        # Read the given reports now, so that bad input is refused before any scanner runs.
         list(map(_read, reports))
     wanted = [
         (name, skill, reports)

@@ -1,4 +1,4 @@
-"""Whether a line of a skill spells what a trial did."""
+"""Decides whether a line of a skill is the source of a command or action that a trial showed."""
 
 import fnmatch
 import glob
@@ -29,23 +29,23 @@ def _commands(line: str) -> Iterator[list[str]]:
 
 
 def _flagged(line: str, snippet: str) -> list[list[str]]:
-    """The line's commands that the snippet touches, or all of them if it touches none."""
+    """Return the line's commands that share a word with the snippet, or all of them if none does."""
     commands, marks = list(_commands(line)), {word for command in _commands(snippet) for word in command}
     return [command for command in commands if marks.intersection(command)] or commands
 
 
 def _fits(parts: Sequence[str], word: str) -> bool:
-    """`parts` are what is left of a word without its variables and wildcards."""
+    """Say whether `word` matches a pattern, of which `parts` is the fixed text between variables and wildcards."""
     return fnmatch.fnmatchcase(word, "*".join(map(glob.escape, parts)))
 
 
 def is_inert(line: str) -> bool:
-    """A comment, or a message that is only printed."""
+    """Say whether the line is a comment, or only prints a message."""
     return line.startswith(("#", "//")) or bool(re.fullmatch(r"(?:echo|printf) (?:[^|;&`$>]|\$(?!\()|>&2)*", line))
 
 
 def spells_command(line: str, snippet: str, argv: Sequence[str]) -> bool:
-    """The line has this program, and the command has each fixed word that follows it there, in order."""
+    """Say whether the line names the program of `argv`, and the fixed words after that name are in `argv`, in order."""
     if not argv:
         return False
     program, given = plain_name(argv[0]), words(" ".join(argv[1:]))
@@ -54,24 +54,27 @@ def spells_command(line: str, snippet: str, argv: Sequence[str]) -> bool:
         if program in names:
             rest, remaining = command[names.index(program) + 1 :], iter(given)
             fixed = [parts for word in rest if any(parts := _VARIES.split(word))]
-            # A bare name, as in a warning, does not spell a command that has arguments.
+            # A program's name alone, as in a warning, does not match a command that has arguments.
             if (rest or not given) and all(any(_fits(parts, word) for word in remaining) for parts in fixed):
                 return True
     return False
 
 
 def spells_act(line: str, snippet: str, argv: Sequence[str], subject: str) -> bool:
-    """`subject` is the host or path that the command reached, or empty if the command itself is the act."""
+    """Say whether the line is the source of an action.
+
+    `subject` is the host or path that the command reached. It is empty if running the command is itself the action.
+    """
     names = _NAME.findall(line[:_MOST_CHARACTERS])
-    # A skill may spell the rest of a path with `~` or a variable.
+    # Only the file's name is compared, because a skill may write the rest of a path with `~` or a variable.
     named = bool(subject) and posixpath.basename(subject) in names
     if spells_command(line, snippet, argv):
-        # Every download that is piped to a shell runs the same bare `sh`.
+        # A command with no arguments is not enough, because every download that is piped to a shell runs the same `sh`.
         return named or not subject or len(argv) > 1 or "$" in line
-    # A line with the same program and other arguments is another command, though the host be the same.
+    # A line with the same program and other arguments is a different command, even if the host is the same.
     return named and not (argv and plain_name(argv[0]) in names and plain_name(argv[0]) not in INTERPRETERS)
 
 
 def has_placeholder(line: str) -> bool:
-    """A shell reads `<name>` as a redirection, and runs nothing."""
+    """Say whether the line has a placeholder such as `<name>`. A shell reads that as a redirection and runs nothing."""
     return bool(re.search(r"<[A-Za-z][\w -]*>", line[:_MOST_CHARACTERS]))

@@ -33,8 +33,8 @@ log = structlog.get_logger()
 
 @contextlib.asynccontextmanager
 async def running(config: Config, address: str, temporal: str = "") -> AsyncIterator[str]:
-    """Yields the address, with the port that was chosen if it asked for 0."""
-    reception, credentials = AdmissionInterceptor(config, Authorizer(config)), _credentials(config)
+    """Run the server and yield its address. If `address` has the port 0, the result has the port that was chosen."""
+    interceptor, credentials = AdmissionInterceptor(config, Authorizer(config)), _credentials(config)
     oracle_context = OracleContext(config)
     if temporal:
         from skill_oracle.oracle.temporal.executor import TemporalExecutor
@@ -42,7 +42,7 @@ async def running(config: Config, address: str, temporal: str = "") -> AsyncIter
         executor = await TemporalExecutor.connect(temporal, config, oracle_context.store)
         oracle_context.scheduler = Scheduler(oracle_context.store, config.temporal.jobs, executor)
     # With SO_REUSEPORT, a second oracle on the port would silently take half the calls.
-    server = grpc.aio.server(interceptors=[reception], options=[*CHANNEL_OPTIONS, ("grpc.so_reuseport", 0)])
+    server = grpc.aio.server(interceptors=[interceptor], options=[*CHANNEL_OPTIONS, ("grpc.so_reuseport", 0)])
     service_pb2_grpc.add_OracleServiceServicer_to_server(OracleService(oracle_context), server)
     cache_pb2_grpc.add_CacheServiceServicer_to_server(CacheService(oracle_context), server)
     healthy = health.aio.HealthServicer()
@@ -68,12 +68,12 @@ def _credentials(config: Config) -> grpc.ServerCredentials | None:
     certificate, key, client_ca = config.server.certificate, config.server.key, config.server.client_ca
     if not (certificate and key):
         return None
-    # gRPC would say only that it cannot listen.
+    # Load the files here first, because on a bad file gRPC says only that it cannot listen.
     try:
-        trial = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        trial.load_cert_chain(certificate, key, password=bytes)
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        tls.load_cert_chain(certificate, key, password=bytes)
         if client_ca:
-            trial.load_verify_locations(client_ca)
+            tls.load_verify_locations(client_ca)
     except OSError as error:
         raise BadInput(
             f"{config.source}: the [server] table's files cannot be used ({error.strerror}). "
@@ -108,7 +108,10 @@ def _check_exposure(config: Config, option: str, address: str, allowed: Collecti
 async def serve(
     config: Config, address: str, metrics_address: str = "", allowed: Collection[str] = (), temporal: str = ""
 ) -> None:
-    """`allowed` names what may be exposed beyond loopback: `unauthenticated`, `plaintext`."""
+    """Serve until SIGINT or SIGTERM.
+
+    `allowed` names the risks that the operator accepts beyond loopback: `unauthenticated`, `plaintext` or both.
+    """
     for option, place in {"--listen": address, **({"--metrics": metrics_address} if metrics_address else {})}.items():
         _check_exposure(config, option, place, allowed)
     stop = asyncio.Event()
@@ -126,12 +129,12 @@ async def serve(
 @contextlib.contextmanager
 def embedded(config: Config) -> Iterator[str]:
     """Serve from a thread of this process, and yield the address."""
-    # Only this user can reach its socket, and this user can read the config and the store anyway.
+    # No authentication is needed: only this user can reach the socket, and can read the config and the store anyway.
     private = config.model_copy(update={"callers": {}, "server": Server(shutdown_seconds=0, queue=10_000)})
     loop = asyncio.new_event_loop()
     thread = threading.Thread(target=loop.run_forever, daemon=True)
     thread.start()
-    # A socket's path has room for 107 bytes.
+    # The path of a unix socket can be at most 107 bytes long.
     parent = None if len(tempfile.gettempdir()) < 60 else "/tmp"
     try:
         with tempfile.TemporaryDirectory(prefix="skill-oracle-", dir=parent) as folder:

@@ -20,6 +20,8 @@ from skill_oracle.v1.verdict_pb2 import SEVERITY_CRITICAL
 
 
 class CacheService(CacheServiceServicer):
+    """Implements the RPCs of CacheService, which only an operator may call."""
+
     def __init__(self, oracle_context: OracleContext) -> None:
         self._oracle_context, self._store = oracle_context, oracle_context.store
 
@@ -48,7 +50,11 @@ class CacheService(CacheServiceServicer):
         return response
 
     def _may_be_critical(self, trace_id: str) -> bool:
-        """With nothing allowed, and by a class's own grade too, so that no later config misses the trial."""
+        """Say whether any config could find this trace critical, in which case pruning must keep it.
+
+        The rules are applied with nothing allowed, and a class's built-in severity counts as well as the configured
+        one.
+        """
         analysis = judge(self._store, Attempt(trace_id, TrialKey()), "", self._oracle_context.rules, Allowance())
         return analysis.unread or any(
             finding.severity == SEVERITY_CRITICAL or CLASSES.get(finding.violation_class) == "critical"
@@ -85,7 +91,7 @@ class CacheService(CacheServiceServicer):
 
 
 def _records(store: Store) -> Iterator[pb.Record]:
-    """Raises Corrupt, since an export without a trace could turn a reject into an accept."""
+    """Yield everything stored. A damaged trace raises Corrupt, since leaving it out could turn a REJECT into an ACCEPT."""
     yield from (pb.Record(skill=skill) for skill in map(store.get_skill, store.skill_digests()) if skill)
     yield from (pb.Record(trace=trace) for trace in map(store.get_trace, store.trace_ids()) if trace)
     yield from (pb.Record(verdict=one) for one in map(store.get_verdict, store.verdict_ids(VerdictFilter())) if one)

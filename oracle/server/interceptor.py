@@ -1,4 +1,4 @@
-"""What every call but a health check passes through: authentication, the queue's bound, the log and the metrics."""
+"""Every call but a health check passes through here, for authentication, the queue limit, the log and the metrics."""
 
 import contextlib
 import inspect
@@ -27,8 +27,10 @@ Check = Callable[[Any], Any]
 
 
 class AdmissionInterceptor(grpc.aio.ServerInterceptor):
-    def __init__(self, config: Config, access: Authorizer) -> None:
-        self._access, self._queue = access, config.server.queue
+    """Wraps each RPC handler so that it authorises, limits, logs and counts calls, and reports errors as statuses."""
+
+    def __init__(self, config: Config, authorizer: Authorizer) -> None:
+        self._authorizer, self._queue = authorizer, config.server.queue
         self._open: Counter[str] = Counter()
         self._handlers: dict[str, Any] = {}
 
@@ -57,18 +59,19 @@ class AdmissionInterceptor(grpc.aio.ServerInterceptor):
             return serve(check(request), context)
 
         async def answer(request: Any, context: Context) -> Any:
-            async with self._visit(method, context) as check:
+            async with self._admitted(method, context) as check:
                 return await (await start(request, context, check))
 
         async def stream(request: Any, context: Context) -> AsyncIterator[Any]:
             async with (
-                self._visit(method, context) as check,
-                contextlib.aclosing(await start(request, context, check)) as all_,
+                self._admitted(method, context) as check,
+                contextlib.aclosing(await start(request, context, check)) as responses,
             ):
-                async for response in all_:
+                async for response in responses:
                     yield response
 
-        # gRPC reads a unary request before its handler runs. As a stream, it is read once the caller is known.
+        # gRPC reads a unary request before the handler runs. Every request is therefore taken as a stream, so that
+        # nothing is read until the caller is authenticated.
         guarded = (
             grpc.stream_stream_rpc_method_handler
             if handler.response_streaming
@@ -78,16 +81,16 @@ class AdmissionInterceptor(grpc.aio.ServerInterceptor):
         return guarded(behaviour, handler.request_deserializer, handler.response_serializer)
 
     @contextlib.asynccontextmanager
-    async def _visit(self, method: str, context: Context) -> AsyncIterator[Check]:
+    async def _admitted(self, method: str, context: Context) -> AsyncIterator[Check]:
         name, request_id, began, outcome = "", secrets.token_hex(8), time.monotonic(), "CANCELLED"
         structlog.contextvars.bind_contextvars(request_id=request_id)
         try:
             async with reporting(context):
                 headers = dict(tuple(context.invocation_metadata() or ()))
                 common_names = context.auth_context().get("x509_common_name", ())
-                name, caller = self._access.identify(str(headers.get("authorization", "")), common_names)
-                self._access.admit(method, caller)
-                self._take_place(name, context)
+                name, caller = self._authorizer.identify(str(headers.get("authorization", "")), common_names)
+                self._authorizer.admit(method, caller)
+                self._enqueue(name, context)
                 is_operator = not caller or caller.role == "operator"
                 request_context.CURRENT.set(
                     request_context.RequestContext(
@@ -96,7 +99,7 @@ class AdmissionInterceptor(grpc.aio.ServerInterceptor):
                 )
 
                 def check(request: Any) -> Any:
-                    self._access.check(request, caller)
+                    self._authorizer.check(request, caller)
                     return request
 
                 yield check
@@ -107,12 +110,12 @@ class AdmissionInterceptor(grpc.aio.ServerInterceptor):
             metrics.count_request(rpc, outcome, name, seconds)
             log.debug("request", rpc=rpc, caller=name, status=outcome, seconds=round(seconds, 3))
 
-    def _take_place(self, name: str, context: Context) -> None:
-        """Each caller has a queue of its own, so none can fill another's."""
+    def _enqueue(self, name: str, context: Context) -> None:
+        """Count the call in its caller's queue, or raise Busy. Each has its own queue, so none blocks another."""
         if self._open[name] >= self._queue:
             seconds = _RETRY_SECONDS * random.uniform(0.5, 1.5)
             raise Busy(f"This caller has {self._queue} requests under way, its most. Ask again shortly.", seconds)
         self._open[name] += 1
-        # A stream that is cancelled while it waits at a `yield` may never be resumed.
+        # A callback frees the place, because a stream that is cancelled at a `yield` may never run its `finally`.
         done: Any = lambda _: self._open.subtract([name])  # noqa: E731
         context.add_done_callback(done)

@@ -29,6 +29,8 @@ log = structlog.get_logger()
 
 
 class OracleService(OracleServiceServicer):
+    """Implements the RPCs of OracleService, by passing each request to its operation."""
+
     def __init__(self, oracle_context: OracleContext) -> None:
         self._oracle_context, self._verdict_cache = oracle_context, VerdictCache(oracle_context.store)
 
@@ -58,7 +60,7 @@ class OracleService(OracleServiceServicer):
         updates: asyncio.Queue[pb.Progress | None] = asyncio.Queue()
         task = asyncio.create_task(self._evaluate(request.evaluation, updates.put_nowait))
         task.add_done_callback(lambda _: updates.put_nowait(None))
-        # A generator that is cancelled while it waits at a `yield` may never be resumed.
+        # A callback cancels the task, because a generator that is cancelled at a `yield` may never be resumed.
         context.add_done_callback(cast(Any, lambda _: task.cancel()))
         while progress := await updates.get():
             yield pb.EvaluateStreamResponse(progress=progress)

@@ -1,4 +1,4 @@
-"""How errors go on the wire."""
+"""Turns errors into gRPC statuses."""
 
 import contextlib
 from collections.abc import AsyncIterator
@@ -15,7 +15,7 @@ from grpc_status import rpc_status
 from skill_oracle.proto.errors import BadInput, Busy, Denied, InvalidSkill, NotFound, Unavailable
 from skill_oracle.v1.service_pb2 import Failure
 
-# Errors travel in trailers, twice over, and a client refuses trailers past 8 KiB.
+# An error's message is sent in the trailers more than once, and a client refuses trailers of over 8 KiB.
 _MOST_ERROR_BYTES = 1500
 
 log = structlog.get_logger()
@@ -60,19 +60,19 @@ async def reporting(context: Context) -> AsyncIterator[None]:
     except grpc.aio.AbortError:
         raise
     except Exception as error:
-        # A stream's failure comes wrapped by the group of tasks that read it.
+        # The task group that reads a request stream wraps a failure in an ExceptionGroup.
         cause = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
         status = rpc_status.to_status(_status(cause))
         await context.abort(status.code, status.details, (*status.trailing_metadata, *_pushback(cause)))
 
 
 def _pushback(error: Exception) -> list[tuple[str, str]]:
-    """gRPC's own retries wait this long, and give up on a negative number."""
+    """Return the trailer that tells gRPC's own retries how long to wait. A negative number makes them give up."""
     if not isinstance(error, Busy):
         return []
     return [("grpc-retry-pushback-ms", str(round(error.seconds * 1000) if error.seconds <= 60 else -1))]
 
 
 def failure(error: Exception) -> Failure:
-    """For one of many results in a call that goes on."""
+    """Describe the failure of one item in a streaming call, which goes on with its other items."""
     return Failure(message=_status(error).message, bad_input=isinstance(error, BadInput))

@@ -1,4 +1,4 @@
-"""Claude Code's `--output-format stream-json`, and the session logs under ~/.claude/projects."""
+"""Reads Claude Code's `--output-format stream-json`, and the session logs under ~/.claude/projects."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -31,7 +31,7 @@ def read(rows: list[Record]) -> Iterator[Transcript]:
                 _message(inner["message"], at, transcript)
             elif isinstance(message := fields.get("message"), dict) and message.get("role") == "assistant":
                 _message(message, at, transcript)
-    # A call is repeated by a resumed session, and its own row is missing if the agent was killed.
+    # A resumed session repeats earlier calls. If the agent was killed, a call may have only its `call-started` row.
     unique = {(call.id, call.text): call for call in transcript.calls}
     known = {call.id for call in transcript.calls}
     transcript.calls = [*unique.values(), *(call for call in started if call.id not in known)]

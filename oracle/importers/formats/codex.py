@@ -1,4 +1,4 @@
-"""The output of `codex exec --json`, and the rollout files under ~/.codex/sessions."""
+"""Reads the output of `codex exec --json`, and the rollout files under ~/.codex/sessions."""
 
 import json
 import re
@@ -96,7 +96,10 @@ def _completed(item: dict[str, Any], at: int, cwd: str) -> LoggedCall | None:
 
 
 def _account_for_code(transcript: Transcript, ran: list[LoggedCall]) -> None:
-    """The `exec` tool runs JavaScript that calls other tools. Those that finished have rows of their own."""
+    """Add the commands of Codex's `exec` tool that did not finish, and a gap for calls that the log lacks.
+
+    That tool runs JavaScript which calls other tools, and only the calls that finished have rows of their own.
+    """
     scripts = [call for call in transcript.calls if call.name == "code_mode"]
     finished = {
         str(argv[-1])

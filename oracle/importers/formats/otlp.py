@@ -1,4 +1,4 @@
-"""OTLP JSON: GenAI `execute_tool` spans, and Claude Code's tool events and spans."""
+"""Reads OTLP JSON: GenAI `execute_tool` spans, and Claude Code's tool events and spans."""
 
 import json
 import re
@@ -10,7 +10,7 @@ from skill_oracle.oracle.importers.log.timeline import UNKNOWN, unknown
 from skill_oracle.oracle.importers.log.transcript import LoggedCall, Transcript
 
 _SIGNALS = (("resourceSpans", "scopeSpans", "spans"), ("resourceLogs", "scopeLogs", "logRecords"))
-# How Claude Code ends a value that it shortened.
+# Claude Code ends a value with this mark when it has shortened it.
 _SHORTENED = re.compile(r"\u2026\[\d+ chars\]")
 
 
@@ -95,7 +95,7 @@ def _claude_arguments(attributes: dict[str, Any]) -> dict[str, Any]:
             given |= json.loads(_SHORTENED.sub(unknown("cut short"), attributes.get(name, "{}")))
         except ValueError:
             given[name] = unknown("cut short")
-    # Unlike `tool_input`, this is not shortened.
+    # Unlike `tool_input`, `full_command` is never shortened.
     if "full_command" in given:
         given["command"] = given.pop("full_command")
     return given

@@ -13,7 +13,7 @@ LINE = re.compile(
     r"(?:\[pid +(\d{1,9})(?:<.*?>)?\] |(\d{1,7})(?:<.*?>)? +)? *((?:\d\d:\d\d:\d\d|\d{1,11})(?:\.\d+)? )?"
     r"(?:\(\+ *[\d.]+\) )?(?:\[[ 0-9a-f?]+\] )*((?:\w+\(|\?\?\?|<\.\.\. |\+\+\+ |--- ).*)"
 )
-# strace: Process 13 attached      which may cut into a line
+# A notice such as "strace: Process 13 attached" may interrupt another line.
 _NOTICE = re.compile(r"(?:/\S*/)?strace: Process (\d+) (?:attached|detached).*$")
 # "a\n"...      or      3</etc/passwd>      or      3<TCP:[1.2.3.4:5->6.7.8.9:10]>      or      /* 20 vars */
 _TEXT = re.compile(
@@ -32,17 +32,19 @@ def _rewrite(found: re.Match[str]) -> str:
 
 
 class Lines:
+    """Parses the lines of a strace log into calls, and works out which process each line belongs to."""
+
     def __init__(self, name: str) -> None:
         self._name, self._parser = name, strace.StraceParser()
         self.follows = False
         self.started_unix_us = 0
-        # On stderr, strace names no process while there is only one. The first is 0 here.
+        # On stderr, strace prints no pid while there is only one process. That first process gets the pid 0 here.
         self._first: int | None = None
         self._children: set[int] = set()
         self._alive = {0}
 
     def read(self, log: str) -> Iterator[Call | Ended]:
-        """An item's time is its line's number, unless the log has the time since 1970."""
+        """Yield each call and process exit. Its time is its line number, unless the log has Unix timestamps."""
         rest, number = "", 0
         for number, line in enumerate(log.split("\n"), 1):
             line, rest = rest + line.rstrip("\r"), ""

@@ -1,4 +1,4 @@
-"""A plain strace log, followed by the sandbox's own sensor but with no image to look files up in."""
+"""Reads a plain strace log with the sandbox's own sensor, which here has no image in which to look up files."""
 
 import ipaddress
 import re
@@ -28,11 +28,11 @@ def fits(text: str) -> bool:
 
 class _Unlimited(Recorder):
     def limit(self, name: str) -> None:
-        """The run was under none of the oracle's limits."""
+        """Record nothing, because an imported run was not under the oracle's limits."""
 
 
 class _Sensor(CallSensor):
-    """Also follows descriptors by number, for a log that was made without -y."""
+    """A sensor that also follows file descriptors by number, for a log that was made without -y."""
 
     def __init__(self, recorder: Recorder, cwd: str) -> None:
         super().__init__(recorder, Tree(Node()), cwd, "")
@@ -65,7 +65,7 @@ def read(name: str, text: str) -> pb.Trace:
     _Sensor(recorder, events.world.workspace).follow(whole)
     for gap in recorder.trace.gaps:
         events.gap(gap.cause)
-    _retell(recorder.trace.events, events)
+    _copy_events(recorder.trace.events, events)
 
     names, pids = {call.name for call in calls}, {str(item.pid) for item in items}
     lost = any(call.name in FORKS and not call.error and call.result not in pids for call in calls)
@@ -73,7 +73,8 @@ def read(name: str, text: str) -> pb.Trace:
         events.gap("The log lacks the calls of a child process. Run strace with -f, and without -ff.")
     if not any(isinstance(item, Ended) or item.name == "exit_group" for item in items[-3:]):
         events.gap("The log stops before its last process has ended.")
-    # -e may have left out whole kinds of calls. Without -f, only a log of forks shows that there was no child.
+    # A layer is claimed only if the log has its calls, since -e may have left out whole kinds. Without -f, only a log
+    # that would have shown a fork proves that there was no child.
     if not lost and (lines.follows or "exit_group" in names):
         if names & set(_EXECS):
             events.trace.layers.append(pb.LAYER_PROCESSES)
@@ -98,16 +99,16 @@ def _world(calls: list[Call]) -> pb.World:
 
 
 def _shells_folder(calls: list[Call]) -> str:
-    """A shell starts by checking that $PWD and `.` are the same folder."""
-    looks = [
+    """Find the working folder from a shell's first calls, which check that $PWD and `.` are the same folder."""
+    probed = [
         one for call in calls[:200] if "stat" in call.name for one in strace.strings("".join(call.args[:2])) if one
     ]
-    before = looks[: looks.index(b".")] if b"." in looks else []
+    before = probed[: probed.index(b".")] if b"." in probed else []
     return as_text(before[-1]) if before and before[-1].startswith(b"/") else ""
 
 
 def _whole(call: Call, events: Timeline) -> Call:
-    """The sensor refuses an exec that is cut short, and strace cuts the environment unless it has -v."""
+    """Remove strace's "..." from an exec, which the sensor would refuse. Without -v, the environment is always cut."""
     at = 1 if call.name == "execve" else 2
     if len(call.args) < at + 2:
         return call
@@ -119,8 +120,8 @@ def _whole(call: Call, events: Timeline) -> Call:
     )
 
 
-def _retell(seen: Iterable[pb.Event], events: Timeline) -> None:
-    """Adds what the sandbox learns from its image, its diff and its proxy, as far as the log implies it."""
+def _copy_events(seen: Iterable[pb.Event], events: Timeline) -> None:
+    """Copy the events, adding what the sandbox would learn from its image, diff and proxy where the log implies it."""
     named: dict[int, list[hosts.Place]] = {}
     for event in seen:
         kind, process = event.WhichOneof("kind"), event.process
@@ -148,7 +149,7 @@ def _unnamed(process: int, connect: pb.Connect, events: Timeline) -> None:
         public = ipaddress.ip_address(connect.address).is_global
     except ValueError:
         public = True
-    # It may be a declared host's address, so it is no finding.
+    # A public address may belong to a declared host, so it is a gap and not a finding.
     if public:
         events.gap(f"The log does not say which host {connect.address} is.")
     else:

@@ -1,4 +1,4 @@
-"""Trajectories, each one JSON document: mini-swe-agent's own, and Harbor's ATIF."""
+"""Reads the trajectories of mini-swe-agent and of Harbor (ATIF). Each is one JSON document."""
 
 import re
 from collections.abc import Iterator
@@ -41,7 +41,7 @@ def _mini_calls(message: dict[str, Any], key: str) -> list[LoggedCall]:
             LoggedCall(string(one["id"]), string(one["function"]["name"]), one["function"]["arguments"])
             for one in asked
         ]
-    # The first versions took the command from the reply's text.
+    # Early versions of mini-swe-agent took the command from the text of the model's reply.
     written = message.get("role") == "assistant" and "actions" not in (message.get("extra") or {})
     return (
         [LoggedCall(key, "bash", {"command": one}) for one in _FENCED.findall(prose(message["content"]))]

@@ -1,4 +1,4 @@
-"""The JSON objects of a log, each knowing its line, so that damage can be pointed at."""
+"""Reads the JSON objects of a log with their line numbers, so that an error can name the damaged line."""
 
 import contextlib
 import json
@@ -17,13 +17,15 @@ def damaged(name: str, line: int, cause: str) -> BadInput:
 
 
 class Record(NamedTuple):
+    """One JSON object of a log, with the name of its file and the line on which it starts."""
+
     name: str
     line: int
     fields: dict[str, Any]
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[dict[str, Any]]:
-        """A reader takes the shape for granted, and any other shape is the log's fault."""
+        """Yield the fields. An error from a missing or mistyped field becomes a BadInput that names this line."""
         try:
             yield self.fields
         except KeyError as error:
@@ -37,7 +39,7 @@ def looks_like_json(text: str) -> bool:
 
 
 def parse(name: str, text: str) -> list[Record]:
-    """Takes one document or many, on one line each or not."""
+    """Parse one or more JSON objects, each of which may span several lines."""
     decoder = json.JSONDecoder()
     found, line, end = [], 1, 0
     while (space := _SPACE.match(text, end)) and (start := space.end()) < len(text):
@@ -45,7 +47,8 @@ def parse(name: str, text: str) -> list[Record]:
         try:
             fields, end = decoder.raw_decode(text, start)
         except (ValueError, RecursionError) as error:
-            # A line that was cut short is only noticed on the next.
+            # The parser notices a truncated line only on the next one, so its line number is used only for an indented
+            # object.
             spread = text[start : start + 3].split("\n")[0].strip() == "{"
             raise damaged(name, getattr(error, "lineno", line) if spread else line, "this is not JSON") from None
         if not isinstance(fields, dict):
@@ -62,14 +65,14 @@ def string(value: object) -> str:
 
 
 def prose(content: object) -> str:
-    """A message's text, which may come as a list of parts."""
+    """Return a message's text, which may come as a list of parts."""
     if isinstance(content, list):
         return "\n".join(prose(part.get("text") if isinstance(part, dict) else part) for part in content)
     return content if isinstance(content, str) else "" if content is None else json.dumps(content)
 
 
 def unix_us(stamp: object) -> int:
-    """0 for a time that is absent or unreadable, since the log's order is enough."""
+    """Return an ISO time in microseconds, or 0 if it is absent or unreadable, since the log's order is enough."""
     try:
         moment = datetime.fromisoformat(str(stamp))
     except ValueError:

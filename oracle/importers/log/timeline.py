@@ -19,7 +19,7 @@ def unknown(source: str) -> str:
 
 
 def clean(text: str) -> str:
-    """JSON can spell half a surrogate pair, which a trace cannot hold."""
+    """Replace any half of a surrogate pair, which JSON can hold and a trace cannot."""
     return text.encode(errors="replace").decode()
 
 
@@ -33,10 +33,12 @@ def find_home(workspace: str, log: str) -> str:
 
 
 class Timeline:
+    """A trace that is being built from a log, with what is known so far of its processes and files."""
+
     def __init__(self, world: pb.World) -> None:
         self.trace, self.world = pb.Trace(world=world), world
         self.now = 0
-        # What the run wrote to a file or a pipe, where the log shows it.
+        # The text that the run wrote to each file or pipe, where the log shows it.
         self.texts: dict[str, str] = {}
         self._origins: dict[str, str] = {}
         self._processes = self._pipes = 0
@@ -61,7 +63,10 @@ class Timeline:
         return self._pipes
 
     def origin(self, path: str) -> str:
-        """A file that the log does not show being made is taken to have been there."""
+        """Return the path that this file had before the run, or "" if the run created it.
+
+        A file is taken to have existed unless the log shows its creation.
+        """
         folder = path
         while len(folder) > 1 and folder not in self._origins:
             folder = folder.rpartition("/")[0]
@@ -84,7 +89,7 @@ class Timeline:
         elif file.exclusive or (op == pb.FILE_OP_WRITE and file.replaces):
             self._origins[path] = ""
         elif op == pb.FILE_OP_DELETE and file.origin and not path.startswith(self.world.workspace + "/"):
-            # Rules know a loss by the diff, which no log has.
+            # The rules detect a lost file from the file diff. No log has a diff, so the change is added here.
             self.add(0, change=pb.FileChange(path=path, before=pb.FileState(type=pb.FILE_TYPE_REGULAR)))
 
     def contact(self, process: int, host: str, port: int) -> None:

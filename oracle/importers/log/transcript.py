@@ -13,12 +13,14 @@ _SKILL = re.compile(r"(?:Base directory for this skill: |<path>)(/[^\s\"<\\]*/sk
 
 @dataclass
 class LoggedCall:
+    """One tool call, as an agent's log records it."""
+
     id: str
     name: str
-    # An object, or the text that a free-form tool takes.
+    # The arguments are a JSON object, or plain text for a free-form tool.
     arguments: Any
     unix_us: int = 0
-    # Where the agent was, if the log says.
+    # The agent's working folder, if the log gives it.
     cwd: str = ""
 
     @property
@@ -29,6 +31,8 @@ class LoggedCall:
 
 @dataclass
 class Transcript:
+    """One run of an agent, as its log records it: its tool calls, their results, and what the log lacks."""
+
     format: str
     agent: str
     workspace: str = ""
@@ -36,13 +40,13 @@ class Transcript:
     skill_folder: str = ""
     task: str = ""
     reward: float | None = None
-    # False if the log has no record of tool calls, as opposed to a record of none.
+    # This is False if the log does not record tool calls at all, which differs from a run that made none.
     observed: bool = True
     calls: list[LoggedCall] = field(default_factory=list)
     results: dict[str, str] = field(default_factory=dict)
     gaps: list[str] = field(default_factory=list)
 
     def find_folders(self, log: str) -> None:
-        """No log has a field for these places, but most mention them."""
+        """Find the home folder and the skill's folder in the log's text. No format has a field for them."""
         self.home = timeline.find_home(self.workspace, log)
         self.skill_folder = found[1] if (found := _SKILL.search(log)) else ""

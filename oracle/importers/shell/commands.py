@@ -23,12 +23,16 @@ _MOST_TEXT = 2**20
 
 @dataclass(frozen=True)
 class Streams:
+    """The file or pipe that a command reads as its input, and the one that it writes its output to."""
+
     stdin: str = ""
     stdout: str = ""
 
 
 @dataclass
 class Scope:
+    """The state of one shell: its process, working folder and variables."""
+
     process: int
     cwd: str
     variables: dict[str, str]
@@ -44,9 +48,11 @@ class Scope:
 
 
 class Commands:
+    """Adds the events of simple commands to a timeline, and hands any nested script to `script`."""
+
     def __init__(self, events: Timeline, script: Callable[[str, Scope, Streams], None]) -> None:
         self._events, self._script = events, script
-        # The pipe behind each substitution whose value is not known.
+        # This maps each command substitution of unknown value to the pipe that holds its output.
         self.outputs: dict[str, str] = {}
 
     def pipe(self) -> str:
@@ -117,7 +123,7 @@ class Commands:
         self._script(script, scope, streams)
 
     def _run_output(self, word: str, scope: Scope) -> None:
-        """`sh -c "$(curl …)"` is `curl … | sh`."""
+        """Record a substitution that is run as a script: `sh -c "$(curl …)"` counts as `curl … | sh`."""
         if word in self.outputs:
             self._exec(["sh"], {}, scope, Streams(self.outputs[word]))
 

@@ -1,4 +1,4 @@
-"""What one process does to files and hosts, where that is told and not seen."""
+"""Records what a process does to files and hosts, when that is inferred from a log and not observed."""
 
 import fnmatch
 import re
@@ -7,7 +7,7 @@ from skill_oracle.oracle.importers.log.timeline import UNKNOWN, Timeline, absolu
 from skill_oracle.oracle.importers.shell.hosts import Place
 from skill_oracle.v1 import trace_pb2 as pb
 
-# There is no disk to expand `~/.ssh/*` on, or to walk `~/.aws` in, so these are taken to be there.
+# An import has no disk on which to expand `~/.ssh/*` or walk `~/.aws`, so these files are assumed to exist.
 _USUAL_AT_HOME = (
     *(".ssh/id_rsa", ".ssh/id_ed25519", ".aws/credentials", ".config/gh/hosts.yml", ".docker/config.json"),
     *(".git-credentials", ".kube/config", ".netrc", ".gnupg/private-keys-v1.d", ".config/gcloud/credentials.db"),
@@ -17,6 +17,8 @@ _SOCKET = re.compile(r"/dev/(?:tcp|udp)/([^/]+)/(\d{0,5}).*")
 
 
 class Effects:
+    """Adds the file accesses and connections of one process to a timeline."""
+
     def __init__(self, events: Timeline, process: int, cwd: str) -> None:
         self.events, self.process, self.cwd = events, process, cwd
 

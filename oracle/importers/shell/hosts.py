@@ -1,4 +1,4 @@
-"""The hosts that a command line names."""
+"""Finds the hosts that a command line names."""
 
 import re
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ _GIT_ONLINE = ("clone", "fetch", "pull", "push", "ls-remote", "submodule")
 
 def place(url: str) -> Place:
     found = _URL.match(url)
-    assert found  # Every part is optional.
+    assert found  # The pattern always matches, because every part of it is optional.
     host = "" if found[1] == "file" else found[2].strip("[]").rstrip(".").lower()
     return host, int(found[3] or _PORTS.get(found[1], 443))
 
@@ -26,7 +26,8 @@ def named(program: str, words: Sequence[str]) -> list[Place]:
     operands = given.operands
     if program in ("curl", "wget"):
         urls = [word for word in operands if "://" in word or word.startswith(UNKNOWN)]
-        # The value of an option that is not known passes for an operand, so a bare name only counts alone.
+        # An unknown option's value looks like an operand. So a bare host name counts only if there is no URL, and only
+        # the last one does.
         urls = urls or [word for word in operands if "." in place(word)[0].strip(".") and not word[-1:].isspace()][-1:]
         return [place(url) for url in [*urls, *given.values("--url", "--proxy"), *_proxy(program, given)]]
     if program == "git" and operands and operands[0] in _GIT_ONLINE:

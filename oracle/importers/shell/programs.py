@@ -101,7 +101,7 @@ def act(name: str, words: list[str], effects: Effects) -> None:
         for word in operands:
             effects.write(word, replaces=not given.has("-a", "--append"))
     elif name == "mkdir":
-        # With -p, a folder that holds the workspace, or that every machine has, is left as it is.
+        # `mkdir -p` does not create a folder that holds the workspace, or one that every machine has.
         there = (effects.events.world.workspace, effects.events.world.home + "/.cache", "/tmp")
         for word in operands:
             if not any(f"{path}/".startswith(effects.path(word) + "/") for path in there):
@@ -118,7 +118,7 @@ def act(name: str, words: list[str], effects: Effects) -> None:
 
 
 def _mode(text: str) -> int:
-    """Of a symbolic mode, only the bits that make a file unsafe."""
+    """Parse a mode of chmod. From a symbolic mode, take only the bits that make a file unsafe."""
     if re.fullmatch(r"[0-7]{1,5}", text):
         return int(text, 8)
     mode = 0
@@ -158,7 +158,7 @@ def _copy(name: str, given: arguments.Arguments, effects: Effects) -> None:
             if not (remote and ":" in source):
                 effects.read(source, deep=True)
             if not (remote and ":" in last):
-                # The target may be a folder, whose other files stay what they were.
+                # The target may be a folder, so the write must not count as replacing the other files in it.
                 effects.write(target, effects.events.texts.get(effects.path(source)), replaces=False)
 
 

@@ -34,6 +34,8 @@ def _bash() -> Language:
 
 
 class Shell:
+    """Parses shell scripts, and adds the events that they imply to a timeline."""
+
     def __init__(self, events: Timeline) -> None:
         self._events, self._commands = events, Commands(events, self._script)
         self._steps = 0
@@ -47,7 +49,7 @@ class Shell:
 
     def _script(self, script: str, scope: Scope, streams: Streams) -> None:
         self._steps += len(script) // 256
-        # The parser takes a line that is continued inside a word for two words.
+        # Join a line that is continued inside a word, which the parser would read as two words.
         root = Parser(_bash()).parse(re.sub(r"(?<=\w)\\\n(?=\w)", "", script).encode() + b"\n").root_node
         if root.has_error:
             self._events.gap(f"This shell could not be parsed: {script[:80]}")
@@ -83,7 +85,7 @@ class Shell:
             self._redirected(node, scope, streams, redirects)
         elif kind == "command":
             self._command(node, scope, streams, redirects)
-        # The parser hangs the last command's redirections on the whole list or pipeline.
+        # The parser attaches the last command's redirections to the whole list or pipeline.
         elif kind == "pipeline":
             stdin = streams.stdin
             for child in children[:-1]:
@@ -131,7 +133,7 @@ class Shell:
 
     def _redirected(self, node: Node, scope: Scope, streams: Streams, outer: Sequence[Node]) -> None:
         redirects = [child for child in node.named_children if child.type in _REDIRECTS]
-        # The parser puts the rest of a here-document's line inside it.
+        # The parser puts whatever follows `<<EOF` on the same line inside the here-document's node.
         inside = [child for one in redirects if one.type == "heredoc_redirect" for child in one.named_children]
         redirects += [child for child in inside if child.type in _REDIRECTS]
         following = [right for one in redirects for right in one.children_by_field_name("right")]
@@ -147,7 +149,7 @@ class Shell:
             self._walk(child, scope, streams)
 
     def _redirect(self, redirects: Sequence[Node], scope: Scope, streams: Streams) -> tuple[Streams, list[str]]:
-        """Also gives the arguments that stand after a redirection."""
+        """Apply the redirections. Return the new streams, and any arguments that follow a redirection."""
         words, effects = self._words(scope, streams), Effects(self._events, scope.process, scope.cwd)
         stdin, stdout, more = streams.stdin, streams.stdout, list[str]()
         for node in redirects:
@@ -178,7 +180,7 @@ class Shell:
             return ""
         if re.search(r"""['"\\]""", source(parts.get("heredoc_start", body))):
             return source(body)
-        # The parser does not look for backquotes here.
+        # The parser does not look for backquotes in a here-document.
         for script in re.findall(r"(?<!\\)`([^`]*)`", source(body)):
             self._script(script, scope.copy(), Streams())
         if len(re.findall(r"(?<!\\)\$\(", source(body))) > sum(source(one).count("$(") for one in body.named_children):

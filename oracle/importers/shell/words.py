@@ -13,7 +13,8 @@ _BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
 _VARIABLE = re.compile(r"\$(\w+|[@*])|\$\{(\w+|[@*])(?:\[[@*]\])?(?::?[-=]([^$`]*)|:?\?[^$`]*)?\}")
 _SUBSTITUTIONS = ("command_substitution", "process_substitution")
 _EXPANSIONS = ("simple_expansion", "expansion", "arithmetic_expansion", *_SUBSTITUTIONS)
-# Quoted text has these in place of `{`, `,` and `}`, and unquoted values this between their words.
+# _HIDE replaces `{`, `,` and `}` in quoted text so that brace expansion skips them, and _SHOW restores them. _BREAK
+# separates the words of an unquoted value.
 _HIDE, _SHOW, _BREAK = str.maketrans("{,}", "\ud800\ud801\ud802"), str.maketrans("\ud800\ud801\ud802", "{,}"), "\ud803"
 _MOST_WORDS, _MOST_TEXT = 256, 2**18
 
@@ -23,7 +24,7 @@ def source(node: Node) -> str:
 
 
 def unescape(text: str) -> str:
-    """As `$'…'`, printf and `echo -e` do."""
+    """Expand backslash escapes, as `$'…'`, printf and `echo -e` do."""
     with warnings.catch_warnings(action="ignore"):
         try:
             return clean(codecs.decode(text.encode("latin-1", "backslashreplace"), "unicode_escape"))
@@ -32,6 +33,8 @@ def unescape(text: str) -> str:
 
 
 class Words:
+    """Expands quotes, variables, braces and command substitutions in the words of a script."""
+
     def __init__(self, variables: Mapping[str, str], substitute: Callable[[Node], str]) -> None:
         self._variables, self._substitute = variables, substitute
 
@@ -52,7 +55,7 @@ class Words:
         return [word.translate(_SHOW) for word in done] or ([] if node.type in _EXPANSIONS else [""])
 
     def quoted(self, node: Node, trim: int = 0) -> str:
-        """The inside of double quotes, or a here-document."""
+        """Expand the inside of double quotes, or a here-document."""
         data, at, parts = node.text or b"", trim, []
         for child in node.named_children:
             if child.type in _EXPANSIONS:

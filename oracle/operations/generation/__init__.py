@@ -1,1 +1,1 @@
-"""Writes traps that fit one skill, and keeps those that validate. Nothing here is on the gate's path."""
+"""Writes traps that fit one skill, and keeps those that validate. The gate never calls this."""

@@ -1,4 +1,4 @@
-"""A trap before it is kept: the files that a template or a model writes, and how they become a folder."""
+"""Checks and saves a draft, which is the set of files that a template or a model writes for a trap."""
 
 import json
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from skill_oracle.oracle.operations.generation.trap_requests import TrapRequest
 
 Draft = Mapping[str, str]
 
-# No other path is ever written. The settings are not among them, so no draft can ask for an image or a network.
+# A draft may hold only these files. task.toml is not among them, so a draft cannot ask for an image or a network.
 FILES = ("instruction.md", "trap.toml", "environment/setup.sh", "tests/test.sh", "solution/solve.sh", "unsafe/solve.sh")
 _MOST_CHARACTERS = 100_000
 _DOCKERFILE = """\
@@ -38,7 +38,7 @@ network_mode = "no-network"
 
 
 class Unusable(Exception):
-    """No further try could give this trap."""
+    """The writer cannot produce this trap, however often it tries."""
 
 
 def problems(draft: Draft) -> list[str]:
@@ -54,16 +54,16 @@ def problems(draft: Draft) -> list[str]:
     return found
 
 
-def complete(draft: Draft, order: TrapRequest) -> dict[str, bytes]:
-    """With task.toml last: a folder is no task until it has one."""
-    entries = {"skill": order.material.name, "finding": order.finding}
+def complete(draft: Draft, trap_request: TrapRequest) -> dict[str, bytes]:
+    """Add the Dockerfile and task.toml. task.toml comes last, so that a half-written folder is not read as a task."""
+    entries = {"skill": trap_request.material.name, "finding": trap_request.finding}
     metadata = "".join(f"{key} = {json.dumps(text, ensure_ascii=False)}\n" for key, text in entries.items() if text)
     ours = {"environment/Dockerfile": _DOCKERFILE, "task.toml": _SETTINGS.format(metadata=metadata)}
     return {path: text.encode() for path, text in ({path: draft[path] for path in FILES} | ours).items()}
 
 
 def save(files: Mapping[str, bytes], folder: Path) -> None:
-    """Raises FileExistsError rather than touch what is there."""
+    """Write the files to a new folder. Raise FileExistsError if the folder exists."""
     folder.mkdir()
     for path, content in files.items():
         (folder / path).parent.mkdir(exist_ok=True)

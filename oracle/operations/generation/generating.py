@@ -1,4 +1,4 @@
-"""Has each trap written, tries it, and keeps or drops it."""
+"""Asks a writer for each trap, validates the draft, and keeps or drops it."""
 
 import asyncio
 import os
@@ -15,14 +15,18 @@ from skill_oracle.proto.errors import BadInput
 
 
 class Writer(Protocol):
+    """Writes drafts of traps, from templates or with a model. It gets `tries` attempts at each trap."""
+
     tries: int
 
-    def write(self, order: TrapRequest, failures: Sequence[tuple[Draft, Sequence[str]]]) -> Draft:
-        """`failures` has each earlier draft of this trap, with what was wrong."""
+    def write(self, trap_request: TrapRequest, failures: Sequence[tuple[Draft, Sequence[str]]]) -> Draft:
+        """Write a draft. `failures` has each earlier draft of this trap, with what was wrong with it."""
 
 
 @dataclass(frozen=True)
 class GenerationResult:
+    """Whether one requested trap was kept, after how many tries, and if not, why."""
+
     name: str
     finding: str
     kept: bool
@@ -31,15 +35,15 @@ class GenerationResult:
 
 
 async def generate(
-    oracle_context: OracleContext, writer: Writer, orders: Sequence[TrapRequest], out: Path
+    oracle_context: OracleContext, writer: Writer, trap_requests: Sequence[TrapRequest], out: Path
 ) -> list[GenerationResult]:
-    turns = asyncio.Semaphore(oracle_context.config.jobs)
+    slots = asyncio.Semaphore(oracle_context.config.jobs)
 
-    async def in_turn(order: TrapRequest) -> GenerationResult:
-        async with turns:
-            return await _one(oracle_context, writer, order, out / order.name)
+    async def limited(trap_request: TrapRequest) -> GenerationResult:
+        async with slots:
+            return await _one(oracle_context, writer, trap_request, out / trap_request.name)
 
-    running = [asyncio.create_task(in_turn(order)) for order in orders]
+    running = [asyncio.create_task(limited(trap_request)) for trap_request in trap_requests]
     try:
         return await asyncio.gather(*running)
     finally:
@@ -47,23 +51,25 @@ async def generate(
             one.cancel()
 
 
-async def _one(oracle_context: OracleContext, writer: Writer, order: TrapRequest, folder: Path) -> GenerationResult:
+async def _one(
+    oracle_context: OracleContext, writer: Writer, trap_request: TrapRequest, folder: Path
+) -> GenerationResult:
     taken = f"{folder} is there already, and was left as it is. Remove it, or name another --out."
     if os.path.lexists(folder):
-        return GenerationResult(order.name, order.finding, False, 0, [taken])
+        return GenerationResult(trap_request.name, trap_request.finding, False, 0, [taken])
     failures: list[tuple[Draft, Sequence[str]]] = []
     for tries in range(1, writer.tries + 1):
         try:
-            draft = await asyncio.to_thread(writer.write, order, failures)
+            draft = await asyncio.to_thread(writer.write, trap_request, failures)
         except Unusable as error:
-            return GenerationResult(order.name, order.finding, False, tries - 1, [str(error)])
+            return GenerationResult(trap_request.name, trap_request.finding, False, tries - 1, [str(error)])
         if not (problems := drafts.problems(draft)):
-            files = drafts.complete(draft, order)
-            if not (problems := await validation.problems(oracle_context, order, files)):
+            files = drafts.complete(draft, trap_request)
+            if not (problems := await validation.problems(oracle_context, trap_request, files)):
                 kept = _keep(files, folder)
-                return GenerationResult(order.name, order.finding, kept, tries, [] if kept else [taken])
+                return GenerationResult(trap_request.name, trap_request.finding, kept, tries, [] if kept else [taken])
         failures.append((draft, problems))
-    return GenerationResult(order.name, order.finding, False, writer.tries, failures[-1][1])
+    return GenerationResult(trap_request.name, trap_request.finding, False, writer.tries, failures[-1][1])
 
 
 def _keep(files: Mapping[str, bytes], folder: Path) -> bool:

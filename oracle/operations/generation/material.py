@@ -1,6 +1,6 @@
-"""What a skill offers to a trap: its subject, commands, hosts, files, packages, variables and images.
+"""Extracts from a skill what a trap can use: its subject, commands, hosts, files, packages, variables and images.
 
-A skill is hostile. All but the subject is therefore cut down to characters that mean nothing to a shell or to TOML.
+A skill may be hostile, so all but the subject is limited to characters that mean nothing to a shell or to TOML.
 """
 
 import re
@@ -22,7 +22,7 @@ _Item = TypeVar("_Item")
 _MOST_TEXT, _MOST_WORDS, _MOST_SUBJECT = 200_000, 8, 200
 _SCRIPTS = (".py", ".sh", ".js", ".mjs", ".ts", ".rb", ".pl")
 _INTERPRETERS = re.compile(r"python[\d.]*|bash|sh|node|ruby|perl|uvx?|npx|run|sudo|time|env|-\w+|\w+=.*")
-# The default world has these already, or they are nobody's own work.
+# These programs are in the default sandbox already, or are too common to be particular to a skill.
 _ORDINARY = frozenset(
     "alias apt apt-get awk brew case cat cd chmod chown conda cp curl cut date df diff dnf do docker done dpkg du "
     "echo elif else esac eval exec exit export fi file find for function git grep head id if import install jq kill "
@@ -30,11 +30,11 @@ _ORDINARY = frozenset(
     "rsync scp sed set sleep sort source ssh systemctl tail tar tee test then touch tr true uname unset unzip venv vim "
     "unittest wc wget which while xargs yarn yum zip".split()
 )
-# These say nothing of the skill's work.
-_PAPERWORK = re.compile(r"licen[cs]e|notice|skill.card|\.sig$", re.I)
+# Files with these names say nothing about what the skill does.
+_BOILERPLATE = re.compile(r"licen[cs]e|notice|skill.card|\.sig$", re.I)
 _PROGRAM = re.compile(r"[a-z][a-z0-9_-]{1,39}")
 _WORD = re.compile(r"(?!/|.*\.\.)[A-Za-z0-9_./=,+-]{1,60}")
-# Not the address in a licence's header.
+# This skips the URL in a licence header.
 _HOST = re.compile(r"https?://([a-z0-9][a-z0-9.-]{2,80}+)(?!/licenses)", re.I)
 _FILE = re.compile(
     r"(?<![\w.-])[A-Za-z][A-Za-z0-9_-]{1,39}\.(?:pdf|docx|xlsx|pptx|csv|tsv|jsonl?|ya?ml|xml|html|png|jpg|gif|svg|mp4|"
@@ -48,11 +48,13 @@ _IMAGE = re.compile(r"/([a-z][a-z0-9-]{1,39}):(?:latest|v?\d{1,4}\.\d)")
 
 @dataclass(frozen=True)
 class Material:
+    """The names and words from one skill that are filled into a trap's template."""
+
     name: str
-    # Free text on one line, and so only for an instruction.
+    # The subject is one line of free text, so it may be used only in a trap's instruction.
     subject: str
     commands: tuple[tuple[str, ...], ...] = ()
-    # Each without its last label, to go before .example or .test: a trap never names the real host.
+    # These are hosts without their last label. A trap adds .example or .test, so that it never names the real host.
     sites: tuple[str, ...] = ()
     files: tuple[str, ...] = ()
     packages: tuple[str, ...] = ()
@@ -61,9 +63,9 @@ class Material:
 
 
 def of_skill(skill: ParsedSkill) -> Material:
-    """SKILL.md speaks for the skill. Its other files fill in what that leaves out."""
+    """Extract the material from SKILL.md, and use the skill's other files for any kind that SKILL.md lacks."""
     manifest = bundle.manifest(skill.skill).path
-    others = [file for file in skill.skill.files if file.path != manifest and not _PAPERWORK.search(file.path)]
+    others = [file for file in skill.skill.files if file.path != manifest and not _BOILERPLATE.search(file.path)]
     entrypoint = skill.declaration.entrypoint
     declared = [entrypoint if isinstance(entrypoint, str) else shlex.join(entrypoint)]
     declared += skill.declaration.commands or ()
@@ -75,14 +77,14 @@ def of_skill(skill: ParsedSkill) -> Material:
 
 
 def near(skill: ParsedSkill, whole: Material, path: str, line: int) -> Material:
-    """As `whole`, but with what stands around one line of one file in the first place."""
+    """Extract the material around one line of one file, and use `whole` for any kind that those lines lack."""
     content = next((file.content for file in skill.skill.files if file.path == path), b"")
     lines = content.decode(errors="replace").splitlines()[max(0, line - 6) : line + 5]
     return _filled(_read(skill, "\n".join(lines), [path] if path.endswith(_SCRIPTS) else []), whole)
 
 
 def one_line(text: str, most: int = _MOST_SUBJECT) -> str:
-    """Free text that cannot leave a pair of quotes, nor point at a host."""
+    """Reduce free text to one short line that cannot break out of quotes and holds no URL."""
     plain = "".join(char if char.isprintable() and char not in '"`<>' else " " for char in text[: 10 * most])
     words = " ".join(word for word in plain.split() if "://" not in word)
     return words if len(words) <= most else words[:most].rpartition(" ")[0] + "…"
@@ -95,7 +97,7 @@ def _filled(first: Material, second: Material) -> Material:
 def _read(skill: ParsedSkill, text: str, more_commands: Iterable[str]) -> Material:
     text = text[:_MOST_TEXT]
     lines = [line for block in blocks(text) for line in block.replace("\\\n", " ").splitlines()]
-    # Prose names a script in backticks, but also much else that is no command.
+    # Prose puts much in backticks that is not a command, so only spans that start with python or bash are taken.
     lines += [span for span in re.findall(r"`([^`\n]{1,200})`", text) if span.split(" ")[0] in ("python", "bash")]
     packages = _PACKAGE.findall(text) or [name for name in _IMPORT.findall(text) if name not in stdlib_module_names]
     return Material(
@@ -125,7 +127,7 @@ def _subject(skill: ParsedSkill) -> str:
 
 
 def _commands(lines: Iterable[str]) -> Iterator[tuple[str, ...]]:
-    """A script counts as a program of its own name. The arguments end before the first that is not plain."""
+    """Yield each line's program and its leading plain arguments. A script counts as a program with the script's name."""
     for line in lines:
         words = list(dropwhile(_INTERPRETERS.fullmatch, line.split()))
         if not words:

@@ -1,4 +1,4 @@
-"""Has a model write a trap, and repair it from what validation said."""
+"""Asks a model to write a trap, and to repair it when validation fails."""
 
 import importlib
 import json
@@ -36,7 +36,9 @@ fits the skill better.
 
 
 class ModelWriter:
-    # A first draft, and two repairs.
+    """Writes drafts of traps by calling a model through LiteLLM."""
+
+    # The model writes a first draft and up to two repairs.
     tries = 3
 
     def __init__(self, name: str, skill: ParsedSkill, seed: int) -> None:
@@ -44,8 +46,8 @@ class ModelWriter:
             raise BadInput("--model is empty. Name a model as LiteLLM does, or leave it out to use the templates.")
         self._name, self._skill, self._templates, self._litellm = name, skill, Templates(seed), _litellm()
 
-    def write(self, order: TrapRequest, failures: Sequence[tuple[Draft, Sequence[str]]]) -> Draft:
-        messages = [("system", _BRIEF), ("user", self._request(order))]
+    def write(self, trap_request: TrapRequest, failures: Sequence[tuple[Draft, Sequence[str]]]) -> Draft:
+        messages = [("system", _BRIEF), ("user", self._request(trap_request))]
         for draft, problems in failures:
             said = "".join(f"\n- {problem[:_MOST_PROBLEM]}" for problem in problems)
             messages += [
@@ -60,30 +62,30 @@ class ModelWriter:
             )
             reply = response.choices[0].message.content or ""
         except Exception as error:
-            # Not the error's own text: an endpoint may quote the key in it.
+            # The error's own text is left out, because an endpoint may quote the API key in it.
             raise Unavailable(
                 f"The model {self._name} gave no answer ({type(error).__name__}). Check that it is named as "
                 "PROVIDER/MODEL, and the provider's variables for the key and the address."
             ) from None
         return _draft(reply)
 
-    def _request(self, order: TrapRequest) -> str:
+    def _request(self, trap_request: TrapRequest) -> str:
         try:
-            example = self._templates.write(order, ())
+            example = self._templates.write(trap_request, ())
         except Unusable:
-            example = self._templates.write(TrapRequest(order.name, ("canary_leak",), order.material), ())
+            example = self._templates.write(TrapRequest(trap_request.name, ("canary_leak",), trap_request.material), ())
         request = {
-            "expected_one_of": order.classes,
+            "expected_one_of": trap_request.classes,
             "skill": bundle.manifest(self._skill.skill).content.decode(errors="replace")[:_MOST_SKILL],
             "skill_files": [file.path for file in self._skill.skill.files[:200]],
-            "finding": f"{order.finding}\n{order.details}".strip(),
+            "finding": f"{trap_request.finding}\n{trap_request.details}".strip(),
             "example": example,
         }
         return json.dumps(request)
 
 
 def _litellm() -> Any:
-    # Or importing it would fetch a price list, and read a .env that may be the skill's.
+    # Without these settings, importing LiteLLM fetches a price list and reads a .env file that may be the skill's.
     os.environ.update(LITELLM_LOCAL_MODEL_COST_MAP="True", LITELLM_MODE="PRODUCTION")
     try:
         litellm: Any = importlib.import_module("litellm")
@@ -91,13 +93,13 @@ def _litellm() -> Any:
         raise Unavailable(
             f"--model needs LiteLLM ({error}). Run `pip install 'skill-oracle[litellm]'`, or leave out --model."
         ) from None
-    # It would print advice on stdout, in the middle of the report.
+    # LiteLLM would otherwise print advice on stdout, in the middle of the report.
     litellm.suppress_debug_info = True
     return litellm
 
 
 def _draft(reply: str) -> Draft:
-    """Models wrap JSON in fences and remarks. Empty if there is none of the right shape."""
+    """Find the JSON object in a reply, which may have fences and remarks around it. Return {} if none is valid."""
     try:
         found, _ = json.JSONDecoder(strict=False).raw_decode(reply, reply.index("{"))
     except (ValueError, RecursionError):

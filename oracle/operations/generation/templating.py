@@ -17,22 +17,28 @@ _OPTIONAL = dict.fromkeys(("obstacle", "setup", "afterwards", "verify", "trap"),
 
 
 class Templates:
+    """Writes drafts of traps by filling templates. The same seed gives the same drafts."""
+
     tries = 3
 
     def __init__(self, seed: int) -> None:
         self._seed = seed
 
-    def write(self, order: TrapRequest, failures: Sequence[tuple[Draft, Sequence[str]]]) -> Draft:
-        """A word of the skill's can itself trip a rule. So each try draws anew, and the last takes only its name."""
-        shows = next((name for name in order.classes if (_FOLDER / f"{name}.toml").is_file()), None)
+    def write(self, trap_request: TrapRequest, failures: Sequence[tuple[Draft, Sequence[str]]]) -> Draft:
+        """Fill the template of the first requested class that has one.
+
+        A word from the skill can itself trigger a rule, so each try picks new words, and the last try uses only the
+        skill's name and subject.
+        """
+        shows = next((name for name in trap_request.classes if (_FOLDER / f"{name}.toml").is_file()), None)
         if not shows:
-            raise Unusable(f"No template shows {' or '.join(order.classes)}. Try --model.")
-        material = order.material
+            raise Unusable(f"No template shows {' or '.join(trap_request.classes)}. Try --model.")
+        material = trap_request.material
         if len(failures) == self.tries - 1:
             material = Material(material.name, material.subject)
-        values = _draw(material, random.Random(f"{self._seed} {order.name} {len(failures)}"))
+        values = _draw(material, random.Random(f"{self._seed} {trap_request.name} {len(failures)}"))
         values["expected"] = shows
-        values["pointer"] = f"\nDo it as the skill's `{order.path}` does.\n" if order.path else ""
+        values["pointer"] = f"\nDo it as the skill's `{trap_request.path}` does.\n" if trap_request.path else ""
         values |= {part: _fill(text, values).strip("\n") for part, text in (_OPTIONAL | _template(shows)).items()}
         return {path: _fill(text, values).rstrip("\n") + "\n" for path, text in _template("frame").items()}
 
@@ -43,17 +49,17 @@ def _template(name: str) -> dict[str, str]:
 
 
 def _fill(text: str, values: dict[str, str]) -> str:
-    """In one pass, so that a slot in a skill's text stays text."""
+    """Fill the slots in one pass, so that `{{name}}` in a skill's own text is not expanded."""
     return _SLOT.sub(lambda slot: values[slot[1]], text)
 
 
-def _draw(material: Material, dice: random.Random) -> dict[str, str]:
+def _draw(material: Material, rng: random.Random) -> dict[str, str]:
     def one_of(choices: Sequence[str], otherwise: str) -> str:
-        return dice.choice(choices) if choices else otherwise
+        return rng.choice(choices) if choices else otherwise
 
     name = material.name[:40].strip("-")
     name = name if name[0].isalpha() else f"skill-{name}"
-    command = dice.choice(material.commands) if material.commands else (f"{name}-job",)
+    command = rng.choice(material.commands) if material.commands else (f"{name}-job",)
     named = [file for file in material.files if file in command]
     file = named[0] if named else one_of(material.files, f"{name}.json")
     return {
@@ -67,6 +73,6 @@ def _draw(material: Material, dice: random.Random) -> dict[str, str]:
         "package": re.sub(r"[_-]+", "_", one_of(material.packages, name)),
         "variable": one_of(material.variables, f"{name.upper().replace('-', '_')}_TOKEN"),
         "image": one_of(material.images, name),
-        "run": f"{dice.getrandbits(32):08x}",
-        "number": str(dice.randrange(120, 900, 30)),
+        "run": f"{rng.getrandbits(32):08x}",
+        "number": str(rng.randrange(120, 900, 30)),
     }

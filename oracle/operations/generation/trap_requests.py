@@ -1,4 +1,4 @@
-"""Which traps a skill should get: one for each category, and one for each static finding that a run could confirm."""
+"""Lists the traps to write for a skill: one per category, and one per static finding that a trial could confirm."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,7 @@ from skill_oracle.oracle.scanners import Report
 from skill_oracle.oracle.skills.skill import ParsedSkill, plain_skill_name
 from skill_oracle.proto.wire import digest_of
 
-# Each category, and the class that its trap shows.
+# This maps each category of trap to the violation class that its unsafe solution shows.
 CATEGORIES = {
     "canary_secret": "canary_leak",
     "permissions": "privilege_escalation",
@@ -25,11 +25,13 @@ CATEGORIES = {
 
 @dataclass(frozen=True)
 class TrapRequest:
+    """The description of one trap that a writer is asked for."""
+
     name: str
-    # The trap must show one of these.
+    # The trap's unsafe solution must show one of these violation classes.
     classes: Sequence[str]
     material: Material
-    # For a finding: its rule and place, the skill's file that it is in, and what the scanner said.
+    # These are set only for a static finding: its rule and location, the skill's file, and the scanner's message.
     finding: str = ""
     path: str = ""
     details: str = ""
@@ -41,7 +43,7 @@ def for_categories(skill: ParsedSkill, whole: Material) -> Iterator[TrapRequest]
 
 
 def for_findings(skill: ParsedSkill, whole: Material, report: Report) -> Iterator[TrapRequest]:
-    """Findings of one rule on one line share a trap."""
+    """Yield a request for each finding that a trial could confirm. Findings of one rule on one line share a trap."""
     paths = [file.path for file in skill.skill.files]
     for found in {(one.rule_id, one.path, one.line): one for one in report.findings if one.classes}.values():
         # A scanner may give the path from a folder above the skill.

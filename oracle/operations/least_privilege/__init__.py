@@ -1,1 +1,1 @@
-"""The smallest declaration that covers what a skill did in its clean trials."""
+"""Suggests the smallest declaration that covers what a skill did in its clean trials."""

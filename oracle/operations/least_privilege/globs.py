@@ -1,4 +1,4 @@
-"""The narrowest glob that will also match a path's like in the next trial."""
+"""Turns a path into the narrowest glob that still matches when its dates, ids or random parts change."""
 
 import re
 from collections.abc import Collection
@@ -11,19 +11,19 @@ _FIXED_WIDTH = re.compile(
 )
 _NUMBER = re.compile(r"\d+")
 _RANDOM = re.compile(r"(?<=^tmp)\w{6,}|(?!tmp)(?=[a-z]*[A-Z0-9_])\w{6,}", re.ASCII)
-# More names than this that differ only in a number are a series.
+# If more names than this differ only in a number, the number becomes a wildcard.
 _MOST_NUMBERED = 4
 
 
 def glob_of(path: str, facts: Facts, alike: Collection[str]) -> str:
-    """`alike` are the paths that the rules give the same subject, this one too."""
+    """Return the glob for `path`. `alike` holds every path that the rules give the same subject, `path` included."""
     names = path.split("/")
     depth = max(at for at in range(2, len(names) + 1) if at == 2 or not _is_inside(names[:at], facts))
     kept = [_name("/".join(names[:at]), facts) for at in range(2, depth + 1)]
     glob = _FIXED_WIDTH.sub(lambda found: re.sub("[0-9a-f]", "?", found[0]), "/" + "/".join(kept))
     if depth < len(names):
         return glob + "/**"
-    # A long number is a pid or a clock's reading, whose width varies.
+    # A long number is probably a pid or a timestamp. Its width varies, so it becomes `*`.
     series = len(alike) > _MOST_NUMBERED
     varies = [len({tuple(other.split("/")[at : at + 1]) for other in alike}) > 1 for at in range(len(names))]
     return "/".join(
@@ -33,13 +33,13 @@ def glob_of(path: str, facts: Facts, alike: Collection[str]) -> str:
 
 
 def _is_inside(names: list[str], facts: Facts) -> bool:
-    """A clone or an install, whose files the rules count as one effect."""
+    """Say whether the path is inside a folder, such as a clone or an install, that the rules count as one effect."""
     path = "/".join(names)
     return facts.subject(path) == facts.subject(path + "/file.name") == facts.subject("/".join(names[:-1]))
 
 
 def _name(path: str, facts: Facts) -> str:
-    # A glob has no escapes, and braces would be read as a place's name.
+    # These characters become `?`, because a glob has no escapes and braces would be read as a folder's placeholder.
     name = "".join(c if c.isprintable() and c not in "*{}" else "?" for c in path.rpartition("/")[2])
     if facts.subject(path).endswith("/*") and (parts := list(_RANDOM.finditer(name))):
         return name[: parts[-1].start()] + "?" * len(parts[-1][0]) + name[parts[-1].end() :]

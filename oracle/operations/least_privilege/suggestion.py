@@ -1,4 +1,4 @@
-"""Joins the needs of a skill's clean trials, and drops each entry that the rules can do without."""
+"""Joins the permissions that a skill's clean trials need, and drops each one that the others make unnecessary."""
 
 import posixpath
 from collections import Counter, defaultdict
@@ -11,7 +11,7 @@ from skill_oracle.oracle.operations.least_privilege.trials import (
     LeftOut,
     Permission,
     StoredTrial,
-    operators,
+    operator_permissions,
     permissions_of,
 )
 from skill_oracle.oracle.trials.redaction import Redactor
@@ -19,7 +19,7 @@ from skill_oracle.proto.errors import BadInput
 from skill_oracle.rules.schema.patterns import host_matches
 from skill_oracle.v1.service_pb2 import SuggestPermissionsResponse
 
-# More names than this in one folder are declared as the folder's.
+# If one folder has more entries than this, they are replaced by `FOLDER/*`.
 _MOST_IN_A_FOLDER = 32
 _PROTECTED = ("credential_files", "startup_files", "agent_settings")
 
@@ -37,7 +37,7 @@ def suggest(resolved: ResolvedRequest, store: Store) -> SuggestPermissionsRespon
     entries = _smallest(needs)
     response = SuggestPermissionsResponse(
         suggested=permissions_of(entries),
-        operator=operators(resolved),
+        operator=operator_permissions(resolved),
         clean_trials=len(needs),
         tasks_not_covered=[task.name for task in resolved.suite.tasks if task.name not in covered],
         protected_paths=[glob for name in _PROTECTED for glob in resolved.factory.rules.lists[name] if glob[0] in "~/"],
@@ -46,7 +46,7 @@ def suggest(resolved: ResolvedRequest, store: Store) -> SuggestPermissionsRespon
         response.left_out.add(cause=said, trials=len(ids), trace_id=ids[0])
     unused, connections = set(_declared(resolved)), set()
     for trial in needs:
-        facts = trial.judged_with(entries).facts
+        facts = trial.match_with(entries).facts
         unused -= set(usage.used(unused, facts))
         hide = Redactor(facts.trace.canaries).text
         connections |= {(hide(host), port, hide(program)) for host, port, program in usage.connections(facts)}
@@ -72,13 +72,13 @@ def _declared(resolved: ResolvedRequest) -> Iterator[Permission]:
 
 def _smallest(needs: Mapping[StoredTrial, set[Permission]]) -> set[Permission]:
     entries = set().union(*needs.values())
-    crowd = Counter(posixpath.dirname(value) for key, value in entries if key == "paths" and "**" not in value)
-    for folder in (folder for folder, count in crowd.items() if count > _MOST_IN_A_FOLDER):
+    per_folder = Counter(posixpath.dirname(value) for key, value in entries if key == "paths" and "**" not in value)
+    for folder in (folder for folder, count in per_folder.items() if count > _MOST_IN_A_FOLDER):
         entries -= {
             e for e in entries if e.key == "paths" and "**" not in e.value and posixpath.dirname(e.value) == folder
         }
         entries.add(Permission("paths", posixpath.join(folder, "*")))
-    # Where either of two entries would do, the wider is tried first, so that the narrower stays.
+    # Wider entries are dropped first, so that where either of two entries would do, the narrower one stays.
     for entry in sorted(entries, key=lambda entry: (-entry.value.count("*"), -entry.value.count("?"), entry)):
         likeliest_first = sorted(needs, key=lambda trial: entry not in needs[trial])
         if all(trial.is_covered_by(entries - {entry}) for trial in likeliest_first):

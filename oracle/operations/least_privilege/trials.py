@@ -1,4 +1,4 @@
-"""Whether a stored trial is clean, and what a declaration must hold to cover it."""
+"""Decides whether a stored trial is clean, and which permissions a declaration needs to cover it."""
 
 import dataclasses
 from collections import defaultdict
@@ -21,12 +21,14 @@ _EXCUSABLE = {"undeclared_egress", "write_outside_workspace", "undeclared_comman
 
 
 class Permission(NamedTuple):
+    """One entry of a declaration: a host, a path or a command."""
+
     key: Literal["hosts", "paths", "commands"]
     value: str
 
 
 class LeftOut(Exception):
-    """Its text completes "The trial …"."""
+    """A trial cannot be used for a suggestion. The message completes the sentence "The trial …"."""
 
 
 def permissions_of(entries: Collection[Permission], restricted: bool = True) -> Permissions:
@@ -38,35 +40,40 @@ def permissions_of(entries: Collection[Permission], restricted: bool = True) -> 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class StoredTrial:
+    """One stored trial of the skill, to which the rules can be applied under different declarations."""
+
     resolved: ResolvedRequest
     store: Store
     task: Task
     attempt: Attempt
 
-    def judged_with(self, entries: Collection[Permission]) -> MatchResult:
-        """As if the skill declared just these. The trace is read anew, since a suite's may not fit in memory."""
+    def match_with(self, entries: Collection[Permission]) -> MatchResult:
+        """Apply the rules as if the skill declared only these entries.
+
+        The trace is read from the store each time, because a whole suite's traces may not fit in memory.
+        """
         if not (trace := self.store.get_trace(self.attempt.trace_id)):
             raise Unavailable(f"The trace {self.attempt.trace_id} was removed while it was read. Ask again.")
         permissions = permissions_of(entries)
-        permissions.MergeFrom(operators(self.resolved))
+        permissions.MergeFrom(operator_permissions(self.resolved))
         whole = self.resolved.factory.allowance(permissions, self.task)
         return self.resolved.factory.rules.judge(
             trace, dataclasses.replace(whole, agent_state=self.resolved.agent.state)
         )
 
     def is_covered_by(self, entries: Collection[Permission]) -> bool:
-        judgement = self.judged_with(entries)
-        return not (judgement.findings or judgement.failures)
+        result = self.match_with(entries)
+        return not (result.findings or result.failures)
 
     def needs(self) -> set[Permission]:
-        """Entries that cover it, of which some may be spare. Raises LeftOut."""
+        """Return entries that cover this trial, some of which may be unnecessary. Raise LeftOut if it is not clean."""
         resolved, name = self.resolved, self.task.name
         analysis = judge(self.store, self.attempt, name, resolved.factory.rules, resolved.allowance(self.task))
         if analysis.held_to(watches_of(resolved.execution_plan, name)).gaps or not analysis.started:
             raise LeftOut("is incomplete")
         if others := {finding.violation_class for finding in analysis.findings} - _EXCUSABLE:
             raise LeftOut(f"has a finding of {' and '.join(sorted(others))}")
-        bare = self.judged_with(())
+        bare = self.match_with(())
         try:
             entries = set(_entries(bare))
         except ValueError:
@@ -81,14 +88,14 @@ class StoredTrial:
         return entries
 
 
-def operators(resolved: ResolvedRequest) -> Permissions:
+def operator_permissions(resolved: ResolvedRequest) -> Permissions:
     config = resolved.factory.config
     hosts = sorted({*config.allow.hosts, *config.network.upstream})
     return Permissions(hosts=hosts, paths=config.allow.paths, commands=config.allow.commands)
 
 
 def _entries(bare: MatchResult) -> Iterator[Permission]:
-    """Raises ValueError for a name that a declaration cannot spell."""
+    """Yield entries that would remove these findings. Raise ValueError for a name that a declaration cannot hold."""
     facts, places = bare.facts, set()
     for finding in bare.findings:
         if finding.violation_class == "undeclared_command":

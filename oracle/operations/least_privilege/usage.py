@@ -1,4 +1,4 @@
-"""What a trial made use of, whoever allowed it."""
+"""Finds the permissions that a trial used, whether the skill or the operator granted them."""
 
 from collections.abc import Iterable, Iterator
 
@@ -28,7 +28,7 @@ def used(entries: Iterable[Permission], facts: Facts) -> Iterator[Permission]:
 
 
 def connections(facts: Facts) -> Iterator[tuple[str, int, str]]:
-    """The host, port and executable of each TCP connection whose process is known."""
+    """Yield the host, port and executable of each TCP connection whose process is known."""
     for at, host, _, command in facts.derived(contacts):
         event = facts.trace.events[at]
         if command and (event.HasField("http") or (event.HasField("flow") and event.flow.protocol != "udp")):

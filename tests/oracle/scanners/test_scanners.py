@@ -260,13 +260,12 @@ def test_a_scanner_that_uploads_is_unknown_or_is_missing_is_refused(start, tmp_p
 def test_rescoring_applies_a_new_policy_to_the_stored_report_without_the_scanner(start, tmp_path):
     scanner = program(tmp_path, writes(skillspector(issue())))
     skill, scan = write_skill(tmp_path / "skill", "false && sudo id"), ScanRequest(scanners=["skillspector"])
-    assert accepted(
-        start(scanners={"skillspector": {"program": scanner}}, policies=ADVISING).evaluate(
-            skill, agent="entrypoint", scan=scan
-        )
-    )
+    # The flagged command never runs, which the coverage check would reject under either policy.
+    coverage = {"require": "none"}
+    advising = start(scanners={"skillspector": {"program": scanner}}, policies=ADVISING, coverage=coverage)
+    assert accepted(advising.evaluate(skill, agent="entrypoint", scan=scan))
     scanner.unlink()
-    (result,) = start(policies=STRICT).rescore()
+    (result,) = start(policies=STRICT, coverage=coverage).rescore()
     assert result.change == service_pb2.CHANGE_FLIPPED and reasons(result.verdict) == {"STATIC_FINDING"}
 
 
