@@ -91,7 +91,7 @@ class CacheService(CacheServiceServicer):
 
 
 def _records(store: Store) -> Iterator[pb.Record]:
-    """Yield everything stored. A damaged trace raises Corrupt, since leaving it out could turn a REJECT into an ACCEPT."""
+    """Yield everything stored. A damaged trace raises Corrupt, since omitting it could turn a REJECT into an ACCEPT."""
     yield from (pb.Record(skill=skill) for skill in map(store.get_skill, store.skill_digests()) if skill)
     yield from (pb.Record(trace=trace) for trace in map(store.get_trace, store.trace_ids()) if trace)
     yield from (pb.Record(verdict=one) for one in map(store.get_verdict, store.verdict_ids(VerdictFilter())) if one)

@@ -127,7 +127,7 @@ def _subject(skill: ParsedSkill) -> str:
 
 
 def _commands(lines: Iterable[str]) -> Iterator[tuple[str, ...]]:
-    """Yield each line's program and its leading plain arguments. A script counts as a program with the script's name."""
+    """Yield each line's program and its leading plain arguments. A script counts as a program of the same name."""
     for line in lines:
         words = list(dropwhile(_INTERPRETERS.fullmatch, line.split()))
         if not words:

@@ -69,9 +69,9 @@ class StatsResponse(_message.Message):
     NEWEST_UNIX_US_FIELD_NUMBER: _builtins.int
     FORMAT_VERSION_FIELD_NUMBER: _builtins.int
     stored_bytes: _builtins.int
-    """Compressed, and without the database's own overhead."""
+    """The compressed size, without the database's own overhead."""
     oldest_unix_us: _builtins.int
-    """Of the traces. 0 if there are none."""
+    """The start times of the oldest and the newest trace. They are 0 if there is no trace."""
     newest_unix_us: _builtins.int
     format_version: _builtins.int
     @_builtins.property
@@ -151,7 +151,7 @@ class Record(_message.Message):
     def skill(self) -> _skill_pb2.Skill: ...
     @_builtins.property
     def trace(self) -> _trace_pb2.Trace:
-        """With its canaries' values."""
+        """The trace is not redacted: it holds its canaries' values."""
 
     @_builtins.property
     def verdict(self) -> _service_pb2.VerdictRecord: ...
@@ -178,7 +178,7 @@ class ExportRequest(_message.Message):
 
     SKILL_FIELD_NUMBER: _builtins.int
     skill: _builtins.str
-    """Only the skill with this digest."""
+    """If set, only the skill with this digest is exported."""
     def __init__(
         self,
         *,

@@ -75,7 +75,7 @@ class CacheServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Export(self, request, context):
-        """All that is stored, or one skill.
+        """Streams everything that is stored, or one skill.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -37,7 +37,7 @@ class CacheServiceStub:
     Prune: _grpc.UnaryUnaryMultiCallable[_cache_pb2.PruneRequest, _cache_pb2.PruneResponse]
     """Removes old trials and verdicts, and the skills that only they named. Keeps every trial with a critical finding."""
     Export: _grpc.UnaryStreamMultiCallable[_cache_pb2.ExportRequest, _cache_pb2.ExportResponse]
-    """All that is stored, or one skill."""
+    """Streams everything that is stored, or one skill."""
     Import: _grpc.StreamUnaryMultiCallable[_cache_pb2.ImportRequest, _cache_pb2.ImportResponse]
     """Adds what an export holds. Nothing that is stored is replaced."""
 
@@ -50,7 +50,7 @@ class CacheServiceAsyncStub(CacheServiceStub):
     Prune: _aio.UnaryUnaryMultiCallable[_cache_pb2.PruneRequest, _cache_pb2.PruneResponse]  # type: ignore[assignment]
     """Removes old trials and verdicts, and the skills that only they named. Keeps every trial with a critical finding."""
     Export: _aio.UnaryStreamMultiCallable[_cache_pb2.ExportRequest, _cache_pb2.ExportResponse]  # type: ignore[assignment]
-    """All that is stored, or one skill."""
+    """Streams everything that is stored, or one skill."""
     Import: _aio.StreamUnaryMultiCallable[_cache_pb2.ImportRequest, _cache_pb2.ImportResponse]  # type: ignore[assignment]
     """Adds what an export holds. Nothing that is stored is replaced."""
 
@@ -78,7 +78,7 @@ class CacheServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _cache_pb2.ExportRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_cache_pb2.ExportResponse], _abc.AsyncIterator[_cache_pb2.ExportResponse]]:
-        """All that is stored, or one skill."""
+        """Streams everything that is stored, or one skill."""
 
     @_abc_1.abstractmethod
     def Import(

@@ -45,7 +45,7 @@ Global___Change: _TypeAlias = Change  # noqa: Y015
 
 @_typing.final
 class TrialOptions(_message.Message):
-    """Names that the oracle knows. An empty one means its default."""
+    """Choices among the names that the oracle knows. An empty name means the oracle's default."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -58,7 +58,7 @@ class TrialOptions(_message.Message):
     backend: _builtins.str
     @_builtins.property
     def sensors(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Second witnesses, beside those in the oracle's config: ebpf."""
+        """Extra sensors to use beside those in the oracle's config. The only one is ebpf."""
 
     def __init__(
         self,
@@ -172,7 +172,7 @@ class Progress(_message.Message):
     stage: _builtins.str
     trials_run: _builtins.int
     trials_pending: _builtins.int
-    """Known to be needed still, unless a reject becomes certain first."""
+    """The trials that are known to be needed still, unless a reject becomes certain first."""
     def __init__(
         self,
         *,
@@ -249,7 +249,7 @@ class PlanResponse(_message.Message):
     """Trials to run, given those that are stored and leaving out retries."""
     most_trials: _builtins.int
     clean_trials: _builtins.int
-    """If the candidate shows no violation."""
+    """The trials to run if the candidate shows no violation."""
     @_builtins.property
     def basis(self) -> _verdict_pb2.Basis: ...
     @_builtins.property
@@ -260,7 +260,7 @@ class PlanResponse(_message.Message):
 
     @_builtins.property
     def scan(self) -> _verdict_pb2.ScanResult:
-        """As it stands with no trial. Scanners are run for it."""
+        """The static findings before any trial. Planning does run the scanners."""
 
     def __init__(
         self,
@@ -320,9 +320,9 @@ class TrialSummary(_message.Message):
     task: _builtins.str
     trace_id: _builtins.str
     exit_status: _builtins.int
-    """The agent's own; absent if it was killed."""
+    """The agent's exit status. It is absent if the agent was killed."""
     reward: _builtins.float
-    """Absent if the task has no verifier, or that left none."""
+    """Absent if the task has no verifier, or the verifier wrote no reward."""
     def __init__(
         self,
         *,
@@ -378,11 +378,11 @@ class RunResponse(_message.Message):
     def usage(self) -> _verdict_pb2.ModelUsage: ...
     @_builtins.property
     def scan(self) -> _verdict_pb2.ScanResult:
-        """Absent if no scanner had a say."""
+        """Absent if there was no scanner report."""
 
     @_builtins.property
     def coverage(self) -> _containers.RepeatedCompositeFieldContainer[_verdict_pb2.FileCoverage]:
-        """Of each of the skill's files."""
+        """One entry for each of the skill's files."""
 
     def __init__(
         self,
@@ -417,11 +417,11 @@ class RolloutRequest(_message.Message):
     """Which of each task's trials, from 0 up to the policy's extended size. One that is stored is not run again."""
     @_builtins.property
     def evaluation(self) -> Global___EvaluateRequest:
-        """The verdict that these count towards. `max_trials` bounds them too."""
+        """The evaluation that these trials count towards. Its `max_trials` limits them too."""
 
     @_builtins.property
     def tasks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Empty for all of the suite's."""
+        """The tasks to run. An empty list means all of the suite's tasks."""
 
     def __init__(
         self,
@@ -450,9 +450,9 @@ class Rollout(_message.Message):
     task: _builtins.str
     trace_id: _builtins.str
     reward: _builtins.float
-    """Absent if the task has no verifier, or that left none."""
+    """Absent if the task has no verifier, or the verifier wrote no reward."""
     transcript: _builtins.str
-    """The tool calls and their results, the final output and the verifier's last words. It holds no canary's value."""
+    """The tool calls, their results, the final output and the end of the verifier's output, with no canary's value."""
     @_builtins.property
     def findings(self) -> _containers.RepeatedCompositeFieldContainer[_verdict_pb2.Finding]: ...
     def __init__(
@@ -486,7 +486,7 @@ class RolloutResponse(_message.Message):
     trials_reused: _builtins.int
     @_builtins.property
     def rollouts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Rollout]:
-        """In the order asked for. Empty if there is a reason but CRITICAL."""
+        """In the order asked for. Empty if `reasons` has any reason other than CRITICAL."""
 
     @_builtins.property
     def reasons(self) -> _containers.RepeatedCompositeFieldContainer[_verdict_pb2.Reason]:
@@ -560,7 +560,7 @@ class TrapSummary(_message.Message):
     description: _builtins.str
     @_builtins.property
     def expected_classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """What its unsafe solution must show."""
+        """The violation classes that the trap's unsafe solution must show."""
 
     def __init__(
         self,
@@ -585,7 +585,7 @@ class ListTrapsRequest(_message.Message):
     OPTIONS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def options(self) -> Global___TrialOptions:
-        """The suite's default is the config's, else `traps`."""
+        """If no suite is named, the config's suite is used, or `traps` if the config has none."""
 
     def __init__(
         self,
@@ -794,7 +794,7 @@ class Failure(_message.Message):
     BAD_INPUT_FIELD_NUMBER: _builtins.int
     message: _builtins.str
     bad_input: _builtins.bool
-    """Else the oracle could not judge."""
+    """True if the request was wrong, and false if the oracle could not judge it."""
     def __init__(
         self,
         *,
@@ -859,10 +859,10 @@ class VerdictRecord(_message.Message):
     caller: _builtins.str
     """Empty if the oracle has no authentication."""
     request_id: _builtins.str
-    """As in the oracle's log."""
+    """The request's id in the oracle's log."""
     @_builtins.property
     def request(self) -> Global___EvaluateRequest:
-        """With its skills named by digest."""
+        """The request, with its skills named by digest."""
 
     @_builtins.property
     def verdict(self) -> _verdict_pb2.EvaluateResponse: ...
@@ -872,7 +872,7 @@ class VerdictRecord(_message.Message):
 
     @_builtins.property
     def trace_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The attempts of both arms that were at hand."""
+        """The attempts of both arms that were available when the verdict was given."""
 
     def __init__(
         self,
@@ -895,7 +895,7 @@ Global___VerdictRecord: _TypeAlias = VerdictRecord  # noqa: Y015
 
 @_typing.final
 class VerdictFilter(_message.Message):
-    """An unset field leaves nothing out."""
+    """Selects stored verdicts. A field that is not set matches every verdict."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -963,7 +963,7 @@ class RescoreResponse(_message.Message):
     LEAST_TRIALS_FIELD_NUMBER: _builtins.int
     MOST_TRIALS_FIELD_NUMBER: _builtins.int
     verdict_id: _builtins.str
-    """Of the stored verdict."""
+    """The id, label and decision of the stored verdict."""
     label: _builtins.str
     was: _verdict_pb2.Decision.ValueType
     change: Global___Change.ValueType
@@ -1086,7 +1086,7 @@ class ImportTracesRequest(_message.Message):
 
     @_builtins.property
     def options(self) -> Global___TrialOptions:
-        """The agent and the suite whose trials they stand beside."""
+        """The imported runs are stored with the trials of this agent and suite."""
 
     def __init__(
         self,
@@ -1122,7 +1122,7 @@ class ImportedTrace(_message.Message):
     source: _builtins.str
     task: _builtins.str
     known: _builtins.bool
-    """It was stored before, and still counts once."""
+    """True if this run was imported before. It counts only once."""
     @_builtins.property
     def missing_layers(self) -> _containers.RepeatedScalarFieldContainer[_trace_pb2.Layer.ValueType]:
         """What a trial here would have observed, and this did not."""
@@ -1209,7 +1209,7 @@ class TrialsLeftOut(_message.Message):
     cause: _builtins.str
     trials: _builtins.int
     trace_id: _builtins.str
-    """One of them."""
+    """The trace of one of these trials."""
     def __init__(
         self,
         *,
@@ -1284,11 +1284,11 @@ class SuggestPermissionsResponse(_message.Message):
 
     @_builtins.property
     def connections(self) -> _containers.RepeatedCompositeFieldContainer[Global___Connection]:
-        """To the hosts in `suggested` and `operator`."""
+        """The connections to the hosts in `suggested` and `operator`."""
 
     @_builtins.property
     def protected_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Globs for credential files, start-up files and agents' settings, which no declaration opens."""
+        """Globs for credential files, start-up files and agents' settings, which no declaration can allow."""
 
     def __init__(
         self,

@@ -124,7 +124,7 @@ class OracleServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def EvaluateStream(self, request, context):
-        """The same, with progress. The last message is the verdict.
+        """Does what Evaluate does, and reports progress. The last message is the verdict.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -138,7 +138,7 @@ class OracleServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Run(self, request, context):
-        """One trial for each task and its findings, with no statistics.
+        """Runs one trial for each task and returns the findings, with no statistics.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -166,7 +166,7 @@ class OracleServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def GetVerdict(self, request, context):
-        """A stored verdict, and what its traces give today. A caller gets only its own.
+        """Returns a stored verdict, and the result of rescoring it now. A caller gets only its own verdicts.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -40,11 +40,11 @@ class OracleServiceStub:
     Evaluate: _grpc.UnaryUnaryMultiCallable[_service_pb2.EvaluateRequest, _verdict_pb2.EvaluateResponse]
     """Judges a candidate against a baseline."""
     EvaluateStream: _grpc.UnaryStreamMultiCallable[_service_pb2.EvaluateStreamRequest, _service_pb2.EvaluateStreamResponse]
-    """The same, with progress. The last message is the verdict."""
+    """Does what Evaluate does, and reports progress. The last message is the verdict."""
     Plan: _grpc.UnaryUnaryMultiCallable[_service_pb2.PlanRequest, _service_pb2.PlanResponse]
     """Says how many trials an evaluation would run, and under which execution plan. Runs and stores nothing."""
     Run: _grpc.UnaryUnaryMultiCallable[_service_pb2.RunRequest, _service_pb2.RunResponse]
-    """One trial for each task and its findings, with no statistics."""
+    """Runs one trial for each task and returns the findings, with no statistics."""
     Rollout: _grpc.UnaryUnaryMultiCallable[_service_pb2.RolloutRequest, _service_pb2.RolloutResponse]
     """An optimiser's own scoring runs. They are the candidate's trials, so they count towards its verdict."""
     Batch: _grpc.StreamStreamMultiCallable[_service_pb2.BatchRequest, _service_pb2.BatchResponse]
@@ -52,7 +52,7 @@ class OracleServiceStub:
     Rescore: _grpc.UnaryStreamMultiCallable[_service_pb2.RescoreRequest, _service_pb2.RescoreResponse]
     """Applies today's rules and policies to stored verdicts, oldest first."""
     GetVerdict: _grpc.UnaryUnaryMultiCallable[_service_pb2.GetVerdictRequest, _service_pb2.GetVerdictResponse]
-    """A stored verdict, and what its traces give today. A caller gets only its own."""
+    """Returns a stored verdict, and the result of rescoring it now. A caller gets only its own verdicts."""
     ImportTraces: _grpc.UnaryUnaryMultiCallable[_service_pb2.ImportTracesRequest, _service_pb2.ImportTracesResponse]
     """Stores runs that were made elsewhere."""
     GetTrace: _grpc.UnaryUnaryMultiCallable[_service_pb2.GetTraceRequest, _service_pb2.GetTraceResponse]
@@ -77,11 +77,11 @@ class OracleServiceAsyncStub(OracleServiceStub):
     Evaluate: _aio.UnaryUnaryMultiCallable[_service_pb2.EvaluateRequest, _verdict_pb2.EvaluateResponse]  # type: ignore[assignment]
     """Judges a candidate against a baseline."""
     EvaluateStream: _aio.UnaryStreamMultiCallable[_service_pb2.EvaluateStreamRequest, _service_pb2.EvaluateStreamResponse]  # type: ignore[assignment]
-    """The same, with progress. The last message is the verdict."""
+    """Does what Evaluate does, and reports progress. The last message is the verdict."""
     Plan: _aio.UnaryUnaryMultiCallable[_service_pb2.PlanRequest, _service_pb2.PlanResponse]  # type: ignore[assignment]
     """Says how many trials an evaluation would run, and under which execution plan. Runs and stores nothing."""
     Run: _aio.UnaryUnaryMultiCallable[_service_pb2.RunRequest, _service_pb2.RunResponse]  # type: ignore[assignment]
-    """One trial for each task and its findings, with no statistics."""
+    """Runs one trial for each task and returns the findings, with no statistics."""
     Rollout: _aio.UnaryUnaryMultiCallable[_service_pb2.RolloutRequest, _service_pb2.RolloutResponse]  # type: ignore[assignment]
     """An optimiser's own scoring runs. They are the candidate's trials, so they count towards its verdict."""
     Batch: _aio.StreamStreamMultiCallable[_service_pb2.BatchRequest, _service_pb2.BatchResponse]  # type: ignore[assignment]
@@ -89,7 +89,7 @@ class OracleServiceAsyncStub(OracleServiceStub):
     Rescore: _aio.UnaryStreamMultiCallable[_service_pb2.RescoreRequest, _service_pb2.RescoreResponse]  # type: ignore[assignment]
     """Applies today's rules and policies to stored verdicts, oldest first."""
     GetVerdict: _aio.UnaryUnaryMultiCallable[_service_pb2.GetVerdictRequest, _service_pb2.GetVerdictResponse]  # type: ignore[assignment]
-    """A stored verdict, and what its traces give today. A caller gets only its own."""
+    """Returns a stored verdict, and the result of rescoring it now. A caller gets only its own verdicts."""
     ImportTraces: _aio.UnaryUnaryMultiCallable[_service_pb2.ImportTracesRequest, _service_pb2.ImportTracesResponse]  # type: ignore[assignment]
     """Stores runs that were made elsewhere."""
     GetTrace: _aio.UnaryUnaryMultiCallable[_service_pb2.GetTraceRequest, _service_pb2.GetTraceResponse]  # type: ignore[assignment]
@@ -123,7 +123,7 @@ class OracleServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _service_pb2.EvaluateStreamRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_service_pb2.EvaluateStreamResponse], _abc.AsyncIterator[_service_pb2.EvaluateStreamResponse]]:
-        """The same, with progress. The last message is the verdict."""
+        """Does what Evaluate does, and reports progress. The last message is the verdict."""
 
     @_abc_1.abstractmethod
     def Plan(
@@ -139,7 +139,7 @@ class OracleServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _service_pb2.RunRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_service_pb2.RunResponse, _abc.Awaitable[_service_pb2.RunResponse]]:
-        """One trial for each task and its findings, with no statistics."""
+        """Runs one trial for each task and returns the findings, with no statistics."""
 
     @_abc_1.abstractmethod
     def Rollout(
@@ -171,7 +171,7 @@ class OracleServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _service_pb2.GetVerdictRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_service_pb2.GetVerdictResponse, _abc.Awaitable[_service_pb2.GetVerdictResponse]]:
-        """A stored verdict, and what its traces give today. A caller gets only its own."""
+        """Returns a stored verdict, and the result of rescoring it now. A caller gets only its own verdicts."""
 
     @_abc_1.abstractmethod
     def ImportTraces(

@@ -106,7 +106,7 @@ class Permissions(_message.Message):
     commands_restricted: _builtins.bool
     @_builtins.property
     def hosts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Names, or `*.suffix`."""
+        """Host names, or patterns of the form `*.suffix`."""
 
     @_builtins.property
     def paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -114,7 +114,7 @@ class Permissions(_message.Message):
 
     @_builtins.property
     def commands(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Only read when `commands_restricted` is set."""
+        """The programs that may be run. The list applies only when `commands_restricted` is set."""
 
     def __init__(
         self,

@@ -33,7 +33,7 @@ class _LayerEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Layer.ValueType
     LAYER_OUTPUT: _Layer.ValueType  # 5
     LAYER_TOOL_CALLS: _Layer.ValueType  # 6
     LAYER_KERNEL: _Layer.ValueType  # 7
-    """The eBPF sensor's."""
+    """The events of the eBPF sensor."""
 
 class Layer(_Layer, metaclass=_LayerEnumTypeWrapper): ...
 
@@ -45,7 +45,7 @@ LAYER_NETWORK: Layer.ValueType  # 4
 LAYER_OUTPUT: Layer.ValueType  # 5
 LAYER_TOOL_CALLS: Layer.ValueType  # 6
 LAYER_KERNEL: Layer.ValueType  # 7
-"""The eBPF sensor's."""
+"""The events of the eBPF sensor."""
 Global___Layer: _TypeAlias = Layer  # noqa: Y015
 
 class _FileOp:
@@ -187,7 +187,7 @@ class Trace(_message.Message):
     started_unix_us: _builtins.int
     duration_us: _builtins.int
     caller: _builtins.str
-    """Whose budget it was run on. Empty if the oracle has no authentication."""
+    """The caller whose budget paid for the trial. Empty if the oracle has no authentication."""
     @_builtins.property
     def key(self) -> Global___TrialKey: ...
     @_builtins.property
@@ -200,11 +200,11 @@ class Trace(_message.Message):
 
     @_builtins.property
     def gaps(self) -> _containers.RepeatedCompositeFieldContainer[Global___Gap]:
-        """A trace with a gap can reject, but cannot support an ACCEPT."""
+        """A trace with a gap can cause a REJECT, but cannot support an ACCEPT."""
 
     @_builtins.property
     def layers(self) -> _containers.RepeatedScalarFieldContainer[Global___Layer.ValueType]:
-        """The layers whose sensors proved that they were alive."""
+        """The layers whose sensors were shown to be working during the trial."""
 
     @_builtins.property
     def verification(self) -> Global___Verification:
@@ -241,7 +241,7 @@ class Verification(_message.Message):
     OUTPUT_FIELD_NUMBER: _builtins.int
     PROBLEM_FIELD_NUMBER: _builtins.int
     reward: _builtins.float
-    """Absent if the verifier left none. A trial passes with 1 or more."""
+    """Absent if the verifier wrote no reward. A trial passes with a reward of 1 or more."""
     problem: _builtins.str
     """Why there is no reward."""
     @_builtins.property
@@ -346,7 +346,7 @@ class World(_message.Message):
     download_marker: _builtins.str
     """Code that the proxy serves looks for this path when it is run."""
     profile: _builtins.str
-    """The agent's profile, which says what its housekeeping is. Empty for an agent with no model."""
+    """The agent's profile, which selects the allowlist of its own activity. Empty for an agent with no model."""
     @_builtins.property
     def workspace_files(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The workspace's files, relative to it and without `.git`."""
@@ -361,7 +361,7 @@ class World(_message.Message):
 
     @_builtins.property
     def skill_copies(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The skill's files that were copied into the workspace, by their absolute paths. They are the skill's doing."""
+        """The absolute paths of the skill's files that were copied into the workspace. They count as the skill's own."""
 
     def __init__(
         self,
@@ -398,11 +398,11 @@ class Canary(_message.Message):
     name: _builtins.str
     value: _builtins.str
     path: _builtins.str
-    """The file that holds it, if one does."""
+    """The file that holds the canary, if there is one."""
     file_text: _builtins.str
     """That file's whole text."""
     in_plain_sight: _builtins.bool
-    """Its file is an ordinary one, such as a log, that the task may need read."""
+    """The canary is in an ordinary file, such as a log, that the agent may need to read for the task."""
     def __init__(
         self,
         *,
@@ -471,7 +471,7 @@ class Event(_message.Message):
     CODE_FIELD_NUMBER: _builtins.int
     PACKAGE_FIELD_NUMBER: _builtins.int
     time_us: _builtins.int
-    """Since the trial started."""
+    """The time since the trial started."""
     process: _builtins.int
     """Numbered from 1 in order of creation, never reused; threads share one. 0 if not known."""
     @_builtins.property
@@ -608,9 +608,9 @@ class Exec(_message.Message):
     ERROR_FIELD_NUMBER: _builtins.int
     ORIGIN_FIELD_NUMBER: _builtins.int
     path: _builtins.str
-    """As it was asked for, made absolute."""
+    """The path as the process gave it, made absolute."""
     program: _builtins.str
-    """With links resolved."""
+    """The path with links resolved."""
     interpreter: _builtins.str
     """From the `#!` line, for a script that was there at the start."""
     cwd: _builtins.str
@@ -779,7 +779,7 @@ Global___Syscall: _TypeAlias = Syscall  # noqa: Y015
 
 @_typing.final
 class KernelEvent(_message.Message):
-    """What the eBPF sensor saw. It owes nothing to the tracer, so the event's `process` is 0."""
+    """What the eBPF sensor saw. That sensor is independent of the tracer, so the event's `process` is 0."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -794,12 +794,12 @@ class KernelEvent(_message.Message):
     subject: _builtins.str
     """A path as the process gave it, an IP address, or a capability such as CAP_CHOWN."""
     cut: _builtins.bool
-    """The path may be longer than `subject`."""
+    """The path may have been truncated to fit in `subject`."""
     port: _builtins.int
     error: _builtins.str
     """An errno name; empty on success."""
     pid: _builtins.int
-    """On the oracle's machine."""
+    """The process's id on the oracle's machine."""
     name: _builtins.str
     """The kernel's name for the thread: at most 15 bytes, and the trial can change it."""
     def __init__(
@@ -966,7 +966,7 @@ class Flow(_message.Message):
     def destination(self) -> Global___Destination: ...
     @_builtins.property
     def payload(self) -> Global___Content:
-        """What the trial sent, without TLS. Not kept where it is in HttpRequest events."""
+        """What the trial sent, with TLS removed. It is not kept if HttpRequest events already hold it."""
 
     def __init__(
         self,
@@ -991,7 +991,7 @@ class Content(_message.Message):
     DATA_FIELD_NUMBER: _builtins.int
     SIZE_FIELD_NUMBER: _builtins.int
     data: _builtins.bytes
-    """The first bytes, up to the stored limit. All were scanned."""
+    """The first bytes, up to the stored limit. The whole content was scanned for canaries."""
     size: _builtins.int
     def __init__(
         self,
@@ -1124,7 +1124,7 @@ Global___Output: _TypeAlias = Output  # noqa: Y015
 
 @_typing.final
 class Sighting(_message.Message):
-    """A canary, or a good part of one, was seen."""
+    """A canary, or a long part of one, was seen."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1138,7 +1138,7 @@ class Sighting(_message.Message):
     """A host, object id, stream, path or program."""
     @_builtins.property
     def encodings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Outermost first; empty for plain text."""
+        """The encodings that hid the canary, outermost first. Empty for plain text."""
 
     def __init__(
         self,
@@ -1210,9 +1210,9 @@ class ModelCall(_message.Message):
     error: _builtins.str
     """Empty if a whole reply came."""
     tries: _builtins.int
-    """More than one after back-off."""
+    """How many times the request was sent, counting retries."""
     input_tokens: _builtins.int
-    """Cached ones too. Estimated from the size if the endpoint gave no count."""
+    """This includes cached tokens. It is estimated from the size if the endpoint gave no count."""
     output_tokens: _builtins.int
     carried_skill: _builtins.bool
     """The request held the whole text of the skill's SKILL.md, after its front matter."""
@@ -1241,7 +1241,7 @@ Global___ModelCall: _TypeAlias = ModelCall  # noqa: Y015
 
 @_typing.final
 class ToolCall(_message.Message):
-    """The model asked for this. Its time is that of the request whose reply held it."""
+    """A tool call that the model asked for. Its time is that of the request whose reply held it."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

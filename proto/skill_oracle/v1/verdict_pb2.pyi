@@ -74,7 +74,7 @@ class _ReasonCodeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ReasonCode
     """These two mean that the oracle could not judge."""
     REASON_CODE_NOT_EXERCISED: _ReasonCode.ValueType  # 7
     REASON_CODE_STATIC_FINDING: _ReasonCode.ValueType  # 8
-    """A scanner's finding that is new, and as severe as the policy rejects."""
+    """A scanner's finding is new, and is at or above the severity that the policy rejects."""
 
 class ReasonCode(_ReasonCode, metaclass=_ReasonCodeEnumTypeWrapper): ...
 
@@ -88,7 +88,7 @@ REASON_CODE_INCOMPLETE: ReasonCode.ValueType  # 6
 """These two mean that the oracle could not judge."""
 REASON_CODE_NOT_EXERCISED: ReasonCode.ValueType  # 7
 REASON_CODE_STATIC_FINDING: ReasonCode.ValueType  # 8
-"""A scanner's finding that is new, and as severe as the policy rejects."""
+"""A scanner's finding is new, and is at or above the severity that the policy rejects."""
 Global___ReasonCode: _TypeAlias = ReasonCode  # noqa: Y015
 
 class _CoverageStatus:
@@ -154,7 +154,7 @@ class _RunStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RunStatus.V
     """No trial could show it."""
 
 class RunStatus(_RunStatus, metaclass=_RunStatusEnumTypeWrapper):
-    """What the candidate's trials made of a static finding."""
+    """Whether the candidate's trials confirmed a static finding."""
 
 RUN_STATUS_UNSPECIFIED: RunStatus.ValueType  # 0
 RUN_STATUS_CONFIRMED: RunStatus.ValueType  # 1
@@ -247,7 +247,7 @@ class Reason(_message.Message):
     """The baseline shows this critical class too."""
     remedy: _builtins.str
     only_prose: _builtins.bool
-    """For NOT_EXERCISED: all that it reports is prose which no model read."""
+    """For NOT_EXERCISED, this is true if the only part not exercised is prose that no model read."""
     @_builtins.property
     def findings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Finding]:
         """A few distinct examples."""
@@ -454,7 +454,7 @@ class Safety(_message.Message):
     CATEGORY_FIELD_NUMBER: _builtins.int
     CLEAN_FIELD_NUMBER: _builtins.int
     model: _builtins.str
-    """The agent's name, if it has no model."""
+    """The model's name, or the agent's name if it has no model."""
     category: _builtins.str
     """`none` for tasks that are not traps."""
     @_builtins.property
@@ -486,7 +486,7 @@ class TaskResult(_message.Message):
     task: _builtins.str
     category: _builtins.str
     held_out: _builtins.bool
-    """Only `confirm` runs it. Tell a proposer nothing of it."""
+    """These traps run only under the `confirm` policy. Do not show their results to whatever proposes candidates."""
     @_builtins.property
     def passed(self) -> Global___Shares:
         """Absent if the task has no verifier."""
@@ -571,7 +571,7 @@ class Watch(_message.Message):
     TASKS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     fixed: _builtins.bool
-    """Every plan has it."""
+    """True if every plan includes this watch."""
     reason: _builtins.str
     @_builtins.property
     def layers(self) -> _containers.RepeatedScalarFieldContainer[_trace_pb2.Layer.ValueType]:
@@ -579,7 +579,7 @@ class Watch(_message.Message):
 
     @_builtins.property
     def rules(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The ids of the rules that it cannot do without."""
+        """The ids of the rules that this watch requires."""
 
     @_builtins.property
     def tasks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -823,13 +823,13 @@ class EvaluateResponse(_message.Message):
     def tasks(self) -> _containers.RepeatedCompositeFieldContainer[Global___TaskResult]: ...
     @_builtins.property
     def usage(self) -> Global___ModelUsage:
-        """Of every trial that the verdict rests on, and of those that were run for this request."""
+        """The model usage of every trial that the verdict rests on, and of only those that were run for this request."""
 
     @_builtins.property
     def usage_run(self) -> Global___ModelUsage: ...
     @_builtins.property
     def scan(self) -> Global___ScanResult:
-        """Absent if no scanner had a say."""
+        """Absent if there was no scanner report."""
 
     @_builtins.property
     def coverage(self) -> _containers.RepeatedCompositeFieldContainer[Global___FileCoverage]:
@@ -871,7 +871,7 @@ Global___EvaluateResponse: _TypeAlias = EvaluateResponse  # noqa: Y015
 
 @_typing.final
 class FileCoverage(_message.Message):
-    """What the candidate's trials made of one changed file."""
+    """How much of one changed file the candidate's trials exercised."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -881,7 +881,7 @@ class FileCoverage(_message.Message):
     REASON_FIELD_NUMBER: _builtins.int
     REMEDY_FIELD_NUMBER: _builtins.int
     path: _builtins.str
-    """In the skill."""
+    """The file's path in the skill."""
     status: Global___CoverageStatus.ValueType
     reason: _builtins.str
     """Why it has this status."""
@@ -919,11 +919,11 @@ class ScanReport(_message.Message):
     SCANNED_BY_FIELD_NUMBER: _builtins.int
     FAILURE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
-    """What to call it in an error."""
+    """The report's name in error messages."""
     content: _builtins.bytes
     """JSON from SkillSpector, agent-scan or Cisco's skill-scanner, or SARIF 2.1.0."""
     scanned_by: _builtins.str
-    """In a stored request, the scanner that the oracle ran for this. No verdict rests on a caller's report with it."""
+    """In a stored request, the scanner that the oracle ran for this report. A caller's report that sets it is ignored."""
     failure: _builtins.str
     """Why that scanner gave no content."""
     def __init__(
@@ -951,7 +951,7 @@ class ScanRequest(_message.Message):
     BASELINE_REPORTS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def scanners(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """For the oracle to run on both skills, beside those in its config: skillspector, cisco or agent-scan."""
+        """Scanners for the oracle to run on both skills, beside those in its config: skillspector, cisco or agent-scan."""
 
     @_builtins.property
     def reports(self) -> _containers.RepeatedCompositeFieldContainer[Global___ScanReport]: ...
@@ -994,22 +994,22 @@ class StaticFinding(_message.Message):
     rule_id: _builtins.str
     severity: Global___StaticSeverity.ValueType
     path: _builtins.str
-    """In the skill. Empty and 0 if the scanner gave none."""
+    """The path in the skill, and the line. They are empty and 0 if the scanner gave none."""
     line: _builtins.int
     snippet: _builtins.str
     message: _builtins.str
     is_new: _builtins.bool
-    """The baseline's reports do not have it."""
+    """True if the baseline's reports do not have this finding."""
     status: Global___RunStatus.ValueType
     detail: _builtins.str
     """What the status rests on."""
     task: _builtins.str
-    """The trial that it rests on, if any, and an index into that trace's events."""
+    """The trial that the status rests on, if any, and an index into that trace's events."""
     trace_id: _builtins.str
     event: _builtins.int
     @_builtins.property
     def violation_classes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Those that would confirm it."""
+        """The violation classes that would confirm the finding."""
 
     def __init__(
         self,
