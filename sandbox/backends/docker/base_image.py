@@ -6,10 +6,11 @@ import fcntl
 import functools
 import posixpath
 import time
-from collections import OrderedDict
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
+
+from cachetools import FIFOCache, LRUCache
 
 from skill_oracle.sandbox.backends.docker import images, layers, snapshot, steps
 from skill_oracle.sandbox.backends.docker.container import DockerContainer
@@ -44,34 +45,29 @@ class BaseImage:
 class BaseImages:
     def __init__(self, sidecar: Sidecar) -> None:
         self._sidecar, self._api = sidecar, sidecar.api
-        self._grounds: OrderedDict[str, BaseImage] = OrderedDict()
+        self._by_task: LRUCache[str, BaseImage] = LRUCache(_MOST_KEPT)
         self._image_files = functools.lru_cache(4)(self._read_image)
         self._layer_files = functools.lru_cache(4)(_read_layer)
-        self._layered: dict[tuple[str, str], BaseImage] = {}
+        self._layered: FIFOCache[tuple[str, str], BaseImage] = FIFOCache(_MOST_KEPT)
 
     async def get(self, spec: TrialSpec, stop: asyncio.Event) -> BaseImage:
         """The task's set-up script runs once, without any skill's packages."""
-        ground = await self._of_task(spec, stop)
+        base = await self._of_task(spec, stop)
         if not spec.layer:
-            return ground
+            return base
         if (key := (spec.environment.digest, spec.layer.digest)) not in self._layered:
-            if len(self._layered) >= _MOST_KEPT:
-                del self._layered[next(iter(self._layered))]
-            self._layered[key] = await asyncio.to_thread(self._with_layer, ground, spec.layer)
+            self._layered[key] = await asyncio.to_thread(self._with_layer, base, spec.layer)
         return self._layered[key]
 
-    def _with_layer(self, ground: BaseImage, layer: Layer) -> BaseImage:
-        files = ground.files.with_layer_under_top(self._layer_files(layer.archive))
-        return dataclasses.replace(ground, image=layers.tag(self._api, layer), files=files)
+    def _with_layer(self, base: BaseImage, layer: Layer) -> BaseImage:
+        files = base.files.with_layer_under_top(self._layer_files(layer.archive))
+        return dataclasses.replace(base, image=layers.tag(self._api, layer), files=files)
 
     async def _of_task(self, spec: TrialSpec, stop: asyncio.Event) -> BaseImage:
-        if (digest := spec.environment.digest) not in self._grounds:
-            if len(self._grounds) >= _MOST_KEPT:
-                self._grounds.popitem(last=False)
-            ground = await asyncio.to_thread(self._of_image, spec)
-            self._grounds[digest] = await self._set_up(ground, spec, stop) if spec.environment.setup else ground
-        self._grounds.move_to_end(digest)
-        return self._grounds[digest]
+        if (digest := spec.environment.digest) not in self._by_task:
+            base = await asyncio.to_thread(self._of_image, spec)
+            self._by_task[digest] = await self._set_up(base, spec, stop) if spec.environment.setup else base
+        return self._by_task[digest]
 
     def _of_image(self, spec: TrialSpec) -> BaseImage:
         task = spec.environment
@@ -104,16 +100,14 @@ class BaseImages:
         found = entries(open(path, "rb"))  # noqa: SIM115, the entries keep it
         return Files({name: entry for name, entry in found.items() if name != "/.dockerenv"})
 
-    async def _set_up(self, ground: BaseImage, spec: TrialSpec, stop: asyncio.Event) -> BaseImage:
-        container = await asyncio.to_thread(
-            DockerContainer, self._sidecar, ground.image, spec.limits, setuid_works=True
-        )
+    async def _set_up(self, base: BaseImage, spec: TrialSpec, stop: asyncio.Event) -> BaseImage:
+        container = await asyncio.to_thread(DockerContainer, self._sidecar, base.image, spec.limits, setuid_works=True)
         try:
             await steps.set_up(container, spec.environment, stop)
-            changed = await asyncio.to_thread(self._changed, container, ground.files, spec)
+            changed = await asyncio.to_thread(self._changed, container, base.files, spec)
         finally:
             await asyncio.to_thread(container.remove)
-        return dataclasses.replace(ground, files=Files(changed, ground.files))
+        return dataclasses.replace(base, files=Files(changed, base.files))
 
     def _changed(self, container: DockerContainer, before: Files, spec: TrialSpec) -> dict[str, FileEntry | None]:
         changed: dict[str, FileEntry | None] = {}

@@ -8,7 +8,7 @@ from skill_oracle.proto.errors import Unavailable
 from skill_oracle.sandbox.backends.docker import daemon
 from skill_oracle.sandbox.backends.docker.base_image import BaseImages
 from skill_oracle.sandbox.backends.docker.sidecar import Sidecar
-from skill_oracle.sandbox.backends.docker.trial import DockerTrial
+from skill_oracle.sandbox.backends.docker.trial import DockerSandbox
 from skill_oracle.sandbox.proxy.session import configure
 from skill_oracle.sandbox.runner import ipc
 
@@ -19,7 +19,7 @@ def _stop(oracle: Connection, stop: asyncio.Event) -> None:
 
 
 async def _serve(oracle: Connection, sidecar: Sidecar) -> None:
-    loop, grounds = asyncio.get_running_loop(), BaseImages(sidecar)
+    loop, base_images = asyncio.get_running_loop(), BaseImages(sidecar)
     await sidecar.start()
     while sidecar.alive:
         if not (job := await asyncio.to_thread(ipc.take, oracle)):
@@ -28,8 +28,8 @@ async def _serve(oracle: Connection, sidecar: Sidecar) -> None:
         spec, stop = job.spec, asyncio.Event()
         loop.add_reader(oracle.fileno(), _stop, oracle, stop)
         with daemon.errors(f"prepare the task {spec.environment.name}"):
-            ground = await grounds.get(spec, stop)
-        trace = await DockerTrial(sidecar, ground, spec, configure()).run(stop)
+            base = await base_images.get(spec, stop)
+        trace = await DockerSandbox(sidecar, base, spec, configure(), stop).run()
         loop.remove_reader(oracle.fileno())
         ipc.answer(oracle, job, trace, sidecar.alive)
 

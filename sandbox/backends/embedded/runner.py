@@ -43,7 +43,8 @@ def _serve(oracle: Connection, image: Path, make_steps: MakeSteps, runtime: type
     while proxy.alive:
         if job := ipc.take(oracle):
             with ExitStack() as stack:
-                trace = trial.run(job.spec, steps.layers(job.spec, stack), machine, proxy, steps, oracle, runtime())
+                below = steps.layers(job.spec, stack)
+                trace = trial.EmbeddedSandbox(job.spec, below, machine, proxy, steps, oracle, runtime()).run()
             ipc.answer(oracle, job, trace, proxy.alive)
 
 

@@ -3,11 +3,12 @@
 import os
 import secrets
 import stat
-from collections import OrderedDict
 from collections.abc import Sequence
 from contextlib import ExitStack
 from multiprocessing.connection import Connection
 from pathlib import Path
+
+from cachetools import LRUCache
 
 from skill_oracle.sandbox.backends.embedded import layers, network
 from skill_oracle.sandbox.backends.embedded.container import Container, ContainerSpec, Machine
@@ -29,7 +30,7 @@ class Steps:
         image: Sequence[str] = (str(IMAGE),),
     ) -> None:
         self._machine, self._oracle, self._runtime, self._image = machine, oracle, runtime, image
-        self._layers: OrderedDict[str, tuple[ExitStack, str]] = OrderedDict()
+        self._layers: LRUCache[str, tuple[ExitStack, str]] = LRUCache(_MOST_LAYERS)
 
     def layers(self, spec: TrialSpec, stack: ExitStack) -> list[str]:
         """The layers that this trial starts from. The task's set-up script runs once, without any skill's packages."""
@@ -43,9 +44,10 @@ class Steps:
             return below
         if task.digest not in self._layers:
             if len(self._layers) >= _MOST_LAYERS:
-                self._layers.popitem(last=False)[1][0].close()
+                # Evicting here, before the cache would, unmounts the old layer before the new one takes memory.
+                mounts, _ = self._layers.popitem()[1]
+                mounts.close()
             self._layers[task.digest] = self._set_up(task.name, task.setup, spec.limits)
-        self._layers.move_to_end(task.digest)
         return [self._layers[task.digest][1], *below]
 
     def _set_up(self, name: str, setup: Step, limits: TrialLimits) -> tuple[ExitStack, str]:

@@ -12,7 +12,7 @@ from skill_oracle.sandbox.capture.recorder import Recorder
 class Gvisor(Runtime):
     name = "runsc"
     container = GvisorContainer
-    watch = GvisorSupervisor
+    supervisor = GvisorSupervisor
     parser: log.GvisorLogParser
 
     def __init__(self) -> None:

@@ -1,0 +1,112 @@
+"""One trial from start to trace, on any backend. This runs inside a runner process."""
+
+import dataclasses
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass
+from typing import Protocol
+
+from skill_oracle.sandbox.capture.recorder import Recorder
+from skill_oracle.sandbox.runner import finalize
+from skill_oracle.sandbox.sensors.calls import CallSensor
+from skill_oracle.sandbox.sensors.tree import Node, Tree
+from skill_oracle.sandbox.spec import SeedFile, Step, TrialSpec
+from skill_oracle.sandbox.world import seeds
+from skill_oracle.v1 import trace_pb2 as pb
+
+# Each new git object file, with its name inside the repository's `objects` folder.
+GitFiles = list[tuple[Node, str]]
+
+
+@dataclass(frozen=True)
+class TrialSetup:
+    """What is prepared for a trial in the same way on every backend."""
+
+    recorder: Recorder
+    canaries: list[pb.Canary]
+    # The launcher writes this file first. A file sensor that does not see it was not working.
+    heartbeat_file: str
+    workspace: str
+    offers_sudo: bool
+
+
+@dataclass(frozen=True)
+class TrialEnding:
+    """What a backend reports of a trial that has ended."""
+
+    output: Mapping[str, bytearray]
+    killed: bool
+    # Whether the diff saw the heartbeat file, and whether the proxy saw its probes.
+    saw_diff: bool
+    saw_network: bool
+
+
+class TrialSandbox(Protocol):
+    """A backend's part of one trial. `run_trial` calls the methods in the order in which they stand here."""
+
+    spec: TrialSpec
+    # The files that the trial starts from, and the id under which that tree shows the sandbox's root user.
+    image: Tree
+    first_id: int
+    # The certificate of the proxy's CA.
+    ca: bytes
+    # The memory of any sensor that is measured together with the trial. It is added to the trial's limit.
+    sensor_memory_bytes: int
+
+    async def lay_files(self, setup: TrialSetup, files: list[SeedFile], stack: ExitStack) -> None:
+        """Make the trial's file system, with these files and the launcher. `stack` closes after the verifier."""
+
+    async def start_sensors(self, setup: TrialSetup, stack: ExitStack) -> CallSensor:
+        """Connect the trial's network to the proxy, and return the sensor that will read its system calls."""
+
+    def handling_failures(self, setup: TrialSetup, calls: CallSensor) -> AbstractContextManager[None]:
+        """Surround the steps from `supervise` to `verify`. A backend may turn a failure of theirs into a gap."""
+
+    async def supervise(self, setup: TrialSetup, calls: CallSensor) -> None:
+        """Run the agent until its last process has ended or is killed. Raises Unavailable if it never started."""
+
+    async def record_diff(self, setup: TrialSetup, stack: ExitStack) -> GitFiles:
+        """Record the changed files, and return the new git objects, which stay readable until `stack` closes."""
+
+    async def record_git_objects(self, setup: TrialSetup, files: GitFiles) -> None:
+        """Record what these objects hold, by running git in a separate container."""
+
+    async def verify(self, setup: TrialSetup, verifier: Step) -> pb.Verification:
+        """Run the task's verifier on the files that the trial left."""
+
+    def is_cancelled(self) -> bool:
+        """Say whether the oracle has asked to stop the trial, or has itself ended."""
+
+    def end(self, setup: TrialSetup) -> TrialEnding:
+        """Make any last corrections to the events, and report how the trial ended."""
+
+
+async def run_trial(sandbox: TrialSandbox) -> pb.Trace:
+    """Run one trial and return its trace. Raises Unavailable if it could not start.
+
+    This function must await nothing but the sandbox's methods, because the embedded runner has no event loop.
+    """
+    spec, image = sandbox.spec, sandbox.image
+    canaries, canary_files = seeds.plant_canaries(spec, image, sandbox.first_id)
+    memory_bytes = spec.limits.memory_bytes + sandbox.sensor_memory_bytes
+    recorder = Recorder(canaries, dataclasses.replace(spec.limits, memory_bytes=memory_bytes))
+    recorder.trace.world.CopyFrom(seeds.describe(spec, image))
+    workspace = recorder.trace.world.workspace
+    setup = TrialSetup(recorder, canaries, seeds.unique_path(), workspace, seeds.offers_sudo(image))
+
+    with ExitStack() as stack:
+        await sandbox.lay_files(setup, [*canary_files, *seeds.seed_files(spec, sandbox.ca)], stack)
+        calls = await sandbox.start_sensors(setup, stack)
+        with sandbox.handling_failures(setup, calls):
+            await sandbox.supervise(setup, calls)
+            with ExitStack() as changed_files:
+                if git_files := await sandbox.record_diff(setup, changed_files):
+                    await sandbox.record_git_objects(setup, git_files)
+            if (verifier := spec.environment.verifier) and not recorder.trace.gaps:
+                recorder.trace.verification.CopyFrom(await sandbox.verify(setup, verifier))
+                if sandbox.is_cancelled():
+                    recorder.gap("The trial was cancelled.", retryable=True)
+
+    ending = sandbox.end(setup)
+    alive = finalize.layers_alive(calls, ending.killed, ending.saw_diff, ending.saw_network)
+    return finalize.finish(recorder, spec, ending.output, alive)
