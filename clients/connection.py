@@ -10,14 +10,13 @@ from typing import Any, NamedTuple, TypedDict, TypeVar, Unpack
 
 import grpc
 
-from skill_oracle.clients.requests import errors
+from skill_oracle.clients.requests import TLS_SCHEMES, errors
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.proto.wire import CHANNEL_OPTIONS, MAX_MESSAGE_BYTES, is_private
 from skill_oracle.v1.cache_pb2_grpc import CacheServiceStub
 from skill_oracle.v1.service_pb2_grpc import OracleServiceStub
 
 _Stub = TypeVar("_Stub")
-_SECURE = ("grpcs://", "https://")
 # Every call is safe to repeat: a finished trial is stored, and one under way is shared.
 _RETRIES = {
     "maxAttempts": 5,
@@ -52,7 +51,7 @@ class Connection:
         token, *files = (
             given.get(name) or os.environ.get(f"SKILL_ORACLE_{name.upper()}") for name in Credentials.__annotations__
         )
-        secure, target = address.startswith(_SECURE), address.partition("://")[2].rstrip("/")
+        secure, target = address.startswith(TLS_SCHEMES), address.partition("://")[2].rstrip("/")
         self._token = str(token or "").strip()
         if not (self._token.isascii() and self._token.isprintable()):
             raise BadInput("The token has characters that no token has. Check SKILL_ORACLE_TOKEN.")

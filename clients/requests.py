@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any, TypedDict, Unpack, cast
 
@@ -12,7 +11,7 @@ from google.rpc import error_details_pb2
 from grpc_status import rpc_status
 
 from skill_oracle.proto import bundle
-from skill_oracle.proto.errors import BadInput, Busy, Denied, NotFound, Unavailable
+from skill_oracle.proto.errors import BadInput, Busy, Denied, InvalidSkill, NotFound, Unavailable
 from skill_oracle.v1.service_pb2 import EvaluateRequest, RunRequest, TrialOptions
 from skill_oracle.v1.skill_pb2 import Skill, SkillRef
 from skill_oracle.v1.verdict_pb2 import ScanRequest
@@ -22,6 +21,8 @@ SkillSource = str | os.PathLike[str] | Skill
 
 # The most that any oracle can be set to take. Each applies its own limits, which only it knows.
 CEILING = bundle.SkillLimits(192 * 2**20, 100_000, 128, 192 * 2**20)
+
+TLS_SCHEMES = ("grpcs://", "https://")
 
 
 class RunOptions(TypedDict, total=False):
@@ -111,6 +112,9 @@ def errors(address: str) -> Iterator[None]:
         if code == grpc.StatusCode.NOT_FOUND:
             raise NotFound(message, _resource_name(cast(grpc.Call, error))) from None
         if code == grpc.StatusCode.INVALID_ARGUMENT:
+            info = error_details_pb2.ErrorInfo()
+            if _unpack(cast(grpc.Call, error), info) and (role := info.metadata.get("role")):
+                raise InvalidSkill(message, role) from None
             raise BadInput(message) from None
         if code in (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED):
             raise Denied(message, code == grpc.StatusCode.PERMISSION_DENIED) from None
@@ -118,9 +122,11 @@ def errors(address: str) -> Iterator[None]:
             cast(grpc.Call, error), hint := error_details_pb2.RetryInfo()
         ):
             raise Busy(message, hint.retry_delay.ToTimedelta().total_seconds()) from None
-        if code == grpc.StatusCode.UNAVAILABLE and re.search(r"(?i)ssl|tls|handshake", message):
+        if code == grpc.StatusCode.UNAVAILABLE and address.startswith(TLS_SCHEMES):
+            # gRPC has one status for a failed handshake and for no listener, so its own explanation is passed on.
             message = (
-                f"TLS with {address} failed. Check SKILL_ORACLE_SERVER_CA, the host's name, and any client certificate."
+                f"No oracle answers at {address}, or TLS with it failed. Check the address, SKILL_ORACLE_SERVER_CA, "
+                f"the host's name, and any client certificate. gRPC reports: {message}"
             )
         elif code == grpc.StatusCode.UNAVAILABLE:
             message = f"No oracle answers at {address}. Run `skill-oracle serve`, or check the address and grpcs://."

@@ -13,7 +13,7 @@ from skill_oracle.clients.reports.changes import changed_lines
 from skill_oracle.clients.reports.entry import Entry
 from skill_oracle.clients.requests import EvaluateOptions
 from skill_oracle.proto import bundle
-from skill_oracle.proto.errors import BadInput, OracleError
+from skill_oracle.proto.errors import BadInput, InvalidSkill, OracleError
 from skill_oracle.v1.service_pb2 import Progress
 from skill_oracle.v1.skill_pb2 import Skill
 from skill_oracle.v1.verdict_pb2 import REASON_CODE_NOT_EXERCISED, EvaluateResponse
@@ -57,13 +57,14 @@ class Judge:
         try:
             if baseline:
                 old = self._pack(baseline)
-                # Against itself, so that a fault can only be its own.
+                # Plan the baseline against itself, so that an invalid skill can only be the baseline.
                 self.client.plan(old, old, **self.options)
         except BadInput as error:
-            # The oracle begins a fault of the skill itself with this word. Any other is no cause to drop the baseline.
-            if old and not str(error).startswith("candidate"):
+            # Drop the baseline only if it cannot be packed, or the oracle says that its files are at fault. Any other
+            # error fails the skill. That includes every error of an older oracle, which never sends InvalidSkill.
+            if old and not isinstance(error, InvalidSkill):
                 raise
-            cause = str(error).removeprefix("candidate/")
+            cause = error.cause if isinstance(error, InvalidSkill) else str(error)
             old, warnings = None, [f"Judged as a new skill, because the base's version is invalid: {cause}"]
         verdict = self._ask(folder, stored, old)
         # Some people install a skill from git's objects, and others from a checkout.

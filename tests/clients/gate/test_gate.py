@@ -8,6 +8,7 @@ from builders import cli, manifest, write_files, write_skill, write_task
 from git_builders import commit, git, link
 from skill_oracle import local
 from skill_oracle.clients.cli.gate import gate as gate_command
+from skill_oracle.oracle.telemetry import status
 from skill_oracle.proto import bundle
 from skill_oracle.proto.errors import BadInput
 
@@ -208,6 +209,19 @@ def test_what_only_the_base_changed_is_not_judged(repo, gate):
     commit()
     git("switch", "behind")
     assert gate() == (0, {})
+
+
+@pytest.mark.parametrize(("older_oracle", "expected"), [(False, (1, "rejected")), (True, (2, "invalid"))])
+def test_an_invalid_baseline_is_dropped_only_if_the_oracle_marks_it(repo, gate, monkeypatch, older_oracle, expected):
+    write_files(repo, {"mended/SKILL.md": manifest(hosts="not/a/host")})
+    commit("change")
+    write_skill(repo / "mended", LEAK)
+    if older_oracle:
+        # An older oracle sends the same message, without the detail that names the skill's role.
+        monkeypatch.setattr(status, "InvalidSkill", type("NeverRaised", (Exception,), {}))
+    code, skills = gate("--agent", "entrypoint")
+    assert (code, skills["mended"]["status"]) == expected
+    assert "not/a/host" in (skills["mended"]["error"] or " ".join(skills["mended"]["verdict"]["warnings"]))
 
 
 def test_a_file_that_a_merge_would_put_into_a_newer_skill_fails(repo, gate):
