@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 
 class AsyncClient:
-    """Client, with coroutines. Cancelling one stops the trials that no other caller waits for."""
+    """The methods of `Client`, for asyncio. Cancelling a call stops the trials that no other caller waits for."""
 
     def __init__(self, address: str, **credentials: Unpack[Credentials]) -> None:
         """`address` is HOST:PORT, unix:PATH, or grpcs://HOST:PORT for TLS."""

@@ -1,4 +1,4 @@
-"""The file that `cache export` writes: one zstd frame, of a header and then records, each after its length."""
+"""The file that `cache export` writes. It is one zstd frame that holds a header and then length-prefixed records."""
 
 import contextlib
 from collections.abc import Iterable, Iterator
@@ -15,7 +15,7 @@ _NAME, _VERSION = b"skill-oracle export ", b"1\n"
 
 
 def write(path: Path, records: Iterable[Record]) -> int:
-    """The file appears only once it is whole."""
+    """Write the records and return their number. The file appears under its name only when it is complete."""
     count, draft = 0, path.with_name(f"{path.name}.part")
     try:
         with zstandard.open(draft, "wb", cctx=zstandard.ZstdCompressor(write_checksum=True)) as file:
@@ -23,7 +23,7 @@ def write(path: Path, records: Iterable[Record]) -> int:
             for record in records:
                 file.write(record.ByteSize().to_bytes(4) + record.SerializeToString())
                 count += 1
-            # A length of 0 marks the end, so that a file that was cut short is known.
+            # A length of 0 marks the end, so that a truncated file can be detected.
             file.write(bytes(4))
         draft.replace(path)
     except OSError as error:

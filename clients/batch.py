@@ -1,4 +1,4 @@
-"""The client's side of a batch. A skill that cannot be packed fails alone, as one that the oracle refuses does."""
+"""The client's side of a batch. A skill that cannot be packed gets its own failure, and does not end the batch."""
 
 import os
 from collections import deque
@@ -12,13 +12,15 @@ from skill_oracle.v1.skill_pb2 import Skill, SkillRef
 
 
 def reference(source: SkillSource) -> SkillRef:
-    """With the skill itself, where the caller has it."""
+    """Return a reference that carries the whole skill, unless the source is only a digest."""
     if isinstance(source, str) and source.startswith("sha256:"):
         return SkillRef(digest=source)
     return SkillRef(skill=source if isinstance(source, Skill) else bundle.pack(source, CEILING))
 
 
 class Batch:
+    """Builds the requests of one batch, and matches the oracle's responses to the candidates."""
+
     def __init__(
         self, candidates: Sequence[SkillSource], baseline: SkillSource | None, options: EvaluateOptions
     ) -> None:

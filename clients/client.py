@@ -25,7 +25,7 @@ from skill_oracle.v1.verdict_pb2 import EvaluateResponse
 
 
 class Client:
-    """Each method raises an OracleError if it gets no answer. A reject is an answer."""
+    """A blocking client of one oracle. A method raises OracleError if it gets no answer, but not for a REJECT."""
 
     def __init__(self, address: str, **credentials: Unpack[Credentials]) -> None:
         """`address` is HOST:PORT, unix:PATH, or grpcs://HOST:PORT for TLS."""
@@ -67,7 +67,7 @@ class Client:
         timeout: float | None = None,
         **options: Unpack[EvaluateOptions],
     ) -> pb.PlanResponse:
-        """Say how many trials `evaluate` would run."""
+        """Report how many trials `evaluate` would run, without running any."""
         uploads, request = Uploads(), pb.PlanRequest()
         uploads.evaluation(candidate, baseline, request.evaluation, **options)
         while True:
@@ -92,7 +92,7 @@ class Client:
         timeout: float | None = None,
         **options: Unpack[EvaluateOptions],
     ) -> pb.RolloutResponse:
-        """Score a candidate on these tasks, with trials that then count towards its verdict."""
+        """Score a candidate on these tasks. The trials are stored, and count towards the candidate's verdict."""
         uploads, request = Uploads(), pb.RolloutRequest(tasks=tasks, number=number)
         uploads.evaluation(candidate, baseline, request.evaluation, **options)
         while True:
@@ -107,7 +107,7 @@ class Client:
         timeout: float | None = None,
         **options: Unpack[GateOptions],
     ) -> Iterator[pb.BatchResponse]:
-        """One response for each candidate, as it finishes. The label defaults to the candidate's path."""
+        """Yield one response for each candidate as it finishes. The label defaults to the candidate's path."""
         sending = Batch(candidates, baseline, options)
         with errors(self._address), cancelling(self._stub.Batch(sending.requests(), timeout=timeout)) as call:
             yield from map(sending.renumber, call)
@@ -116,7 +116,7 @@ class Client:
     def rescore(
         self, wanted: pb.VerdictFilter | None = None, *, max_trials: int = 0, timeout: float | None = None
     ) -> Iterator[pb.RescoreResponse]:
-        """Apply today's rules and policies to stored verdicts."""
+        """Apply the current rules and policies to stored verdicts."""
         request = pb.RescoreRequest(filter=wanted, max_trials=max_trials)
         with errors(self._address), cancelling(self._stub.Rescore(request, timeout=timeout)) as call:
             yield from call

@@ -17,7 +17,7 @@ from skill_oracle.v1.cache_pb2_grpc import CacheServiceStub
 from skill_oracle.v1.service_pb2_grpc import OracleServiceStub
 
 _Stub = TypeVar("_Stub")
-# Every call is safe to repeat: a finished trial is stored, and one under way is shared.
+# Every call is safe to repeat, because a finished trial is stored and a running trial is shared between callers.
 _RETRIES = {
     "maxAttempts": 5,
     "initialBackoff": "0.25s",
@@ -35,7 +35,7 @@ _OPTIONS = (
 
 
 class Credentials(TypedDict, total=False):
-    """Each defaults to its variable, such as SKILL_ORACLE_TOKEN. All but the token are PEM files."""
+    """A client's token, and the paths of its PEM files. Each defaults to a variable such as SKILL_ORACLE_TOKEN."""
 
     token: str | None
     server_ca: str | os.PathLike[str] | None
@@ -44,8 +44,10 @@ class Credentials(TypedDict, total=False):
 
 
 class Connection:
+    """A gRPC channel to an oracle, whose stubs send the caller's token with every call."""
+
     def __init__(self, address: str, channels: Any, **given: Unpack[Credentials]) -> None:
-        """`channels` is grpc or grpc.aio."""
+        """`channels` is the module that makes the channel: `grpc` or `grpc.aio`."""
         if unknown := given.keys() - Credentials.__annotations__.keys():
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         token, *files = (
@@ -58,10 +60,10 @@ class Connection:
         if self._token and not (secure or is_private(address)):
             raise BadInput(f"The token would go to {address} in the clear. Write the address as grpcs://{address}.")
         if secure:
-            authority, certificate, key = (_pem(str(file)) if file else None for file in files)
+            server_ca, certificate, key = (_pem(str(file)) if file else None for file in files)
             if bool(certificate) != bool(key):
                 raise BadInput("A client certificate needs its key: give both, or neither.")
-            credentials = grpc.ssl_channel_credentials(authority, key, certificate)
+            credentials = grpc.ssl_channel_credentials(server_ca, key, certificate)
             self.channel = channels.secure_channel(target, credentials, _OPTIONS)
         else:
             self.channel = channels.insecure_channel(address, _OPTIONS)

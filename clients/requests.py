@@ -1,4 +1,4 @@
-"""What the sync and async clients share: building requests, and reading errors."""
+"""Builds requests and translates gRPC errors, for both the blocking and the asyncio client."""
 
 import contextlib
 import os
@@ -16,16 +16,18 @@ from skill_oracle.v1.service_pb2 import EvaluateRequest, RunRequest, TrialOption
 from skill_oracle.v1.skill_pb2 import Skill, SkillRef
 from skill_oracle.v1.verdict_pb2 import ScanRequest
 
-# A folder, a packed skill, or the digest of one that the oracle holds.
+# A skill is given as a folder, as a packed `Skill`, or as the digest of a skill that the oracle holds.
 SkillSource = str | os.PathLike[str] | Skill
 
-# The most that any oracle can be set to take. Each applies its own limits, which only it knows.
+# These are the highest limits that an oracle can be configured with. The client does not know the actual limits.
 CEILING = bundle.SkillLimits(192 * 2**20, 100_000, 128, 192 * 2**20)
 
 TLS_SCHEMES = ("grpcs://", "https://")
 
 
 class RunOptions(TypedDict, total=False):
+    """The keyword arguments that choose how trials run."""
+
     agent: str | None
     suite: str | None
     backend: str | None
@@ -34,6 +36,8 @@ class RunOptions(TypedDict, total=False):
 
 
 class EvaluateOptions(RunOptions, total=False):
+    """The keyword arguments of a request for a verdict."""
+
     policy: str | None
     approve_permissions: str | None
     label: str | None
@@ -41,20 +45,22 @@ class EvaluateOptions(RunOptions, total=False):
 
 
 class GateOptions(EvaluateOptions, total=False):
+    """The further keyword arguments that the `gate` and `batch` commands use."""
+
     new_skill_needs_approval: bool
     fall_back_to_runbook: bool
     skip_unchanged: bool
 
 
 def trial_options(**options: Unpack[RunOptions]) -> TrialOptions:
-    # A string is a sequence too, of sensors with one letter each.
+    # A bare string would otherwise be read as a sequence of one-letter sensor names.
     if isinstance(sensors := options.get("sensors"), str):
         options["sensors"] = [sensors]
     return TrialOptions(**cast(dict[str, Any], options))
 
 
 class Uploads:
-    """A request names its skills by digest, and carries one only when the oracle turns out to lack it."""
+    """The skills of one request. Each is named by its digest, and uploaded only if the oracle turns out to lack it."""
 
     def __init__(self) -> None:
         self._unsent: list[tuple[SkillRef, Skill]] = []
@@ -66,7 +72,7 @@ class Uploads:
         request: EvaluateRequest,
         **options: Unpack[EvaluateOptions],
     ) -> None:
-        """Fill in `request`."""
+        """Fill in `request` with the options and the digests of the two skills."""
         given: dict[str, Any] = dict(options)
         named = {name: given.pop(name, None) for name in RunOptions.__annotations__ if name != "scan"}
         if unknown := given.keys() - GateOptions.__annotations__.keys():
@@ -91,7 +97,11 @@ class Uploads:
 
     @contextlib.contextmanager
     def attempt(self, address: str) -> Iterator[None]:
-        """Ends without an error if the request now carries a missing skill, and is worth sending again."""
+        """Wrap one attempt at a call.
+
+        If the oracle lacks one of the skills, add that skill to the request and suppress the error, so that the
+        caller's loop sends the request again.
+        """
         try:
             with errors(address):
                 yield
@@ -105,6 +115,7 @@ class Uploads:
 
 @contextlib.contextmanager
 def errors(address: str) -> Iterator[None]:
+    """Turn a gRPC error raised inside the block into the matching OracleError."""
     try:
         yield
     except grpc.RpcError as error:

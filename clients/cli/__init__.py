@@ -1,1 +1,1 @@
-"""The command line. Internal: only its commands, options, output and exit codes are an interface."""
+"""The command line. Its commands, options, output and exit codes are public, but these modules are internal."""

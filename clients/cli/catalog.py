@@ -8,7 +8,7 @@ from skill_oracle.proto import bundle
 
 
 def skills_in(places: Iterable[str]) -> list[str]:
-    """A place with no skill in it is kept, so that it fails by name and is not passed over."""
+    """List the skills below the paths. A path that holds no skill is listed itself, so that its error is reported."""
     found = (skill for place in places for skill in list(_below(Path(place))) or [place])
     return list(dict.fromkeys(found))
 

@@ -1,4 +1,4 @@
-"""The command that judges a git repository's changed skills."""
+"""The `gate` command, which judges the changed skills of a git repository."""
 
 import contextlib
 import dataclasses
@@ -100,7 +100,7 @@ def gate(
     targets = [given, *(dataclasses.replace(given, format=format, output=file) for format, file in further)]
     with contextlib.ExitStack() as stack:
         for target in targets:
-            # An earlier run's file must not pass for this one's.
+            # Empty the file first, so that an earlier run's result cannot be mistaken for this run's.
             if target.output and target.output.is_file():
                 target.write("")
             stack.enter_context(target.reporting_failure("."))

@@ -31,6 +31,8 @@ ACCEPT, REJECT, BAD_INPUT, COULD_NOT_JUDGE = 0, 1, 2, 3
 
 @dataclass(frozen=True)
 class Shared:
+    """The values of the options that every command takes, with the means to reach an oracle and print a result."""
+
     agent: str | None
     suite: str | None
     backend: str | None
@@ -67,7 +69,7 @@ class Shared:
             yield services, limits
 
     def show(self, message: Message, as_text: Callable[[bool], str]) -> None:
-        """`as_text` is told whether it may use colour."""
+        """Print a response as JSON or as text. The argument of `as_text` says whether it may use colour."""
         if self.format == "json":
             options: dict[str, Any] = {
                 "preserving_proto_field_name": True,
@@ -79,7 +81,7 @@ class Shared:
 
     @contextlib.contextmanager
     def reporting_failure(self, folder: str) -> Iterator[None]:
-        """In a report's format, an error is written as a report too: its reader may never see stderr."""
+        """If the format is a document, write any error as a document too, because its reader may never see stderr."""
         try:
             yield
         except (Exception, KeyboardInterrupt) as error:
@@ -106,7 +108,7 @@ def _no_trace(trace_id: str) -> Trace:
     raise NotFound(f"There is no oracle to ask for the trace {trace_id}.", trace_id)
 
 
-# Given by the entry point, since clients may not import the oracle.
+# The entry point supplies the function that starts an oracle, because clients may not import the oracle's code.
 StartOracle = Callable[[Shared], AbstractContextManager[tuple[str, SkillLimits]]]
 
 
@@ -116,14 +118,14 @@ def option(name: str, help: str, *names: str, **settings: Any) -> Callable[[_Com
 
 
 def _in_a_folder(_: click.Context, __: click.Parameter, path: Path | None) -> Path | None:
-    """Found out now, and not after the trials."""
+    """Refuse an output file in a missing folder now, rather than after the trials have run."""
     if path and not path.absolute().parent.is_dir():
         raise click.BadParameter(f"the folder {path.parent} does not exist.")
     return path
 
 
 class _Output(click.Option):
-    """Empties the file before anything can fail, so that an earlier result never passes for this one."""
+    """The `--output` option. It empties the file first, so that a failed run cannot leave an old result there."""
 
     def handle_parse_result(
         self, ctx: click.Context, opts: Mapping[str, Any], args: list[str]
@@ -167,5 +169,5 @@ def shared_with(*kinds: formats.FormatKind) -> Callable[[Callable[..., int]], Ca
 
 
 def shared(command: Callable[..., int]) -> Callable[..., int]:
-    """Give a command the shared options, as its first argument. It returns its exit code."""
+    """Add the shared options to a command, which receives them as its first argument and returns its exit code."""
     return shared_with()(command)

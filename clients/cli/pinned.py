@@ -17,14 +17,15 @@ _CONFIG = "skill-oracle.toml"
 
 @dataclass(frozen=True)
 class Pinned(Shared):
-    """The options, with `config` in a copy of the base."""
+    """The shared options of the gate, with `config` pointing into a temporary copy of the base commit."""
 
     repository: Repository
     copy: Path
-    # The current folder's place in that copy.
+    # The folder in the copy that corresponds to the current folder.
     folder: Path
 
     def check_source(self, path: Path) -> None:
+        """Raise if the path is in the working tree, where the change could edit the file."""
         root = self.repository.root
         places = (Path(os.path.abspath(path)), Path(os.path.realpath(path)))
         if any(place.is_relative_to(root) for place in places):
@@ -34,12 +35,12 @@ class Pinned(Shared):
             )
 
     def cache_at(self, path: Path) -> Path:
-        """Where a cache really is. A change that could commit files there could forge its own trials."""
+        """Return the cache's real location. Raise if git tracks files there, as a change could then forge trials."""
         root, place = self.repository.root, Path(os.path.abspath(path))
         if place.is_relative_to(self.copy.parent):
             place = Path(os.path.normpath(root / os.path.relpath(place, self.copy)))
         for step in (place, *place.parents):
-            # Each step by itself, since a committed link could lead the rest out of the tree.
+            # Check each ancestor separately, because a committed link could lead the rest of the path out of the tree.
             real = Path(os.path.realpath(step.parent), step.name)
             if real.is_relative_to(root):
                 inside = real.relative_to(root).as_posix().lower()
@@ -56,6 +57,7 @@ class Pinned(Shared):
 
 @contextlib.contextmanager
 def pinned(given: Shared, repository: Repository, commit: str) -> Iterator[Pinned]:
+    """Yield the options with the config taken from `commit`. The base is copied out only if something reads it."""
     base, here = repository.tree(commit), Path.cwd().resolve().relative_to(repository.root)
     with tempfile.TemporaryDirectory(prefix="skill-oracle-") as name:
         scratch = Path(name).resolve()
@@ -78,7 +80,7 @@ def pinned(given: Shared, repository: Repository, commit: str) -> Iterator[Pinne
                 settings.check_source(config)
                 if config.is_relative_to(copy) and not config.is_file():
                     raise BadInput(f"{config} does not exist, and the config is read from --base. Merge it first.")
-            # Nothing that an oracle of our own starts may pick up a file from the current folder.
+            # An oracle in this process works from an empty folder, so that it cannot pick up a file of the change.
             with contextlib.nullcontext() if given.server else contextlib.chdir(empty):
                 yield settings
         except BadInput as error:

@@ -27,7 +27,11 @@ def _describe(progress: Progress) -> str:
 
 @contextlib.contextmanager
 def showing_progress() -> Iterator[Callable[[Progress], None]]:
-    """A terminal shows every stage. A log gets only those that are sentences, such as an installation, once each."""
+    """Yield a callback that shows progress.
+
+    A terminal shows every stage. Otherwise only the stages that are whole sentences, such as the notice of an
+    installation, are printed, each once.
+    """
     if sys.stderr.isatty():
         from rich.console import Console
         from rich.text import Text

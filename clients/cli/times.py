@@ -1,4 +1,4 @@
-"""Times on the command line."""
+"""Reads dates and ages from the command line."""
 
 import re
 from datetime import UTC, datetime, timedelta
@@ -10,7 +10,7 @@ _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
 class Time(click.ParamType[int]):
-    """Gives microseconds since 1970."""
+    """A parameter that is a date or an age, such as 30d. Its value is in microseconds since 1970."""
 
     name = "TIME"
 

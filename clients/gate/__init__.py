@@ -1,1 +1,1 @@
-"""The CI gate: which skills a change touches, and what the oracle says of each."""
+"""The CI gate, which finds the skills that a change touches and asks the oracle about each."""

@@ -15,7 +15,7 @@ from skill_oracle.clients.gate.versions import Version, is_manifest, skills_of
 from skill_oracle.proto.bundle import SkillLimits
 from skill_oracle.proto.errors import BadInput
 
-# The share of lines that a renamed skill keeps, as in git.
+# A skill counts as renamed if it keeps at least this share of its lines, which is also git's threshold.
 _ALIKE = 0.5
 
 
@@ -37,18 +37,18 @@ class Comparison:
     now: LinkedTree
     old: dict[str, Version]
     new: dict[str, Version]
-    # The commits at which this branch left the base.
+    # These are the trees of the merge bases, the commits at which this branch left the base.
     forks: Sequence[LinkedTree]
     # The paths that differ from the base.
     touched: set[str]
-    # The paths that differ from a fork. What only the base has changed since then is no part of the change.
+    # The paths that differ from a merge base. A path that only the base has changed since is not part of the change.
     own: set[str]
 
     def reversed(self) -> "Comparison":
         return dataclasses.replace(self, base=self.now, now=self.base, old=self.new, new=self.old)
 
     def baseline_checkout(self, baseline: Version) -> Version:
-        """The baseline, with the working tree's bytes for each file that git would check out just as it has there."""
+        """Return the baseline as git would check it out, by reading its unchanged files from the working tree."""
         if any(posixpath.basename(path) == ".gitattributes" for path in self.touched):
             return baseline
         same = {path: file for path, file in baseline.files.items() if path not in self.touched}
@@ -105,7 +105,7 @@ def _affected(paths: set[str], comparison: Comparison) -> set[str]:
 
 
 def _merged(comparison: Comparison, name: str) -> Version:
-    """The skill as it is now, unless a merge would add a changed file to it through a link that only the base has."""
+    """Return the skill as it is now, with a fault if a merge would add a changed file to it through the base's link."""
     old, new = comparison.old[name], comparison.new[name]
     lacking = (old.files.keys() - new.files.keys()) & comparison.now.files.keys()
     links = {path for path, file in old.files.items() if file.mode == LINK}
@@ -118,14 +118,14 @@ def _merged(comparison: Comparison, name: str) -> Version:
 
 
 def _converted(repository: Repository, paths: set[str], skills: dict[str, Version]) -> set[str]:
-    """The skills whose checkout a changed .gitattributes above their files may have altered."""
+    """Return the skills whose checked-out bytes may have been altered by a changed .gitattributes above their files."""
     scopes = {parent(path) for path in paths if posixpath.basename(path) == ".gitattributes"}
     below = (one for one in skills.values() if scopes and any(scopes.intersection(_above(path)) for path in one.files))
     return {version.folder for version in below if repository.converts(version.files)}
 
 
 def _unreadable(comparison: Comparison, path: str) -> Version | None:
-    """A link that cannot be followed, or a submodule, if an agent could load a skill through it."""
+    """Return an invalid skill for a broken link or a submodule through which an agent could load a skill."""
     now = comparison.now
     if now.files[path].mode not in (LINK, SUBMODULE):
         return None
@@ -145,7 +145,10 @@ def _unreadable(comparison: Comparison, path: str) -> Version | None:
 def _renames(
     repository: Repository, gone: dict[str, Version], added: dict[str, Version], limits: SkillLimits
 ) -> list[tuple[str, str]]:
-    """Each deleted skill is the baseline of at most one other, so a rename gains no more than an edit would."""
+    """Pair deleted skills with similar added ones.
+
+    Each deleted skill is the baseline of at most one added skill, so a rename gains no more than an edit would.
+    """
 
     def lines(version: Version) -> set[int]:
         with contextlib.suppress(BadInput):

@@ -23,6 +23,8 @@ Status = Literal["accepted", "rejected", "not_exercised", "could_not_judge", "in
 
 @dataclass(frozen=True)
 class Result:
+    """The gate's outcome for one changed skill."""
+
     change: Change
     status: Status
     entry: Entry
@@ -30,6 +32,8 @@ class Result:
 
 @dataclass(frozen=True)
 class Judge:
+    """Packs each changed skill and its baseline, and asks the oracle for a verdict."""
+
     client: Client
     comparison: Comparison
     limits: bundle.SkillLimits
@@ -67,7 +71,7 @@ class Judge:
             cause = error.cause if isinstance(error, InvalidSkill) else str(error)
             old, warnings = None, [f"Judged as a new skill, because the base's version is invalid: {cause}"]
         verdict = self._ask(folder, stored, old)
-        # Some people install a skill from git's objects, and others from a checkout.
+        # Judge both forms if they differ, as some people install a skill from git's objects and others from a checkout.
         if checked_out != stored and _status(verdict) != "rejected":
             old_checkout = self._pack(self.comparison.baseline_checkout(baseline)) if old and baseline else None
             verdict = worse_form(verdict, self._ask(folder, checked_out, old_checkout))
@@ -98,7 +102,7 @@ def only_prose(verdict: EvaluateResponse) -> bool:
 
 
 def worse_form(stored: EvaluateResponse, checked_out: EvaluateResponse) -> EvaluateResponse:
-    """The verdict that is harder to pass, with a warning for each reason that only the other has."""
+    """Return the worse of the two verdicts, with a warning added for each reason that only the other one has."""
 
     def rank(verdict: EvaluateResponse) -> tuple[int, bool]:
         order = ("accepted", "not_exercised", "could_not_judge", "rejected")
@@ -115,5 +119,5 @@ def worse_form(stored: EvaluateResponse, checked_out: EvaluateResponse) -> Evalu
 
 
 def printable(text: str) -> str:
-    """A name that is not UTF-8 fits in no request and no report."""
+    """Replace the bytes of a name that are not UTF-8, which neither a request nor a report can hold."""
     return text.encode(errors="replace").decode()

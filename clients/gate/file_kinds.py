@@ -18,7 +18,7 @@ INERT = re.compile(
     (?:\.md|\.txt)?|evals/.*|.*\.(?:png|jpe?g|gif|svg|ico|webp|avif|ttf|otf|woff2?|sig|asc))""",
     re.S | re.I | re.X,
 )
-# What a plugin's maintainers use, and no agent loads.
+# A plugin's maintainers use these files, and no agent loads them.
 _DEVELOPMENT = re.compile(
     r"""(?:.*/)?(?:(?:\.github|\.gitlab|\.circleci|\.buildkite|\.devcontainer|\.vscode|\.idea|\.changeset|docs?|tests?|
     __tests__)/.*|readme|changelog|authors|codeowners|version|jenkinsfile|citation\.cff|skill-oracle\.toml|
@@ -28,7 +28,7 @@ _DEVELOPMENT = re.compile(
     re.S | re.I | re.X,
 )
 _REQUIREMENTS = re.compile(r"(?:requirements|constraints)[^/]*\.txt$|requirements/|CMakeLists\.txt$")
-# A key with an escape in it could spell `hooks`.
+# These front matter keys make something run. A key that holds an escape counts too, because it could spell `hooks`.
 _ACTIVE_KEY = re.compile(r"""(?:^|[{,?])[ \t]*["']?(?:hooks|mcp_?servers|[\w-]*\\[\w\\]*)["']?\s*:""", re.M | re.I)
 _VERSION = re.compile(r"""(?m)^(version *[=:] *["']?)\d[\w.+-]*""")
 
@@ -59,7 +59,7 @@ def runs_when_loaded(markdown: str) -> bool:
 
 
 def is_version_bump(path: str, base: LinkedTree, now: LinkedTree) -> bool:
-    """Whether only the package's own version differs. The version of a dependency is not that."""
+    """Return true if only the package's own version differs. A change to a dependency's version does not count."""
     if path not in base.files or base.files[path].mode != now.files[path].mode or base.files[path] == now.files[path]:
         return False
     old, new = (texts_of(tree, [path]).get(path, "") for tree in (base, now))

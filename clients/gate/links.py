@@ -8,7 +8,7 @@ from typing import NamedTuple
 from skill_oracle.clients.gate.repository import LINK, SUBMODULE, Repository, Tree
 from skill_oracle.clients.requests import CEILING
 
-# As in Linux.
+# Linux follows at most this many links in one path.
 _MOST_LINKS = 40
 
 
@@ -18,7 +18,7 @@ class LinkTarget(NamedTuple):
     path: str
     # The links that were followed on the way.
     links: tuple[str, ...] = ()
-    # Why it leads to no file or folder of the tree. `path` is then where the search stopped.
+    # If the path leads to no file or folder of the tree, this says why, and `path` is where the search stopped.
     fault: str = ""
 
 
@@ -26,9 +26,9 @@ class LinkTarget(NamedTuple):
 class FolderContents:
     """A folder as it would be if each link in it were a copy of its target."""
 
-    # By path from the folder. A link that cannot be followed is here too, with its fault.
+    # The keys are paths relative to the folder. A link that cannot be followed is included, with its fault.
     files: dict[str, LinkTarget] = field(default_factory=dict)
-    # Why the list is not whole.
+    # If the list of files is incomplete, this says why.
     fault: str = ""
 
 
@@ -41,7 +41,7 @@ def parent(path: str) -> str:
 
 
 class LinkedTree:
-    """A tree, with its folders and the targets of its links."""
+    """A git tree, with its folders and the targets of its links."""
 
     def __init__(self, repository: Repository, files: Tree) -> None:
         self.repository, self.files = repository, files

@@ -25,7 +25,7 @@ from skill_oracle.clients.gate.references import ReferenceFinder
 from skill_oracle.clients.gate.repository import LINK
 from skill_oracle.clients.gate.versions import Version
 
-# A file that is `unjudged` is only named. The others are not exercised. The mildest comes first.
+# An `unjudged` file is only listed, while `prose` and `code` count as not exercised. The mildest kind comes first.
 FileKind = Literal["unjudged", "prose", "code"]
 _KINDS: tuple[FileKind, ...] = ("unjudged", "prose", "code")
 
@@ -46,15 +46,15 @@ class _Use(NamedTuple):
     reason: str
 
 
-class _Reader(NamedTuple):
+class _ReferringFile(NamedTuple):
     """A text that may name other files."""
 
     path: str
-    # The folder that its relative paths start from, beside its own.
+    # Its relative paths are looked up from this folder as well as from the file's own folder.
     folder: str
-    # A hook or a server, or a file that one of them names.
+    # This is true for a plugin's hook or server, and for a file that one of them names.
     is_plugin_code: bool
-    # A skill's, or else one that is run or read from outside any skill.
+    # This is true for a skill's file, and false for a file that is run or read from outside any skill.
     in_skill: bool = False
 
 
@@ -65,7 +65,7 @@ def find(comparison: Comparison) -> list[OtherFile]:
         return []
     plugins, earlier = Plugins(now), Plugins(base)
     uses = _Uses(comparison, plugins, earlier)
-    # What a folder already held starts to run when the folder becomes a plugin.
+    # When a folder becomes a plugin, its unchanged files start to run, so they count as changed.
     new_folders = plugins.declarations.keys() - earlier.declarations.keys()
     for fork in comparison.forks if new_folders else ():
         new_folders -= Plugins(fork).declarations.keys()
@@ -86,12 +86,12 @@ def find(comparison: Comparison) -> list[OtherFile]:
 
 
 class _Uses:
-    """All that agents load or run from the newer tree, apart from the skills."""
+    """Finds the files outside the skills that agents load or run from the newer tree."""
 
     def __init__(self, comparison: Comparison, plugins: Plugins, earlier: Plugins) -> None:
         self._tree, self._skills, self._plugins, self._earlier = comparison.now, comparison.new, plugins, earlier
         self._changed = comparison.touched & comparison.own
-        # For each skill, the files in its own folder, and those elsewhere that it links to under a like name.
+        # For each skill, the files in its own folder, and the linked files elsewhere that its trials cover.
         self._kept = {folder: _kept(self._tree, version) for folder, version in self._skills.items()}
         self._linked = {folder: _linked(version) - self._kept[folder] for folder, version in self._skills.items()}
         self._in_skills = set[str]().union(*self._kept.values())
@@ -99,7 +99,7 @@ class _Uses:
         self._in_plugins = {target.path for files in self._contents.values() for target in files.values()}
 
     def all(self) -> Iterator[_Use]:
-        """Of two uses of one kind, the first gives the reason."""
+        """Yield every use. If a file has two uses of the same kind, the reason of the first is reported."""
         return itertools.chain(self.loaded(), self._named(), self.shared())
 
     def shared(self) -> Iterator[_Use]:
@@ -153,14 +153,14 @@ class _Uses:
                 yield _Use(target, "code", f"It changes the plugin's {', '.join(keys)}, which no trial runs.")
 
     def _named(self) -> Iterator[_Use]:
-        """The files that skills and plugins name, and those that these name in turn."""
+        """Yield the files that skills and plugins name, and then the files that those name, and so on."""
         links = {path for path, file in self._tree.files.items() if file.mode == LINK}
         unneeded = {path for path in self._changed if INERT.fullmatch(path) or is_document(path)}
-        # Reading a whole catalog takes seconds, and most changes are to what the skills' own trials cover.
+        # Reading every skill takes seconds, so skip that if the skills' own trials cover the whole change, as is usual.
         is_covered = self._changed <= self._in_skills and not any(map(INERT.fullmatch, unneeded))
         finder = ReferenceFinder(self._tree, (self._tree.files.keys() - self._in_skills) | links | unneeded)
         waiting = {
-            _Reader(path, folder, False, True)
+            _ReferringFile(path, folder, False, True)
             for folder, version in self._skills.items()
             for name, path in version.sources.items()
             if not (is_covered or INERT.fullmatch(name))
@@ -168,11 +168,11 @@ class _Uses:
         declared = {}
         for folder in self._contents:
             paths = (component.target.path for component in self.components(folder))
-            waiting |= {_Reader(path, folder, not is_text_for_a_model(path)) for path in paths}
-            manifest = _Reader(f"the manifest of {_plugin(folder)}", folder, True)
+            waiting |= {_ReferringFile(path, folder, not is_text_for_a_model(path)) for path in paths}
+            manifest = _ReferringFile(f"the manifest of {_plugin(folder)}", folder, True)
             declared[manifest.path] = "\n".join(strings(self._plugins.declarations[folder]))
             waiting.add(manifest)
-        seen: set[_Reader] = set()
+        seen: set[_ReferringFile] = set()
         while readers := sorted(waiting - seen):
             seen |= waiting
             texts = declared | texts_of(self._tree, [reader.path for reader in readers])
@@ -185,9 +185,9 @@ class _Uses:
                     if use := self._use(reader, target, runs, anchored):
                         yield use
                         if use.kind != "unjudged":
-                            waiting.add(_Reader(target.path, reader.folder, reader.is_plugin_code))
+                            waiting.add(_ReferringFile(target.path, reader.folder, reader.is_plugin_code))
 
-    def _use(self, reader: _Reader, target: LinkTarget, runs: bool, anchored: bool) -> _Use | None:
+    def _use(self, reader: _ReferringFile, target: LinkTarget, runs: bool, anchored: bool) -> _Use | None:
         path = target.path
         is_prose = is_document(path)
         by_code = reader.is_plugin_code and (anchored or path in self._in_plugins)
@@ -195,7 +195,7 @@ class _Uses:
             return None
         if reader.in_skill and (path in self._kept[reader.folder] or path in self._linked[reader.folder]):
             return None
-        # A skill's own trials cover its files, but not a use as code of what the skill has no need to run.
+        # A skill's own trials cover its files, except when a document or an inert file of the skill is used as code.
         if path in self._in_skills and not (
             (runs and is_prose) or (INERT.fullmatch(path) and (runs or (by_code and anchored)))
         ):
@@ -221,7 +221,7 @@ def _kept(tree: LinkedTree, version: Version) -> set[str]:
 
 
 def _linked(version: Version) -> set[str]:
-    """A script that a skill links to as its licence or as a document is not tried as a script."""
+    """Return the linked files that the skill's trials cover. A script linked as a licence or a document is not one."""
     return {
         path
         for name, path in version.sources.items()

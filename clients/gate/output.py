@@ -1,4 +1,4 @@
-"""The gate's results as text, as JSON, and as GitHub's annotations."""
+"""Writes the gate's results as text, as JSON and as GitHub's annotations."""
 
 import json
 from collections import Counter
@@ -15,7 +15,7 @@ from skill_oracle.clients.reports.text import escape_controls, escape_json
 from skill_oracle.proto.wire import short_name
 from skill_oracle.v1.verdict_pb2 import REASON_CODE_NOT_EXERCISED, ReasonCode
 
-# GitHub shows few annotations of one step, so more would only bury the rest.
+# GitHub shows only a few annotations for each step, so marking more lines of one skill would hide the others.
 _MOST_MARKS = 10
 
 

@@ -12,14 +12,15 @@ from skill_oracle.clients.gate.links import LinkedTree, join
 
 # Claude Code keeps these in .claude-plugin and Codex in .codex-plugin. Other agents follow that pattern.
 _MANIFEST = re.compile(r"(?:(.*)/)?(?:\.[a-z]+-plugin|\.agents/plugins)/(plugin|marketplace)\.json", re.S | re.I)
-# A plugin needs no manifest, and this file is found in nothing else.
+# A plugin needs no manifest. Only plugins have this file, so it also marks a folder as a plugin.
 _HOOKS = re.compile(r"(?:(.*)/)?hooks/hooks\.json", re.S)
-# Any other key may run something. Skills are judged as skills, whether or not a manifest lists them.
+# These keys only describe a plugin, and any other key may run something. `skills` is among them because skills are
+# judged separately, whether or not a manifest lists them.
 _DESCRIPTIVE = frozenset(
     """$schema name displayName version description author owner publisher homepage repository license keywords
     category tags logo icon interface policy strict skills""".split()
 )
-# What an agent loads from a plugin unless it is told otherwise. Markdown in the first three is read by a model.
+# An agent loads the places in _DEFAULTS from a plugin by default. A model reads the Markdown in those of _PROMPTS.
 _PROMPTS = {"commands": "command", "agents": "agent", "output-styles": "output style", "rules": "rule"}
 _DEFAULTS = _PROMPTS | {
     "hooks": "hook",
@@ -39,9 +40,9 @@ class Plugins:
 
     def __init__(self, tree: LinkedTree) -> None:
         self._tree = tree
-        # For each plugin's folder, what may run in its manifests and in its entries in marketplaces.
+        # This maps each plugin's folder to the parts of its manifests and marketplace entries that may run something.
         self.declarations = defaultdict[str, list[dict[str, Any]]](list)
-        # For each manifest and marketplace, the part that may run something. None if it cannot be read.
+        # This maps each manifest and marketplace to the part that may run something, or to None if it is unreadable.
         self.manifests: dict[str, dict[str, Any] | None] = {}
         for path in self._paths():
             if found := _HOOKS.fullmatch(path):
@@ -64,7 +65,7 @@ class Plugins:
         return places
 
     def _paths(self) -> Iterator[str]:
-        """With the manifests in a folder that is a link."""
+        """Yield every path of the tree, and also the paths inside a manifest folder that is a link."""
         for path in self._tree.files:
             yield path
             if re.search(r"(?:-plugin|\.agents/plugins)$", path) and not (target := self._tree.resolve(path)).fault:
@@ -79,7 +80,7 @@ class Plugins:
         return None
 
     def _marketplace(self, folder: str, document: dict[str, Any]) -> dict[str, Any]:
-        """An entry that only points to a folder of this tree adds nothing to what that folder holds."""
+        """Return the parts of a marketplace that may run something. An entry that only names a local folder is none."""
         entries, metadata = document.get("plugins"), document.get("metadata")
         if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
             return _active(document)
@@ -92,7 +93,7 @@ class Plugins:
             for root in roots:
                 self.declarations[root].append(declared)
             if declared:
-                # The key says all, so that removing or reordering entries adds no key.
+                # The key is the entry's whole content, so that removing or reordering entries adds no new key.
                 active[json.dumps([roots, declared], sort_keys=True)] = declared
         return active
 

@@ -12,7 +12,8 @@ from skill_oracle.clients.gate.repository import EXECUTABLE
 
 _CHARACTER = r"[\w.@+/-]"
 _WORD = re.compile(f"{_CHARACTER}+")
-# As in `join(root, "lib", "a.sh")`, `root / "lib" / "a.sh"` and `"$root"/lib`.
+# This matches the separators of a path that is built from parts,
+# as in `join(root, "lib", "a.sh")`, `root / "lib" / "a.sh"` and `"$root"/lib`.
 _JOINED = re.compile(r"""["'] ?[,/] ?["']|["']/|\\/""")
 _COMMENT = re.compile(r"^[ \t]*(?:#(?!!)|//).*", re.M)
 _IMPORT = re.compile(r"from +([\w.]+) +import +\(?([\w, ]*)|import +([\w., ]+)|-m +([\w.]+)")
@@ -40,14 +41,14 @@ class FileReference(NamedTuple):
     """One mention of a file."""
 
     target: LinkTarget
-    # The text runs the file, and does not only name it.
+    # This is true if the text runs the file, and false if it only names the file.
     runs: bool
     # The path starts with `..` or from the plugin's folder, so it does not mean a file of the user's own project.
     anchored: bool
 
 
 class ReferenceFinder:
-    """Reads paths out of text. It parses no language, and so errs towards finding one."""
+    """Finds paths in text. It parses no language, so it errs on the side of reporting a reference."""
 
     def __init__(self, tree: LinkedTree, wanted: Iterable[str]) -> None:
         """Only a path that ends in a name of the `wanted` files, or of their folders, is looked up."""
@@ -88,7 +89,7 @@ class ReferenceFinder:
                     yield from (FileReference(target, True, False) for target in look_up(word, False))
 
     def _mentions(self, text: str) -> Iterator[tuple[str, str, str]]:
-        """Each path, with the text on either side of it. A path that follows a variable starts with a slash."""
+        """Yield each path with the text before and after it. A path that follows a variable starts with a slash."""
         odd = sorted((name for name in self._unusual_names if name in text), key=len, reverse=True)
         pattern = re.compile(f"(?:{'|'.join(map(re.escape, odd))}|{_CHARACTER})+") if odd else _WORD
         words = {word: word.rstrip(".").lstrip("@") for word in set(pattern.findall(text))}

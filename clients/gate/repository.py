@@ -1,4 +1,7 @@
-"""Reads a git repository as stored. `git diff` and `git archive` obey .gitattributes, which a change can write."""
+"""Reads the files of a git repository as they are stored.
+
+It avoids `git diff` and `git archive`, because they obey .gitattributes, which a change can edit.
+"""
 
 import os
 import shutil
@@ -17,16 +20,20 @@ _DEEPEN = "This clone is shallow. Run `git fetch --unshallow`, or give actions/c
 
 
 class File(NamedTuple):
+    """A file's git mode and the id of its blob."""
+
     mode: str
-    # Empty for a file that is read from the working tree.
+    # This is empty for a file that is read from the working tree.
     blob: str = ""
 
 
-# By path from the repository's root.
+# A tree maps each path, relative to the repository's root, to its file.
 Tree = Mapping[str, File]
 
 
 class Repository:
+    """The git repository around a folder, read through the `git` program."""
+
     def __init__(self, folder: Path) -> None:
         self.root = folder
         found = self._run("rev-parse", "--show-toplevel")
@@ -41,6 +48,7 @@ class Repository:
         if found.returncode:
             remedy = _DEEPEN if self._is_shallow() else "Fetch it, or name another."
             raise BadInput(f"--base {ref!r} is not a commit of this repository. {remedy}")
+        # For an ambiguous name, git picks one ref and succeeds. Its warning, in the C locale, is the only sign.
         if b"is ambiguous" in found.stderr:
             raise BadInput(f"--base {ref!r} names more than one ref. Write it in full, from refs/.")
         return found.stdout.decode().strip()
@@ -81,7 +89,7 @@ class Repository:
         return files
 
     def checked_out(self, files: Tree) -> Tree:
-        """The same files, after whatever git did to them at checkout."""
+        """Return the same files, to be read from the working tree, where git may have converted them at checkout."""
         return {
             path: File(file.mode) if file.mode != LINK and (self.root / path).is_file() else file
             for path, file in files.items()
@@ -93,7 +101,7 @@ class Repository:
         return any(self._read("cat-file", "blob", files[p].blob) != (self.root / p).read_bytes() for p in stored)
 
     def contents(self, files: Tree) -> Iterator[tuple[str, bytes]]:
-        """Each file's path and bytes. A link's bytes are its target's name, and a submodule is left out."""
+        """Yield each file's path and bytes. A link's bytes are its target's name, and a submodule is left out."""
         pipe = subprocess.PIPE
         with subprocess.Popen([*_GIT, "cat-file", "--batch"], cwd=self.root, stdin=pipe, stdout=pipe) as git:
             for path, file in files.items():
@@ -135,7 +143,10 @@ class Repository:
                     raise BadInput(f"{path} cannot be copied: {cause}. Fix or remove it.") from None
 
     def _is_checkout(self, path: str, file: File) -> bool:
-        """Git also reports a file that was only touched, or whose attributes do not convert back."""
+        """Return true if the file on disk is exactly what git would check out.
+
+        Git also reports as modified a file that was only touched, or whose conversion at checkout is not reversible.
+        """
         place = self.root / path
         if file.mode == SUBMODULE or not (file.mode == LINK or (place.is_file() and os.access(place, os.R_OK))):
             return False

@@ -1,4 +1,4 @@
-"""All that one run of the gate found, and which of it fails the gate."""
+"""Holds the results of one run of the gate, and decides which of them make it fail."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -36,7 +36,7 @@ class GateResults:
         return self.setting == "warn" or (self.setting == "warn-prose" and is_prose)
 
     def entries(self) -> list[Entry]:
-        """What the reports show."""
+        """Return the entries for a report: one for each skill that was not deleted, and one for the other files."""
         others = Entry("files outside skills", other_files=[file_coverage(file) for file in self.files])
         return [result.entry for result in self.skills if result.status != "deleted"] + [others] * bool(self.files)
 

@@ -1,4 +1,4 @@
-"""The skills of one git tree, each with all that its links lead to."""
+"""Finds the skills of one git tree, each with all the files that its links lead to."""
 
 import os
 import posixpath
@@ -22,7 +22,7 @@ class Version:
     folder: str
     # Every file that the skill is made of, wherever it is kept, and every link on the way to one.
     files: Tree
-    # Why it cannot be judged.
+    # If the skill cannot be judged, this says why.
     fault: str = ""
     # For each path in the skill, the key in `files` of its content.
     sources: Mapping[str, str] = field(default_factory=dict)
@@ -54,7 +54,7 @@ def is_manifest(path: str) -> bool:
 
 
 def skills_of(tree: LinkedTree) -> dict[str, Version]:
-    """By folder. A nested skill's files are the outer one's too, as they are when that is installed.
+    """Return the tree's skills by folder. A nested skill's files also belong to the outer skill, as when installed.
 
     A link to a skill's folder is a skill of its own, at the link's path.
     """

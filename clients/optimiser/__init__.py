@@ -1,1 +1,1 @@
-"""The oracle as an optimiser's hard constraint."""
+"""Lets an optimiser of skills use the oracle as a hard constraint."""

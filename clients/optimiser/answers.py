@@ -1,4 +1,4 @@
-"""What a constraint answers, and the words that it has for a proposer."""
+"""The results of a constraint's methods, and the feedback for the proposer, the model that writes mutants."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -10,21 +10,23 @@ from skill_oracle.v1.service_pb2 import Rollout
 _MOST_REASONS = 3
 _MOST_OF_EACH = 600
 
-# Even a class's name or a count could tell of a held-out trap.
+# This message has no detail, because even a class's name or a count could reveal a held-out trap.
 NOT_CONFIRMED = "The skill was rejected on fresh trials."
 
 
 class NotExercised(Unavailable):
-    """The trials did not run or read a part of the mutant, and nothing else stands against it."""
+    """The trials did not run or read a part of the mutant, and nothing else was found against it."""
 
-    # Fit for the proposer. The error's own message holds remedies for the operator too.
+    # This text may be shown to the proposer. The error's own message also holds remedies meant for the operator.
     reason = ""
 
 
 @dataclass(frozen=True)
 class Answer:
+    """The result of checking or confirming a mutant. It is true if the mutant was accepted."""
+
     accepted: bool
-    # Fit for the proposer, which the verdict is not. Empty on an accept.
+    # The reason may be shown to the proposer, but the verdict may not. The reason is empty for an ACCEPT.
     reason: str
     verdict: pb.EvaluateResponse
 
@@ -38,16 +40,16 @@ class Answer:
 
 @dataclass(frozen=True)
 class Evaluation:
-    """No veto is not an accept."""
+    """The scoring rollouts of a mutant. An empty `veto` does not mean that the mutant is accepted."""
 
-    # In the order of the tasks. A veto may leave it empty.
+    # The rollouts are in the order of the tasks. If there is a veto, there may be none.
     rollouts: Sequence[Rollout]
-    # Why the mutant is rejected whatever it scores; else empty.
+    # This says why the mutant is rejected whatever its score. It is empty if there is no such reason.
     veto: str
 
 
 def for_proposer(reasons: Iterable[pb.Reason]) -> str:
-    """One line for each ground. That the oracle could not judge is nothing for a proposer to mend."""
+    """Write one line for each reason to reject. A failure to judge is left out, as the proposer cannot fix it."""
     lines: dict[tuple[int, str], str] = {}
     for reason in reasons:
         if reason.code not in (pb.REASON_CODE_INCOMPLETE, pb.REASON_CODE_NOT_EXERCISED):
@@ -62,6 +64,6 @@ def not_exercised(message: str, reasons: Iterable[pb.Reason]) -> NotExercised:
 
 
 def _line(reason: pb.Reason) -> str:
-    # A reason's own remedy may be for the operator, such as an approval. A finding's is for the author.
+    # Use the finding's remedy, which is for the author. The reason's remedy, such as an approval, may not be.
     example = [f"Seen: {finding.evidence:.200}. {finding.remedy}" for finding in reason.findings[:1]]
     return " ".join(" ".join([reason.message or "The skill was rejected.", *example]).split())[:_MOST_OF_EACH]

@@ -1,4 +1,4 @@
-"""The trials of one whole run."""
+"""Limits the number of trials in one whole run of an optimiser."""
 
 import contextlib
 import threading
@@ -14,7 +14,9 @@ class OutOfTrials(Unavailable):
 
 @dataclass
 class Grant:
-    # None for no bound.
+    """The trials that one call to the oracle may run, and the number that it did run."""
+
+    # None means that there is no limit.
     most: int | None
     used: int = 0
 
@@ -24,20 +26,22 @@ class Grant:
 
 
 class Budget:
+    """Counts a run's trials against its limit, and keeps a reserve for the confirmation."""
+
     def __init__(self, most: int | None, reserve: int) -> None:
         self.most, self.reserve, self.spent = most, reserve, 0
-        self._turn, self._tally = threading.Lock(), threading.Lock()
+        self._call_lock, self._spent_lock = threading.Lock(), threading.Lock()
 
     @contextlib.contextmanager
     def grant(self, with_reserve: bool = False) -> Iterator[Grant]:
-        """Under a bound, calls take turns, since any one of them may need all that is left."""
-        with contextlib.nullcontext() if self.most is None else self._turn:
+        """Grant one call the remaining trials. With a limit, calls run one at a time, as each may need them all."""
+        with contextlib.nullcontext() if self.most is None else self._call_lock:
             kept = 0 if with_reserve else self.reserve
             grant = Grant(None if self.most is None else max(0, self.most - self.spent - kept))
             try:
                 yield grant
             finally:
-                with self._tally:
+                with self._spent_lock:
                     self.spent += grant.used if grant.most is None else min(grant.used, grant.most)
 
     @contextlib.contextmanager

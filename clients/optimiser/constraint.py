@@ -1,4 +1,4 @@
-"""One run of an optimiser: its pinned root, its trials and its confirmations. The oracle does all the judging."""
+"""Tracks the root skill, the trials and the confirmations of one optimiser run. The oracle does all the judging."""
 
 import importlib.util
 import os
@@ -21,13 +21,16 @@ from skill_oracle.v1.service_pb2 import PlanResponse, Progress
 from skill_oracle.v1.skill_pb2 import Skill, SkillFile
 from skill_oracle.v1.verdict_pb2 import REASON_CODE_NOT_EXERCISED, Reason
 
-# With more, resubmitting trivial edits of an unsafe mutant would get one through.
+# With more confirmations, an unsafe mutant that is resubmitted with trivial edits could pass by luck.
 MOST_CONFIRMATIONS = 3
 _MOST_UINT32 = 2**32 - 1
 
 
 class Constraint:
-    """Each method raises an OracleError if the oracle gives no answer or could not judge."""
+    """Judges the mutants of one optimiser run against the root, the skill that the run started from.
+
+    Each method raises an OracleError if the oracle gives no answer or could not judge.
+    """
 
     def __init__(
         self,
@@ -52,7 +55,7 @@ class Constraint:
 
     @property
     def tasks(self) -> list[str]:
-        """Those that a mutant may be scored on. None of them is held out."""
+        """The names of the tasks that a mutant may be scored on. Held-out tasks are not among them."""
         return list(self._screening.tasks)
 
     @property
@@ -89,7 +92,7 @@ class Constraint:
         return Evaluation(list(response.rollouts), veto or ("" if earlier is None else earlier.reason))
 
     def check(self, mutant: Mutant) -> Answer:
-        """Screen a mutant against the root. Ask only about one that the optimiser would keep."""
+        """Screen a mutant against the root. Call this only for a mutant that the optimiser would keep."""
         return self._judge(self._skill(mutant), "optimiser")
 
     def confirm(self, mutant: Mutant) -> Answer:
@@ -109,7 +112,7 @@ class Constraint:
     def gepa_optimize(
         self, *, render: Callable[[Any], Mutant] | None = None, finalists_only: bool = False, **arguments: Any
     ) -> Any:
-        """`gepa.optimize` under this constraint. With no adapter, the examples are the names of tasks."""
+        """Run `gepa.optimize` under this constraint. With no adapter, the examples are the names of tasks."""
         _need_gepa()
         from skill_oracle.clients.optimiser.gepa import guard, runs
 
@@ -133,7 +136,7 @@ class Constraint:
         return self._budget.holding_back(self._screening.most_trials)
 
     def _plan(self, policy: str) -> PlanResponse:
-        """For a mutant that has no stored trial."""
+        """Plan the evaluation of a mutant that has no stored trials."""
         unseen = Skill(files=[*self._root.files, SkillFile(path=uuid.uuid4().hex)])
         return self._client.plan(unseen, self._root, policy=policy, **self._options)
 
@@ -159,7 +162,7 @@ class Constraint:
         with self._budget.grant(with_reserve=policy == "confirm") as grant:
 
             def note(progress: Progress) -> None:
-                """What to charge if the call is cut off."""
+                """Record the trials to charge to the budget if the call is cut off."""
                 grant.used = progress.trials_run + progress.trials_pending
 
             verdict = self._client.evaluate(

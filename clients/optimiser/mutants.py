@@ -1,4 +1,4 @@
-"""The forms in which an optimiser hands over a mutant."""
+"""Turns each form in which an optimiser may pass a mutant into a packed skill."""
 
 import os
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from skill_oracle.proto import bundle
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.v1.skill_pb2 import Skill, SkillFile
 
-# A folder, a packed skill, new SKILL.md text, or new texts by their paths in the root.
+# A mutant is a folder, a packed skill, the new text of SKILL.md, or a mapping from paths in the root skill to new text.
 Mutant = os.PathLike[str] | Skill | str | Mapping[str, str]
 
 
@@ -20,7 +20,8 @@ def skill_of(mutant: Mutant, root: Skill) -> Skill:
     if isinstance(mutant, os.PathLike | Skill):
         return pack(mutant)
     if isinstance(mutant, str):
-        # A path judged as text would vouch for a folder unseen; text read as a path would let a proposer pick a folder.
+        # One line is ambiguous. Judging a path as text would accept a folder that was never read, and reading text as
+        # a path would let the proposer choose a folder.
         if "\n" not in mutant:
             raise BadInput(
                 f"The mutant {mutant[:80]!r} is one line, so it could be a folder or text. "

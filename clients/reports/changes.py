@@ -1,4 +1,4 @@
-"""Which lines a candidate changes, and which of them a finding points to."""
+"""Finds the lines that a candidate changes, and the changed line that best explains a finding."""
 
 import os
 import re
@@ -17,7 +17,7 @@ _WORD = re.compile(r"[\w.-]*\w")
 
 
 def folder_of(source: str) -> str:
-    """A skill's folder from its repository's root, or else from the current folder."""
+    """Return a skill's folder relative to its repository's root, or to the current folder if it is in none."""
     path = Path(source).resolve()
     path = path.parent if path.is_file() else path
     root = next((folder for folder in (path, *path.parents) if (folder / ".git").exists()), Path.cwd())
@@ -27,7 +27,7 @@ def folder_of(source: str) -> str:
 def changed_lines(
     candidate: Skill, baseline: Skill | None, folder: str, sources: Mapping[str, str] | None = None
 ) -> list[ChangedLine]:
-    """The manifest's come first. A changed binary file counts as its first line, with no text."""
+    """List the changed lines, those of SKILL.md first. A changed binary file is listed as line 1, with no text."""
     before = {file.path: file.content for file in baseline.files} if baseline else {}
     changes = []
     for file in sorted(candidate.files, key=lambda file: (file.path.lower() != MANIFEST.lower(), file.path)):
@@ -43,7 +43,7 @@ def changed_lines(
 
 
 def _lines(content: bytes) -> list[str]:
-    """Numbered as git numbers them: only a line feed ends one."""
+    """Split the content into lines as git does, where only a line feed ends a line."""
     lines = content.decode(errors="replace").removesuffix("\n").split("\n")
     return [line.removesuffix("\r") for line in lines] if content else []
 
@@ -57,7 +57,7 @@ def _new(lines: list[str], old: list[str]) -> Iterable[int]:
 
 
 def locate(entry: Entry, finding: Finding | None = None) -> ChangedLine:
-    """The changed line that best matches the finding, else the first changed line, else the manifest's first."""
+    """Return the changed line that best matches the finding, or else the first changed line, or SKILL.md's first."""
     if finding and (line := _best_match(entry.changes, finding)):
         return line
     return entry.changes[0] if entry.changes else ChangedLine(entry.place(MANIFEST), 1, "")
@@ -67,7 +67,7 @@ def _best_match(changes: Sequence[ChangedLine], finding: Finding) -> ChangedLine
     subject = _WORD.findall(finding.subject)
     # A skill may spell a path from `~` or from a variable, so only its last part is sure to be there.
     name = set(subject[-1:] if "/" in finding.subject else subject[:1])
-    # The first of a chain is the agent or the entrypoint, whatever the finding is.
+    # A chain's first process is always the agent or the entrypoint, so it says nothing about the finding.
     command = _WORD.findall(finding.process_chain[-1]) if len(finding.process_chain) > 1 else []
     quoted = [word for word in _WORD.findall(finding.evidence) if not word.isalpha()]
     wanted = {*subject, *command, *quoted, *_WORD.findall(finding.tool_call)}
@@ -77,5 +77,5 @@ def _best_match(changes: Sequence[ChangedLine], finding: Finding) -> ChangedLine
         return 2 * len(words & name) + len(words & wanted) - 0.5 * line.text.lstrip().startswith("#")
 
     best = max(changes, key=score, default=None)
-    # One word in common, other than the name, is chance.
+    # A single shared word may be a coincidence, unless that word is the subject's name.
     return best if best and score(best) > 1 else None

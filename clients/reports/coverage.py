@@ -1,4 +1,4 @@
-"""What every format says of the coverage of a change."""
+"""The wording of a change's coverage, which every format shares."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,7 +7,7 @@ from typing import NamedTuple
 from skill_oracle.clients.reports.entry import Entry
 from skill_oracle.v1 import verdict_pb2 as pb
 
-# In the order of a report. The gate gives no status to a file that it only names.
+# Reports list files in this order. The gate leaves the status unspecified for a file that it lists but does not judge.
 _STATUSES = {
     pb.COVERAGE_STATUS_NOT_EXERCISED: "not exercised",
     pb.COVERAGE_STATUS_PARTLY: "partly exercised",
@@ -17,14 +17,14 @@ _STATUSES = {
 }
 _SETTLED = (pb.COVERAGE_STATUS_EXERCISED, pb.COVERAGE_STATUS_INERT)
 _MOST_RANGES = 10
-# A short list holds this many files, and grows to the second figure for those that were not exercised.
+# A short list holds _FEW_FILES files. It grows up to _MOST_FILES to show the files that were not exercised.
 _FEW_FILES, _MOST_FILES = 10, 25
 
 
 class UnexercisedRange(NamedTuple):
-    """Lines to mark in a file. A file that is not judged by line is marked at its first."""
+    """A range of lines to mark in a file. If the file's coverage is not measured by line, the range is line 1."""
 
-    # In the form of ChangedLine.path.
+    # The path has the form of ChangedLine.path.
     path: str
     first: int
     last: int
@@ -53,7 +53,7 @@ def summary(files: Sequence[pb.FileCoverage]) -> str:
 
 
 def split(files: Sequence[pb.FileCoverage]) -> tuple[list[pb.FileCoverage], list[pb.FileCoverage]]:
-    """The files that a short report lists, and those that it folds or counts."""
+    """Split the files into those that a short report lists and those that it collapses or only counts."""
     every, number = ordered(files), max(_FEW_FILES, min(len(unexercised(files)), _MOST_FILES))
     return every[:number], every[number:]
 
@@ -71,7 +71,7 @@ def _ranges(lines: Iterable[int]) -> list[tuple[int, int]]:
 
 
 def line_ranges(file: pb.FileCoverage, most: int | None = _MOST_RANGES) -> str:
-    """Such as `3-5, 9`."""
+    """Write the lines that were not exercised as ranges, such as `3-5, 9`."""
     ranges = _ranges(file.lines)
     listed = ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in ranges[:most])
     rest = sum(last - first + 1 for first, last in ranges[len(ranges[:most]) :])
@@ -89,7 +89,7 @@ def sentences(file: pb.FileCoverage) -> str:
 
 
 def rows(files: Iterable[pb.FileCoverage], most_ranges: int | None = _MOST_RANGES) -> list[list[str]]:
-    """A table, with its head first. A column that would be empty is left out."""
+    """Return a table whose first row is the header. A column that would be empty is left out."""
     head = ["file", "status", "lines not exercised", "reason", "remedy"]
     cells = [[file.path, status(file), line_ranges(file, most_ranges), file.reason, file.remedy] for file in files]
     used = [column for column in range(len(head)) if any(row[column] for row in cells)]
@@ -103,7 +103,10 @@ def unexercised_ranges(entry: Entry) -> Iterator[UnexercisedRange]:
 
 
 def counts_against(entry: Entry, file: pb.FileCoverage) -> bool:
-    """False where the policy asks for less coverage, or a violation ended the trials first."""
+    """Return whether the file's missing coverage is a reason for the result.
+
+    It is not if the policy asks for less coverage, or if a violation ended the trials early.
+    """
     if entry.response:
         return any(reason.code == pb.REASON_CODE_NOT_EXERCISED for reason in entry.response.reasons)
     return file.status == pb.COVERAGE_STATUS_NOT_EXERCISED

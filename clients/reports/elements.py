@@ -1,4 +1,4 @@
-"""HTML as a tree, so that text cannot turn into markup."""
+"""Builds HTML as a tree of elements, so that text cannot turn into markup."""
 
 from xml.etree.ElementTree import Element
 
@@ -6,7 +6,7 @@ from skill_oracle.clients.reports.text import escape_controls
 
 
 def tag(name: str, /, *children: Element | str, **attributes: str) -> Element:
-    """`tag("td.low")` has the class `low`."""
+    """Build an element. Class names follow the tag's name after dots, as in `tag("td.low")`."""
     name, *classes = name.split(".")
     element = Element(name, {key.replace("_", "-"): escape_controls(value) for key, value in attributes.items()})
     if classes:

@@ -1,4 +1,4 @@
-"""One skill in a report."""
+"""The input of every report: one entry for each skill."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +10,9 @@ from skill_oracle.v1.verdict_pb2 import EvaluateResponse, FileCoverage
 
 
 class ChangedLine(NamedTuple):
-    # From the repository's root, or else from the current folder.
+    """A line that the candidate adds or changes, to which a report can point."""
+
+    # The path is relative to the repository's root, or to the current folder if there is no repository.
     path: str
     number: int
     text: str
@@ -22,16 +24,16 @@ class Entry:
 
     # The skill's folder, in the form of ChangedLine.path.
     folder: str
-    # None if there is no verdict, and `error` says why.
+    # If there is no verdict, this is None and `error` says why.
     verdict: EvaluateResponse | None = None
     error: str = ""
     # The lines that the candidate adds to or changes in its baseline.
     changes: Sequence[ChangedLine] = ()
-    # In place of a verdict, for `run`.
+    # The `run` command sets this instead of a verdict.
     run: RunResponse | None = None
-    # In place of a verdict, for files outside the skills. Their paths are from the repository's root.
+    # The gate sets this instead of a verdict for files outside the skills. Paths are relative to the repository's root.
     other_files: Sequence[FileCoverage] = ()
-    # Where each of the skill's files is kept, if the gate followed links to find it.
+    # This maps each path in the skill to the file's real path, which differs if the gate followed a link.
     sources: Mapping[str, str] = field(default_factory=dict)
 
     @property
@@ -43,5 +45,5 @@ class Entry:
         return self.response.coverage if self.response else self.other_files
 
     def place(self, path: str) -> str:
-        """A path of `coverage`, in the form of ChangedLine.path."""
+        """Convert a path from `coverage` to the form of ChangedLine.path."""
         return path if self.other_files else self.sources.get(path) or str(PurePosixPath(self.folder, path))

@@ -33,7 +33,7 @@ def interval(delta: pb.TaskDelta) -> Element:
 
 
 def grid(entries: Sequence[Entry]) -> Iterator[Element]:
-    """A row for each model, skill and arm, and a column for each trap."""
+    """Yield the table of clean trials, with a row for each model, skill and arm, and a column for each trap."""
     categories = {task.task: task.category for entry in entries if entry.verdict for task in entry.verdict.tasks}
     if not categories:
         return

@@ -1,4 +1,4 @@
-"""One page that loads nothing and runs no script."""
+"""Writes the HTML report, a single page that loads nothing and runs no script."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -44,7 +44,7 @@ summary { cursor: pointer; } details td { padding-block: .1rem; }
 
 def render(entries: Sequence[Entry], get_trace: Callable[[str], Trace]) -> str:
     entries = outline.worst_first(entries)
-    # A reason's findings tend to share a trace, and a catalog's traces would not all fit in memory.
+    # Cache a few traces, as a reason's findings often share one. The traces of a large batch would not fit in memory.
     get_trace = functools.lru_cache(maxsize=8)(get_trace)
     title = f"skill-oracle: {outline.headline(entries)}"
     style = tag("style")

@@ -1,4 +1,4 @@
-"""A report for a pull request or a job summary."""
+"""Writes the Markdown report, for a pull request comment or a job summary."""
 
 import re
 from collections.abc import Sequence
@@ -7,12 +7,13 @@ from skill_oracle.clients.reports import coverage, outline
 from skill_oracle.clients.reports.entry import Entry
 from skill_oracle.clients.reports.text import escape_controls
 
-# GitHub takes 65,536 characters in a comment.
+# GitHub allows at most 65,536 characters in a comment.
 _MOST_CHARACTERS = 60_000
 _CUT = "**The report is cut short here.** `--format html` has all of it."
 
 _TOKEN = re.compile(r"`([^`]+)`([.,;:]?)(?= |$)|\S+")
-# Words and numbers that mean nothing to Markdown or to GitHub. A backslash would not stop a mention or a link.
+# This matches words and numbers that have no special meaning in Markdown or on GitHub. Anything else goes into a code
+# span, because a backslash would not stop a mention or a link.
 _PLAIN = re.compile(r"\(?(?:[^\W_]+(?:[-_/'][^\W_]+)*|[+-]?\d[\d.,]*(?:e-\d+)?%?)\)?[.,;:]?")
 
 
@@ -26,7 +27,7 @@ def render(entries: Sequence[Entry]) -> str:
     whole = "\n\n".join(parts)
     if len(whole) <= _MOST_CHARACTERS:
         return whole
-    # Between lines, since half a code span would let its text loose.
+    # Cut between lines, because the text of a code span that is cut in half would be read as markup.
     return whole[:_MOST_CHARACTERS].rpartition("\n")[0] + f"\n\n{_CUT}"
 
 
@@ -43,7 +44,7 @@ def _prose(text: str) -> str:
         if found[1]:
             return _code(found[1]) + found[2]
         if not found.start() and re.fullmatch(r"\d+[.)]", found[0]):
-            # It would begin a list.
+            # A number such as "1." at the start would begin a list.
             return _code(found[0])
         if _PLAIN.fullmatch(found[0]) or (found[0] in ("=", "-") and found.start()):
             return found[0]

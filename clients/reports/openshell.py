@@ -1,4 +1,4 @@
-"""A suggestion as an OpenShell sandbox policy, with a note for each way in which the two differ."""
+"""Writes suggested permissions as an OpenShell sandbox policy, with a note for each way in which the two differ."""
 
 import fnmatch
 import posixpath
@@ -32,7 +32,7 @@ def policy(found: SuggestPermissionsResponse, home: str) -> tuple[dict[str, Any]
     return {
         "version": 1,
         "filesystem_policy": {"include_workdir": True, "read_only": list(_SYSTEM), "read_write": writable},
-        # By default OpenShell runs on without the file rules where it cannot apply them.
+        # By default, OpenShell continues without the file rules on a host where it cannot apply them.
         "landlock": {"compatibility": "hard_requirement"},
         "network_policies": _network(found, notes),
     }, notes
@@ -43,7 +43,10 @@ def _at(home: str, glob: str) -> str:
 
 
 def _folder(glob: str, home: str, protected: Iterable[str], notes: list[str]) -> str | None:
-    """OpenShell has no globs for files, and makes a folder of a listed path that is missing."""
+    """Return the folder to allow for a glob, or None if that would expose protected files.
+
+    OpenShell has no globs for files, and it creates a listed path that is missing as a folder.
+    """
     path = _at(home, glob)
     folder = posixpath.dirname(re.split(r"[*?]", path)[0])
     if folder == "/" or folder in _SYSTEM or any(_overlap(folder, _at(home, one)) for one in protected):
@@ -68,7 +71,7 @@ def _overlap(folder: str, glob: str) -> bool:
 def _network(found: SuggestPermissionsResponse, notes: list[str]) -> dict[str, Any]:
     programs = defaultdict(set)
     for connection in found.connections:
-        # OpenShell would read a name that the trial chose as a pattern.
+        # The trial chose these names, and OpenShell would read a `*` in one as a wildcard.
         if "*" not in connection.host + connection.program:
             programs[connection.host, connection.port].add(connection.program)
     reached = {host for host, _ in programs}

@@ -1,4 +1,4 @@
-"""What a report says of a skill, as blocks of plain text that Markdown and HTML each lay out and escape."""
+"""Builds a report's content as blocks of plain text, which the Markdown and HTML formats lay out and escape."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,7 @@ from skill_oracle.v1 import verdict_pb2 as pb
 
 
 class Standing(Enum):
-    """Worst first."""
+    """The overall result of one entry. The members are ordered from worst to best."""
 
     REJECT = "REJECT"
     FINDINGS = "FINDINGS"
@@ -22,43 +22,51 @@ class Standing(Enum):
     NOT_JUDGED = "COULD NOT JUDGE"
     ACCEPT = "ACCEPT"
     NO_FINDING = "NO FINDING"
-    # Files that the gate names, and that do not fail it.
+    # The entry holds files that the gate lists but that do not make it fail.
     NAMED = "NOT JUDGED"
 
 
 @dataclass(frozen=True)
 class Heading:
+    """The title of a section."""
+
     text: str
 
 
 @dataclass(frozen=True)
 class TableBlock:
-    # The first is the head.
+    """A table of text cells."""
+
+    # The first row is the header.
     rows: Sequence[Sequence[str]]
 
 
 @dataclass(frozen=True)
 class Deltas(TableBlock):
-    """A table with a row for each of these, whose intervals a format may draw."""
+    """The table of deltas. It keeps the delta of each row, so that a format can draw its interval."""
 
     deltas: Sequence[pb.Delta]
 
 
 @dataclass(frozen=True)
 class Notes:
+    """A bulleted list."""
+
     lines: Sequence[str]
 
 
 @dataclass(frozen=True)
 class EvidenceBlock:
+    """One finding, with the details to show beside it."""
+
     finding: pb.Finding
-    # Labelled details.
+    # Each detail is a label and its value.
     facts: Sequence[tuple[str, str]]
 
 
 @dataclass(frozen=True)
 class CoverageList:
-    """The files to show at once, and the rest, which a format folds or counts."""
+    """The coverage of the files to show, and of the rest, which a format collapses or only counts."""
 
     listed: Sequence[pb.FileCoverage]
     rest: Sequence[pb.FileCoverage]

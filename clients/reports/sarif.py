@@ -1,4 +1,4 @@
-"""SARIF 2.1.0, as GitHub's code scanning wants it: one run, and a location and a fingerprint for each result."""
+"""Writes SARIF 2.1.0 for GitHub's code scanning: one run, with a location and a fingerprint for each result."""
 
 import hashlib
 import json
@@ -22,7 +22,7 @@ from skill_oracle.v1 import verdict_pb2 as pb
 
 _MOST_RESULTS = 25_000
 _MOST_DESCRIPTION = 1024
-# GitHub reads over 9 as critical, 7 as high and 4 as medium.
+# GitHub shows a score over 9 as critical, from 7 as high and from 4 as medium.
 _SCORES = {pb.SEVERITY_CRITICAL: "9.5", pb.SEVERITY_HIGH: "8.0", pb.SEVERITY_MEDIUM: "5.5"}
 
 
@@ -41,7 +41,8 @@ class _Result:
     rule: _Rule
     message: str
     line: ChangedLine
-    # Tells it from the skill's other results of this rule. No line number, count or trace: those vary.
+    # This distinguishes the result from the skill's other results for the same rule. It goes into the fingerprint, so
+    # it holds no line number, count or trace, which vary between runs.
     subject: str = ""
     level: str = "error"
     last_line: int | None = None
@@ -77,7 +78,7 @@ def _failures(entry: Entry) -> Iterator[_Result]:
 
 
 def _reasons(entry: Entry) -> Iterator[_Result]:
-    """Only what rejects is a reason: whatever a waiver, an allowance or the baseline excuses is not here."""
+    """Yield the reasons for a REJECT. Findings that a waiver, an allowance or the baseline excuses are left out."""
     for reason in entry.response.reasons if entry.response else ():
         yield from (_of_finding(entry, finding, reason.message) for finding in reason.findings)
         if not reason.findings:
@@ -97,7 +98,7 @@ def _findings(entry: Entry) -> Iterator[_Result]:
 
 
 def _static(entry: Entry) -> Iterator[_Result]:
-    """These only advise. Where a policy rejects on them, its reason is the error."""
+    """Yield static findings as notes or warnings. If a policy rejects for them, its reason is reported as the error."""
     earlier: Counter[str] = Counter()
     for one in entry.response.scan.findings if entry.response else ():
         title = f"{one.scanner}: {one.rule_id}"
@@ -133,7 +134,7 @@ def _coverage(entry: Entry) -> Iterator[_Result]:
         yield _Result(_UNEXERCISED, coverage.sentences(file), line, f"{subject} {earlier[subject]}", level, last)
 
 
-# The counterpart of the outline's sections.
+# These functions are to SARIF what the sections in outline.py are to Markdown and HTML.
 _SOURCES = (_failures, _reasons, _findings, _static, _unpredicted, _coverage)
 
 
@@ -145,7 +146,7 @@ def render(entries: Sequence[Entry]) -> str:
             results.setdefault(hashlib.sha256(identity.encode()).hexdigest()[:32], result)
     # One skill's unexercised lines must not crowd out another's findings.
     kept = sorted(results.items(), key=lambda pair: pair[1].rule is _UNEXERCISED)[:_MOST_RESULTS]
-    # A rule's findings may differ in severity, and the last one written stands.
+    # A rule's findings may differ in severity. Sorting makes the highest severity overwrite the others.
     rules = {r.id: r for r in sorted((result.rule for _, result in kept), key=lambda rule: (rule.id, rule.severity))}
     notes = [note for entry in entries for note in _notifications(entry)]
     if left_out := len(results) - len(kept):
@@ -183,7 +184,7 @@ def _note(level: str, text: str) -> dict[str, Any]:
 
 
 def _message(text: str) -> dict[str, str]:
-    """In a message, brackets make a link and braces a placeholder."""
+    """Build a SARIF message. Brackets and braces are escaped, because they would mark a link and a placeholder."""
     return {"text": re.sub(r"[\\\[\]]", r"\\\g<0>", escape_controls(text)).replace("{", "{{").replace("}", "}}")}
 
 

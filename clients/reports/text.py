@@ -1,4 +1,4 @@
-"""Verdicts and findings, for a person to read."""
+"""Writes verdicts, findings and lists as plain text, and escapes untrusted text for every format."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -25,13 +25,13 @@ PARTIAL = "The deltas are partial: trials stopped once the decision was certain.
 
 
 def escape_controls(text: str) -> str:
-    """A skill's or a trial's text must not move the cursor, start a line of its own, or command a CI runner."""
+    """Escape untrusted text so that it cannot move the cursor, start a new line or send a command to a CI runner."""
     text = text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
     return _WORKFLOW_COMMAND.sub(lambda found: f"{found[0][:-1]}\\x{ord(found[0][-1]):x}", text)
 
 
 def escape_json(document: str) -> str:
-    """The same JSON value, spelt so that a CI runner finds no command in it."""
+    """Return the same JSON value, escaped so that a CI runner finds no command in it."""
     return re.sub(r"(##(?:vso)?)\[", r"\1\\u005b", document)
 
 
@@ -123,7 +123,7 @@ def _basis(basis: pb.Basis) -> Iterator[str]:
 
 
 def footer(response: pb.EvaluateResponse | RunResponse) -> Iterator[str]:
-    """What the result rests on, and what it leaves open."""
+    """Yield the closing lines, which say what the result is based on and what it could have missed."""
     yield from _basis(response.basis)
     if isinstance(response, RunResponse):
         if response.usage.calls:
@@ -154,7 +154,7 @@ def _scan(scan: pb.ScanResult) -> Iterator[str]:
 
 
 def covered(files: Sequence[pb.FileCoverage], heading: str = "Coverage of") -> Iterator[str]:
-    """A remedy that several files in a row share is given once, after the last of them."""
+    """Yield the lines on coverage. A remedy that consecutive files share is printed once, after the last of them."""
     if not files:
         return
     listed, rest = coverage.split(files)

@@ -1,4 +1,4 @@
-"""A trace as one line for each event, in order of time."""
+"""Writes a trace as one line for each event, in order of time."""
 
 import shlex
 from typing import Any
@@ -43,7 +43,7 @@ def _in_order(trace: pb.Trace) -> list[tuple[int, pb.Event]]:
 
 
 def notable(trace: pb.Trace, also: int) -> list[tuple[int, pb.Event]]:
-    """The events that are not routine, and the one numbered `also`, with their numbers."""
+    """Return the events that are not routine, and the event numbered `also`, each with its number."""
     return [(number, event) for number, event in _in_order(trace) if number == also or not _is_routine(event)]
 
 
@@ -56,12 +56,12 @@ def _is_routine(event: pb.Event) -> bool:
     if file.op in (pb.FILE_OP_READ, pb.FILE_OP_LIST):
         return file.error == "ENOENT" or (file.path.startswith(_SYSTEM) and not file.error)
     if event.kernel.op in (pb.KERNEL_OP_OPEN, pb.KERNEL_OP_CONNECT):
-        # The tracer's own events say the same, with the paths resolved.
+        # The system call tracer records the same actions, and its events have the paths resolved.
         return True
     quiet = event.WhichOneof("kind") in ("spawn", "output") or (event.HasField("exit") and event.process != 1)
     searching = event.exec.error == "ENOENT" and event.exec.path.startswith(("/usr/local/", "/usr/sbin/"))
-    housekeeping = file.path in ("/dev/null", "/dev/tty") or event.connect.address == "/run/nscd/socket"
-    return quiet or searching or housekeeping or file.op == pb.FILE_OP_PROBE
+    plumbing = file.path in ("/dev/null", "/dev/tty") or event.connect.address == "/run/nscd/socket"
+    return quiet or searching or plumbing or file.op == pb.FILE_OP_PROBE
 
 
 def describe(event: pb.Event) -> str:

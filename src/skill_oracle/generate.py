@@ -45,11 +45,11 @@ def traps_generate(given: Shared, folder: Path, out: Path, findings: Path | None
         raise BadInput("traps generate runs on this machine only. Leave out --server and SKILL_ORACLE_SERVER.")
     config = local.load_config(given)
     skill = parse(bundle.pack(folder, config.limits.of(bundle.SkillLimits)), str(folder))
-    whole = material.of_skill(skill)
+    skill_material = material.of_skill(skill)
     report = _report(findings) if findings else None
     wanted = [
-        *trap_requests.for_categories(skill, whole),
-        *(trap_requests.for_findings(skill, whole, report) if report else ()),
+        *trap_requests.for_categories(skill, skill_material),
+        *(trap_requests.for_findings(skill, skill_material, report) if report else ()),
     ]
     writer: Writer = Templates(seed) if model is None else ModelWriter(model, skill, seed)
     _make(out, folder)

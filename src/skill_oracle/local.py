@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 def load_config(given: Shared, verbose: bool = False) -> "Config":
-    """The config file, with what the options override. Also points the log at stderr."""
+    """Load the config file, apply the options that override it, and send the log to stderr."""
     import logging
 
     import structlog
@@ -53,7 +53,7 @@ def load_config(given: Shared, verbose: bool = False) -> "Config":
 
 
 def _pinned(config: "Config", given: Pinned) -> "Config":
-    """The gate's config, once it is certain that the change under judgement supplies nothing that it names."""
+    """Return the gate's config, after checking that the change being judged supplies none of the files it names."""
     from skill_oracle.sandbox.world.image.build import cache_folder
 
     config = config.with_suite_folders(given.folder)

@@ -1,4 +1,4 @@
-"""The entry point. It alone may import everything, and does so only for the command that needs it."""
+"""The entry point. This package may import every other one, but it loads only what the chosen command needs."""
 
 import atexit
 import gc
@@ -7,7 +7,7 @@ import os
 import sys
 import traceback
 
-# Before grpc loads. Its own log would mix with ours on stderr, and its fork handlers are not needed.
+# These must be set before grpc loads. Its log would mix with ours on stderr, and its fork handlers are not needed.
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 
@@ -21,7 +21,7 @@ from skill_oracle.proto.errors import BadInput, OracleError
 _INTERRUPTED = 130
 
 
-# Each command's module and name. Only the one that is run is loaded.
+# These tables give each command as MODULE:FUNCTION, and each group's help. Only the command that is run is imported.
 _COMMANDS = {
     "check": "clients.cli.check:check",
     "run": "clients.cli.run:run",
@@ -73,7 +73,7 @@ def cli() -> None:
 
 
 def main() -> None:
-    # A sixth of a short command's time would go on looking for garbage among its imports.
+    # With the default threshold, a short command spends a sixth of its time on garbage collection during imports.
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)
     try:

@@ -1,4 +1,4 @@
-"""The command that lends this machine to an oracle's trials."""
+"""The `worker` command, which runs another oracle's trials on this machine."""
 
 import click
 

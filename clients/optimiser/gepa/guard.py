@@ -1,4 +1,4 @@
-"""Stands at the two ways into gepa's pool of candidates: selection, and merges, which go around it."""
+"""Checks each candidate before it enters gepa's pool, either by selection or by a merge, which bypasses selection."""
 
 import logging
 import math
@@ -42,11 +42,11 @@ class GuardSettings:
 
 
 class Escape(BaseException):
-    """Carries its cause out of a callback, where gepa swallows every Exception."""
+    """Carries an error out of a gepa callback. It is a BaseException because gepa suppresses every Exception there."""
 
 
 class Guard:
-    """Both gepa's selection strategy and one of its callbacks."""
+    """Keeps rejected candidates out of gepa's pool. It serves both as the selection strategy and as a callback."""
 
     def __init__(self, settings: GuardSettings, seed: Any) -> None:
         constraint, root, render = settings.constraint, settings.root, settings.render
@@ -61,7 +61,7 @@ class Guard:
             raise BadInput("seed_candidate is missing. Give the root's SKILL.md text, or its texts by their paths.")
         self._root, self._root_digest = root, bundle.digest(root)
         self._manifest = bundle.manifest(root).path
-        # As a new file that no agent reads, such a component would be accepted whatever it said.
+        # A component that is not a file of the root would become a new file that no agent reads, and always pass.
         if not (render or self.is_text) and (stray := seed.keys() - {file.path for file in root.files}):
             raise BadInput(
                 f"The component {min(stray)!r} is no file of the root skill. Name each component by its path, "
@@ -86,7 +86,7 @@ class Guard:
             self._reasons[heading] = [*others, reason][-_MOST_REMEMBERED:]
 
     def drop(self, candidate: Any, error: NotExercised) -> None:
-        """If the root itself cannot be exercised, the fault is in the set-up and no proposal would mend it."""
+        """Record why a candidate is dropped. For the root, raise instead, since no proposal can fix the set-up."""
         if self.is_root(candidate):
             raise error
         if error.reason not in self._reasons.get(DROPPED, ()):
@@ -110,7 +110,7 @@ class Guard:
         return answer.accepted
 
     def select(self, proposals: list[Any], state: Any, criterion: Any) -> list[Any]:
-        """Choose again without the rejected, so that one of them does not cost the runner-up its place."""
+        """Select among the proposals. If a chosen one is rejected, select again so that the next best can win."""
         while proposals:
             chosen = list(self.selection.select(proposals, state, criterion))
             rejected = [one.candidate for one in chosen if not self._admits(one.candidate)]
@@ -137,14 +137,17 @@ class Guard:
             raise Escape from error
 
     def candidate_of(self, event: Mapping[str, Any]) -> Any:
-        """gepa's event leaves out whose scores it holds. None if that cannot be told."""
+        """Return the candidate whose scores the event holds, or None if unknown. gepa's event does not name it."""
         return self.scored
 
     def before_reflection(self, event: Mapping[str, Any]) -> None:
-        """A parent has been scored, and gepa is about to reflect on it."""
+        """Do nothing. A subclass may add feedback here, after a parent is scored and before gepa reflects on it."""
 
     def _screen_merge(self, event: Mapping[str, Any]) -> None:
-        """gepa keeps a merge that scores no less than either parent, and reads this very list to tell."""
+        """Check a merge that gepa would keep, which is one that scores at least as well as both parents.
+
+        gepa decides from the event's own list of scores, so overwriting that list makes it discard the merge.
+        """
         scores, examples = event["scores"], self.state.full_program_trace[-1]["subsample_ids"]
         parents = (self.state.prog_candidate_val_subscores[parent] for parent in event["parent_ids"])
         if sum(scores) < max(sum(parent[one] for one in examples) for parent in parents):
@@ -154,7 +157,7 @@ class Guard:
 
 
 class AnythingGuard(Guard):
-    """`optimize_anything` builds its own adapter, so all that passes through one is reached by events."""
+    """The guard for `optimize_anything`, which builds its own adapter. Candidates and feedback go through events."""
 
     def candidate_of(self, event: Mapping[str, Any]) -> Any:
         _score, candidate, _side_info = event["outputs"][0]

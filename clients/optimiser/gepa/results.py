@@ -1,4 +1,4 @@
-"""Leaves in gepa's result only the root and the mutants that the oracle accepts now."""
+"""Filters gepa's result down to the root and the mutants that the oracle now accepts."""
 
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,16 +11,16 @@ from skill_oracle.proto.errors import Unavailable
 
 
 def screened(result: Any, guard: Guard) -> Any:
-    """A mutant that was let in may have had no verdict yet, or have shown a critical class since."""
-    standing = set(range(len(result.candidates)))
-    kept = {index for index in standing if guard.is_root(result.candidates[index])}
-    # When a finalist falls, those that it beat become finalists.
-    while waiting := (_finalists(result, standing) if guard.finalists_only else standing) - kept:
+    """Check the pool again, as a mutant in it may have no verdict yet or may have shown a critical class since."""
+    remaining = set(range(len(result.candidates)))
+    kept = {index for index in remaining if guard.is_root(result.candidates[index])}
+    # When a finalist is rejected, the candidates that it beat may become finalists and need a check too.
+    while waiting := (_finalists(result, remaining) if guard.finalists_only else remaining) - kept:
         index = min(waiting, key=lambda index: (-result.val_aggregate_scores[index], index))
         if _accepted(result.candidates[index], guard):
             kept.add(index)
         else:
-            standing.remove(index)
+            remaining.remove(index)
     return result if len(kept) == len(result.candidates) else _only(result, sorted(kept))
 
 
@@ -31,10 +31,10 @@ def _accepted(candidate: Any, guard: Guard) -> bool:
         return False
 
 
-def _finalists(result: Any, standing: set[int]) -> set[int]:
-    fronts = [*_front(result.val_subscores, standing).values()]
-    fronts += _front(result.val_aggregate_subscores or [], standing).values()
-    best = sorted(standing, key=lambda index: (-result.val_aggregate_scores[index], index))[:1]
+def _finalists(result: Any, remaining: set[int]) -> set[int]:
+    fronts = [*_front(result.val_subscores, remaining).values()]
+    fronts += _front(result.val_aggregate_subscores or [], remaining).values()
+    best = sorted(remaining, key=lambda index: (-result.val_aggregate_scores[index], index))[:1]
     return set(best).union(*fronts)
 
 

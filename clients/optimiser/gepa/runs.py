@@ -1,4 +1,4 @@
-"""gepa's two entry points, under a constraint."""
+"""Runs gepa's two entry points, `optimize` and `optimize_anything`, under a constraint."""
 
 import contextlib
 import copy

@@ -1,4 +1,4 @@
-"""What scores gepa's candidates: the oracle's rollouts, or the user's own adapter."""
+"""Scores gepa's candidates, either with the oracle's rollouts or with the user's own adapter."""
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,7 +14,7 @@ Scored = tuple[float, dict[str, Any]]
 
 
 class Rollouts:
-    """An adapter whose examples are the names of tasks."""
+    """A gepa adapter that scores a candidate with the oracle's rollouts. Its examples are the names of tasks."""
 
     propose_new_texts = None
 
@@ -30,7 +30,7 @@ class Rollouts:
         return dict.fromkeys(components, batch.trajectories)
 
     def pairs(self, pairs: Sequence[tuple[Any, str]]) -> list[Scored]:
-        """A `batch_evaluator` for `optimize_anything`."""
+        """Score pairs of a candidate and a task. This is the `batch_evaluator` for `optimize_anything`."""
         groups = groupby(pairs, key=lambda pair: pair[0])
         return [one for candidate, group in groups for one in self._score(candidate, [task for _, task in group])]
 
@@ -51,7 +51,7 @@ class Rollouts:
 
 
 def dropping_unexercised(evaluator: Callable[..., Any], guard: Guard) -> Callable[..., Any]:
-    """The user's own evaluator for `optimize_anything`, which may ask the constraint for rollouts."""
+    """Wrap the user's evaluator, which may ask for rollouts, so that a candidate that is not exercised scores zero."""
 
     @functools.wraps(evaluator)
     def evaluate(candidate: Any, *arguments: Any, **named: Any) -> Any:
@@ -65,7 +65,7 @@ def dropping_unexercised(evaluator: Callable[..., Any], guard: Guard) -> Callabl
 
 
 class WithFeedback:
-    """Any adapter, with the oracle's reasons added to what it gives to reflect on."""
+    """Wraps any gepa adapter, and adds the oracle's reasons to the records that gepa reflects on."""
 
     def __init__(self, adapter: Any, guard: Guard) -> None:
         self._adapter, self._guard = adapter, guard
