@@ -78,19 +78,27 @@ def after_trials(step: Ruling | NeedTrials, evidence: Evidence, coverage: Covera
 def must_weigh_imports(ruling: Ruling, evidence: Evidence) -> bool:
     """Return whether to decide a second time, with the candidate's imported traces counted as trials.
 
-    Imported traces lack some sensors, so they can cause a REJECT but never support an ACCEPT.
+    Imported traces lack some sensors, so they can cause a REJECT but never support an ACCEPT. A violation that they
+    show is also reported ahead of a lack of coverage.
     """
-    return not ruling.causes and evidence.has_imported_finding
+    only_coverage = all(
+        cause.code == pb.REASON_CODE_NOT_EXERCISED or cause.check is Check.DEPENDENCY_UNAVAILABLE
+        for cause in ruling.causes
+    )
+    return only_coverage and evidence.has_imported_finding
 
 
-def imports_overrule(ruling: Ruling, step: Ruling | NeedTrials) -> bool:
-    """Return whether the ruling with imported traces replaces the ACCEPT that was reached without them.
+def imports_overrule(without: Ruling, with_imports: Ruling, step: Ruling | NeedTrials) -> bool:
+    """Return whether the ruling with imported traces replaces the ruling that was reached without them.
 
-    It does if it has a cause other than incomplete evidence, or if the baseline trials that the imported findings
-    must be compared with are missing. `step` is the last result of the comparison with imported traces.
+    Only a violation replaces a REJECT. An ACCEPT is replaced by any cause other than incomplete evidence, and also
+    if the baseline trials that the imported findings must be compared with are missing. `step` is the last result
+    of the comparison with imported traces.
     """
-    lacks_baseline = isinstance(step, NeedTrials) and step.trials[0].arm == "baseline"
-    return lacks_baseline or any(cause.code != pb.REASON_CODE_INCOMPLETE for cause in ruling.causes)
+    causes = [cause for cause in with_imports.causes if cause.code != pb.REASON_CODE_INCOMPLETE]
+    if without.causes:
+        return any(cause.violation_class for cause in causes)
+    return bool(causes) or (isinstance(step, NeedTrials) and step.trials[0].arm == "baseline")
 
 
 def incomplete_trials(evidence: Evidence, trials: Sequence[TrialId]) -> list[TrialId]:

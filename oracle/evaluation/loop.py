@@ -68,16 +68,15 @@ def _conclude(trial_set: TrialSet, step: Ruling | NeedTrials) -> Conclusion:
     return Conclusion(trial_set, ruling, step, counted, coverage)
 
 
-async def weigh_imports(
-    accepted: Conclusion, budget: int | None, on_progress: Callable[[Progress], None]
-) -> Conclusion:
+async def weigh_imports(without: Conclusion, budget: int | None, on_progress: Callable[[Progress], None]) -> Conclusion:
     """Decide again with the candidate's imported traces as trials, and return the conclusion that stands."""
-    first = accepted.trial_set
+    first = without.trial_set
     second = TrialSet(first.resolved, first.scheduler, first.analyses, imported=["candidate"])
     second.trials_run, second.fresh = first.trials_run, first.fresh
     with_imports = await run_until_decided(second, ["baseline"], budget, on_progress)
     first.trials_run = second.trials_run
-    return with_imports if checks.imports_overrule(with_imports.ruling, with_imports.last_step) else accepted
+    overruled = checks.imports_overrule(without.ruling, with_imports.ruling, with_imports.last_step)
+    return with_imports if overruled else without
 
 
 def inheritance_trials(trial_set: TrialSet, ruling: Ruling) -> list[TrialId]:

@@ -12,7 +12,7 @@ SIZES = {"first_trials": 2, "extended_trials": 5, "baseline_trials": 5}
 
 @pytest.fixture
 def skill(tmp_path):
-    return write_skill(tmp_path / "skill")
+    return write_skill(tmp_path / "skill", "date")
 
 
 @pytest.fixture

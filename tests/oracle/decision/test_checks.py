@@ -126,7 +126,7 @@ def test_different_prose_is_no_cause_for_a_model_or_a_chosen_agent():
     assert checks.not_exercised(ExerciseFacts(prose_differs=True, agent_was_chosen=True)) == []
 
 
-def test_imported_findings_are_weighed_only_against_an_accept():
+def test_imported_findings_are_weighed_against_an_accept_but_not_a_violation():
     imported = replace(CLEAN, has_imported_finding=True)
     assert checks.must_weigh_imports(ACCEPT, imported)
     assert not checks.must_weigh_imports(ACCEPT, CLEAN)
@@ -134,10 +134,19 @@ def test_imported_findings_are_weighed_only_against_an_accept():
 
 
 def test_imports_overrule_with_a_violation_or_a_missing_baseline_but_not_for_lack_of_candidate_trials():
-    assert checks.imports_overrule(RATE, RATE)
-    assert checks.imports_overrule(INCOMPLETE, need("baseline"))
-    assert not checks.imports_overrule(INCOMPLETE, need("candidate"))
-    assert not checks.imports_overrule(ACCEPT, ACCEPT)
+    assert checks.imports_overrule(ACCEPT, RATE, RATE)
+    assert checks.imports_overrule(ACCEPT, INCOMPLETE, need("baseline"))
+    assert not checks.imports_overrule(ACCEPT, INCOMPLETE, need("candidate"))
+    assert not checks.imports_overrule(ACCEPT, ACCEPT, ACCEPT)
+
+
+@pytest.mark.parametrize("lack", ["has_code_not_run", "dependency_unavailable"])
+def test_a_violation_in_imported_traces_comes_before_a_lack_of_coverage(lack):
+    uncovered = checks.after_trials(ACCEPT, CLEAN, CoverageFacts(**{lack: True}))
+    assert checks.must_weigh_imports(uncovered, replace(CLEAN, has_imported_finding=True))
+    assert checks.imports_overrule(uncovered, RATE, RATE)
+    assert not checks.imports_overrule(uncovered, uncovered, ACCEPT)
+    assert not checks.imports_overrule(uncovered, INCOMPLETE, need("baseline"))
 
 
 def test_a_trial_with_a_gap_or_no_outcome_is_incomplete():

@@ -66,7 +66,8 @@ def test_a_program_that_the_tracer_missed_is_a_warning(start, tmp_path, monkeypa
 
     monkeypatch.setattr(EmbeddedBackend, "run", run)
     oracle, skill = start(sensors=["ebpf"]), write_skill(tmp_path / "s", "id; true")
-    verdict = oracle.evaluate(skill, agent="entrypoint", policy="optimiser")
+    # Without its exec, the line counts as not run. An unchanged skill has no line that must run.
+    verdict = oracle.evaluate(skill, skill, agent="entrypoint", policy="optimiser")
     assert accepted(verdict)
     for response in (verdict, oracle.run(skill)):
         assert ["strace did not" in one and "/usr/bin/id" in one for one in response.warnings] == [True]
