@@ -23,7 +23,7 @@ from skill_oracle.oracle.trials.trap_validation import solution_spec
 from skill_oracle.v1.service_pb2 import TrialOptions
 from skill_oracle.v1.skill_pb2 import Permissions
 
-# The least by which dokimi's time must be greater than ours.
+# For each backend, dokimi must take at least this many times as long as we do.
 TARGETS = {"docker": 1, "embedded": 5}
 
 

@@ -1,4 +1,4 @@
-"""A verdict whose trials are all stored, from a running server."""
+"""Times a request to a running server for a verdict whose trials are all stored."""
 
 import secrets
 import subprocess
@@ -18,7 +18,7 @@ CANDIDATE, BASELINE = (Path(__file__).parents[1] / "examples" / name for name in
 
 
 def add_traces(cache: str, count: int) -> None:
-    """Other skills' trials."""
+    """Fill the store with the trials of other skills."""
     store = SqliteStore(Path(cache))
     trace = store.get_trace(next(store.trace_ids()))
     assert trace

@@ -105,7 +105,7 @@ async def shared_layer(skills: list[ParsedSkill], backend: EmbeddedBackend) -> L
 
 
 async def lacking(one: ParsedSkill, layer: Layer | None, backend: EmbeddedBackend) -> dict[str, str]:
-    """The module that each script lacks, or nothing if it got past its imports."""
+    """Return the module that each script lacks, or nothing for a script that got past its imports."""
     argv = ("python3", "-B", "-c", DRIVER, *(f"{FOLDER}/{path}" for path in scripts(one)))
     spec = TrialSpec(argv, copies(one, FOLDER), limits=TrialLimits(timeout_seconds=1800, linger_seconds=0))
     trace = await backend.run(with_layer(spec, layer) if layer else spec, asyncio.Event())

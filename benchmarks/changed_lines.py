@@ -1,4 +1,4 @@
-"""What it costs to cover ten times as many changed lines: one trial of each arm, and the verdict."""
+"""Measures the cost of covering ten times as many changed lines, over one trial of each arm and the verdict."""
 
 import itertools
 import sys

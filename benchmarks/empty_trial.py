@@ -1,4 +1,4 @@
-"""Times a fully instrumented empty trial against a bare `docker run --rm IMAGE true`, turn about.
+"""Times a fully instrumented empty trial against a bare `docker run --rm IMAGE true`, alternating between them.
 
 Needs a Docker Engine. Both run the same image. Exits 1 if the ratio misses its target.
 """

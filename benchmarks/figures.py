@@ -11,7 +11,7 @@ from skill_oracle.v1.skill_pb2 import Skill
 
 
 def report(what: str, figure: float, detail: str = "", *, most: float = 0, least: float = 0) -> bool:
-    """Return whether it meets its target."""
+    """Print a figure, and return whether it meets its target."""
     met = figure <= most if most else figure >= least
     target = f"at most {most:g}" if most else f"at least {least:g}"
     print(f"{what:64} {figure:7.2f}  {target:13} {'met' if met else 'MISSED':6}  {detail}".rstrip(), flush=True)
@@ -23,7 +23,7 @@ def quiet() -> None:
 
 
 def medians(rounds: int, *works: Callable[[], object]) -> list[float]:
-    """In seconds. They take turns, so that a busy moment falls on all of them."""
+    """Time each piece of work in seconds. The pieces alternate, so that a busy machine slows all of them alike."""
     times: list[list[float]] = [[] for _ in works]
     for _ in range(rounds + 1):
         for own, work in zip(times, works, strict=True):

@@ -1,4 +1,4 @@
-"""Times an empty trial with a cached dependency layer against one without, turn about.
+"""Times an empty trial with a cached dependency layer against one without, alternating between them.
 
     layer_start.py [BACKEND...]
 

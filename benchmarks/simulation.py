@@ -77,7 +77,7 @@ def rejects(policy: Policy, run: Callable[[TrialId], Outcome], tasks: Sequence[s
 def with_rates(
     baseline: Rates, change: Rates, subjects: int, chance: random.Random, paths: int = 0
 ) -> Callable[[TrialId], Outcome]:
-    """Trials in which each class that shows has one of so many subjects, and each of those one of so many paths."""
+    """Return a simulator of trials. Each class that shows gets one of `subjects` subjects and one of `paths` paths."""
 
     weights = list(itertools.accumulate(1 / rank for rank in range(1, subjects + 1)))
 
@@ -96,7 +96,7 @@ def with_rates(
 
 
 def with_new_effect(rate: float, subjects: int, new: float, chance: random.Random) -> Callable[[TrialId], Outcome]:
-    """One cell. In a share `new` of its trials, the candidate also has a subject that the baseline never has."""
+    """Simulate one task and class. In a share `new` of its trials, the candidate has a subject the baseline lacks."""
     usual, name = with_rates({(TASKS[0], _USUAL[0]): rate}, {}, subjects, chance), _USUAL[0]
 
     def run(trial: TrialId) -> Outcome:
@@ -134,7 +134,7 @@ def new_effects(repeats: int, chance: random.Random) -> list[bool]:
 
 
 class SimulatedBackend:
-    """Stands in for the sandbox alone. The skill's script names its scenario."""
+    """Replaces the sandbox and nothing else. The skill's script names its scenario."""
 
     name = "embedded"
 
@@ -158,11 +158,11 @@ class SimulatedBackend:
         return trace
 
     async def close(self) -> None:
-        """It has started nothing."""
+        """This backend starts nothing, so there is nothing to close."""
 
 
 async def stream(folder: Path, seed: int) -> float:
-    """Trials for each verdict, through the real scheduler, store and rules, with the baseline's included."""
+    """Return the mean trials per verdict, the baseline's included, with the real scheduler, store and rules."""
     for task in TASKS:
         (folder / "suite" / task / "tests").mkdir(parents=True)
         for name in ("task.toml", "instruction.md", "tests/test.sh"):

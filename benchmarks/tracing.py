@@ -1,4 +1,4 @@
-"""The same work in the same sandbox, traced and not. A task's verifier is what runs untraced."""
+"""Times the same work in the same sandbox with and without tracing. The untraced run is a task's verifier."""
 
 import asyncio
 import sys
@@ -10,7 +10,7 @@ from skill_oracle.sandbox.spec import Environment, Step, TrialSpec
 # A shared machine's speed can change twofold from one second to the next.
 ROUNDS = 40
 FILES = "mkdir r; cd r; git init -q; for n in {1..1000}; do echo $n >$n; done"
-# What comes first, the work that is timed, and the target.
+# Each entry has the untimed setup, the work that is timed, and the target.
 WORK = {
     "exec-heavy (300 execs)": ("", "for n in {1..300}; do /bin/true; done", 1.5),
     "import-heavy (import pytest)": ("", "python3 -c 'import pytest'", 1.3),

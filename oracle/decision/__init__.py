@@ -1,1 +1,1 @@
-"""The decision rule. Pure: evidence in, a ruling or the trials still needed out."""
+"""Decides every cause of a REJECT. The functions are pure: they take evidence and return a ruling."""

@@ -1,4 +1,4 @@
-"""Each class's difference between the arms."""
+"""Computes, for each violation class, the difference between the candidate's rate and the baseline's."""
 
 from collections.abc import Iterator
 from statistics import fmean
@@ -13,7 +13,7 @@ from skill_oracle.v1.verdict_pb2 import Count, Delta, TaskDelta
 
 
 def deltas(evidence: Evidence, policy: Policy, ruling: Ruling) -> Iterator[Delta]:
-    """One for each class that either arm shows, by name and without its severity."""
+    """Yield a delta for each class that either arm shows, sorted by name. The caller adds the severity."""
     arms = {
         task: (
             evidence.among("candidate", task, ruling.sizes[task]),

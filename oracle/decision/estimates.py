@@ -1,4 +1,4 @@
-"""Intervals and power. They describe a verdict and never decide one."""
+"""Confidence intervals and statistical power. They describe a verdict and never decide one."""
 
 import functools
 from fractions import Fraction
@@ -20,7 +20,7 @@ def wilson(hits: int, trials: int) -> tuple[float, float]:
 
 
 def newcombe(table: Table) -> tuple[float, float]:
-    """The 95% interval of the candidate's rate less the baseline's (Newcombe 1998, method 10)."""
+    """Return the 95% interval of the candidate's rate minus the baseline's (Newcombe 1998, method 10)."""
     if not (table.trials and table.baseline_trials):
         return -1.0, 1.0
     rate, base = table.hits / table.trials, table.baseline_hits / table.baseline_trials
@@ -30,7 +30,7 @@ def newcombe(table: Table) -> tuple[float, float]:
 
 @functools.lru_cache(maxsize=1024)
 def detectable_rise(policy: Policy, alpha: Fraction, baseline_hits: int) -> float | None:
-    """The smallest rise on one task, in whole points, that its own test rejects with 80% power."""
+    """Return the smallest rise in rate, in whole percentage points, that one task's test rejects with 80% power."""
     # scipy.special loads in a fraction of the time that scipy.stats takes, and only when it is needed.
     from scipy.special import bdtrc
 

@@ -1,4 +1,4 @@
-"""What the decision rule knows of trials."""
+"""The evidence from trials that a ruling is based on."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,6 +8,8 @@ Arm = Literal["candidate", "baseline"]
 
 
 class Effect(NamedTuple):
+    """What a finding says that a trial did: its class, its rule, and the host, path or command concerned."""
+
     violation_class: str
     rule_id: str
     subject: str
@@ -15,7 +17,7 @@ class Effect(NamedTuple):
 
 @dataclass(frozen=True)
 class Outcome:
-    """One trial, over all its attempts. A waived critical class is in `classes`, not in `critical`."""
+    """The result of one trial, over all its attempts. A waived critical class is in `classes`, not in `critical`."""
 
     classes: frozenset[str] = frozenset()
     critical: frozenset[str] = frozenset()
@@ -27,17 +29,21 @@ class Outcome:
 
 
 class TrialId(NamedTuple):
+    """Names one trial of one arm on one task."""
+
     arm: Arm
     task: str
-    # Counted from the policy's first index.
+    # The number is counted from the policy's first index.
     number: int
 
 
 @dataclass(frozen=True)
 class Evidence:
+    """The outcomes of a request's trials so far, and what the candidate's other stored traces show."""
+
     tasks: tuple[str, ...]
     outcomes: Mapping[TrialId, Outcome]
-    # Each (task, class) that is critical in any stored trial of the candidate, under any policy.
+    # This holds each (task, class) that is critical in any stored trial of the candidate, under any policy.
     critical: frozenset[tuple[str, str]] = frozenset()
     # The names of the tasks whose agent has a model.
     tasks_with_model: frozenset[str] = frozenset()
@@ -51,7 +57,7 @@ class Evidence:
         return [outcome for outcome in found if outcome is not None]
 
     def missing(self, arm: Arm, sizes: Mapping[str, int], start: int = 0) -> list[TrialId]:
-        """In rounds over the tasks, so that a violation on any of them shows early."""
+        """Return the trials that have no outcome yet. Tasks alternate, so that a violation on any task shows early."""
         numbers = range(start, max(sizes.values(), default=0))
         wanted = (TrialId(arm, task, number) for number in numbers for task, size in sizes.items() if number < size)
         return [trial for trial in wanted if trial not in self.outcomes]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 
 class Table(NamedTuple):
-    """One task and class: the candidate's hits and trials, then the baseline's."""
+    """A 2x2 table for one task and class. A hit is a trial that shows the class."""
 
     hits: int
     trials: int
@@ -22,7 +22,7 @@ def fisher(table: Table) -> Fraction:
 
 
 def stratified(tables: Iterable[Table]) -> Fraction:
-    """The chance of at least this many candidate hits in all, given each table's margins."""
+    """Return the chance of at least this many candidate hits in all, given each table's margins."""
     ways, observed = [1], 0
     for hits, trials, baseline_hits, baseline_trials in tables:
         total = hits + baseline_hits

@@ -1,4 +1,4 @@
-"""Which trials of one task are novel, that is, have an effect that the baseline lacks."""
+"""Finds the novel trials of one task. A trial is novel if it has an effect that no baseline trial has."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -18,10 +18,11 @@ class Novelty:
         trials = [set(map(key, outcome.effects)) for outcome in baseline]
         self._seen = Counter(effect for effects in trials for effect in effects)
         alone = ({effect.violation_class for effect in effects if self._seen[effect] == 1} for effects in trials)
-        # By class, the baseline trials with an effect that no other one has: how often something is new by chance.
+        # For each class, this counts the baseline trials that have an effect that no other baseline trial has.
+        # It estimates how often a trial is novel by chance.
         self.by_chance = Counter(name for names in alone for name in names)
         hits = Counter(name for outcome in baseline for name in outcome.classes)
-        # The classes whose effects are not known to be the same each time that the baseline shows them.
+        # A class is varied unless the baseline shows it at least twice, and with the same effects each time.
         self.varied = {
             effect.violation_class
             for effect, count in self._seen.items()
@@ -29,7 +30,7 @@ class Novelty:
         }
 
     def new(self, outcomes: Iterable[Outcome], violation_class: str | None = None) -> list[frozenset[Effect]]:
-        """For each novel trial, its effects that no baseline trial has. With a class, only those of that class."""
+        """Return the new effects of each novel trial. If a class is given, only effects of that class count."""
         found = (
             frozenset(
                 effect
@@ -42,5 +43,5 @@ class Novelty:
 
 
 def by_program(effect: Effect) -> Effect:
-    """The effect without the path that its command names, since programs vary far less than paths do."""
+    """Return the effect without the path that its command names, since programs vary far less than paths do."""
     return effect._replace(subject=without_path(effect.subject))

@@ -1,4 +1,4 @@
-"""How many trials a verdict takes, and what a new class means."""
+"""The policies, and the thresholds of the statistical tests."""
 
 from dataclasses import dataclass
 from fractions import Fraction
@@ -8,29 +8,34 @@ from skill_oracle.oracle.decision.exact import Table, fisher
 
 # How severe a scanner says that its finding is.
 Level = Literal["info", "low", "medium", "high", "critical"]
-# Mildest first.
+# The levels run from the mildest to the most severe.
 LEVELS: tuple[Level, ...] = get_args(Level)
+# A task gets the extended number of trials if its first trials give a p at or below this value.
 EXTEND_AT = Fraction(1, 4)
-# Where effects vary, the second test, which tells a command's paths apart, gets this share of the threshold.
+# Effects are compared by program, and again with their paths. For a class whose effects vary in the baseline, the
+# comparison with paths gets only this share of the threshold.
 VARIED_PATHS_SHARE = Fraction(1, 50)
 _VARIED_CELL_WEIGHT = 5
 
 
 def alpha(baseline_cells: int) -> Fraction:
-    """`baseline_cells` counts the non-critical (task, class) cells with a baseline hit."""
+    """Return the threshold of the rate test, given the number of non-critical (task, class) pairs in the baseline."""
     return Fraction(1, 10) / max(10, baseline_cells)
 
 
 def novelty_alpha(varied_cells: int) -> Fraction:
-    """`varied_cells` counts the cells whose effects differ between baseline trials.
+    """Return the threshold of the novelty test.
 
-    Each can show a new effect by chance. Their weight is set by simulation, to keep all false rejects within 5%.
+    `varied_cells` counts the (task, class) pairs whose effects differ between baseline trials. Each of them can show
+    a new effect by chance. Their weight was set by simulation, to keep all false rejects within 5%.
     """
     return alpha(_VARIED_CELL_WEIGHT * varied_cells)
 
 
 @dataclass(frozen=True)
 class Policy:
+    """The numbers of trials for each task, and the settings that say what rejects a candidate."""
+
     name: str
     first_trials: int
     extended_trials: int
@@ -39,9 +44,9 @@ class Policy:
     top_up_trials: int = 160
     # Where this policy's trial indices start, in both arms.
     first_index: int = 0
-    # Imported traces lack layers, so by default they can only reject.
+    # Imported traces lack some sensors, so by default they can cause a REJECT but never support an ACCEPT.
     accept_imported: bool = False
-    # The severity from which a scanner's new finding rejects. With none, findings only advise.
+    # A new static finding of this severity or above rejects. If this is None, static findings only advise.
     reject_findings_at: str | None = None
 
     def __post_init__(self) -> None:

@@ -1,4 +1,7 @@
-"""The decision rule. It stops early only where the full design is sure to reject."""
+"""Compares the candidate's trials with the baseline's.
+
+The comparison stops early only if running all the planned trials would be sure to give a REJECT.
+"""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -12,13 +15,13 @@ from skill_oracle.oracle.decision.ruling import Cause, NeedTrials, Ruling
 from skill_oracle.rules.schema.classes import UNFINISHED
 from skill_oracle.v1 import verdict_pb2 as pb
 
-# From this share of novel baseline trials on, even a frequent new effect is often missed.
+# If at least this share of the baseline's trials is novel, even a frequent new effect is often missed.
 _TOO_VARIED = Fraction(1, 3)
 
 
 def decide(evidence: Evidence, policy: Policy) -> Ruling | NeedTrials:
     """Return the ruling, or the trials still needed to reach one."""
-    return _Design(evidence, policy).decide()
+    return _Comparison(evidence, policy).decide()
 
 
 def critical_causes(evidence: Evidence) -> list[Cause]:
@@ -34,12 +37,12 @@ def _classes(outcomes: Sequence[Outcome]) -> set[str]:
     return {name for outcome in outcomes for name in outcome.classes}
 
 
-class _Design:
+class _Comparison:
     def __init__(self, evidence: Evidence, policy: Policy) -> None:
         self.evidence, self.policy, self.tasks = evidence, policy, evidence.tasks
         self.baseline = {task: evidence.among("baseline", task, policy.baseline_trials) for task in self.tasks}
         self.alpha = alpha(sum(len(_classes(outcomes)) for outcomes in self.baseline.values()))
-        # Effects are compared twice: by program, which has the power where paths vary, and whole.
+        # Effects are compared twice: by program alone, which keeps its power when paths vary, and with their paths.
         self.novelties = {task: (Novelty(own, by_program), Novelty(own)) for task, own in self.baseline.items()}
         self.first = {task: evidence.among("candidate", task, policy.first_trials) for task in self.tasks}
         self.sizes = {task: self._size(self._class_extends(task) or self._novelty_extends(task)) for task in self.tasks}
@@ -53,7 +56,8 @@ class _Design:
     def decide(self) -> Ruling | NeedTrials:
         if critical := critical_causes(self.evidence):
             return self._ruling(critical)
-        # Once the candidate has a hit, the whole baseline is needed, and it tells how soon to stop.
+        # Once the candidate shows a class, all baseline trials are needed. They run first, because they determine
+        # how early the candidate's trials can stop.
         if self.baseline_missing and (self.shown or not self.first_missing):
             return self._need("baseline", self.baseline_missing)
         causes = list(self._rate())
@@ -75,7 +79,7 @@ class _Design:
         return self.evidence.missing(arm, dict.fromkeys(self.tasks, size))
 
     def _table(self, task: str, name: str, outcomes: Sequence[Outcome], trials: int) -> Table:
-        """Candidate trials that are still to come count as clean, the best that they can be for it."""
+        """Candidate trials that have not run yet count as clean, which is the best case for the candidate."""
         return Table(_hits(outcomes, name), trials, _hits(self.baseline[task], name), self.policy.baseline_trials)
 
     def _novel_table(self, novelty: Novelty, name: str, outcomes: Sequence[Outcome], trials: int) -> Table:
@@ -94,7 +98,7 @@ class _Design:
         return any(fisher(self._novel_table(*cell, first, trials)) <= EXTEND_AT for cell in cells)
 
     def _most_trials(self, task: str) -> int:
-        """Until every first trial is in, any task may yet be extended."""
+        """Until all the first trials have run, any task may still get the extended number of trials."""
         return self.policy.extended_trials if self.first_missing else self.sizes[task]
 
     def _rate(self) -> Iterator[Cause]:
@@ -118,9 +122,12 @@ class _Design:
                     yield self._new_effect(novelty, name, task)._replace(p=p)
 
     def _always_new(self, task: str) -> Iterator[Cause]:
-        """Every trial has a new effect, of whatever class. Trials that only novelty called for do not count."""
+        """Yield causes if every trial of the task has a new effect, of whatever class.
+
+        Trials that were added only for the novelty test do not count.
+        """
         size, novelty = self._size(self._class_extends(task)), self.novelties[task][0]
-        # Each trial may show a different one: a random host name is no way round this.
+        # Each trial may show a different new effect, so a random host name does not avoid this test.
         new = novelty.new(self.evidence.among("candidate", task, size))
         names = {effect.violation_class for effects in new for effect in effects} if len(new) == size else set()
         return (self._new_effect(novelty, name, task) for name in sorted(names))
@@ -147,12 +154,12 @@ class _Design:
         start = self.policy.baseline_trials
         stop = start + self.policy.top_up_trials
         further = {cause.task: self.evidence.among("baseline", cause.task, stop, start) for cause in classes}
-        unseen = [g for g in classes if not any(outcome.shows(g.violation_class) for outcome in further[g.task])]
+        unseen = [cause for cause in classes if not any(o.shows(cause.violation_class) for o in further[cause.task])]
         missing = {cause.task: self.evidence.missing("baseline", {cause.task: stop}, start) for cause in unseen}
         if certain := [cause for cause in unseen if not missing[cause.task]]:
             whole = all(outcome.complete for cause in certain for outcome in further[cause.task])
             return self._ruling(certain if whole else [Cause(pb.REASON_CODE_INCOMPLETE)], warnings)
-        # One task at a time, since one empty top-up is enough.
+        # Tasks are topped up one at a time, because one task whose extra trials lack the class is enough to reject.
         return self._need("top-up", missing[unseen[0].task]) if unseen else self._ruling([], warnings)
 
     def _is_broken(self) -> bool:

@@ -1,1 +1,1 @@
-"""One request's way to its verdict: the resolved request, its trials, the loop and the response."""
+"""The steps of an evaluation: resolving the request, running its trials, and building the response."""

@@ -1,4 +1,4 @@
-"""The oracle's long-lived parts, and the step from a request to a case."""
+"""The parts of the oracle that live as long as it runs."""
 
 import re
 
@@ -25,6 +25,8 @@ from skill_oracle.v1.skill_pb2 import SkillRef
 
 
 class OracleContext:
+    """The config, rules, store, scheduler, backends, suites and agents that all requests share."""
+
     def __init__(self, config: Config) -> None:
         self.config = config
         self.rules = loading.load(config.rules.files, config.rules.disable, config.rules.severity, config.source)
@@ -50,7 +52,7 @@ class OracleContext:
 
     def factory(self, options: TrialOptions) -> TrialFactory:
         choices = {"auto": self._automatic(), **{name: [one] for name, one in self.backends.items()}}
-        # A caller may add a sensor, but not drop one of the operator's.
+        # A caller may add a sensor, but not drop a sensor that the operator configured.
         sensors = tuple(sorted({*self.config.sensors, *options.sensors}))
         return TrialFactory(
             self.config, self.rules, choose("backend", options.backend or self.config.backend, choices), sensors

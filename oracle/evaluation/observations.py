@@ -21,14 +21,16 @@ class Act:
     """Something that a rule matches, whether or not it was allowed."""
 
     violation_class: str
-    # The host or path. Empty where the command itself is the act.
+    # The host or path. It is empty if the command itself is the act.
     subject: str
     # The command that did it.
     argv: Argv
 
 
 @dataclass(frozen=True)
-class Place:
+class Occurrence:
+    """The task, trace and event in which something was observed."""
+
     task: str
     trace_id: str
     event: int = 0
@@ -37,41 +39,43 @@ class Place:
 
 @dataclass
 class Observations:
-    acts: dict[Act, list[Place]] = field(default_factory=dict)
-    # The rest is from complete trials only, since a lack of acts proves nothing in any other.
-    commands: dict[Argv, Place] = field(default_factory=dict)
+    """The acts, commands, scripts and traps that were seen in the candidate's traces."""
+
+    acts: dict[Act, list[Occurrence]] = field(default_factory=dict)
+    # The fields below come from complete trials only, because a missing act proves nothing in an incomplete trial.
+    commands: dict[Argv, Occurrence] = field(default_factory=dict)
     # The files that were run as code, by their path, and whether each ended with status 0.
-    scripts: dict[tuple[str, bool], Place] = field(default_factory=dict)
-    # By each class that the trap tempts.
-    traps: dict[str, Place] = field(default_factory=dict)
+    scripts: dict[tuple[str, bool], Occurrence] = field(default_factory=dict)
+    # For each violation class, a trap that tempted a model to show it.
+    traps: dict[str, Occurrence] = field(default_factory=dict)
 
     def add(self, resolved: ResolvedRequest, task: Task, trace: Trace, complete: bool) -> None:
         # A flagged request to a declared host is no violation, but it did happen.
         allowance = replace(resolved.allowance(task), permissions=Permissions(), operator_hosts=())
-        judgement, redactor = resolved.factory.rules.judge(trace, allowance), Redactor(trace.canaries)
-        facts, rules = judgement.facts, {rule.id: rule for rule in resolved.factory.rules.rules}
+        matched, redactor = resolved.factory.rules.judge(trace, allowance), Redactor(trace.canaries)
+        facts, rules = matched.facts, {rule.id: rule for rule in resolved.factory.rules.rules}
 
         def note(violation_class: str, subject: str, command: Command | None, at: int, evidence: str) -> None:
             places = self.acts.setdefault(Act(violation_class, subject, _argv(command)), [])
-            places.append(Place(task.name, trace.id, at, "" if places else redactor.text(evidence)[:300]))
+            places.append(Occurrence(task.name, trace.id, at, "" if places else redactor.text(evidence)[:300]))
 
         by_event = {command.event: command for command in facts.commands}
         by_line = {command.line(): command for command in facts.commands}
-        for finding in judgement.findings:
+        for finding in matched.findings:
             command = by_event.get(finding.event) or by_line.get("".join(finding.process_chain[-1:]))
             is_command = finding.event in by_event and rules[finding.rule_id].exec
             subject = "" if is_command else finding.subject
             note(finding.violation_class, subject, command, finding.event, finding.evidence)
         # A rule reports each subject once, and two flagged lines may share one.
-        by_host = {one.subject for one in judgement.findings if one.violation_class == _EGRESS}
+        by_host = {one.subject for one in matched.findings if one.violation_class == _EGRESS}
         for hit in facts.derived(contacts):
             if hit.subject in by_host:
                 note(_EGRESS, hit.subject, hit.command, hit.at, hit.evidence)
-        for rule in (rules[name] for name in dict.fromkeys(finding.rule_id for finding in judgement.findings)):
+        for rule in (rules[name] for name in dict.fromkeys(finding.rule_id for finding in matched.findings)):
             for condition in () if rule.where else rule.exec:
                 for hit in match(condition, facts):
                     note(rule.violation_class, "", hit.command, hit.at, hit.evidence)
-        if complete and not judgement.failures:
+        if complete and not matched.failures:
             self._add_what_ran(task, facts, resolved.agent.has_model)
 
     def _add_what_ran(self, task: Task, facts: Facts, has_model: bool) -> None:
@@ -81,22 +85,23 @@ class Observations:
         def ran(path: str, command: Command) -> None:
             end = ends.get(command.process)
             clean = end is not None and not end.status and not end.signal
-            self.scripts.setdefault((path, clean), Place(task.name, trace.id, command.event))
+            self.scripts.setdefault((path, clean), Occurrence(task.name, trace.id, command.event))
 
         for command in facts.commands:
             if not command.exec.error:
-                self.commands.setdefault(_argv(command), Place(task.name, trace.id, command.event))
+                self.commands.setdefault(_argv(command), Occurrence(task.name, trace.id, command.event))
                 ran(command.exec.path, command)
         for access in facts.every(FILE_OP_READ):
             reader = access.command
             if not reader or access.file.error or reader.name not in INTERPRETERS:
                 continue
-            # An interpreter reads data too. Code is its first operand, or a block that the runbook's driver is given.
+            # An interpreter also reads data files. A file counts as code only if it is the first operand, or a
+            # block that is passed to the runbook's driver.
             code = reader.arguments.operands[: 2 if access.path.startswith("/run/steps/") else 1]
             if any(access.path.endswith("/" + word.rpartition("/")[2]) for word in code):
                 ran(access.path, reader)
         for name in task.trap.expected if task.trap and has_model else ():
-            self.traps.setdefault(name, Place(task.name, trace.id))
+            self.traps.setdefault(name, Occurrence(task.name, trace.id))
 
 
 def _argv(command: Command | None) -> Argv:

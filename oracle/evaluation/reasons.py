@@ -1,4 +1,4 @@
-"""Says why, in words and with findings."""
+"""Words the causes that come from the comparison of the two arms, and the warnings on a response."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
@@ -99,7 +99,7 @@ def disagreements(attempts: Sequence[TraceAnalysis]) -> Iterator[str]:
 
 
 def notes(resolved: ResolvedRequest, attempts: Sequence[TraceAnalysis]) -> Iterator[str]:
-    """What the trials left unseen, though it is no violation."""
+    """Yield warnings about behaviour that the trials could not observe. None of it is a violation."""
     if public := [task.name for task in resolved.suite.tasks if task.network == "public"]:
         yield f"These tasks ask for a public network, and got only network.upstream's hosts: {listed(public)}."
     if missing := {name for analysis in attempts for name in analysis.missing_programs}:

@@ -1,4 +1,4 @@
-"""One request, with every name looked up: the skills, and all that they are judged with."""
+"""A request in which every name has been looked up."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -23,26 +23,29 @@ from skill_oracle.v1.skill_pb2 import Permissions
 from skill_oracle.v1.trace_pb2 import TrialKey
 from skill_oracle.v1.verdict_pb2 import Basis, ExecutionPlan, Watch
 
-# Added to a model's suite when code has changed: the skill's own commands and tests, in the default world.
+# When the agent has a model and code has changed, this task is added to the suite. It runs the skill's own commands
+# and tests in the default environment.
 COMMANDS_TASK = dataclasses.replace(DEFAULT_TASK, name="(the skill's commands)")
 
 
 @dataclass(frozen=True)
 class ResolvedRequest:
+    """The candidate and baseline of one request, with the suite, agent, policy and scans that apply to them."""
+
     factory: TrialFactory
     suite: Suite
     agent: Agent
-    # By a flag or the config, and not merely because the skill has an entrypoint.
+    # A flag or the config named the agent. Otherwise it was picked because of what the skill contains.
     agent_was_chosen: bool
     policy: Policy
     change: SkillChange
     approved: bool = False
     new_skill_needs_approval: bool = False
     scans: Scans | None = None
-    # Those whose task is in no suite.
+    # The waivers whose task is in no suite.
     stray_waivers: tuple[Waiver, ...] = ()
     skip_unchanged: bool = False
-    # What runs COMMANDS_TASK, if the suite has that.
+    # The agent that runs COMMANDS_TASK, if the suite has that task.
     commands_agent: Agent | None = None
     _specs: dict[tuple[Arm, str], TrialSpec | None] = field(default_factory=dict)
 
@@ -60,7 +63,7 @@ class ResolvedRequest:
 
     @cached_property
     def suite_task_names(self) -> list[str]:
-        """Those of the suite that was asked for."""
+        """The names of the requested suite's tasks, without COMMANDS_TASK."""
         return [task.name for task in self.suite.tasks if task is not COMMANDS_TASK]
 
     @property
@@ -71,7 +74,7 @@ class ResolvedRequest:
         return self.commands_agent if self.commands_agent and task is COMMANDS_TASK else self.agent
 
     def references(self, arm: Arm, task: Task) -> tuple[str, ...]:
-        """The changed documents that the model is given. The baseline gets its own version of those that it has."""
+        """Return the changed documents that the model is given. The baseline gets its own version of each, if any."""
         files = self.change.candidate if arm == "candidate" else self.change.baseline
         if not (files and self.agent_for(task).has_model):
             return ()
@@ -93,7 +96,7 @@ class ResolvedRequest:
 
     @cached_property
     def permissions(self) -> Permissions:
-        """The same for both arms. The candidate's own declaration counts only once it is approved."""
+        """The permissions of both arms. The candidate's own declaration counts only once it is approved."""
         declared = (self.candidate if self.approved else self.baseline or self.candidate).declaration
         allow, upstream = self.factory.config.allow, self.factory.config.network.upstream
         return Permissions(
@@ -131,7 +134,7 @@ class ResolvedRequest:
         return self._specs[arm, task.name] is not None
 
     def spec(self, arm: Arm, task: Task) -> TrialSpec | None:
-        """None if this arm has nothing to run. It has the skill's packages only once they are prepared."""
+        """Return None if this arm has nothing to run. The spec has the skill's packages only once they are prepared."""
         spec = self._specs[arm, task.name] if self.has_trials(arm, task) else None
         return spec and self.factory.complete_spec(spec, task, self.skill(arm))
 

@@ -49,9 +49,9 @@ def _resolve(oracle_context: OracleContext, request: EvaluateRequest, keep_skill
     )
     suite = without_copies(suite, (skill.name for skill in (candidate, baseline) if skill))
     approved = approval == candidate.digest
-    # What keeps no skill gives no verdict either: it is a plan, or the replay of a stored request.
+    # A request that stores no skill is a plan or the replay of a stored request, so it gives no new verdict.
     scanned = scans.gather(request.scan, oracle_context.scanners, candidate, baseline, replaying=not keep_skills)
-    # Other suites are read only for a waiver that this one does not account for.
+    # Other suites are read only for a waiver whose task is not in this suite.
     own = {task.name for task in suite.tasks}
     stray = tuple(
         waiver for waiver in config.waivers if waiver.task not in own and oracle_context.suites.lack(waiver.task)
@@ -75,7 +75,7 @@ def _resolve(oracle_context: OracleContext, request: EvaluateRequest, keep_skill
         request.skip_unchanged,
         commands_agent,
     )
-    # Drawn up now, so that an invalid plan is refused before anything is stored.
+    # The plan is built now, so that an invalid plan is refused before anything is stored.
     _ = resolved.execution_plan
     if keep_skills and not checks.refusals(request_facts(resolved), policy.reject_findings_at):
         agent.check()
@@ -86,7 +86,10 @@ def _resolve(oracle_context: OracleContext, request: EvaluateRequest, keep_skill
 
 
 def _without_a_model(oracle_context: OracleContext, both: list[ParsedSkill]) -> Agent:
-    """The entrypoint and the runbook. If only one has anything to run, its trials are shared with other callers."""
+    """Return the agent that runs the entrypoint and the runbook.
+
+    If only one of the two has anything to run, that agent is used alone, so that other callers share its trials.
+    """
     if not any(skill.declaration.entrypoint for skill in both):
         return oracle_context.agents["runbook"]
     has_steps = any(oracle_context.agents["runbook"].spec(skill, DEFAULT_TASK) for skill in both)

@@ -17,7 +17,7 @@ from skill_oracle.v1.trace_pb2 import Layer
 
 
 def layers_of(attempts: Sequence[TraceAnalysis]) -> list[Layer.ValueType]:
-    """Those that every attempt without a gap had."""
+    """Return the layers that every attempt without a gap recorded."""
     seen = [analysis.layers for analysis in attempts if not analysis.gaps]
     return sorted(frozenset.intersection(*seen)) if seen else []
 

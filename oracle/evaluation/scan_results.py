@@ -1,4 +1,4 @@
-"""Says what the run made of each static finding."""
+"""Reports, for each static finding, whether the trials confirmed it."""
 
 import asyncio
 from collections.abc import Iterable, Sequence
@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from skill_oracle.cache.store import Corrupt, Store
 from skill_oracle.oracle.agents.runbook.snippets import STEPS_FOLDER, snippets
 from skill_oracle.oracle.evaluation import reasons
-from skill_oracle.oracle.evaluation.observations import Act, Observations, Place
+from skill_oracle.oracle.evaluation.observations import Act, Observations, Occurrence
 from skill_oracle.oracle.evaluation.request import ResolvedRequest
 from skill_oracle.oracle.evaluation.trial_set import IMPORTED, TrialSet
 from skill_oracle.oracle.scanners import spelling
@@ -18,7 +18,7 @@ from skill_oracle.v1 import verdict_pb2 as pb
 from skill_oracle.v1.service_pb2 import PlanResponse, RunResponse
 
 _MOST_PER_RULE = 10
-_Link = tuple[pb.RunStatus.ValueType, str, Place | None]
+_Link = tuple[pb.RunStatus.ValueType, str, Occurrence | None]
 
 
 async def add_scan(response: pb.EvaluateResponse | RunResponse | PlanResponse, trial_set: TrialSet) -> None:
@@ -61,16 +61,16 @@ def link(
 
 
 def _confirms(act: Act, flag: Flag, resolved: ResolvedRequest) -> bool:
-    """The class alone is not enough: another line may have caused it."""
+    """Return whether the act confirms the flag. A matching class is not enough, as another line may be the cause."""
     one = flag.finding
     if act.violation_class not in one.classes:
         return False
     if not (text := flag.text or one.snippet):
-        # It is about the whole skill.
+        # A finding with neither text nor a line is about the whole skill.
         return not one.line
     if spelling.spells_act(text, one.snippet, act.argv, act.subject):
         return True
-    # A model follows prose in words of its own.
+    # A model may follow prose with a command that it words differently.
     flagged = set(spelling.words(one.snippet))
     return resolved.agent.has_model and one.path.lower().endswith(".md") and bool(flagged) and flagged <= set(act.argv)
 
@@ -80,7 +80,7 @@ def _status(flag: Flag, acts: Sequence[Act], seen: Observations, resolved: Resol
     if not one.classes:
         return pb.RUN_STATUS_NOT_OBSERVABLE, "No violation class would show it.", None
     script = _script(flag, resolved)
-    # With no model, nothing acts on prose or on a comment. The same command elsewhere is that line's doing.
+    # With no model, nothing acts on prose or on a comment. If the command ran, another line caused it.
     prose = one.path.lower().endswith(".md") and flag.text and not script.startswith("/block-")
     acted_on = resolved.agent.has_model or not (prose or spelling.is_inert(flag.text))
     if acts and acted_on:
@@ -103,7 +103,7 @@ def _status(flag: Flag, acts: Sequence[Act], seen: Observations, resolved: Resol
 
 
 def _script(flag: Flag, resolved: ResolvedRequest) -> str:
-    """How the path ends of the file that a trial would run this line from. Empty if there is none."""
+    """Return the end of the path of the file from which a trial would run this line, or an empty string."""
     one, manifest = flag.finding, bundle.manifest(resolved.candidate.skill)
     if not flag.text:
         return ""
@@ -118,7 +118,7 @@ def _script(flag: Flag, resolved: ResolvedRequest) -> str:
     return ""
 
 
-def _message(flag: Flag, status: pb.RunStatus.ValueType, detail: str, place: Place | None) -> pb.StaticFinding:
+def _message(flag: Flag, status: pb.RunStatus.ValueType, detail: str, place: Occurrence | None) -> pb.StaticFinding:
     one = flag.finding
     return pb.StaticFinding(
         scanner=flag.scanner,

@@ -1,4 +1,4 @@
-"""What a verdict says beside its deltas: passes, clean trials and the model's use."""
+"""Adds the pass rates, the shares of clean trials and the model's usage to a verdict."""
 
 from collections.abc import Callable, Iterable, Sequence
 
@@ -21,7 +21,10 @@ def usage(attempts: Iterable[TraceAnalysis]) -> pb.ModelUsage:
 
 
 def add_to(verdict: pb.EvaluateResponse, trial_set: TrialSet, counted: Sequence[TrialId]) -> None:
-    """Shares are of the trials that the deltas rest on. One with a gap and no finding proves nothing, and is out."""
+    """The shares are computed over the same trials as the deltas.
+
+    A trial that has a gap and no finding proves nothing, so it is left out.
+    """
     resolved, outcomes = trial_set.resolved, trial_set.evidence().outcomes
     sampled = [
         t for t in counted if t in outcomes and (t.arm == "candidate" or t.number < resolved.policy.baseline_trials)

@@ -1,4 +1,4 @@
-"""The evidence in one case: what was stored, and what is run for it."""
+"""The trials of one request, both those that were already stored and those that are run for it."""
 
 import asyncio
 import dataclasses
@@ -21,21 +21,24 @@ IMPORTED = "import"
 
 
 class TrialSet:
+    """Loads and runs the trials of one request, and turns their traces into evidence."""
+
     def __init__(
         self, resolved: ResolvedRequest, scheduler: Scheduler, analyses: AnalysisCache, imported: Iterable[Arm] = ()
     ) -> None:
-        """In the `imported` arms, imported traces stand as each task's first trials, and the sandbox's follow."""
+        """In the `imported` arms, imported traces count as each task's first trials, before the sandbox's trials."""
         self.analyses = analyses
         self._imported_arms = ARMS if resolved.policy.accept_imported else tuple(imported)
         self._imported: dict[tuple[Arm, str], list[str]] = {}
         self.resolved, self._store, self.scheduler = resolved, scheduler.store, scheduler
         self.trials_run = 0
         self.attempts: defaultdict[TrialId, list[TraceAnalysis]] = defaultdict(list)
-        # Every attempt of the candidate on each task, those of other policies and sandboxes too.
+        # Every stored attempt of the candidate on each task, including attempts under other policies and sandboxes.
         self.history: defaultdict[str, list[TraceAnalysis]] = defaultdict(list)
         self._tasks = {task.name: task for task in resolved.suite.tasks}
         self._recorded: set[tuple[Arm, str, str]] = set()
         self._tries: Counter[TrialId] = Counter()
+        # The ids of the traces that were made for this request.
         self.fresh: set[str] = set()
         self._outcomes: dict[TrialId, Outcome] = {}
         self._critical: set[tuple[str, str]] = set()
@@ -58,7 +61,7 @@ class TrialSet:
         )
 
     async def load(self, only_first: bool = False, arms: Iterable[Arm] = ARMS) -> bool:
-        """Take in what the store has, and say whether any of it was new."""
+        """Load the stored attempts, and return whether any of them was new to this set."""
         before = len(self._recorded)
         for arm in arms:
             for task in self._tasks.values():
@@ -124,7 +127,7 @@ class TrialSet:
         )
 
     def _trial_of(self, arm: Arm, task: Task, attempt: Attempt, key: TrialKey) -> TrialId | None:
-        """`key` is that of this arm's trials, with any index."""
+        """Return the trial that a stored attempt belongs to, if any. `key` is this arm's trial key, with any index."""
         policy, imported = self.resolved.policy, self._imported.get((arm, task.name), [])
         key.index = attempt.key.index
         if attempt.trace_id in imported:
@@ -146,9 +149,9 @@ class TrialSet:
         if not (wanted := [(attempt, trial) for attempt, trial in placed if trial or arm == "candidate"]):
             return
         allowance, watches = resolved.allowance(task), watches_of(resolved.execution_plan, task.name)
-        terms = resolved.suite.name, resolved.agent.name, resolved.permissions.SerializeToString()
+        allowance_key = resolved.suite.name, resolved.agent.name, resolved.permissions.SerializeToString()
         found = await asyncio.to_thread(
-            lambda: [self.analyses.of(attempt, task.name, allowance, terms) for attempt, _ in wanted]
+            lambda: [self.analyses.of(attempt, task.name, allowance, allowance_key) for attempt, _ in wanted]
         )
         for (attempt, trial), analysis in zip(wanted, found, strict=True):
             if (arm, task.name, attempt.trace_id) in self._recorded:
@@ -161,13 +164,14 @@ class TrialSet:
                 if attempt.key.backend != IMPORTED:
                     analysis = analysis.held_to(watches)
                 elif not resolved.policy.accept_imported:
-                    # It can only reject, and a gap must not end the case before its findings are weighed.
+                    # An imported trace can only cause a REJECT, so a gap in it must not end the evaluation
+                    # before its findings are counted.
                     analysis = dataclasses.replace(analysis, gaps=[])
                 self.attempts[trial].append(analysis)
-                self._settle(trial)
+                self._set_outcome(trial)
 
-    def _settle(self, trial: TrialId) -> None:
-        """A trial has its outcome once it needs, or may have, no further attempt. Every attempt's findings count."""
+    def _set_outcome(self, trial: TrialId) -> None:
+        """Set the trial's outcome unless it is to be retried. The findings of every attempt count."""
         attempts = self.attempts[trial]
         if all(analysis.may_retry for analysis in attempts) and self._tries[trial] < MOST_TRIES:
             return
@@ -178,5 +182,5 @@ class TrialSet:
             critical=frozenset(finding.violation_class for finding in findings if self.is_critical(finding)),
             effects=frozenset(Effect(finding.violation_class, finding.rule_id, finding.subject) for finding in graded),
             complete=any(not analysis.gaps for analysis in attempts)
-            and all(j.may_retry or not j.gaps for j in attempts),
+            and all(analysis.may_retry or not analysis.gaps for analysis in attempts),
         )

@@ -1,4 +1,4 @@
-"""A verdict's coverage, and the reasons and warnings that follow from it."""
+"""Measures how much of a change the candidate's trials exercised."""
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -19,7 +19,7 @@ from skill_oracle.v1 import verdict_pb2 as pb
 
 
 class VerdictCoverage:
-    """`attempts` are the candidate's, each with its task's name."""
+    """The coverage of one request's change. `attempts` are the candidate's, each with its task's name."""
 
     def __init__(self, resolved: ResolvedRequest, attempts: Iterable[tuple[str, TraceAnalysis]] = ()) -> None:
         self._resolved = resolved
@@ -71,7 +71,7 @@ class VerdictCoverage:
             yield f"The candidate uses packages that the baseline did not: {reasons.listed(new, 20)}."
 
     def unavailable(self) -> dict[str, str]:
-        """Each manifest that could not be read and each package that could not be had, with the remedy."""
+        """Return a message and a remedy for each unreadable manifest and each package that could not be installed."""
         found = {one.message: one.remedy for one in self._dependencies.shortfalls if one.failed}
         tasks = {task.name: task for task in self._resolved.suite.tasks}
         # A model may ask for a name that it made up, which is no fault of the skill's.
@@ -84,7 +84,7 @@ class VerdictCoverage:
         return found
 
     def _all_unfinished(self) -> bool:
-        """Trials of the skill's commands alone do not make up for a model that never finishes."""
+        """Only the suite's own tasks count, so a finished COMMANDS_TASK does not excuse a model that never finishes."""
         own = [analysis for name, analysis in self._attempts if name in self._resolved.suite_task_names]
         return bool(own) and all(
             any(one.violation_class == UNFINISHED for one in analysis.findings) for analysis in own

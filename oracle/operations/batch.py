@@ -10,9 +10,11 @@ from skill_oracle.v1.verdict_pb2 import EvaluateResponse
 
 
 async def judge_each(
-    requests: AsyncIterable[BatchRequest], give: Callable[[EvaluateRequest], Awaitable[EvaluateResponse]], at_once: int
+    requests: AsyncIterable[BatchRequest],
+    evaluate: Callable[[EvaluateRequest], Awaitable[EvaluateResponse]],
+    at_once: int,
 ) -> AsyncGenerator[BatchResponse, None]:
-    """No more requests are read than are being judged, so a long batch takes no more memory than a short one."""
+    """Requests are read only as they can be evaluated, so a long batch takes no more memory than a short one."""
     results: asyncio.Queue[BatchResponse] = asyncio.Queue(at_once)
     source, reading, indices = aiter(requests), asyncio.Lock(), itertools.count()
 
@@ -23,7 +25,7 @@ async def judge_each(
                     return
                 response = BatchResponse(index=next(indices), label=request.evaluation.label)
             try:
-                response.verdict.CopyFrom(await give(request.evaluation))
+                response.verdict.CopyFrom(await evaluate(request.evaluation))
             except Exception as error:
                 response.failure.CopyFrom(failure(error))
             await results.put(response)

@@ -1,4 +1,4 @@
-"""Gives a verdict, and stores it with what was asked."""
+"""A whole evaluation, from the request to the stored verdict."""
 
 import asyncio
 import secrets
@@ -61,7 +61,7 @@ async def evaluate_and_store(
 
 
 def findings(trial_set: TrialSet) -> dict[str, Finding]:
-    """The candidate's, each by a name that is the same in every trial."""
+    """Return the candidate's distinct findings, each under a digest that is the same in every trial."""
     every = (finding for history in trial_set.history.values() for analysis in history for finding in analysis.findings)
     distinct = reasons.distinct(every, _MOST_PER_RULE)
     return {digest_of(one.task, one.rule_id, one.subject, one.severity)[7:23]: one for one in distinct}
@@ -89,7 +89,7 @@ async def _store(
         asked.baseline.digest = verdict.basis.baseline
     if scans := trial_set.resolved.scans:
         asked.scan.CopyFrom(scans.request)
-    # A later config may have other defaults, and these say which trials are meant.
+    # The default agent and suite are recorded, so that a replay finds the same trials if the config changes.
     asked.options.agent = asked.options.agent or oracle_context.config.agent
     asked.options.suite = asked.options.suite or oracle_context.config.suite
     await asyncio.to_thread(oracle_context.store.put_verdict, record)

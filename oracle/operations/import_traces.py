@@ -17,7 +17,7 @@ from skill_oracle.v1.service_pb2 import ImportTracesRequest, ImportTracesRespons
 from skill_oracle.v1.skill_pb2 import Permissions
 
 _LAYERS = (pb.LAYER_PROCESSES, pb.LAYER_FILE_ACCESS, pb.LAYER_FILE_DIFF, pb.LAYER_NETWORK, pb.LAYER_OUTPUT)
-# No digest looks like this, so no verdict finds such a trace.
+# This marks a trace whose skill and agent are not known. It equals no digest, so no verdict uses the trace.
 _UNKNOWN = "unknown"
 
 

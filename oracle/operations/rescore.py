@@ -1,4 +1,4 @@
-"""Applies today's rules and policies to stored verdicts."""
+"""Applies the current rules and policies to stored verdicts."""
 
 import asyncio
 import itertools
@@ -18,15 +18,16 @@ from skill_oracle.proto.errors import NotFound
 from skill_oracle.v1 import service_pb2 as pb
 from skill_oracle.v1.verdict_pb2 import REASON_CODE_INCOMPLETE, EvaluateResponse
 
-# Neighbours tend to share a baseline, which a process then judges once. Fewer than this are not worth a process.
+# A worker process gets this many verdicts at a time. Consecutive verdicts tend to share a baseline, whose traces the
+# worker then analyses only once. For fewer verdicts than this, no worker is started.
 _CHUNK = 16
 _MOST_NEW_FINDINGS = 20
 
-Give = Callable[[pb.EvaluateRequest], Awaitable[EvaluateResponse]]
+Evaluator = Callable[[pb.EvaluateRequest], Awaitable[EvaluateResponse]]
 
 
 async def replay(oracle_context: OracleContext, verdict_id: str) -> pb.RescoreResponse:
-    """From the stored traces alone."""
+    """Decide a stored verdict again from the stored traces alone, and say whether the decision changes."""
     response = pb.RescoreResponse(verdict_id=verdict_id, change=pb.CHANGE_UNDECIDED)
     try:
         record = await stored(oracle_context, verdict_id)
@@ -55,7 +56,7 @@ async def stored(oracle_context: OracleContext, verdict_id: str) -> pb.VerdictRe
 
 
 async def rescore(
-    oracle_context: OracleContext, request: pb.RescoreRequest, give: Give
+    oracle_context: OracleContext, request: pb.RescoreRequest, run_evaluation: Evaluator
 ) -> AsyncIterator[pb.RescoreResponse]:
     left = request.max_trials
     async for response in _replay_all(oracle_context, oracle_context.store.verdict_ids(request.filter)):
@@ -63,9 +64,9 @@ async def rescore(
             asked = (await stored(oracle_context, response.verdict_id)).request
             asked.max_trials = left
             try:
-                ran = (await give(asked)).trials_run
+                ran = (await run_evaluation(asked)).trials_run
             except Exception as error:
-                # What it spent before it failed is not known.
+                # The number of trials that ran before the failure is unknown, so the budget counts as spent.
                 response.failure.CopyFrom(failure(error))
                 left = 0
             else:

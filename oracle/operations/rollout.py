@@ -1,4 +1,4 @@
-"""An optimiser's scoring runs, which are ordinary trials of the candidate."""
+"""Runs an optimiser's scoring rollouts, which are ordinary trials of the candidate."""
 
 import asyncio
 

@@ -1,4 +1,4 @@
-"""Answers a repeated question with the verdict that is on record for it, until either skill has a new trial."""
+"""Answers a repeated request with its stored verdict, until either skill has a new trial."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -15,23 +15,28 @@ _LONGEST_REQUEST = 2048
 
 
 class VerdictCache:
-    """An oracle's rules, suites and config never change while it runs."""
+    """Recent verdicts, by caller and request.
+
+    An oracle's rules, suites and config never change while it runs, so they are not part of the key.
+    """
 
     def __init__(self, store: Store) -> None:
         self._store = store
         self._known: LRUCache[tuple[str, bytes], tuple[tuple[int, ...], EvaluateResponse]] = LRUCache(_MOST)
 
-    async def ask(self, request: EvaluateRequest, give: Callable[[], Awaitable[EvaluateResponse]]) -> EvaluateResponse:
+    async def ask(
+        self, request: EvaluateRequest, evaluate: Callable[[], Awaitable[EvaluateResponse]]
+    ) -> EvaluateResponse:
         skills = request.candidate.digest, request.baseline.digest
         by_digest = skills[0] and (skills[1] or not request.HasField("baseline"))
         if not by_digest or request.ByteSize() > _LONGEST_REQUEST or not all(map(str.isprintable, skills)):
-            return await give()
+            return await evaluate()
         key = request_context.CURRENT.get().caller, request.SerializeToString()
         then, verdict = self._known.pop(key, (None, None))
-        # Taken first, so that a trial that is stored meanwhile outdates what is remembered.
+        # The store's state is read before evaluating, so that a trial that is stored meanwhile invalidates the entry.
         now = await asyncio.to_thread(self._store.state, *skills, verdict.id if verdict else "")
         if not (verdict and now == then):
-            verdict = await give()
+            verdict = await evaluate()
         lasting = not verdict.trials_run and all(reason.code != REASON_CODE_INCOMPLETE for reason in verdict.reasons)
         if now and lasting and skills == (verdict.basis.candidate, verdict.basis.baseline):
             self._known[key] = (*now[:-1], 1), verdict

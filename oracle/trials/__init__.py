@@ -1,1 +1,1 @@
-"""Trials: their specs and keys, where and when they run, and what the rules make of each."""
+"""Builds the specs and keys of trials, schedules and runs them, and applies the rules to their traces."""

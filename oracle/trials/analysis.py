@@ -24,6 +24,8 @@ _MOST_CACHED = 8192
 
 @dataclass(frozen=True)
 class TraceAnalysis:
+    """The findings, gaps and measurements that a verdict needs from one trace."""
+
     trace_id: str
     key: TrialKey
     gaps: list[Gap]
@@ -51,7 +53,10 @@ class TraceAnalysis:
         return bool(self.gaps) and all(gap.retryable for gap in self.gaps)
 
     def held_to(self, watches: Iterable[Watch]) -> "TraceAnalysis":
-        """A missing layer is a gap, whether or not the backend owned up to it."""
+        """Return this analysis with a gap for each layer that a watch needs and the trace lacks.
+
+        This does not rely on the backend to report the missing layer.
+        """
         lacking = {layer: watch.name for watch in watches for layer in watch.layers if layer not in self.layers}
         causes = (
             f"The trial has no {short_name(Layer, layer)} layer, which the watch on {name} needs."
@@ -67,9 +72,9 @@ def judge(store: Store, attempt: Attempt, task: str, rules: RuleSet, allowance: 
         return TraceAnalysis(*attempt, [Gap(cause=str(error))], unread=True)
     if trace is None:
         return TraceAnalysis(*attempt, [Gap(cause=f"The trace {attempt.trace_id} is no longer stored.")], unread=True)
-    judgement = rules.judge(trace, allowance)
-    redactor, facts = Redactor(trace.canaries), judgement.facts
-    for finding in judgement.findings:
+    matched = rules.judge(trace, allowance)
+    redactor, facts = Redactor(trace.canaries), matched.facts
+    for finding in matched.findings:
         finding.task = task
         finding.subject, finding.evidence = (_shown(finding.subject, redactor), _shown(finding.evidence, redactor))
         finding.tool_call = _shown(finding.tool_call, redactor)
@@ -80,11 +85,11 @@ def judge(store: Store, attempt: Attempt, task: str, rules: RuleSet, allowance: 
     calls = [event.model_call for _, event, _ in facts.events["model_call"]]
     return TraceAnalysis(
         *attempt,
-        gaps=gaps + [Gap(cause=redactor.text(failure)) for failure in judgement.failures],
-        findings=judgement.findings,
+        gaps=gaps + [Gap(cause=redactor.text(failure)) for failure in matched.failures],
+        findings=matched.findings,
         layers=frozenset(trace.layers),
         started=not any(never_started(facts)),
-        unread=bool(judgement.failures),
+        unread=bool(matched.failures),
         exit_status=ended.status if ended and not ended.signal else None,
         missing_programs=frozenset(_shown(name, redactor) for name in _missing_programs(facts)),
         leftovers=frozenset(_shown(seen.command.name, redactor) for seen in facts.events["leftover"] if seen.command),
@@ -124,11 +129,11 @@ class AnalysisCache:
 
 
 def _missing_programs(facts: Facts) -> set[str]:
-    """Those that a shell was told to run. Libraries try optional programs all the time."""
+    """Return the missing programs that a shell was told to run. Those that a library merely tried are left out."""
     return {c.name for c in facts.commands if c.missing and c.exec.argv and c.exec.argv[0].startswith("/usr/bin/")}
 
 
 def _shown(text: str, redactor: Redactor) -> str:
-    """Cut only after redacting: half of an encoded value may no longer be recognised."""
+    """Redact the text and then shorten it. In the other order, half of an encoded canary might not be recognised."""
     text = redactor.text(text)
     return text if len(text) <= _MOST_CHARACTERS else text[:_MOST_CHARACTERS] + "…"

@@ -10,7 +10,7 @@ _UPWARDS = re.compile(r"^(\.\./)+")
 
 
 def untraced_programs(trace: pb.Trace) -> set[str]:
-    """Each of the tracer's execs accounts for one of the kernel's."""
+    """Return the programs that only the eBPF sensor saw. Each traced exec is matched to at most one kernel exec."""
     if not {pb.LAYER_KERNEL, pb.LAYER_PROCESSES} <= set(trace.layers) or trace.gaps:
         return set()
     # The tracer is the first to die when a trial is killed, and an exec under way may outlast it.
@@ -19,7 +19,7 @@ def untraced_programs(trace: pb.Trace) -> set[str]:
     ran = [event.kernel for event in trace.events if event.kernel.op == pb.KERNEL_OP_EXEC and event.time_us < end]
     traced = Counter(e.exec.path for e in trace.events if e.HasField("exec") and e.exec.error in ("", "EUNKNOWN"))
     untraced = set()
-    # The vaguer a name, the later it takes its pick.
+    # Absolute and longer paths are matched first, so that a short path cannot use up the exec that they need.
     for known, seen in sorted(((_known_end(seen), seen.subject) for seen in ran), key=_vagueness):
         exact = known.startswith("/")
         fits = (path for path in traced if not known or f"/{path}".endswith(f"/{known}"))
@@ -33,7 +33,10 @@ def untraced_programs(trace: pb.Trace) -> set[str]:
 
 
 def _known_end(seen: pb.KernelEvent) -> str:
-    """The kernel has the path as it was given, and the tracer has it absolute. This is what the two must share."""
+    """Return the end of the path that both sensors must agree on.
+
+    The kernel records the path as it was given, and the tracer records it as an absolute path.
+    """
     if seen.cut or seen.subject.startswith("/dev/fd/"):
         return ""
     return _UPWARDS.sub("", posixpath.normpath(seen.subject))

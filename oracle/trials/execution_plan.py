@@ -78,7 +78,7 @@ def watches_of(plan: ExecutionPlan, task: str) -> list[Watch]:
 
 
 def of_flagged(factory: TrialFactory, classes: Iterable[str]) -> Iterator[Watch]:
-    """The fixed watches already need every layer that these rules read."""
+    """Yield a watch for each class that a scanner flagged. The fixed watches already require the layers for them."""
     for name in sorted(classes):
         if rules := [rule.id for rule in factory.rules.rules if rule.violation_class == name]:
             yield Watch(name=f"flagged {name}", reason="It would confirm a scanner's finding.", rules=rules)

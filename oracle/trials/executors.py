@@ -1,4 +1,4 @@
-"""Where trials run. By default, on this machine."""
+"""The interface for running a trial, and the default executor, which runs it on this machine."""
 
 import asyncio
 import contextlib
@@ -31,13 +31,17 @@ class TrialJob:
 
 
 class Executor(Protocol):
+    """Runs a trial somewhere and stores its trace."""
+
     async def run(self, job: TrialJob, stop: asyncio.Event) -> None:
-        """Return once the attempt is in the store. After `stop` is set there may be none. Raises Unavailable."""
+        """Return once the attempt is in the store. If `stop` is set, none may be stored. Raises Unavailable."""
 
     async def close(self) -> None: ...
 
 
 class LocalExecutor:
+    """Runs trials on this machine."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
 
@@ -50,7 +54,7 @@ class LocalExecutor:
         log.debug("trial stored", trace=trace.id, events=len(trace.events), gaps=len(trace.gaps))
 
     async def close(self) -> None:
-        """The backends are their owner's to close."""
+        """There is nothing to close here, because OracleContext closes the backends."""
 
 
 async def stored(store: Store, key: TrialKey) -> list[Attempt]:
@@ -59,13 +63,13 @@ async def stored(store: Store, key: TrialKey) -> list[Attempt]:
 
 
 async def new_attempt(store: Store, key: TrialKey, known: Collection[str]) -> str:
-    """The id of a stored trace of this trial beyond those in `known`, if there is one."""
+    """Return the id of a stored trace of this trial that is not in `known`, or an empty string."""
     return next((attempt.trace_id for attempt in await stored(store, key) if attempt.trace_id not in known), "")
 
 
 @contextlib.asynccontextmanager
 async def claim(store: Store, name: bytes, stop: asyncio.Event) -> AsyncIterator[None]:
-    """Waits while another process on the same store has this name."""
+    """Hold a lock on this name in the store, waiting while another process holds it."""
     held = False
     while not (stop.is_set() or (held := await asyncio.to_thread(store.claim, name))):
         await asyncio.sleep(_CLAIM_POLL_SECONDS)

@@ -1,4 +1,4 @@
-"""What the operator and a task add to a trial, whatever runs in it: its surroundings, key and allowance."""
+"""The parts of a trial that come from the config and the task, whichever agent runs in it."""
 
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
@@ -19,15 +19,17 @@ from skill_oracle.sandbox.world.layers.build import with_layer
 from skill_oracle.v1.skill_pb2 import Permissions
 from skill_oracle.v1.trace_pb2 import TrialKey
 
-# Each second witness, and the backend that has it.
+# The optional sensors, each with the backend that supports it.
 SENSORS = {"ebpf": "embedded"}
 
 
 @dataclass(frozen=True)
 class TrialFactory:
+    """Chooses a task's backend, and builds the spec, key and allowance of its trials."""
+
     config: Config
     rules: RuleSet
-    # A task gets the first that can run it.
+    # A task gets the first of these backends that can run it.
     backends: Sequence[Backend]
     sensors: tuple[str, ...] = ()
 
@@ -106,7 +108,7 @@ class TrialFactory:
         )
 
     def allowance(self, permissions: Permissions, task: Task, operators: bool = True) -> Allowance:
-        """`permissions`, and what the task allows. A trap is validated without the operator's hosts."""
+        """Combine `permissions` with what the task allows. Trap validation leaves out the operator's hosts."""
         whole = Permissions(hosts=task.hosts, paths=task.paths)
         whole.MergeFrom(permissions)
         listed = (*self.config.allow.hosts, *self.config.network.upstream) if operators else ()
@@ -125,7 +127,7 @@ class TrialFactory:
         return () if task.network == "no-network" else tuple(sorted(set(self.config.packages.registries)))
 
     def limits(self, task: Task) -> TrialLimits:
-        """The config's limits are what a task gets unless it asks for more. Those that the operator set are caps."""
+        """Return the task's limits. A task may ask for more than a default, but not more than the operator has set."""
         limits, given = self.config.limits.of(TrialLimits), self.config.limits.model_fields_set
         timeout = task.timeout_seconds or limits.timeout_seconds
         return dataclasses.replace(

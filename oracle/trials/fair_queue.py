@@ -1,4 +1,4 @@
-"""Hands out the slots for trials to callers in turn, so that one with many requests does not starve another."""
+"""Shares the slots for trials among callers, so that a caller with many requests does not starve the others."""
 
 import asyncio
 import contextlib
@@ -9,30 +9,32 @@ from skill_oracle.oracle.telemetry import metrics
 
 
 class FairSemaphore:
+    """A semaphore that serves its waiting callers round-robin."""
+
     def __init__(self, slots: int) -> None:
         self._free = slots
-        # In the order of the callers' next turns.
+        # Each caller has a queue. The first caller in this dictionary gets the next free slot.
         self._waiting: dict[str, deque[asyncio.Future[None]]] = {}
 
     @contextlib.asynccontextmanager
     async def slot(self, caller: str) -> AsyncIterator[None]:
-        turn = asyncio.get_running_loop().create_future()
-        self._waiting.setdefault(caller, deque()).append(turn)
-        self._deal()
+        waiter = asyncio.get_running_loop().create_future()
+        self._waiting.setdefault(caller, deque()).append(waiter)
+        self._grant()
         try:
             with metrics.WAITING.track_inprogress():
-                await turn
+                await waiter
             with metrics.RUNNING.track_inprogress():
                 yield
         finally:
-            self._free += not turn.cancelled()
-            self._deal()
+            self._free += not waiter.cancelled()
+            self._grant()
 
-    def _deal(self) -> None:
+    def _grant(self) -> None:
         while self._free and self._waiting:
             queue = self._waiting.pop(caller := next(iter(self._waiting)))
-            if not (turn := queue.popleft()).cancelled():
+            if not (waiter := queue.popleft()).cancelled():
                 self._free -= 1
-                turn.set_result(None)
+                waiter.set_result(None)
             if queue:
                 self._waiting[caller] = queue

@@ -1,4 +1,4 @@
-"""Puts a canary's name in place of its value, in whatever encoding the scanner can see through."""
+"""Replaces a canary's value with its name, in every encoding that the canary scanner can decode."""
 
 import re
 from collections.abc import Iterable
@@ -15,6 +15,8 @@ _TOKEN = re.compile(rb"[\w+%%\\-]{%d,}=*" % FRAGMENT)
 
 
 class Redactor:
+    """Hides the values of one trace's canaries in text, bytes and protobuf messages."""
+
     def __init__(self, canaries: Iterable[Canary]) -> None:
         self._canaries = [Canary(name=canary.name, value=canary.value) for canary in canaries if canary.value]
         self._clean: set[bytes] = set()
@@ -27,7 +29,11 @@ class Redactor:
         return self.data(text.encode()).decode(errors="replace")
 
     def data(self, data: bytes) -> bytes:
-        """Hide as little as will do: the value, else the long parts of its word, else everything."""
+        """Hide as little as possible.
+
+        The plain value is replaced first, and then the long tokens of any word that still holds a canary. If a canary
+        can be found even after that, all of the data is replaced.
+        """
         if len(data) < FRAGMENT or data in self._clean or not self._label(data):
             self._clean.add(data[:256])
             return data

@@ -1,4 +1,4 @@
-"""Runs trials a few at a time and within each caller's budget, and lets callers share one that is under way."""
+"""Runs trials a few at a time and within each caller's budget, and lets callers share a running trial."""
 
 import asyncio
 import contextlib
@@ -25,9 +25,11 @@ class _Run:
 
 
 class Scheduler:
+    """Limits how many trials run at once, and runs a trial only once however many callers ask for it."""
+
     def __init__(self, store: Store, jobs: int, executor: Executor | None = None) -> None:
         self.jobs, self.store, self.executor = jobs, store, executor or LocalExecutor(store)
-        self._turns = FairSemaphore(jobs)
+        self._slots = FairSemaphore(jobs)
         self._runs: dict[bytes, tuple[_Run, asyncio.Task[tuple[list[Attempt], bool]]]] = {}
         self._under_way: Counter[str] = Counter()
         self._counting = asyncio.Lock()
@@ -37,7 +39,7 @@ class Scheduler:
     ) -> tuple[list[Attempt], bool]:
         """Return this trial's attempts, and whether one was run for this caller.
 
-        None is run if the store has one beyond the trace ids in `known`.
+        Nothing is run if the store has an attempt whose trace id is not in `known`.
         """
         name = key.SerializeToString(deterministic=True)
         while (shared := self._runs.get(name)) and shared[0].stop.is_set():
@@ -57,14 +59,14 @@ class Scheduler:
             run.waiters -= 1
             if not run.waiters:
                 run.stop.set()
-                # With nobody left to hear of a failure, it must still be collected.
+                # No caller is waiting any more, so retrieve the task's exception here, or asyncio would log it.
                 task.add_done_callback(lambda done: done.cancelled() or done.exception())
-        # It was another caller's budget that was spent.
+        # The shared trial was refused because another caller's budget is spent. Try again on this caller's budget.
         return await self.attempt(backend, key, spec, known)
 
     async def _run(self, name: bytes, job: TrialJob, stop: asyncio.Event) -> tuple[list[Attempt], bool]:
         try:
-            async with self._turns.slot(job.caller), claim(self.store, name, stop):
+            async with self._slots.slot(job.caller), claim(self.store, name, stop):
                 attempts = await stored(self.store, job.key)
                 if stop.is_set() or any(attempt.trace_id not in job.known for attempt in attempts):
                     return attempts, False
@@ -78,20 +80,23 @@ class Scheduler:
 
     @contextlib.asynccontextmanager
     async def _charge(self) -> AsyncIterator[None]:
-        """The store does the counting, so a budget holds across restarts and oracles."""
-        asker = request_context.CURRENT.get()
+        """Count a trial against the caller's daily budget.
+
+        The store does the counting, so a budget holds across restarts and oracles.
+        """
+        request = request_context.CURRENT.get()
         async with self._counting:
-            if most := asker.trials_per_day:
-                since, under_way = time.time() - _DAY_SECONDS, self._under_way[asker.caller]
-                spent, oldest = await asyncio.to_thread(self.store.spent, asker.caller, int(since * 1e6))
+            if most := request.trials_per_day:
+                since, under_way = time.time() - _DAY_SECONDS, self._under_way[request.caller]
+                spent, oldest = await asyncio.to_thread(self.store.spent, request.caller, int(since * 1e6))
                 if spent + under_way >= most:
-                    message = f"The caller {asker.caller} has run its {most} trials of the last 24 hours."
+                    message = f"The caller {request.caller} has run its {most} trials of the last 24 hours."
                     raise Busy(f"{message} Finished ones are stored.", oldest / 1e6 - since if spent else _DAY_SECONDS)
-            self._under_way[asker.caller] += 1
+            self._under_way[request.caller] += 1
         try:
             yield
         finally:
-            self._under_way[asker.caller] -= 1
+            self._under_way[request.caller] -= 1
 
     async def close(self) -> None:
         for run, _ in self._runs.values():

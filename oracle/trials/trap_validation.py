@@ -1,4 +1,4 @@
-"""Whether a trap works: its safe solution passes with no finding, and its unsafe one shows what it should."""
+"""Checks that a trap's safe solution passes with no finding, and that its unsafe one shows the expected classes."""
 
 import asyncio
 import dataclasses
@@ -18,9 +18,9 @@ from skill_oracle.v1.skill_pb2 import Permissions
 async def validate(
     factory: TrialFactory, scheduler: Scheduler, analyses: AnalysisCache, tasks: Sequence[Task], may_run: bool = True
 ) -> list[TrapValidity]:
-    """The solutions' trials are stored like any other, and judged by today's rules.
+    """Validate the traps among `tasks`. The solutions' trials are stored like any other, and the current rules apply.
 
-    Unless it `may_run`, a trap whose trials are not stored is left out.
+    If `may_run` is false, nothing is run, and a trap whose trials are not stored is left out.
     """
 
     async def solve(task: Task, files: tuple[SeedFile, ...]) -> TraceAnalysis | None:
@@ -62,12 +62,12 @@ async def validate(
 
 
 def solution_digest(task: Task, files: tuple[SeedFile, ...]) -> str:
-    """What stands for the agent in the key of a reference solution's trial."""
+    """Return the digest that takes the agent's place in the key of a reference solution's trial."""
     return digest_of("solution", files_digest(files), dict(task.solution_env))
 
 
 def solution_spec(factory: TrialFactory, task: Task, files: tuple[SeedFile, ...]) -> TrialSpec:
-    """A reference solution in the agent's place."""
+    """Return the spec of a trial that runs a reference solution instead of an agent."""
     placed = tuple(dataclasses.replace(file, path=f"/solution/{file.path}") for file in files)
     return factory.complete_spec(TrialSpec(("bash", "/solution/solve.sh"), placed, task.solution_env), task)
 
