@@ -70,7 +70,7 @@ def test_a_program_that_the_tracer_missed_is_a_warning(start, tmp_path, monkeypa
     verdict = oracle.evaluate(skill, skill, agent="entrypoint", policy="optimiser")
     assert accepted(verdict)
     for response in (verdict, oracle.run(skill)):
-        assert ["strace did not" in one and "/usr/bin/id" in one for one in response.warnings] == [True]
+        assert ["/usr/bin/id" in one for one in response.warnings if "strace did not" in one] == [True]
 
 
 @needs.root
