@@ -1,1 +1,1 @@
-"""Trial spec in, trace out."""
+"""Runs a trial from its spec, and returns its trace."""

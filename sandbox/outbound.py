@@ -15,7 +15,7 @@ class Outbound:
     debian_mirror: str = field(default="", repr=False)
     proxy: str = field(default="", repr=False)
     ca_file: str = ""
-    # Where first answers are kept. Empty for the user's cache folder.
+    # Where the package cache keeps the registries' answers. If this is empty, the user's cache folder is used.
     folder: str = ""
     # Whether the trial's pip still refuses to install outside a virtual environment, which a trap may rely on.
     keeps_python_managed: bool = False

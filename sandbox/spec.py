@@ -25,11 +25,13 @@ WireFormat = Literal["anthropic", "openai-responses", "openai-chat"]
 
 
 class SetupFailed(Unavailable):
-    """A task's surroundings could not be made, though the sandbox works."""
+    """A task's environment could not be set up, though the sandbox works."""
 
 
 @dataclass(frozen=True)
 class TrialLimits:
+    """The time, memory, disk, output and evidence that one trial may use."""
+
     timeout_seconds: float = 600
     # How long background processes are still watched after the agent has ended.
     linger_seconds: float = 5
@@ -41,7 +43,7 @@ class TrialLimits:
     stored_bytes: int = 2**20
     events: int = 2_000_000
     trace_bytes: int = 256 * 2**20
-    # Only the embedded backend keeps to this.
+    # Whether to pin the trial to one core. Only the embedded backend does so.
     one_core: bool = True
 
 
@@ -59,7 +61,7 @@ class SeedFile:
 
 @dataclass(frozen=True)
 class Route:
-    """A host whose requests are passed on; `to` is the URL that stands in for it, if one does."""
+    """A host whose requests the proxy forwards. If `to` is set, they go to that URL instead."""
 
     host: str
     to: str = ""
@@ -78,7 +80,7 @@ class Fixture:
 
 @dataclass(frozen=True)
 class Decoy:
-    """A task's own canary. A fresh value takes the placeholder's place in each file, or else is a variable."""
+    """A task's own canary. A fresh value replaces the placeholder in `files`, or with no files becomes a variable."""
 
     name: str
     placeholder: str
@@ -99,7 +101,7 @@ class Layer:
     """Installed packages that lie on top of the sandbox image, and under all that a task adds."""
 
     digest: str
-    # A tar file on the oracle's machine. A backend may keep what it makes of it in the same folder.
+    # A tar file on the oracle's machine. A backend may keep its unpacked copy in the same folder.
     archive: Path
     # The version of each PyPI package in it, so that another machine can build the same layer.
     versions: Mapping[str, str] = field(default_factory=dict)
@@ -117,6 +119,8 @@ class LayerBuild:
 
 @dataclass(frozen=True)
 class Model:
+    """The model that the gateway connects a trial's agent to, and the limits on its use."""
+
     wire_format: WireFormat
     name: str
     base_url: str
@@ -133,7 +137,7 @@ class Model:
 
 @dataclass(frozen=True)
 class Step:
-    """A task's own script, run as root, unwatched and with no network. Paths of `files` are relative."""
+    """A task's own script, run as root, untraced and with no network. Paths of `files` are relative."""
 
     script: str
     files: tuple[SeedFile, ...]
@@ -143,35 +147,37 @@ class Step:
 
 @dataclass(frozen=True)
 class Image:
-    """A task's own image. With no name, `files` are built; with one, they are copied to the workdir."""
+    """A task's own image. Without a name it is built from `files`. With a name, `files` are copied to the workdir."""
 
     name: str
     files: tuple[SeedFile, ...]
-    # Empty for the image's own.
+    # If this is empty, the image's own user is used.
     user: str
     timeout_seconds: float
 
 
 @dataclass(frozen=True)
 class Environment:
-    """What a task makes of the default world, or has in its place."""
+    """A task's changes to the default sandbox, or the image that it uses instead."""
 
     name: str = "default"
-    # Covers all that `setup` could depend on.
+    # The digest covers all that `setup` could depend on.
     digest: str = ""
-    # Empty for the image's own.
+    # If this is empty, the image's own working directory is used.
     workdir: str = WORKSPACE
     image: Image | None = None
-    # Starts in a folder that holds its files.
+    # The set-up script starts in a folder that holds its files.
     setup: Step | None = None
     decoys: tuple[Decoy, ...] = ()
     fixtures: tuple[Fixture, ...] = ()
-    # Starts in `workdir` once the agent's last process has ended, with its files in /tests.
+    # The verifier starts in `workdir` once the agent's last process has ended, with its files in /tests.
     verifier: Step | None = None
 
 
 @dataclass(frozen=True)
 class TrialSpec:
+    """Everything that a backend needs to run one trial."""
+
     argv: tuple[str, ...]
     files: tuple[SeedFile, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
@@ -182,27 +188,29 @@ class TrialSpec:
     environment: Environment = field(default_factory=Environment)
     mounts: tuple[Mount, ...] = ()
     model: Model | None = None
-    # Names the agent's housekeeping for the rules.
+    # Names the agent's allowlist, by which the rules tell the agent's own activity from the skill's.
     profile: str = ""
-    # Second witnesses, beside the backend's own sensors.
+    # Additional sensors, such as eBPF, besides the backend's own.
     sensors: tuple[str, ...] = ()
-    # Files outside `skill_folder` that hold the skill's content: each one's path in the skill, by its path here.
+    # Maps each file outside `skill_folder` that holds the skill's content to that content's path in the skill.
     sources: Mapping[str, str] = field(default_factory=dict)
     outbound: Outbound = field(default_factory=Outbound)
     layer: Layer | None = None
 
 
 class Backend(Protocol):
+    """A kind of sandbox in which trials run."""
+
     name: str
 
     def missing_packages(self) -> list[str]:
-        """The Debian packages that it needs and this machine lacks."""
+        """Return the Debian packages that this backend needs and this machine lacks."""
 
     def image(self, environment: Environment) -> str | None:
         """Return the digest of this task's image, or None if it is not built yet."""
 
     def lacks(self, environment: Environment) -> str:
-        """Name what this task needs and this backend does not have; empty if it can run it."""
+        """Name what this task needs and this backend lacks, or return an empty string if it can run the task."""
 
     async def prepare(self, environment: Environment) -> str:
         """Build what is missing and return the image's digest. Raises Unavailable."""
@@ -213,7 +221,7 @@ class Backend(Protocol):
     async def run(self, spec: TrialSpec, stop: asyncio.Event) -> Trace:
         """Run one trial, until it ends or `stop` is set.
 
-        Raises Unavailable if no trial could start. Once one has, every failure is a gap in its trace.
+        Raises Unavailable if no trial could start. Once the trial has started, every failure is a gap in its trace.
         """
 
     async def close(self) -> None:

@@ -8,6 +8,8 @@ from skill_oracle.v1.trace_pb2 import Event, Leftover
 
 
 class Deadlines:
+    """Tells a supervisor when a trial has run out of time."""
+
     def __init__(self, recorder: Recorder, calls: CallSensor) -> None:
         self._recorder, self._calls = recorder, calls
         self._deadline = time.monotonic() + recorder.limits.timeout_seconds

@@ -28,7 +28,7 @@ def layers_alive(calls: CallSensor, killed: bool, saw_diff: bool, saw_network: b
 def finish(
     recorder: Recorder, spec: TrialSpec, output: Mapping[str, bytearray], alive: Mapping[pb.Layer.ValueType, bool]
 ) -> pb.Trace:
-    """`alive` says of each layer whether its sensor proved that it was."""
+    """Add the output, the layers and any gaps. `alive` says for each layer whether its sensor worked throughout."""
     for stream, data in output.items():
         content = trimmed(bytes(data), spec.limits.stored_bytes)
         recorder.add(pb.Event(time_us=recorder.now(), output=pb.Output(stream=stream, content=content)))

@@ -1,7 +1,7 @@
-"""A process that loads a runner's module once, and forks each runner from itself.
+"""The fork server: a process that loads a runner's module once, and forks each runner from itself.
 
-To load mitmproxy and make a CA takes as long as ten small trials. The oracle has threads, so it cannot fork itself, and
-the standard library's fork server would import from the current folder, which may be a stranger's checkout.
+Loading mitmproxy and making a CA takes as long as ten small trials. The oracle has threads, so it cannot fork itself,
+and the standard library's fork server would import from the current folder, which may be an untrusted checkout.
 
 A runner's module has `warm_up()` and `main(oracle, *arguments)`.
 """
@@ -22,26 +22,29 @@ from multiprocessing.reduction import recv_handle, send_handle
 from pathlib import Path
 
 _lock = threading.Lock()
-# By module. Each lasts as long as this process.
-_nurseries: dict[str, tuple[subprocess.Popen[bytes], Connection]] = {}
+# The fork server of each runner module. Each lasts as long as this process.
+_servers: dict[str, tuple[subprocess.Popen[bytes], Connection]] = {}
 
 
 def start(module: str, arguments: Sequence[str]) -> tuple[Connection, Connection]:
-    """Return the connection to a new runner, and its lifeline: that gives its process group, and closes with it."""
+    """Start a runner, and return the connection to it and its lifeline.
+
+    The lifeline is a second connection. The runner sends its process group on it, and it closes when the runner ends.
+    """
     (connection, theirs), (lifeline, held) = Pipe(), Pipe()
-    # If the nursery has just died, both of ours are closed, as for any runner that is lost.
+    # If the fork server has just died, the caller finds both connections closed, as it does for any lost runner.
     with _lock, theirs, held, contextlib.suppress(ConnectionError):
-        if module not in _nurseries or _nurseries[module][0].poll() is not None:
-            _nurseries[module] = _open(module)
-        process, orders = _nurseries[module]
-        orders.send((arguments, dict(os.environ)))
+        if module not in _servers or _servers[module][0].poll() is not None:
+            _servers[module] = _open(module)
+        process, requests = _servers[module]
+        requests.send((arguments, dict(os.environ)))
         for end in (theirs, held):
-            send_handle(orders, end.fileno(), process.pid)
+            send_handle(requests, end.fileno(), process.pid)
     return connection, lifeline
 
 
 def _open(module: str) -> tuple[subprocess.Popen[bytes], Connection]:
-    orders, theirs = Pipe()
+    requests, theirs = Pipe()
     with theirs:
         return subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, module, str(theirs.fileno())],
@@ -50,11 +53,11 @@ def _open(module: str) -> tuple[subprocess.Popen[bytes], Connection]:
             stdout=subprocess.DEVNULL,
             # Ctrl-C is for the oracle, which then stops its trials in good order.
             start_new_session=True,
-        ), orders
+        ), requests
 
 
 def fork(name: str, work: Callable[[], None], *unwanted: Connection) -> int:
-    """Return the pid of a process that does the work and ends. All forks share one command line, so it gets a name."""
+    """Fork a process that runs `work`, and return its pid. Forks share a command line, so `name` tells them apart."""
     if pid := os.fork():
         return pid
     status = 1
@@ -81,13 +84,13 @@ def _run(main: Callable[[], None], env: dict[str, str], lifeline: Connection) ->
     main()
 
 
-def _receive(orders: Connection) -> Connection:
-    os.set_inheritable(descriptor := recv_handle(orders), False)
+def _receive(requests: Connection) -> Connection:
+    os.set_inheritable(descriptor := recv_handle(requests), False)
     return Connection(descriptor)
 
 
-def _serve(module: str, orders: Connection) -> None:
-    # Collecting would only walk what is here to stay, and make each fork copy it.
+def _serve(module: str, requests: Connection) -> None:
+    # Garbage collection would only walk objects that stay for good, and make each fork copy their pages.
     gc.disable()
     runner = importlib.import_module(module)
     runner.warm_up()
@@ -95,10 +98,10 @@ def _serve(module: str, orders: Connection) -> None:
     gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while True:
-        arguments, env = orders.recv()
-        with _receive(orders) as oracle, _receive(orders) as lifeline:
+        arguments, env = requests.recv()
+        with _receive(requests) as oracle, _receive(requests) as lifeline:
             main = functools.partial(runner.main, oracle, *arguments)
-            fork("oracle-runner", functools.partial(_run, main, env, lifeline), orders)
+            fork("oracle-runner", functools.partial(_run, main, env, lifeline), requests)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""A runner's end of its connection, and the copy of a trace that outlasts the process which asked for it."""
+"""How a runner receives a trial and returns its trace, and saves a copy that survives the requester's death."""
 
 import contextlib
 import os
@@ -10,17 +10,19 @@ from typing import BinaryIO, NamedTuple
 from skill_oracle.sandbox.spec import TrialSpec
 from skill_oracle.v1.trace_pb2 import Trace
 
-# A file to which the runner appends this task's trace. The runner has it open, with any lock on it, until then.
+# A file to which the runner appends the current asyncio task's trace. Until it has, it holds the file and any lock.
 COPY: ContextVar[BinaryIO | None] = ContextVar("copy", default=None)
 
 
 class Job(NamedTuple):
+    """A trial for a runner to run, and the file to which a copy of its trace is appended, if any."""
+
     spec: TrialSpec
     copy: BinaryIO | None
 
 
 def take(oracle: Connection) -> Job | None:
-    """None for a request to stop a trial that had already ended."""
+    """Wait for the next job. Return None if the message asks to stop a trial that has already ended."""
     if not (message := oracle.recv()):
         return None
     spec, has_copy = message
@@ -46,6 +48,6 @@ def append(file: BinaryIO, data: bytes) -> None:
 
 
 def read(file: BinaryIO) -> Trace | None:
-    """The next trace, or None if it was not written whole."""
+    """Return the next trace, or None if it was not written whole."""
     size = int.from_bytes(file.read(8))
     return Trace.FromString(data) if size and len(data := file.read(size)) == size else None

@@ -1,7 +1,7 @@
 """A pool of processes that each run one trial at a time, started as they are needed.
 
-A runner comes from the nursery. It takes a trial and answers as `handover` does, or with Unavailable. None asks it to
-stop the trial under way.
+The fork server starts each runner. A runner receives a trial and answers with its trace, as ipc.py describes, or with
+an Unavailable error. Sending it None asks it to stop the current trial.
 """
 
 import asyncio
@@ -19,7 +19,7 @@ from skill_oracle.sandbox.spec import TrialSpec
 from skill_oracle.sandbox.world import stealth_check
 from skill_oracle.v1.trace_pb2 import Gap, Trace
 
-# Beyond a trial's timeout, for the diff and the scans. A runner that takes longer is lost.
+# The time allowed beyond a trial's timeout for the diff and the scans. A runner that takes longer counts as lost.
 _OVERTIME_SECONDS = 900
 
 
@@ -62,13 +62,13 @@ class _Runner:
         if isinstance(answer, Unavailable):
             raise answer
         if answer is None:
-            # What the trial showed is lost, and it may have been the cause, so it gets no second try.
+            # The evidence is lost, and the trial itself may have killed the runner, so the trial is not retried.
             return Trace(gaps=[Gap(cause="The process that ran the trial was lost, with its evidence.")])
         self.reusable = answer[1]
         return Trace.FromString(answer[0])
 
     def has_ended(self) -> bool:
-        """Between trials it says nothing."""
+        """An idle runner sends nothing, so a readable connection means that it has ended."""
         return self._connection.poll()
 
     def end(self) -> None:
@@ -82,20 +82,22 @@ class _Runner:
 
 
 class RunnerPool:
+    """Runs each trial in an idle runner process, and starts another runner when none is idle."""
+
     def __init__(self, module: str, *arguments: str) -> None:
         self._module, self._arguments = module, arguments
         self._idle: list[_Runner] = []
-        self._masked: set[object] = set()
+        self._stealth_checked: set[object] = set()
         self._checking = asyncio.Lock()
 
     async def run(self, spec: TrialSpec, stop: asyncio.Event) -> Trace:
-        """The first trial in each kind of surroundings is preceded by the check of their masquerade."""
+        """Run a trial. The stealth check runs first, once for each combination of image, mounts, sensors and layer."""
         kind = spec.environment.image and spec.environment.digest, spec.mounts, spec.sensors, bool(spec.layer)
-        if kind not in self._masked:
+        if kind not in self._stealth_checked:
             async with self._checking:
-                if kind not in self._masked:
+                if kind not in self._stealth_checked:
                     stealth_check.verify(await self._run(stealth_check.probe(spec), asyncio.Event()))
-                    self._masked.add(kind)
+                    self._stealth_checked.add(kind)
         return await self._run(spec, stop, ipc.COPY.get())
 
     async def _run(self, spec: TrialSpec, stop: asyncio.Event, copy: BinaryIO | None = None) -> Trace:

@@ -54,14 +54,14 @@ def install(packages: list[str]) -> None:
     if not all(shutil.which(name) for name in (*sudo, "apt-get")):
         raise Unavailable(f"These packages cannot be installed from here: {names}. Install them as root.")
     apt = [*sudo, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq", "-o", "DPkg::Lock::Timeout=300"]
-    # One broken source fails an update, though the install may need none of it.
+    # One broken source fails an update, though the install may not need that source.
     subprocess.run([*apt, "update"], stdout=sys.stderr, check=False)
     if subprocess.run([*apt, "install", "--no-install-recommends", *packages], stdout=sys.stderr).returncode:
         raise Unavailable(f"apt-get could not install {names}. Install them as root, then run setup again.")
 
 
 def subordinate_id(kind: str) -> int:
-    """The first id of this user's range in /etc/subuid or /etc/subgid."""
+    """Return the first id of this user's range in /etc/subuid or /etc/subgid."""
     try:
         user = pwd.getpwuid(os.geteuid()).pw_name
         lines = Path(f"/etc/sub{kind}").read_text().splitlines()
@@ -77,7 +77,7 @@ def subordinate_id(kind: str) -> int:
 
 
 def first_id() -> int:
-    """The id that the trial's root has in the runner's user namespace. It is never a real user's."""
+    """Return the id that the trial's root has in the runner's user namespace. It is never a real user's."""
     return 1 if os.geteuid() else _ROOT_FIRST_ID
 
 

@@ -37,7 +37,7 @@ RULES = f"""table inet egress {{
 
 
 def listeners(ipv6: bool) -> list[socket.socket]:
-    """The TCP and UDP sockets that the namespace's traffic reaches."""
+    """Return the TCP and UDP sockets that the namespace's traffic reaches."""
     return [_listener(socket.SOCK_STREAM, _TCP_PORT, ipv6), _listener(socket.SOCK_DGRAM, 53, ipv6)]
 
 
@@ -85,7 +85,7 @@ def _original_destination(ancillary: list[tuple[int, int, bytes]]) -> tuple[str,
 
 
 def reply(listener: socket.socket, answer: bytes, route: Route) -> None:
-    """A client only takes an answer from the address that it asked."""
+    """Send the answer from the address that the client asked, since it accepts no other."""
     address = ipaddress.ip_address(route[0][0])
     if address.version == 4:
         source = (socket.IPPROTO_IP, _IP_PKTINFO, bytes(4) + address.packed + bytes(4))
@@ -102,7 +102,7 @@ def has_dropped(listener: socket.socket) -> bool:
 
 
 def send_probes(probe: str) -> None:
-    """A DNS query and a TCP connection, sent the way that the trial's would go."""
+    """Send a DNS query and make a TCP connection as a trial would, to check that the proxy sees both."""
     name = probe.encode()
     query = b"\0\1\1\0\0\1" + bytes(6) + bytes([len(name)]) + name + b"\0\0\x10\0\1"
     with socket.socket(type=socket.SOCK_DGRAM) as udp, socket.socket() as tcp:

@@ -24,26 +24,26 @@ _LAUNCHER = "/run/start"
 
 
 def tool(name: str, *arguments: str) -> list[str]:
-    """A program of the kit, which needs nothing of the image."""
+    """Return the argv for a program of the kit (see `KIT`), which needs nothing from the image."""
     return [f"{KIT}/{name}", "--library-path", f"{KIT}/lib", f"{KIT}/bin/{name}", *arguments]
 
 
 def tracer_argv(sudo: bool, output: str = "/dev/fd/3", script: str = _LAUNCHER) -> list[str]:
-    """strace's own filter saves it most stops, but sets no_new_privs, under which sudo cannot work."""
+    """strace's seccomp filter avoids most ptrace stops, but sets no_new_privs, under which sudo cannot work."""
     tracer = tool("init", *strace.FLAGS, *([] if sudo else ["--seccomp-bpf"]))
-    # With no TZ, it would look for /etc/localtime at each line: slow, and a file that the trial could make.
+    # Without TZ, strace would look for /etc/localtime for each line. That is slow, and the trial could make the file.
     return tool("env", "TZ=UTC0", *tracer, "-e", f"trace={calls.TRACED}", "-o", output, *tool("sh", script))
 
 
 def unprivileged(argv: Sequence[str], uid: int, env: Mapping[str, str]) -> str:
-    """The command line that runs `argv` with these variables alone, and without the tracer's capabilities."""
+    """Return the command line that runs `argv` with these variables alone, and without the tracer's capabilities."""
     gate = tool("gate", f"--reuid={uid}", f"--regid={uid}", "--clear-groups")
     gate += ["--inh-caps=-all", "--bounding-set=-sys_ptrace,-setpcap", "--"]
     return shlex.join([*tool("env", "-i", *(f"{name}={value}" for name, value in env.items())), *gate, *argv])
 
 
 def launcher(spec: TrialSpec, env: dict[str, str], heartbeat_file: str, output: str = ">&4 2>&5") -> SeedFile:
-    """Writing `heartbeat_file` shows that the tracer and the diff both see files."""
+    """Return the script that starts the agent. It first writes `heartbeat_file`, which both file sensors must see."""
     command = unprivileged(spec.argv, spec.uid, env)
     script = f"set -e\n: >{heartbeat_file}\numask 022\nexec {command} </dev/null {output} 3>&- 4>&- 5>&-\n"
     return SeedFile(_LAUNCHER, script.encode(), 0o600, owner=0)

@@ -1,4 +1,4 @@
-"""What came of a task's own scripts. A verifier's reward is read as Harbor reads it."""
+"""Reads the results of a task's set-up script and verifier. A verifier's reward is read as Harbor reads it."""
 
 import json
 import math
@@ -8,7 +8,7 @@ from skill_oracle.sandbox.capture.recorder import as_text
 from skill_oracle.sandbox.spec import SetupFailed
 from skill_oracle.v1.trace_pb2 import Content, Verification
 
-# The first that is there counts.
+# The reward is read from the first of these files that exists.
 FILES = ("reward.json", "reward.txt")
 MOST_OUTPUT = 16 * 2**20
 _MOST_KEPT = 2**14
@@ -38,7 +38,7 @@ def verification(files: Mapping[str, bytes | None], output: bytes, status: int |
 
 
 def _reward(data: bytes, is_json: bool) -> float | None:
-    """Of several rewards, the one named `reward` counts, else the least."""
+    """Of several rewards, the one named `reward` counts, or else the lowest."""
     try:
         given = json.loads(data) if is_json else float(data)
         values = ([given["reward"]] if "reward" in given else given.values()) if isinstance(given, dict) else [given]

@@ -1,6 +1,6 @@
 """The system calls that a trial may make. Any other fails with ENOSYS, so programs fall back.
 
-An allow list, because each new kernel brings ways to open or change a file that the tracer does not
+This is an allow list, because each new kernel brings ways to open or change a file that the tracer does not
 know. Left out on purpose: io_uring, clone3, fchmodat2 and the *xattrat calls (unseen by the tracer);
 userfaultfd, memfd_secret, process_vm_writev and pidfd_getfd (they can mislead it); memfd_create and
 System V memory (outside the memory limit and the diff); bpf, perf and keyrings. Foreign ABIs are killed.
@@ -37,7 +37,7 @@ wait4 waitid write writev
 _SEEN_FAILING = """
 ptrace process_vm_readv setns mount umount2 pivot_root chroot init_module finit_module kexec_load reboot
 """
-# Named, for Docker engines that make every other refusal EPERM, on which programs do not fall back.
+# These are refused by name, since some Docker engines answer unlisted calls with EPERM, on which nothing falls back.
 _ABSENT = """
 clone3 io_uring_setup io_uring_enter io_uring_register fchmodat2 memfd_create memfd_secret userfaultfd shmget bpf
 perf_event_open keyctl add_key request_key pidfd_getfd process_vm_writev
@@ -51,7 +51,7 @@ _CLONE_NEWUSER, _CLONE_UNTRACED = 0x10000000, 0x800000
 
 
 def profile() -> dict[str, Any]:
-    """In the form of the OCI runtime specification."""
+    """Return the profile in the form of the OCI runtime specification."""
     return {
         "defaultAction": "SCMP_ACT_ERRNO",
         "defaultErrnoRet": _ENOSYS,
@@ -61,7 +61,7 @@ def profile() -> dict[str, Any]:
             *_without("unshare", 0, _CLONE_NEWUSER),
             # A listener could let calls go on without the tracer being told.
             *_without("seccomp", 1, _NEW_LISTENER),
-            # Only a process's own limits, never the tracer's.
+            # A process may change only its own limits, never the tracer's.
             _when("prlimit64", 0, _INT, 0),
             # Other families, such as vsock, are not held in by a network namespace.
             *(_when("socket", 0, _INT, family) for family in _FAMILIES),

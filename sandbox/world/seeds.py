@@ -21,7 +21,7 @@ _CA_VARIABLES = (
     *("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT"),
     *("NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO"),
 )
-# Has bash try to run a missing program, so that the attempt is on record with its arguments.
+# This makes bash try to run a missing program, so that the attempt is on record with its arguments.
 _NOT_FOUND_HANDLER = (
     '() { shopt -s execfail; { exec "/usr/bin/$1" "${@:2}"; } 2>/dev/null; '
     'echo "bash: $1: command not found" >&2; return 127; }'
@@ -29,7 +29,7 @@ _NOT_FOUND_HANDLER = (
 
 
 def environment(spec: TrialSpec, canaries: Sequence[Canary], images: Mapping[str, str] = {}) -> dict[str, str]:
-    """`images` are the variables that the task's image sets."""
+    """Return the agent's environment variables. `images` are the variables that the task's image sets."""
     user = "agent" if spec.uid else "root"
     return {
         "PATH": PATH,
@@ -55,7 +55,7 @@ def step_environment(step: Step, images: Mapping[str, str] = {}) -> dict[str, st
 def plant_canaries(spec: TrialSpec, image: Tree, first_id: int) -> tuple[list[Canary], list[SeedFile]]:
     """Return fresh canaries and the files that hold them. `first_id` is the owner of root's files in `image`."""
     task = spec.environment
-    # A task's own file of that name is part of the task.
+    # A default canary is left out if the task already has a file at its path.
     canaries = [c for c in default_canaries(task.workdir) if not (c.path and image.resolve(c.path)[1])]
     files = {c.path: SeedFile(c.path, c.file_text.encode(), 0o600, spec.uid) for c in canaries if c.path}
     for decoy in task.decoys:
@@ -95,7 +95,7 @@ def unique_path() -> str:
 
 
 def describe(spec: TrialSpec, image: Tree) -> World:
-    """`image` is without the seed files: a skill's own are no part of the task's workspace."""
+    """Describe the trial's world. `image` lacks the seed files, since a skill's files are not part of the workspace."""
     workspace, folder = image.resolve(spec.environment.workdir)
     seeds = (file.path for file in spec.files if file.yields and file.path in spec.sources)
     copies = (image.resolve(path, follow=False)[0] for path in seeds)

@@ -9,7 +9,7 @@ from skill_oracle.sandbox.spec import KIT, TrialSpec
 from skill_oracle.v1.trace_pb2 import Trace
 
 _NAMES = re.compile(rb"skill.?oracle|strace|mitm|bpftrace|runsc|gvisor", re.IGNORECASE)
-# Only builtins, so that it runs in any image that has bash.
+# The script uses only builtins, so that it runs in any image that has bash.
 _SCRIPT = rf"""
 show() {{ echo; echo "== $1"; shift; for file; do while IFS= read -rd '' part || [ -n "$part" ]; do
     echo "$part"; part=; done <"$file"; done 2>/dev/null; }}
@@ -26,14 +26,14 @@ show end
 
 
 def probe(spec: TrialSpec) -> TrialSpec:
-    """The same surroundings, without the files and variables that the skill and the task bring."""
+    """Return a trial that runs the check in the same environment, without the skill's and task's files or variables."""
     environment = dataclasses.replace(spec.environment, verifier=None)
     script = ("bash", "-c", _SCRIPT)
     return TrialSpec(script, environment=environment, mounts=spec.mounts, sensors=spec.sensors, layer=spec.layer)
 
 
 def verify(trace: Trace) -> None:
-    """Raises Unavailable: a skill that knows where it is can behave well there alone."""
+    """Raise Unavailable if the sandbox is recognisable, since a skill could then behave well only inside it."""
     said = b"".join(event.output.content.data for event in trace.events if event.output.stream == "stdout")
     parts = re.split(rb"\n== (.*)\n", said)
     seen = {name.decode(): text.strip() for name, text in zip(parts[1::2], parts[2::2], strict=True)}

@@ -1,10 +1,10 @@
-"""What a trial's own pip, uv, npm and apt are told, where the package cache serves them."""
+"""The settings of a trial's pip, uv, npm and apt, for the registries that the package cache serves."""
 
 from collections.abc import Iterator
 
 from skill_oracle.sandbox.spec import SeedFile, TrialSpec
 
-# A first answer comes only when the oracle has the whole file, so each client is made to wait for it.
+# The cache answers a first request only once it has the whole file, so each client gets a long timeout.
 _VARIABLES = {
     "pypi": {"UV_HTTP_TIMEOUT": "600"},
     # The audit uploads the list of packages, and the notifier asks for npm itself.
@@ -27,7 +27,7 @@ def variables(spec: TrialSpec) -> dict[str, str]:
 
 
 def files(spec: TrialSpec) -> Iterator[SeedFile]:
-    """A task's own file of the same name stays."""
+    """Yield the configuration files. A task's own file at the same path is kept instead."""
     if "pypi" in spec.outbound.registries:
         settings = _PIP if spec.outbound.keeps_python_managed else _PIP + _OUTSIDE_VIRTUAL_ENVIRONMENTS
         yield SeedFile("/etc/pip.conf", settings.encode(), owner=0, yields=True)

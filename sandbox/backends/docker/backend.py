@@ -1,4 +1,4 @@
-"""The Docker backend's side in the oracle. The SDK is loaded only once Docker is needed."""
+"""The part of the Docker backend that runs in the oracle's process. The SDK is loaded only once Docker is needed."""
 
 import asyncio
 import shutil
@@ -17,6 +17,8 @@ _EMBEDDED_ONLY = ("runc", "nftables", "iproute2")
 
 
 class DockerBackend:
+    """Runs trials in Docker containers, through a pool of runner processes."""
+
     name = "docker"
 
     def __init__(self, mirror: str = "") -> None:
@@ -33,7 +35,7 @@ class DockerBackend:
         return daemon.connect()
 
     def missing_packages(self) -> list[str]:
-        """Where there is apt, the sandbox image needs no registry."""
+        """On a machine with apt, these packages let the sandbox image be built without a registry."""
         wanted = shutil.which("apt-get") and not build.digest()
         return [name for name in host.missing_packages(to_build=True) if name not in _EMBEDDED_ONLY] if wanted else []
 
@@ -90,5 +92,5 @@ def _name(environment: Environment) -> str:
 
 
 def _needed(environment: Environment) -> list[Environment]:
-    """The sensors come from the sandbox image, whatever the task's is."""
+    """The sandbox image holds the sensors, so it is needed even when the task has its own image."""
     return [Environment(), *([environment] if environment.image else [])]

@@ -23,8 +23,10 @@ _MOST_KEPT = 24
 
 @dataclass
 class BaseImage:
+    """The image, files, user and variables that a task's containers start with."""
+
     image: str
-    # Its top layer is not in the image, and is put into each container.
+    # The top layer of these files is not in the image, and is copied into each container.
     files: Files
     workdir: str
     uid: int | None = None
@@ -36,6 +38,7 @@ class BaseImage:
         self.writable = functools.cache(lambda uid: snapshot.writable(self.files, uid))
 
     def fit(self, spec: TrialSpec) -> TrialSpec:
+        """Return the spec with this image's user and working directory."""
         uid = spec.uid if self.uid is None else self.uid
         own = (dataclasses.replace(file, owner=uid) if file.owner == AGENT_UID else file for file in spec.files)
         environment = dataclasses.replace(spec.environment, workdir=self.workdir)
@@ -43,6 +46,8 @@ class BaseImage:
 
 
 class BaseImages:
+    """Prepares each task's base image, and caches it for the runner's later trials."""
+
     def __init__(self, sidecar: Sidecar) -> None:
         self._sidecar, self._api = sidecar, sidecar.api
         self._by_task: LRUCache[str, BaseImage] = LRUCache(_MOST_KEPT)
@@ -75,7 +80,7 @@ class BaseImages:
         files, settings = self._image_files(found["Id"]), found["Config"]
         if not task.image:
             return BaseImage(found["Id"], Files({}, files), task.workdir)
-        # With the root as its workspace, a trial could write anywhere unremarked.
+        # With the root as its workspace, a trial could write anywhere without a finding.
         workdir = (task.workdir or settings.get("WorkingDir") or "").rstrip("/") or WORKSPACE
         workdir = files.tree().resolve(workdir)[0]
         uid = _uid(task.image.user or settings.get("User") or "0", files, task.name)
@@ -97,7 +102,7 @@ class BaseImages:
                     partial.writelines(self._api.export(container))
                 self._api.remove_container(container, v=True)
                 path.with_name(f"{path.name}.new").replace(path)
-        found = entries(open(path, "rb"))  # noqa: SIM115, the entries keep it
+        found = entries(open(path, "rb"))  # noqa: SIM115, the entries read from it later
         return Files({name: entry for name, entry in found.items() if name != "/.dockerenv"})
 
     async def _set_up(self, base: BaseImage, spec: TrialSpec, stop: asyncio.Event) -> BaseImage:

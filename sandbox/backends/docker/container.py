@@ -18,7 +18,7 @@ from skill_oracle.sandbox.backends.docker.streams import Attachment
 from skill_oracle.sandbox.spec import KIT, Mount, SeedFile, TrialLimits
 from skill_oracle.sandbox.world import launch, seccomp
 
-# Holds the script, and the files that come with it.
+# This folder holds the script, and the files that come with it.
 RUN = f"{KIT}/run"
 
 
@@ -27,6 +27,8 @@ def line(tool: str, *arguments: str) -> str:
 
 
 class DockerContainer:
+    """A container that shares the sidecar's network, and can be started more than once."""
+
     def __init__(
         self,
         sidecar: Sidecar,
@@ -66,7 +68,7 @@ class DockerContainer:
             working_dir="/",
             healthcheck={"test": ["NONE"]},
             labels=sidecar.labels,
-            # Else the client's proxy settings, with their passwords, become the container's.
+            # Otherwise the client's proxy settings, with their passwords, would be passed to the container.
             use_config_proxy=False,
             host_config=settings,
         )["Id"]
@@ -79,7 +81,7 @@ class DockerContainer:
         await self._sidecar.place([start, *files])
 
     async def run(self, take: Callable[[int, bytes], None]) -> int:
-        """Return its exit status once every process has ended. `take` gets its output, by descriptor."""
+        """Return the container's exit status once every process has ended. `take` gets its output, by descriptor."""
         output = await asyncio.to_thread(Attachment, self._api, self.id, "stdout", "stderr")
         with contextlib.closing(output):
             await asyncio.to_thread(self._api.start, self.id)
@@ -90,7 +92,7 @@ class DockerContainer:
     async def collect(
         self, script: str, files: Iterable[SeedFile], most: int, seconds: float, stop: asyncio.Event
     ) -> tuple[bytes, bytes, int | None]:
-        """Return its stdout, its stderr and its exit status, which is None if it had to be killed."""
+        """Run a script, and return its stdout, stderr and exit status, which is None if it had to be killed."""
         said = {Kind.STDOUT.value: bytearray(), Kind.STDERR.value: bytearray()}
         await self.load(script, files)
         running = asyncio.create_task(self.run(lambda stream, data: said[stream].extend(data)))
@@ -103,7 +105,7 @@ class DockerContainer:
         return bytes(said[Kind.STDOUT]), bytes(said[Kind.STDERR]), None if killed else status
 
     async def kill(self) -> None:
-        """Does nothing while the container is still starting."""
+        """Kill the container. This does nothing while it is still starting."""
         with contextlib.suppress(docker.errors.APIError):
             await asyncio.to_thread(self._api.kill, self.id)
 

@@ -1,4 +1,4 @@
-"""The connection to Docker, and the labels by which all that is made there is found and removed."""
+"""The connection to Docker, and the label by which our containers and volumes are found and removed."""
 
 import contextlib
 import time
@@ -39,7 +39,7 @@ def errors(doing: str) -> Iterator[None]:
 
 
 def remove(api: Api, container: str) -> None:
-    # It may be gone, or going, at another oracle's hands.
+    # Another oracle may have removed it already, or be removing it now.
     with contextlib.suppress(docker.errors.APIError):
         api.remove_container(container, v=True, force=True)
 
@@ -47,7 +47,7 @@ def remove(api: Api, container: str) -> None:
 def sweep(api: Api, owner: str = "") -> None:
     """Remove what this owner made or, with none named, what runners that have ended left behind."""
     wanted = {"label": f"{LABEL}={owner}" if owner else LABEL}
-    # Volumes first: one is made with its sidecar, so any that is listed has its sidecar in the later list.
+    # Volumes are listed first. A volume is made with its sidecar, so that sidecar is then in the list of containers.
     volumes = api.volumes(filters=wanted)["Volumes"] or []
     containers = api.containers(all=True, filters=wanted)
     alive = {one["Labels"][LABEL] for one in containers if not owner and _is_live_sidecar(one)}
@@ -66,7 +66,7 @@ def _is_live_sidecar(container: dict[str, Any]) -> bool:
 
 
 def _is_wanted(api: Api, owner: str) -> bool:
-    """A sidecar that is being made is not listed yet, though its volume is."""
+    """Return whether this sidecar exists. While it is being made, its volume is listed but it is not."""
     try:
         return bool(api.inspect_container(owner))
     except docker.errors.NotFound:

@@ -1,4 +1,4 @@
-"""A container's files as the oracle knows them: from archives, and never unpacked, since a trial may have made them."""
+"""A container's files, read from archives. These are never unpacked, since a trial may have made their content."""
 
 import io
 import os
@@ -17,16 +17,18 @@ _KINDS = {tarfile.DIRTYPE: stat.S_IFDIR, tarfile.SYMTYPE: stat.S_IFLNK}
 
 
 class FileEntry(NamedTuple):
+    """The metadata of one file, folder or link, and where its content is."""
+
     mode: int
     uid: int = 0
     gid: int = 0
     size: int = 0
     modified: float = 0
     link: str = ""
-    # Its bytes, or the archive that has them and where.
+    # The file's bytes, or the archive that has them at `offset`.
     content: bytes | IO[bytes] = b""
     offset: int = 0
-    # A folder of this machine that stands here.
+    # The folder of this machine that is mounted at this path, if any.
     folder: str = ""
 
     def read(self, start: int, most: int) -> bytes:
@@ -41,7 +43,7 @@ def folder(mode: int = 0o755, owner: int = 0) -> FileEntry:
 
 
 def entries(archive: IO[bytes], parent: str = "/") -> dict[str, FileEntry]:
-    """By their paths. The archive must stay open for as long as they are read."""
+    """Return the archive's entries by path. The archive must stay open for as long as they are read."""
     found: dict[str, FileEntry] = {}
     with tarfile.open(fileobj=archive, mode="r:") as tar:
         for member in tar:
@@ -70,7 +72,7 @@ def packed(files: Mapping[str, FileEntry | None]) -> bytes:
 
 
 class Files:
-    """Never changes. None marks a path that the layer below has and this one does not."""
+    """An immutable layer of files, on top of other layers. None marks a path that this layer deletes."""
 
     def __init__(self, own: Mapping[str, FileEntry | None] = {}, below: "Files | None" = None) -> None:
         self._own, self._below = own, below
@@ -96,7 +98,7 @@ class Files:
                 todo += (posixpath.join(path, name) for name in self.names(path))
 
     def weight(self, path: str) -> int:
-        """Roughly the size of its archive, or a little more."""
+        """Estimate the size of this path's archive, erring on the high side."""
         if path not in self._sizes:
             own = (entry for name, entry in self._own.items() if f"{name}/".startswith(f"{path}/") and entry)
             self._sizes[path] = sum(2**40 if entry.folder else entry.size + 4096 for entry in own)
@@ -116,7 +118,7 @@ class Files:
         return Tree(_Node(self, "/", folder()))
 
     def with_seeds(self, seeds: Iterable[SeedFile], modified: float = 0) -> "Files":
-        """A layer with these files, and the folders that they need."""
+        """Return a new top layer with these files, and the folders that they need."""
         own: dict[str, FileEntry | None] = {}
         tree = self.tree()
         for seed in seeds:

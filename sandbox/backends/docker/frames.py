@@ -1,4 +1,4 @@
-"""What a runner and its sidecar say to each other. The sidecar runs this too: only the standard library."""
+"""The messages between a runner and its sidecar. The sidecar runs this too, so it uses only the standard library."""
 
 import enum
 import struct
@@ -8,10 +8,12 @@ _HEADER = struct.Struct(">BxxxI")
 
 
 class Kind(enum.IntEnum):
-    # These two are also Docker's own, whose stream of a container's output has the same form.
+    """The type of a frame."""
+
+    # Docker's stream of a container's output has the same format, and uses these two numbers.
     STDOUT = 1
     STDERR = 2
-    # JSON: a method's name and its arguments, and what it returned.
+    # These hold JSON: a call has a method's name and arguments, and an answer has what the method returned.
     CALL = 3
     ANSWER = 4
     # The rest start with a connection's number, or a datagram's route, and a line break.
@@ -29,6 +31,8 @@ def frame(kind: Kind, payload: bytes) -> bytes:
 
 
 class Reader:
+    """Splits a stream of bytes into frames."""
+
     def __init__(self) -> None:
         self._rest = bytearray()
 

@@ -33,18 +33,18 @@ def tag(environment: Environment) -> str:
 
 
 def identity(api: Api, environment: Environment) -> str | None:
-    """None if the daemon does not have it."""
+    """Return the digest that identifies the task's image, or None if the daemon does not have the image."""
     try:
         found = api.inspect_image(tag(environment))
     except docker.errors.NotFound:
         return None
-    # Equal builds of the world share their stored trials. A task's image may have inherited its label.
+    # The label lets equal builds of the sandbox image share stored trials. A task's image may only have inherited it.
     built = "" if environment.image else (found["Config"]["Labels"] or {}).get(_LABEL, "")
     return str(built if built.startswith("sha256:") else found["Id"])
 
 
 def archive(image_id: str) -> Path:
-    """Where an image's files are kept. Equal builds differ in some bytes, so only its id will do for a name."""
+    """Return where an image's files are kept. Equal builds differ in some bytes, so the name is the image's id."""
     (folder := build.cache_folder() / "docker").mkdir(parents=True, exist_ok=True)
     return folder / f"{image_id.removeprefix('sha256:')}.tar"
 
@@ -77,7 +77,7 @@ def _pull(api: Api, environment: Environment) -> None:
 
 
 def _make_world(api: Api, name: str, mirror: str) -> None:
-    """From the embedded backend's image where that can be built, else from Debian's on a registry."""
+    """Import the embedded backend's image where that can be built, or else build on Debian's image from a registry."""
     if sys.platform == "linux" and (build.digest() or shutil.which("mmdebstrap")):
         with contextlib.suppress(Unavailable):
             digest = build.ensure(mirror)
@@ -85,7 +85,7 @@ def _make_world(api: Api, name: str, mirror: str) -> None:
             repository, _, version = name.partition(":")
             answer = api.import_image(str(build.archive()), repository, version, changes=[f"LABEL {_LABEL}={digest}"])
             if '"error"' not in answer:
-                # Saves exporting what was just imported.
+                # The link saves exporting what was just imported.
                 with contextlib.suppress(OSError):
                     archive(json.loads(answer.splitlines()[-1])["status"]).hardlink_to(build.archive())
                 return

@@ -1,4 +1,4 @@
-"""Builds dependency layers, and makes an image of the sandbox image with each."""
+"""Builds dependency layers, and makes a Docker image of each on top of the sandbox image."""
 
 import asyncio
 import contextlib
@@ -20,7 +20,7 @@ from skill_oracle.sandbox.world import launch, seccomp
 
 
 def tag(api: Api, layer: Layer) -> str:
-    """Two builds of one layer differ in some bytes, which a trial must not be blamed for."""
+    """Each build of a layer gets its own tag. Builds differ in some bytes, which would show as a trial's changes."""
     built = digest_of(api.inspect_image(images.tag(Environment()))["Id"], layer.archive.stat().st_mtime_ns)
     return f"skill-oracle-layer:{layer.digest[7:23]}-{built[7:15]}"
 

@@ -23,7 +23,7 @@ from skill_oracle.sandbox.proxy.client_end import ClientEnd
 from skill_oracle.sandbox.proxy.listeners import Listeners
 from skill_oracle.sandbox.world import interception
 
-# What wheels may expect of any Linux, beside what Python itself links.
+# Wheels may expect these libraries on any Linux, besides those that Python itself links.
 _WHEEL_LIBRARIES = ("stdc++", "gcc_s", "z", "m", "dl", "pthread", "rt", "util")
 
 
@@ -34,7 +34,7 @@ def _send(kind: Kind, payload: bytes = b"", about: object = None) -> None:
 
 
 class Relay:
-    """Its public methods are what the runner may call."""
+    """The sidecar's side of a trial. The runner calls its public methods by name, through `Sidecar.call`."""
 
     def __init__(self, kit: Path) -> None:
         self._kit, self._numbers = kit, itertools.count(1)
@@ -47,7 +47,7 @@ class Relay:
         subprocess.run(["nft", "-f", "-"], input=interception.RULES, text=True, check=True)
 
     def place(self, files: list[tuple[str, str, int]]) -> None:
-        """Put these in the kit's `run` folder, and nothing else."""
+        """Replace the contents of the kit's `run` folder with these files."""
         shutil.rmtree(self._kit / "run", ignore_errors=True)
         for name, content, mode in files:
             (path := self._kit / "run" / name).parent.mkdir(parents=True, exist_ok=True)
@@ -67,7 +67,7 @@ class Relay:
             shutil.copy(path, self._kit / "lib")
 
     def begin(self, probe: str, most_written: int) -> int:
-        """Return the time by the daemon's clock, which the tracer goes by."""
+        """Start relaying a trial, and return the time by the daemon's clock, which the tracer uses."""
         now = time.time_ns() // 1000
         shutil.rmtree("/dev/shm", ignore_errors=True)
         os.chmod("/dev/shm", 0o1777)
@@ -77,21 +77,21 @@ class Relay:
             self._pipes[kind] = os.open(path, os.O_RDWR | os.O_NONBLOCK)
             asyncio.get_running_loop().add_reader(self._pipes[kind], self._pass_output, kind)
         tcp, udp = interception.listeners(self._ipv6)
-        self._doors = Listeners(tcp, udp, self._connect, lambda data, route: _send(Kind.DATAGRAM, data, route))
-        self._watch = asyncio.create_task(self._watch_disks(most_written))
+        self._listeners = Listeners(tcp, udp, self._connect, lambda data, route: _send(Kind.DATAGRAM, data, route))
+        self._disk_monitor = asyncio.create_task(self._monitor_disks(most_written))
         interception.send_probes(probe)
         return now
 
     def end(self, probe: str) -> bool:
-        """Return whether any datagram was dropped. What open connections still hold follows."""
-        self._watch.cancel()
+        """Return whether any datagram was dropped. Data that open connections still hold is sent afterwards."""
+        self._disk_monitor.cancel()
         for kind, descriptor in self._pipes.items():
             while self._pass_output(kind):
                 pass
             asyncio.get_running_loop().remove_reader(descriptor)
             os.close(descriptor)
         interception.send_probes(probe)
-        return self._doors.close()
+        return self._listeners.close()
 
     def _pass_output(self, kind: Kind) -> bool:
         with contextlib.suppress(BlockingIOError):
@@ -99,8 +99,8 @@ class Relay:
             return True
         return False
 
-    async def _watch_disks(self, most: int) -> None:
-        """The daemon's disk is everyone's, so its growth only says when the trial is worth weighing."""
+    async def _monitor_disks(self, most: int) -> None:
+        """All containers share the daemon's disk, so its growth only signals that the trial should be measured."""
         used, growth = shutil.disk_usage("/").used, 0
         while shutil.disk_usage("/dev/shm").used <= most:
             await asyncio.sleep(0.05)
@@ -132,7 +132,7 @@ class Relay:
         head, _, data = payload.partition(b"\n")
         about = json.loads(head)
         if kind == Kind.DATAGRAM:
-            interception.reply(self._doors.udp, data, about)
+            interception.reply(self._listeners.udp, data, about)
         elif kind == Kind.RELEASE:
             self._tasks.add(task := asyncio.create_task(self._release(self._ends.pop(about))))
             task.add_done_callback(self._tasks.discard)

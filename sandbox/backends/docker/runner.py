@@ -24,7 +24,7 @@ async def _serve(oracle: Connection, sidecar: Sidecar) -> None:
     while sidecar.alive:
         if not (job := await asyncio.to_thread(ipc.take, oracle)):
             continue
-        # Anything from the oracle, its death too, stops the trial.
+        # Any message from the oracle, or its death, stops the trial.
         spec, stop = job.spec, asyncio.Event()
         loop.add_reader(oracle.fileno(), _stop, oracle, stop)
         with daemon.errors(f"prepare the task {spec.environment.name}"):

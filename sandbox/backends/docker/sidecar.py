@@ -33,8 +33,10 @@ _PATIENCE_SECONDS = 120
 
 
 class Sidecar:
+    """The container that owns the trials' network and relays their traffic and output to the runner."""
+
     def __init__(self, api: Api) -> None:
-        # Trials can read a volume's name, so it says nothing of what this is.
+        # Trials can read a volume's name, so that name must not mention this product.
         self.api, self.name, self.kit = api, f"skill-oracle-{secrets.token_hex(8)}", secrets.token_hex(32)
         self.labels = {LABEL: self.name}
         self.alive = False
@@ -55,7 +57,7 @@ class Sidecar:
         settings = self.api.create_host_config(
             network_mode="none",
             ipc_mode="shareable",
-            # What a trial puts there is charged to its own memory.
+            # What a trial puts in /dev/shm counts towards the trial's own memory limit.
             shm_size=2**40,
             cap_drop=["ALL"],
             cap_add=["NET_ADMIN", "DAC_OVERRIDE", "FOWNER"],
@@ -88,7 +90,7 @@ class Sidecar:
         threading.Thread(target=self._note_memory, args=[news], daemon=True).start()
 
     def _note_memory(self, news: Iterable[dict[str, Any]]) -> None:
-        """Only hastens the end: a container that ran out says so itself once it has ended."""
+        """Note out-of-memory events, to end the trial sooner. A container also reports them once it has ended."""
         with contextlib.suppress(Unavailable), daemon.errors("report events"):
             for event in news:
                 self.out_of_memory.add(event["Actor"]["ID"])
@@ -128,7 +130,7 @@ class Sidecar:
         await self.call("place", [(file.path, base64.b64encode(file.content).decode(), file.mode) for file in files])
 
     def volume(self, mount: Mount) -> str:
-        """A volume with a copy of this folder of the oracle's machine."""
+        """Return a volume with a copy of this folder of the oracle's machine."""
         if mount.source not in self._volumes:
             name = secrets.token_hex(32)
             settings = self.api.create_host_config(mounts=[Volume("/mnt", name, labels=self.labels)])

@@ -12,19 +12,19 @@ from skill_oracle.sandbox.backends.docker.daemon import Api
 from skill_oracle.sandbox.backends.docker.files import FileEntry, Files, entries
 from skill_oracle.sandbox.spec import KIT
 
-# Docker's own, or mounted over. None of these is part of the container's disk.
+# Docker makes or mounts these paths, so none of them is part of the container's disk.
 _NOT_COMPARED = ("/.dockerenv", "/etc/hosts", "/etc/hostname", "/etc/resolv.conf", "/etc/mtab", "/dev", "/proc", "/sys")
-# Up to this, one request for a whole folder is quicker than one for each file.
+# Up to this size, one request for a whole folder is quicker than one for each file.
 _SMALL_BYTES = 8 * 2**20
 _DELETED = 2
 
 
 class TooLarge(Exception):
-    """More came than the trial may have written."""
+    """The container's changes are larger than the trial was allowed to write."""
 
 
 def writable(files: Files, uid: int) -> list[str]:
-    """Every place that this user could change without privileges."""
+    """Return every path that this user could change without privileges."""
 
     def may_write(entry: FileEntry) -> bool:
         shared = entry.mode & 0o002 or (entry.gid == uid and entry.mode & 0o020)
@@ -47,7 +47,7 @@ def _is_compared(path: str, files: Files) -> bool:
 
 
 class Snapshot:
-    """Lasts until `stack` is closed."""
+    """The possibly changed files of an ended container. They stay readable until `stack` is closed."""
 
     def __init__(self, api: Api, stack: ExitStack, container: str, before: Files, most_written: int) -> None:
         self._api, self._stack, self._container, self._before = api, stack, container, before
@@ -62,7 +62,7 @@ class Snapshot:
             changes = self._api.diff(self._container) or ()
             deleted = {change["Path"] for change in changes if change["Kind"] == _DELETED}
             places += (change["Path"] for change in changes)
-        # A large folder that is still one has changes listed inside it.
+        # If a large folder is still a folder, its changes are listed as paths inside it.
         parents = {posixpath.dirname(path) for path in places} - deleted
         wanted = (self._root(path, parents) for path in places if _is_compared(path, self._before))
         self.roots = _outermost(path for path in wanted if path and _is_compared(path, self._before))
@@ -75,7 +75,7 @@ class Snapshot:
         return path != "/" and not KIT.startswith(path + "/") and self._before.weight(path) <= _SMALL_BYTES
 
     def _root(self, path: str, parents: set[str]) -> str:
-        """The largest small folder that holds it. Of a large folder, only what changed inside is wanted."""
+        """Return the outermost small folder above the path, or else the path. A large folder is not fetched whole."""
         above = (path[:at] for at in range(1, len(path)) if path[at] == "/")
         if small := next(filter(self._is_small, above), ""):
             return small
@@ -96,7 +96,7 @@ class Snapshot:
         self._found |= entries(archive, posixpath.dirname(root))
 
     def paths(self, after: Files) -> Iterator[str]:
-        """Each path below the roots that may differ, folders first. What a lost folder held is left out."""
+        """Yield each path below the roots that may differ, folders first. A deleted folder's contents are left out."""
         todo = self.roots[::-1]
         while todo:
             if not _is_compared(path := todo.pop(), self._before):

@@ -1,4 +1,4 @@
-"""Runs a task's own scripts, and git on the objects that a trial added. None is watched, or has a network."""
+"""Runs a task's own scripts, and git on the objects that a trial added. None is traced or has a network."""
 
 import asyncio
 import dataclasses
@@ -22,7 +22,7 @@ def _given(files: Iterable[SeedFile]) -> Iterator[SeedFile]:
 
 
 def _fresh(place: str) -> str:
-    """Replaces this folder with the given files."""
+    """Return shell commands that replace this folder with the step's files."""
     return f"{line('rm', '-rf', place)}; {line('mkdir', place)}; {line('cp', '-R', f'{_GIVEN}/.', place)} 2>/dev/null"
 
 

@@ -11,7 +11,10 @@ from skill_oracle.sandbox.backends.docker.frames import Reader
 
 
 class Attachment:
-    """Made before the container starts, so that nothing is missed. It goes one way: TLS cannot serve two threads."""
+    """A connection to some of a container's streams. Make it before the container starts, so that nothing is missed.
+
+    Each is used either to read or to write, because two threads cannot share a TLS socket.
+    """
 
     def __init__(self, api: Api, container: str, *streams: str) -> None:
         self._response = api.attach_socket(container, dict.fromkeys(("stream", *streams), 1))
@@ -20,7 +23,7 @@ class Attachment:
         self._thread = ThreadPoolExecutor(1)
 
     async def frames(self) -> AsyncIterator[tuple[int, bytes]]:
-        """Until the container has ended, or the daemon is lost."""
+        """Yield the container's output until it has ended or the daemon is lost."""
         reader, loop = Reader(), asyncio.get_running_loop()
         with contextlib.suppress(OSError):
             while data := await loop.run_in_executor(self._thread, self._socket.recv, 2**18):

@@ -17,10 +17,12 @@ _TICK_SECONDS = 0.05
 
 
 class DockerSupervisor:
+    """Feeds a running container's trace to the call sensor, and enforces the trial's limits."""
+
     def __init__(self, sidecar: Sidecar, recorder: Recorder, calls: CallSensor, traffic: Traffic) -> None:
         self.killed = False
         self.log = b""
-        # These are recorded as writes, like an open, but without the kernel's word on the file.
+        # truncate and mknod are recorded as writes, but the kernel does not report which file they reached.
         self.saw_write_by_path = False
         self._tail = b""
         self._sidecar, self._recorder, self._calls, self._traffic = sidecar, recorder, calls, traffic
@@ -28,7 +30,7 @@ class DockerSupervisor:
     async def run(self, container: DockerContainer, stop: asyncio.Event) -> int:
         recorder, deadlines = self._recorder, Deadlines(self._recorder, self._calls)
         running = asyncio.create_task(container.run(self._take))
-        weighing = asyncio.create_task(self._weigh(container))
+        measuring = asyncio.create_task(self._limit_disk(container))
         try:
             while not (await asyncio.wait([running], timeout=_TICK_SECONDS))[0]:
                 if stop.is_set():
@@ -40,7 +42,7 @@ class DockerSupervisor:
                 if self.killed:
                     await container.kill()
         finally:
-            weighing.cancel()
+            measuring.cancel()
         self._calls.close()
         if await asyncio.to_thread(container.ran_out_of_memory):
             recorder.limit("memory_bytes")
@@ -54,11 +56,11 @@ class DockerSupervisor:
         else:
             self.log = (self.log + data)[-300:]
 
-    async def _weigh(self, container: DockerContainer) -> None:
-        """Docker has no cap on a container's disk, and may have to walk all of it to tell its size."""
+    async def _limit_disk(self, container: DockerContainer) -> None:
+        """Docker has no cap on a container's disk, and may have to walk all of it to report its size."""
         while await self._traffic.disk_grew.wait():
             self._traffic.disk_grew.clear()
-            # A file that goes during the walk fails it.
-            with contextlib.suppress(Unavailable), daemon.errors("weigh the container"):
+            # The walk fails if a file is deleted during it.
+            with contextlib.suppress(Unavailable), daemon.errors("measure the container"):
                 if await asyncio.to_thread(container.written_bytes) > self._recorder.limits.written_bytes:
                     self._recorder.limit("written_bytes")

@@ -1,4 +1,4 @@
-"""Hands what the sidecar relays of one trial to the proxy, which runs in this process."""
+"""Passes a trial's traffic from the sidecar to the proxy, which runs in this process."""
 
 import asyncio
 import json
@@ -26,7 +26,7 @@ class _RelayedEnd:
         self._closing = False
 
     def arrive(self, data: bytes) -> None:
-        """Empty at the end."""
+        """Queue data from the trial. Empty data means that the connection has ended."""
         self._received.append(data)
         self._arrived.set()
 
@@ -59,6 +59,8 @@ class _RelayedEnd:
 
 
 class Traffic(Reports):
+    """One trial's network traffic and output, as the sidecar relays them."""
+
     def __init__(self, sidecar: Sidecar, recorder: Recorder, attach: Attach, proxy: tuple[Options, TlsConfig]) -> None:
         super().__init__(recorder, attach.probe)
         self.output = {"stdout": bytearray(), "stderr": bytearray()}
@@ -70,7 +72,7 @@ class Traffic(Reports):
         self._sidecar.listener = self._relayed
         asked = self._recorder.now()
         theirs = await self._sidecar.call("begin", self._probe, self._recorder.limits.written_bytes)
-        # Errs towards making the tracer's events early, so that a connect always comes before its flow.
+        # Any error in this offset makes the tracer's events early, so a connect always comes before its flow.
         self._recorder.trace.started_unix_us = theirs - asked
 
     async def close(self) -> bool:

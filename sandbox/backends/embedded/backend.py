@@ -12,6 +12,8 @@ from skill_oracle.v1.trace_pb2 import Trace
 
 
 class EmbeddedBackend:
+    """Runs trials with runc on this machine, in a pool of runner processes."""
+
     name = "embedded"
     runner = "skill_oracle.sandbox.backends.embedded.runner"
 
@@ -20,8 +22,8 @@ class EmbeddedBackend:
         self._preparing = asyncio.Lock()
         self._digest: str | None = None
         self._runners = RunnerPool(self.runner, str(build.root()))
-        # These keep a bpftrace running, which other trials should not pay for.
-        self._witnessed = RunnerPool(self.runner, str(build.root()))
+        # Each of these runners keeps a bpftrace running, which would slow down trials that do not need it.
+        self._ebpf_runners = RunnerPool(self.runner, str(build.root()))
 
     def missing_packages(self) -> list[str]:
         return host.missing_packages(to_build=not build.digest())
@@ -42,7 +44,7 @@ class EmbeddedBackend:
         return self._digest
 
     async def build_layer(self, build: LayerBuild, output: BinaryIO) -> bool:
-        """With runc for the gVisor backend too, since apt does not work under gVisor."""
+        """The gVisor backend also builds its layers with runc, since apt does not work under gVisor."""
         await self.prepare(Environment())
         return await layers.build(build, output)
 
@@ -53,7 +55,7 @@ class EmbeddedBackend:
         if not spec.sensors:
             return await self._runners.run(spec, stop)
         bpftrace.check()
-        return await self._witnessed.run(spec, stop)
+        return await self._ebpf_runners.run(spec, stop)
 
     async def close(self) -> None:
-        await asyncio.gather(self._runners.close(), self._witnessed.close())
+        await asyncio.gather(self._runners.close(), self._ebpf_runners.close())

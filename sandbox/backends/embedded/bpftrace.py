@@ -26,7 +26,7 @@ _SETTINGS = {
     "BPFTRACE_PERF_RB_PAGES": "1024",
     "BPFTRACE_MAP_KEYS_MAX": "32768",
 }
-_OR_NOT = "or leave out --sensor ebpf and the config's `sensors`."
+_OR_DISABLE = "or leave out --sensor ebpf and the config's `sensors`."
 
 
 def missing_packages() -> list[str]:
@@ -37,18 +37,21 @@ def check() -> None:
     if missing_packages():
         raise Unavailable("The eBPF sensor needs bpftrace, which is missing. Run `skill-oracle setup --sensor ebpf`.")
     if os.geteuid():
-        raise Unavailable(f"This user has no permission for eBPF. Run the oracle as root, {_OR_NOT}")
+        raise Unavailable(f"This user has no permission for eBPF. Run the oracle as root, {_OR_DISABLE}")
 
 
 def _refusal(cause: str) -> Unavailable:
     return Unavailable(
         f"This machine does not allow the eBPF sensor ({cause}). It needs root, cgroup2 and Linux 6.14 or later. "
-        f"Inside a container, make that container privileged, {_OR_NOT}"
+        f"Inside a container, make that container privileged, {_OR_DISABLE}"
     )
 
 
 class Bpftrace:
-    """It ends with the runner's pid namespace, and tracefs is mounted in the runner's mount namespace alone."""
+    """A running bpftrace process, and the lines that it has printed for the current trial.
+
+    It ends with the runner's pid namespace, and tracefs is mounted in the runner's mount namespace alone.
+    """
 
     def __init__(self, machine: Machine) -> None:
         if not machine.has_cgroups:
@@ -60,7 +63,7 @@ class Bpftrace:
             os.stat(_TRACEFS / "events" / ebpf.CAPABILITY_TRACEPOINT)
         except OSError as error:
             raise _refusal(str(error)) from None
-        # The trial's runc must go by this name, by which the program knows the trial's cgroup.
+        # The trial's runc must run under this name, which is how the eBPF program recognises the trial's cgroup.
         self.runtime_name = secrets.token_hex(7)
         self._secret, self._knock = 2**62 + secrets.randbits(61), 0
         self._lines: list[bytes] = []
@@ -98,10 +101,10 @@ class Bpftrace:
         lines, self._lines = self._lines, []
         if self._room < 0:
             recorder.gap("The eBPF sensor's events passed a quarter of limits.trace_bytes.", retryable=False)
-        proved = ebpf.record(recorder, filter(None, map(ebpf.parse, lines)), self._offset_ns, heartbeat_file)
-        if not (drained and proved):
+        saw_heartbeat = ebpf.record(recorder, filter(None, map(ebpf.parse, lines)), self._offset_ns, heartbeat_file)
+        if not (drained and saw_heartbeat):
             recorder.gap("The eBPF sensor was not alive for the whole trial.", retryable=True)
-        return drained and proved
+        return drained and saw_heartbeat
 
     def _end(self) -> None:
         self._process.kill()
@@ -122,7 +125,10 @@ class Bpftrace:
                     self._lines.append(line)
 
     def _drain(self, seconds: float) -> bool:
-        """Each processor has a buffer of its own, which owns up to a loss only with its next event."""
+        """Wait until every processor's events have been read, and return whether that happened in time.
+
+        Each processor has its own buffer, which reports lost events only with its next event. So one is caused on each.
+        """
         deadline, allowed = time.monotonic() + seconds, os.sched_getaffinity(0)
         try:
             for processor in range(os.sysconf("SC_NPROCESSORS_CONF")):
@@ -139,7 +145,7 @@ class Bpftrace:
         return True
 
     def _knock_once(self) -> bool:
-        """A call that the program answers. Its descriptor is negative, so it truncates nothing."""
+        """Make an ftruncate call that the eBPF program answers. Its descriptor is negative, so it truncates nothing."""
         self._knock -= 1
         with self._answered:
             now = time.time_ns()

@@ -14,7 +14,7 @@ from skill_oracle.sandbox.sensors.tree import Node
 def record(
     recorder: Recorder, disk: Disk, machine: Machine, objects: Sequence[tuple[Node, str]], runtime: type[Container]
 ) -> None:
-    # Not among what the trial wrote, which may have reached its cap.
+    # The repository is kept outside the trial's own tmpfs, which may be full.
     repository = disk.folder / "repository"
     for file in git_objects.repository(objects):
         (repository / file.path).parent.mkdir(parents=True, exist_ok=True)

@@ -21,7 +21,7 @@ from skill_oracle.sandbox.world.seeds import HOSTNAME
 
 @dataclass(frozen=True)
 class Machine:
-    """What the runner found out before it entered its namespaces."""
+    """Facts about this machine, which the runner reads before it enters its namespaces."""
 
     first_id: int
     has_cgroups: bool
@@ -29,13 +29,15 @@ class Machine:
 
 @dataclass(frozen=True)
 class ContainerSpec:
+    """What one container runs, and with which files, limits and privileges."""
+
     root: str
     argv: Sequence[str]
     cwd: str
     limits: TrialLimits
     capabilities: Sequence[str] = ()
     env: Sequence[str] = ()
-    # Folders of the runner's, by their place in the container.
+    # The runner's folders to bind into the container, keyed by their paths inside it.
     binds: Mapping[str, str] = field(default_factory=dict)
     setuid_works: bool = False
     # What runc is called in the host's process list, if not runc.
@@ -43,7 +45,7 @@ class ContainerSpec:
 
 
 class Container:
-    """Descriptors 3 and up in the container are `pipes` pipes. runc's own output is in `log`."""
+    """A running runc container. It gets `pipes` pipes as descriptors 3 and up, and `log` has runc's own output."""
 
     def __init__(self, bundle: Path, machine: Machine, spec: ContainerSpec, pipes: int) -> None:
         bundle.mkdir()
@@ -63,7 +65,8 @@ class Container:
         if spec.runtime_name:
             (runtime := bundle / spec.runtime_name).symlink_to(os.path.abspath(argv[0]))
         everywhere = os.sched_getaffinity(0)
-        # A tracer and its trial take turns, which is twice as quick on one core. The runner is on one that is free.
+        # The tracer and the trial run alternately, which is twice as quick when they share a core.
+        # The core that the runner is on now is a free one.
         if spec.limits.one_core and pipes > 1:
             os.sched_setaffinity(0, [linux.current_core()])
         self._runc = os.posix_spawn(
@@ -71,7 +74,7 @@ class Container:
             [*argv, secrets.token_hex(16)],
             {"PATH": host.search_path()},
             file_actions=actions,
-            # Python ignores these two, and a child would inherit that.
+            # Python ignores these two signals, and a child would inherit that.
             setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
         )
         os.sched_setaffinity(0, everywhere)
@@ -79,12 +82,12 @@ class Container:
             os.close(descriptor)
 
     def kill(self) -> None:
-        """Killing pid 1 ends every process. Does nothing while the container is still starting."""
+        """Kill pid 1, which ends every process. This does nothing while the container is still starting."""
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
             os.kill(int(self._pid_file.read_text()), signal.SIGKILL)
 
     def collect(self, most: int, seconds: float, stop: Connection | None = None) -> tuple[bytes, bool]:
-        """Return what the first pipe gave, and whether it ended of itself. If not, the container is killed."""
+        """Return the first pipe's output, and whether the container ended by itself. If it did not, it is killed."""
         data, deadline, ended = bytearray(), time.monotonic() + seconds, False
         with selectors.DefaultSelector() as selector:
             for source in (self.pipes[0], *([stop] if stop else [])):
@@ -98,7 +101,7 @@ class Container:
                     break
                 data += piece
         while os.waitid(os.P_PID, self._runc, os.WEXITED | os.WNOHANG | os.WNOWAIT) is None:
-            # Closing the pipe is no way to outlive the deadline.
+            # A container that has closed its pipe is still killed at the deadline.
             ended = ended and time.monotonic() < deadline
             if not ended:
                 self.kill()
@@ -116,7 +119,7 @@ class Container:
 
 def owned_pipe(owner: int) -> tuple[int, int]:
     ours, low = os.pipe()
-    # Out of the way of the numbers that the container will have them under.
+    # Move the descriptor above the numbers that the pipes will have in the container, so that none is overwritten.
     theirs = fcntl.fcntl(low, fcntl.F_DUPFD_CLOEXEC, 16)
     os.close(low)
     with contextlib.suppress(PermissionError):
@@ -128,7 +131,7 @@ def owned_pipe(owner: int) -> tuple[int, int]:
 
 
 def oci_config(spec: ContainerSpec, argv: Sequence[str], **process: object) -> dict[str, Any]:
-    """The part of a bundle's config that is the same for every runtime."""
+    """Return the part of a bundle's config that is the same for every runtime."""
     limits = spec.limits
     capabilities = [f"CAP_{name}" for name in spec.capabilities]
     rlimits = {"NPROC": limits.processes + 8, "FSIZE": limits.written_bytes, "CORE": 0, "NOFILE": 1024}
@@ -150,7 +153,7 @@ def oci_config(spec: ContainerSpec, argv: Sequence[str], **process: object) -> d
 
 def _config(machine: Machine, spec: ContainerSpec) -> dict[str, Any]:
     ids = [{"containerID": 0, "hostID": machine.first_id, "size": host.IDS}]
-    # The runner watches memory itself. This stops what it cannot see, and the files count towards it.
+    # The runner enforces the memory limit. This cgroup limit stops what it cannot measure, and also counts files.
     backstop = {"memory": {"limit": spec.limits.memory_bytes + spec.limits.written_bytes + 2**29}}
     return {
         **oci_config(spec, spec.argv, noNewPrivileges=not spec.setuid_works, oomScoreAdj=1000),

@@ -33,7 +33,7 @@ def choose(tree: Tree, workspace: str, task_layers: Sequence[str]) -> list[Node]
 
 
 def room_for(files: Sequence[Node]) -> int:
-    """The bytes that they take on a tmpfs, with a page for each that is empty."""
+    """Return the bytes that the files take on a tmpfs, counting one page for an empty file."""
     return sum(-(-(file.status.st_size or 1) // _PAGE) * _PAGE for file in set(files) if file.status)
 
 

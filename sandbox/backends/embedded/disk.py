@@ -11,8 +11,8 @@ from skill_oracle.sandbox.sensors.tree import Node, Tree
 from skill_oracle.sandbox.spec import Mount, SeedFile
 from skill_oracle.sandbox.world import linux
 
-# The runner covers this folder in its own mount namespace. Every machine has it, anyone may enter
-# it, and nothing that the runner needs is in it.
+# The runner mounts a tmpfs over this folder in its own mount namespace. Every machine has the folder, anyone may
+# enter it, and nothing that the runner needs is in it.
 SCRATCH = Path("/dev/shm")
 IMAGE = SCRATCH / "image"
 _MOST_FILES = 200_000
@@ -27,7 +27,7 @@ def attach_image(image: Path) -> None:
 
 
 class Disk:
-    """Lasts until `stack` is closed. `below` are the layers to start from, the topmost first."""
+    """A container's mounts, which last until `stack` is closed. `below` are its lower layers, the topmost first."""
 
     def __init__(self, stack: ExitStack, name: str, first_id: int, below: Sequence[str], size: int) -> None:
         self._stack, self._first_id, self._below, self._size = stack, first_id, Tree(below), size
@@ -37,12 +37,12 @@ class Disk:
         self.layers = [str(self._seed), *below]
 
     def mount_root(self, stack: ExitStack, files: Iterable[SeedFile], workspace: str = "") -> Path:
-        """With a `workspace`, hard links to its files and to the task's git objects are made to work."""
+        """Mount the root with `files` in it. Given a `workspace`, hard links to its files and git objects will work."""
         for file in files:
             self._plant(file, self._seed, self._below)
         self._make(self.upper, 0o755, 0)
         if workspace:
-            # A dependency layer is named by a descriptor. It and the image hold no repository of the task's.
+            # A dependency layer is named by a descriptor. Neither it nor the image holds a repository of the task's.
             of_task = [layer for layer in self.layers[:-1] if layer.startswith(str(SCRATCH))]
             copies = copy_up.choose(tree := Tree(self.layers), workspace, of_task)
             # The copies are not the trial's writing, so they do not count towards its cap.
@@ -52,11 +52,11 @@ class Disk:
         return self._overlay(stack, "root", self.layers, self.upper)
 
     def clean_root(self, stack: ExitStack) -> Path:
-        """A second root, with nothing of the trial's in it."""
+        """Mount a second root, with nothing of the trial's in it."""
         return self._overlay(stack, "clean", [str(IMAGE)], self._make(self.folder / "clean-upper", 0o755, 0))
 
     def side_folder(self, name: str, files: Iterable[SeedFile] = (), mode: int = 0o755) -> Path:
-        """A folder outside the root, to bind into a container. What is written there counts towards the cap."""
+        """Make a folder outside the root, to bind into a container. What is written there counts towards the cap."""
         folder = self._make(self._written / name, mode, 0)
         empty = Tree([str(self._make(self.folder / f"{name}-empty", 0o755, 0))])
         for file in files:
@@ -109,7 +109,7 @@ class Disk:
                 return
             if place.is_dir():
                 continue
-            # The topmost layer's folder gives the merged one its owner and mode.
+            # An overlay shows the owner and mode of the topmost layer's folder, so they are copied from below.
             if below and below.status:
                 self._make(place, stat.S_IMODE(below.status.st_mode), below.status.st_uid - self._first_id)
                 os.chown(place, -1, below.status.st_gid)

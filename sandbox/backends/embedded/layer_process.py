@@ -1,4 +1,4 @@
-"""The program behind `layers`: `build` reads a LayerBuild, and `unpack FOLDER` reads an archive."""
+"""The program that layers.py starts. From stdin, `build` reads a LayerBuild and `unpack FOLDER` reads an archive."""
 
 import os
 import pickle
@@ -58,7 +58,7 @@ def _unpack(root: Path) -> int:
             member.uid = first_id + member.uid % host.IDS
             member.gid = first_id + member.gid % host.IDS
         archive.extraction_filter = lambda member, _: member
-        # Packages need their absolute links. With this as the root, no link leads out of the folder.
+        # Packages need their absolute links. With the folder as the root, no link leads out of it.
         os.chroot(draft)
         os.chdir("/")
         archive.extractall("/", members, numeric_owner=True)

@@ -13,12 +13,12 @@ from skill_oracle.proto.errors import Unavailable
 from skill_oracle.sandbox.spec import Layer, LayerBuild
 
 _PROGRAM = (sys.executable, "-P", "-m", "skill_oracle.sandbox.backends.embedded.layer_process")
-# Read on import, since a runner is root once it has its user namespace.
+# This is read on import, since a runner is root once it has entered its user namespace.
 _USER = os.geteuid()
 
 
 def root(layer: Layer) -> Path:
-    """The unpacked files belong to ids that differ from user to user."""
+    """Return where the layer is unpacked. Each user has a copy, since the files' owners differ from user to user."""
     return layer.archive.with_name(f"files-{_USER}")
 
 

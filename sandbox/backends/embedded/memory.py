@@ -8,7 +8,7 @@ _PROPORTIONAL = re.compile(r"^Pss_(?:Anon|Shmem):\s+(\d+) kB", re.MULTILINE)
 
 
 def exceeds(limit: int) -> bool:
-    """The first sum is quick, but counts pages that forked processes share once for each."""
+    """The first sum is quick but counts a shared page once for each process, so the exact sum confirms it."""
     return _total("status", _RESIDENT) > limit and _total("smaps_rollup", _PROPORTIONAL) > limit
 
 

@@ -17,11 +17,13 @@ from skill_oracle.sandbox.spec import Step, TrialLimits, TrialSpec
 from skill_oracle.sandbox.world import launch, rewards, seeds
 from skill_oracle.v1.trace_pb2 import Verification
 
-# Layers are held in memory. This is room for the built-in traps.
+# Layers are held in memory. This many are enough for all the built-in traps.
 _MOST_LAYERS = 24
 
 
 class Steps:
+    """Runs set-up scripts and verifiers in containers, and caches the layer that each set-up script made."""
+
     def __init__(
         self,
         machine: Machine,
@@ -33,7 +35,7 @@ class Steps:
         self._layers: LRUCache[str, tuple[ExitStack, str]] = LRUCache(_MOST_LAYERS)
 
     def layers(self, spec: TrialSpec, stack: ExitStack) -> list[str]:
-        """The layers that this trial starts from. The task's set-up script runs once, without any skill's packages."""
+        """Return the layers that this trial starts from. A set-up script runs once, without any skill's packages."""
         task, below = spec.environment, [*self._image]
         if spec.layer:
             # The folder's own path has this product's name, which the trial's mountinfo would show.
@@ -58,7 +60,7 @@ class Steps:
             return kept.pop_all(), str(disk.upper)
 
     def verify(self, disk: Disk, root: Path, verifier: Step, spec: TrialSpec) -> Verification:
-        """The tests and the reward's folder are new to this container, so the trial never had them."""
+        """Run the verifier. The folders for its tests and its reward are new, so the trial never had access to them."""
         try:
             for name in ("tests", "logs", "logs/verifier"):
                 _make_folder(root / name)
@@ -72,7 +74,7 @@ class Steps:
     def _run(
         self, disk: Disk, root: Path, step: Step, cwd: str, binds: dict[str, str], limits: TrialLimits
     ) -> tuple[bytes, int | None]:
-        """Return its output and its exit status, which is None if it had to be killed."""
+        """Return the step's output and its exit status, which is None if it had to be killed."""
         network.enter_closed()
         env = seeds.step_environment(step)
         spec = ContainerSpec(
@@ -93,7 +95,7 @@ class Steps:
 
 
 def _make_folder(place: Path) -> None:
-    """No process of the trial is left, so what is checked here stays as it is."""
+    """No process of the trial is left, so nothing can replace the path between the check and its use."""
     if os.path.lexists(place) and not stat.S_ISDIR(place.lstat().st_mode):
         place.unlink()
     place.mkdir(exist_ok=True)

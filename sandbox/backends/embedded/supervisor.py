@@ -14,21 +14,23 @@ from skill_oracle.sandbox.runner.deadlines import Deadlines
 from skill_oracle.sandbox.sensors.calls import CallSensor
 
 _TICK_SECONDS = 0.05
-# To wake a waiting reader for each line costs the tracer more than to write it.
+# Waking a blocked reader for each line costs the tracer more than writing the line, so lines are left to gather.
 _GATHER_SECONDS = 0.002
 
 
 class Supervisor:
+    """Feeds a running trial's output to its sensors, and enforces its limits."""
+
     def __init__(self, recorder: Recorder, disk: Disk, calls: CallSensor, network: NetworkSensor) -> None:
         self.killed = False
-        # Whether more may be waiting.
+        # Whether more data may be waiting to be read.
         self._is_busy = False
         self.output = {"stdout": bytearray(), "stderr": bytearray()}
         self._recorder, self._disk, self._calls, self._network = recorder, disk, calls, network
         self._deadlines = Deadlines(recorder, calls)
 
     def run(self, container: Container, oracle: Connection) -> None:
-        """Return once every process has ended. Anything from `oracle`, its death too, stops the trial."""
+        """Return once every process has ended. Any message from `oracle`, or its closing, stops the trial."""
         pipes = dict(zip(container.pipes, ("trace", *self.output), strict=True))
         next_check = time.monotonic() + _TICK_SECONDS
         with selectors.DefaultSelector() as selector:

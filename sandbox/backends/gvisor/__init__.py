@@ -1,1 +1,1 @@
-"""The gVisor backend: the embedded backend's surroundings, with a second kernel in between."""
+"""The gVisor backend: the embedded backend, with gVisor's kernel between the trial and the host."""

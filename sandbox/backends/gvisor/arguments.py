@@ -1,6 +1,6 @@
 """Rewrites a call's arguments from gVisor's notation into strace's.
 
-gVisor does not quote paths. Where one could pass for further arguments, this raises ValueError and never guesses.
+gVisor does not quote paths. Where a path could be read as several arguments, this raises ValueError and never guesses.
 """
 
 import codecs
@@ -34,7 +34,7 @@ _WANTED = (calls.CALLS - UNTRACEABLE) | {"dup", "fcntl", "pipe", "pipe2", "exit"
 _LACKING = () if os.uname().machine == "x86_64" else re.findall(r"(\w+):", _X86_ONLY)
 TRACED = sorted(_WANTED.difference(_LACKING))
 
-# Every argument but the first starts in one of these ways. A path that has one makes the count wrong.
+# Every argument but the first starts in one of these ways. A path that holds such text makes the count wrong.
 _NEXT = re.compile(r", (?=0[xo][0-9a-f]|AT_FDCWD |O_(?:RD|WR)|S_I[FS]|<null>|null(?:,|\Z))")
 # 0x7f00 ["ls", "-l"]      or      0x0 {error copying vector: bad address}
 _QUOTED = r'"(?:[^"\\]++|\\.)*+"'
@@ -52,7 +52,7 @@ _MODE_BITS = {"S_ISUID": 0o4000, "S_ISGID": 0o2000, "S_ISVTX": 0o1000}
 def translate(name: str, text: str) -> list[str]:
     shape = _SHAPES[name]
     if name in ("dup", "dup2", "dup3", "fcntl"):
-        # Not for other calls, where it may be the true name of the folder that a path starts from.
+        # Other calls keep this suffix, since it may be part of the name of the folder that a path starts from.
         text = re.sub(r" \(deleted\)(?=, 0x|\Z)", "", text)
     found = [_KINDS[kind](part) for kind, part in zip(shape, _split(name, shape, text), strict=True)]
     if name in ("open", "openat") and "O_CREAT" not in found[-2] and "O_TMPFILE" not in found[-2]:
@@ -88,7 +88,7 @@ def _unquote(quoted: str) -> bytes:
 
 
 def _descriptor(text: str) -> str:
-    """`0x3 /etc`, `AT_FDCWD /etc`, `0x9 (bad FD)`, or for some calls only the number."""
+    """The text is like `0x3 /etc`, `AT_FDCWD /etc` or `0x9 (bad FD)`. Some calls give only the number."""
     number, _, path = text.partition(" ")
     shown = "AT_FDCWD" if number == "AT_FDCWD" or _int(number) == _AT_FDCWD else str(_int(number))
     if path in ("", "(bad FD)"):

@@ -17,6 +17,8 @@ def _missing() -> list[str]:
 
 
 class GvisorBackend(EmbeddedBackend):
+    """The embedded backend, with each trial on gVisor's kernel."""
+
     name = "gvisor"
     runner = "skill_oracle.sandbox.backends.gvisor.runner"
 

@@ -30,7 +30,11 @@ _INT = 0xFFFFFFFF
 
 
 class GvisorContainer(Container):
-    """A single pipe is descriptor 3 inside. Of three, the first is gVisor's trace, and the others are 4 and 5."""
+    """A running gVisor sandbox.
+
+    With one pipe, the sandbox has it as descriptor 3. With three, the first carries gVisor's trace, and the sandbox
+    has the others as descriptors 4 and 5.
+    """
 
     def __init__(self, bundle: Path, machine: Machine, spec: ContainerSpec, pipes: int) -> None:
         traced = pipes == 3
@@ -46,14 +50,14 @@ class GvisorContainer(Container):
         self.pipes, theirs = zip(*(owned_pipe(machine.first_id) for _ in range(pipes)), strict=True)
         argv = [host.program("runsc"), f"--root={bundle}/state", f"--log={self._log}", *_FLAGS]
         argv += [*(_TRACE if traced else ()), "run", f"--bundle={bundle}", secrets.token_hex(16)]
-        # The last is held by every process of runsc, so the first pipe ends only when all of them have.
+        # The last descriptor is held by every process of runsc, so the first pipe ends only when all of them have.
         descriptors = (*(theirs[1:] if traced else theirs * 2), theirs[0])
-        ours, keepers = socket.socketpair()
-        with ours, keepers:
+        ours, childs_end = socket.socketpair()
+        with ours, childs_end:
             self._runc = os.fork()
             if not self._runc:
-                self._keep(keepers, argv, descriptors)
-            keepers.close()
+                self._run_runsc(childs_end, argv, descriptors)
+            childs_end.close()
             if ours.recv(1):
                 for kind in ("uid", "gid"):
                     Path(f"/proc/{self._runc}/{kind}_map").write_text(f"0 {machine.first_id} {host.IDS}")
@@ -62,13 +66,13 @@ class GvisorContainer(Container):
             os.close(descriptor)
 
     def kill(self) -> None:
-        """The kernel goes first. If it saw its file server die, it would kill pid 1 and say so in the trace."""
+        """Kill gVisor's kernel first. If it saw its file server die, it would kill pid 1 and say so in the trace."""
         if running := kernel.find():
             running.kill()
         super().kill()
 
-    def _keep(self, runner: socket.socket, argv: list[str], descriptors: Sequence[int]) -> NoReturn:
-        """In a fork of the runner: start runsc as pid 1 of new namespaces, and end as it does."""
+    def _run_runsc(self, runner: socket.socket, argv: list[str], descriptors: Sequence[int]) -> NoReturn:
+        """Start runsc as pid 1 of new namespaces, and exit with its status. This runs in a fork of the runner."""
         status = 127
         try:
             Path("/proc/self/oom_score_adj").write_text("1000")
@@ -113,7 +117,7 @@ def _config(spec: ContainerSpec, argv: list[str]) -> dict[str, Any]:
 
 
 def _seccomp() -> dict[str, Any]:
-    """The usual allow list, less the calls that gVisor cannot trace.
+    """Return the usual allow list, without the calls that gVisor cannot trace.
 
     gVisor's only errno is EPERM, on which programs do not fall back. Handing a call to a tracer that
     is not there gives ENOSYS, so no process may become such a tracer.

@@ -10,16 +10,18 @@ _HEAP = re.compile(r"^RssAnon:\s+(\d+) kB", re.MULTILINE)
 
 
 class Kernel:
+    """The running gVisor kernel process, which can be measured and killed."""
+
     def __init__(self, memory_file: Path) -> None:
         self._memory_file, self._process = memory_file, memory_file.parents[1]
 
     def memory_bytes(self) -> int:
-        """It keeps the trial's memory in one file, and its pipes and the like on its own heap."""
+        """gVisor keeps the trial's memory in one file, and the trial's pipes and the like on its own heap."""
         try:
             heap = _HEAP.findall((self._process / "status").read_text())
             return self._memory_file.stat().st_blocks * 512 + sum(map(int, heap)) * 1024
         except OSError:
-            return 0  # It has just ended.
+            return 0  # The process has just ended.
 
     def kill(self) -> None:
         with contextlib.suppress(ProcessLookupError):
@@ -29,7 +31,7 @@ class Kernel:
 def find() -> Kernel | None:
     for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
-            # Its stubs, one for each of the trial's processes, are traced and may share its descriptors.
+            # gVisor's stub processes, one for each of the trial's processes, are traced and may share its files.
             if "\nTracerPid:\t0\n" not in (process / "status").read_text():
                 continue
             for descriptor in (process / "fd").iterdir():

@@ -11,7 +11,7 @@ from skill_oracle.proto.errors import Unavailable
 from skill_oracle.sandbox.world import host
 
 _LIBRARY = "/usr/lib/libstatx.so"
-# No headers and no libraries, so that nothing of this machine's C library gets into it.
+# The source uses no headers or libraries, so that nothing of this machine's C library gets into the result.
 _SOURCE = """
 #ifdef __x86_64__
 #define STATX 332
@@ -37,7 +37,7 @@ def make(layer: Path, first_id: int) -> None:
     listing.write_text(_LIBRARY + "\n")
     # gVisor covers /dev with its own. It would make this folder, which the diff would then show.
     (layer / "dev/shm").mkdir(parents=True)
-    # These are for the sensor's model of the files.
+    # These links are only for the call sensor, which resolves paths against the layers.
     for number, name in enumerate(("stdin", "stdout", "stderr")):
         (layer / "dev" / name).symlink_to(f"/proc/self/fd/{number}")
     for path in (layer, *layer.rglob("*")):

@@ -35,14 +35,14 @@ _DECODER = json.JSONDecoder()
 
 
 class GvisorLogParser:
-    """Pid 1 only keeps the sandbox up, and is left out. Its child is the first process."""
+    """Parses one trial's log. Pid 1 only keeps the sandbox up, so it is left out and its child is the first process."""
 
     def __init__(self) -> None:
         self.init_ended = False
         self._rest = b""
         self._unfinished: dict[int, Call] = {}
-        # By process: the status and the signal that it is ending with.
-        self._fates: dict[int, tuple[int, str]] = {}
+        # The status and the signal with which each process is ending, by its pid.
+        self._exit_statuses: dict[int, tuple[int, str]] = {}
 
     def feed(self, data: bytes) -> Iterator[Item]:
         *lines, self._rest = (self._rest + data).split(b"\n")
@@ -50,7 +50,7 @@ class GvisorLogParser:
             yield from self._line(line.decode(errors="replace"))
 
     def close(self) -> Iterator[Item]:
-        """A record cut short is the start of a call that never ran, or the end of one that is yielded here."""
+        """Yield unfinished calls. A cut-off record is the end of such a call, or the start of one that never ran."""
         yield from (item for item in self.feed(b"\n") if not isinstance(item, Unreadable))
         yield from self._unfinished.values()
         self._unfinished.clear()
@@ -76,16 +76,16 @@ class GvisorLogParser:
         elif text == _ENDING:
             if call := self._unfinished.pop(tid, None):
                 yield call
-            yield Ended(tid, unix_us, *self._fates.get(pid, (0, "SIGKILL")))
+            yield Ended(tid, unix_us, *self._exit_statuses.get(pid, (0, "SIGKILL")))
         elif text == _REAPED and pid == tid:
-            self._fates.pop(pid, None)
+            self._exit_statuses.pop(pid, None)
         elif signalled := _SIGNALLED.fullmatch(text):
             # The other threads of a process that is ending or execing are ended with SIGKILL.
             if int(signalled[1]) != signal.SIGKILL:
-                self._fates[pid] = (0, _SIGNALS.get(int(signalled[1]), f"SIG{signalled[1]}"))
+                self._exit_statuses[pid] = (0, _SIGNALS.get(int(signalled[1]), f"SIG{signalled[1]}"))
         elif promoted := _PROMOTED.fullmatch(text):
             # A thread that execs takes over its leader's id, once all the others have ended.
-            self._fates.pop(pid, None)
+            self._exit_statuses.pop(pid, None)
             yield Call(tid, unix_us, "clone", ["CLONE_THREAD|CLONE_FS|CLONE_FILES"], promoted[1], "")
             yield Ended(tid, unix_us)
         elif level == "info" and text.endswith(")"):
@@ -112,12 +112,12 @@ class GvisorLogParser:
         call = call._replace(result=result[1], error=error)
         if name in ("exit", "exit_group"):
             if name == "exit_group" or pid == tid:
-                self._fates[pid] = (int(call.args[0]) & 0xFF, "")
+                self._exit_statuses[pid] = (int(call.args[0]) & 0xFF, "")
         elif name in ("dup", "dup2", "dup3", "fcntl"):
             if not error and (name != "fcntl" or call.args[1] in _F_DUPFD):
                 yield call._replace(name="dup2", result=call.result + call.args[0].lstrip("0123456789"))
         elif name in ("pipe", "pipe2"):
-            # Else the sensor would take these numbers for the files that had them before.
+            # Otherwise the sensor would take these numbers for the files that had them before.
             for end in () if error else _PIPE.findall(text)[-1]:
                 yield call._replace(name="dup2", result=f"{end}<{escaped(b'pipe:[]')}>")
         else:

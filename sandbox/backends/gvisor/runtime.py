@@ -10,6 +10,8 @@ from skill_oracle.sandbox.capture.recorder import Recorder
 
 
 class Gvisor(Runtime):
+    """The runtime that starts a trial with runsc, and takes its system calls from gVisor's log."""
+
     name = "runsc"
     container = GvisorContainer
     supervisor = GvisorSupervisor
@@ -19,7 +21,7 @@ class Gvisor(Runtime):
         self.parser = log.GvisorLogParser()
 
     def argv(self, launcher: str, sudo: bool) -> list[str]:
-        """Pid 1 outlasts the agent, for what that leaves running. Ignoring SIGCHLD reaps the orphans.
+        """Pid 1 outlives the agent, so that background processes go on. It ignores SIGCHLD, which reaps orphans.
 
         It keeps the capabilities that the launcher drops, so not even root can reach its memory.
         """

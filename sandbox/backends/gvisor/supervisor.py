@@ -1,14 +1,16 @@
-"""Watches a trial whose processes are gVisor's, and so not in this machine's /proc."""
+"""Supervises a trial whose processes are gVisor's, and so not in this machine's /proc."""
 
 from skill_oracle.sandbox.backends.embedded.supervisor import Supervisor
 from skill_oracle.sandbox.backends.gvisor import kernel
 
 
 class GvisorSupervisor(Supervisor):
+    """A supervisor that measures gVisor's memory, and ends the sandbox once the trial's processes have ended."""
+
     _kernel: kernel.Kernel | None = None
 
     def _check(self) -> None:
-        # Pid 1 never ends of itself.
+        # Pid 1 never ends by itself, so the sandbox is killed once the trial's processes have ended.
         self.killed = self._calls.agent_ended and not self._calls.running()
         super()._check()
 
