@@ -116,7 +116,7 @@ class _Process:
     # The program that its last exec could not start.
     not_started: str = ""
     # A message about what the process lacked. If the process then fails, the statement that started it has not done its
-    # done its work either.
+    # work either.
     lacked: str = ""
     has_own_statement: bool = False
 
