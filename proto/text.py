@@ -14,7 +14,10 @@ logging.getLogger("bs4.dammit").setLevel(logging.ERROR)
 
 
 def decode(data: bytes) -> str:
-    """Read text as any editor saves it: UTF-8, Windows-1252, or UTF-16 or UTF-32 with a BOM. Lines end in LF."""
+    """Read text as any editor saves it: UTF-8, Windows-1252, or UTF-16 or UTF-32 with a BOM. Lines end in LF.
+
+    Bytes that are valid in none of these, such as truncated UTF-16, are read as one character each.
+    """
     from bs4.dammit import UnicodeDammit
 
     text = UnicodeDammit(data, user_encodings=_ENCODINGS).unicode_markup or ""

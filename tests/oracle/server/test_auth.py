@@ -13,13 +13,16 @@ import grpc
 import httpx
 import pytest
 from google.protobuf import message_factory
+from google.rpc import error_details_pb2
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2
+from grpc_status import rpc_status
 
 from builders import cli, descendants, reasons, serving, wait_for, write_files, write_skill
 from skill_oracle.clients import BadInput, Busy, Client, Denied, Unavailable, accepted
 from skill_oracle.oracle.trials.fair_queue import FairSemaphore
-from skill_oracle.v1 import cache_pb2, service_pb2
+from skill_oracle.proto import bundle
+from skill_oracle.v1 import cache_pb2, service_pb2, service_pb2_grpc
 
 SERVICES = [*service_pb2.DESCRIPTOR.services_by_name.values(), *cache_pb2.DESCRIPTOR.services_by_name.values()]
 METHODS = [
@@ -155,6 +158,19 @@ def test_a_caller_with_no_policy_lists_the_default_traps_and_runs_nothing(client
     closed = {one.name for one in SERVICES[0].methods if status(channel, one, "reader-secret") == "PERMISSION_DENIED"}
     assert closed >= {"Evaluate", "EvaluateStream", "Plan", "Run", "Rollout", "Batch"}
     assert "SuggestPermissions" not in closed
+
+
+@pytest.mark.parametrize("role", ["candidate", "baseline"])
+def test_the_status_of_a_bad_skill_says_which_skill_it_is(role, channel, tmp_path):
+    good = {"skill": bundle.pack(write_skill(tmp_path))}
+    skills = {"candidate": good, "baseline": good, role: {"skill": {"files": [{"path": "README.md"}]}}}
+    with pytest.raises(grpc.RpcError) as refusal:
+        service_pb2_grpc.OracleServiceStub(channel).Plan(
+            service_pb2.PlanRequest(evaluation=skills), metadata=[("authorization", "Bearer ci-secret")]
+        )
+    info = error_details_pb2.ErrorInfo()
+    assert rpc_status.from_call(refusal.value).details[0].Unpack(info)
+    assert (refusal.value.code().name, info.reason, info.metadata["role"]) == ("INVALID_ARGUMENT", "BAD_INPUT", role)
 
 
 def test_no_request_names_a_path_on_the_server(client, tmp_path):
