@@ -52,8 +52,10 @@ def texts_of(tree: LinkedTree, paths: list[str]) -> dict[str, str]:
 
 def runs_when_loaded(markdown: str) -> bool:
     front_matter = re.match(r"\s*---.*?(?:^---|\Z)", markdown, re.S | re.M)
+    # Only an ASCII letter before "!`" makes it harmless. One stray byte has the file decoded as Windows-1252, which
+    # can turn a Unicode space into letters.
     return bool(
-        re.search(r"(?<![\w`])!`|(?:```|~~~) *!", markdown)
+        re.search(r"(?<![\w`])!`|(?:```|~~~) *!", markdown, re.ASCII)
         or _ACTIVE_KEY.search(front_matter[0] if front_matter else "")
     )
 

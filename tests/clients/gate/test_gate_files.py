@@ -156,6 +156,7 @@ def test_a_plugins_files_are_code_prose_or_of_no_account(repo, folder, definitio
         **dict.fromkeys((".mcp.json", ".lsp.json", "settings.json", "package.json", "requirements.txt"), "{}"),
         **dict.fromkeys(("hooks/start.sh", "bin/tool", "scripts/go.py", "commands/run.toml", "license.sh"), "x"),
         "commands/inline.md": "Status: !`git status`",
+        "commands/stray-byte.md": b"\xff\n" + "Status:\u200a!`git status`".encode(),
         "commands/fenced.md": "```!\ngit status\n```",
         "agents/hooked.md": "\ufeff---\r\n'hooks':\r\n  Stop: []\r\n---\r\n",
         "agents/served.md": "---\nmcpServers: {}\n---\n",
