@@ -219,7 +219,8 @@ def test_the_client_loads_no_heavy_library():
     assert not loaded & {"mitmproxy", "docker", "scipy"}
 
 
-def test_starting_the_cli_loads_no_report_format():
+def test_starting_the_cli_loads_no_format_but_text():
     code = "import sys, skill_oracle.main; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True)
-    assert sorted(re.findall(r"skill_oracle\.clients\.reports\.(\w+)", loaded)) == ["coverage", "entry"]
+    modules = set(re.findall(r"skill_oracle\.clients\.reports\.(\w+)", loaded))
+    assert modules == {"coverage", "entry", "formats", "scanning", "text"}
