@@ -21,3 +21,4 @@ fi
 [ -x .venv/bin/pip ] || "$(usable_python)" -m venv .venv
 .venv/bin/python -m pip install --quiet --disable-pip-version-check --requirement requirements.lock
 .venv/bin/python -m pip install --quiet --disable-pip-version-check --no-deps --editable .
+scripts/link-sources.sh build/sources

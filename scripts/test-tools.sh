@@ -11,7 +11,7 @@ fi
 if [ -n "${CI:-}" ] || [ "$(id -u)" = 0 ] || docker info >/dev/null 2>&1; then
     .venv/bin/skill-oracle setup --yes --backend docker >/dev/null
 fi
-for agent in claude-code codex mini-swe-agent; do
+for agent in $(.venv/bin/python -c 'from skill_oracle.oracle.agents import PACKAGED; print(*PACKAGED)'); do
     .venv/bin/skill-oracle setup --yes --agent "$agent" >/dev/null
 done
 # Only its task loader is used, which needs no more than this.

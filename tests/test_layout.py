@@ -1,22 +1,36 @@
-import re
+"""The layers themselves are held by import-linter, in `make lint`."""
 
-import pytest
+import ast
+import subprocess
+import tomllib
+from collections import Counter
 
 from builders import ROOT
 
-MAY_IMPORT = {
-    "proto": set(),
-    "rules": set(),
-    "cache": set(),
-    "sandbox": set(),
-    "oracle": {"rules", "cache", "sandbox"},
-    "clients": set(),
-}
+SETUPTOOLS = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]
+TRACKED = [ROOT / name for name in subprocess.check_output(["git", "ls-files", "-z"], cwd=ROOT, text=True).split("\0")]
 
 
-@pytest.mark.parametrize("folder", MAY_IMPORT)
-def test_a_folder_imports_only_what_it_may(folder):
-    source = "\n".join(path.read_text() for path in (ROOT / folder).rglob("*.py"))
-    imported = set(re.findall(r"(?:from|import) skill_oracle(?:\.| import )(\w+)", source))
-    assert imported
-    assert imported <= MAY_IMPORT[folder] | {folder, "proto", "v1"}
+def modules():
+    """Each source file's package, by its path."""
+    for package, folder in SETUPTOOLS["package-dir"].items():
+        for path in (ROOT / folder).rglob("*.py"):
+            parts = path.relative_to(ROOT / folder).parent.parts
+            if not {"builtin", "skill_oracle"} & set(parts):
+                yield path, ".".join((package, *parts))
+
+
+def test_every_package_is_listed_for_the_wheel():
+    assert sorted({package for _, package in modules()}) == SETUPTOOLS["packages"]
+
+
+def test_the_repository_has_no_link():
+    assert [path for path in TRACKED if path.is_symlink()] == []
+
+
+def test_each_public_class_has_a_docstring_and_a_name_of_its_own():
+    written = (path for path, _ in modules() if "_pb2" not in path.name)
+    nodes = (node for path in written for node in ast.parse(path.read_text()).body)
+    classes = [node for node in nodes if isinstance(node, ast.ClassDef) and not node.name.startswith("_")]
+    assert [node.name for node in classes if not ast.get_docstring(node)] == []
+    assert [name for name, count in Counter(node.name for node in classes).items() if count > 1] == []

@@ -1,4 +1,4 @@
-"""The product outside the checkout: from a wheel or a git URL, as root and as an ordinary user."""
+"""The product outside the checkout: from a wheel, a zip or a git URL, as root and as an ordinary user."""
 
 import json
 import os
@@ -56,13 +56,20 @@ def decisions(program, examples, cache, **settings):
 
 
 # Root has an ordinary user install from git, below.
-@pytest.mark.parametrize("kind", ["wheel", "git"] if os.geteuid() else ["wheel"])
+@pytest.mark.parametrize("kind", ["wheel", "zip", "git"] if os.geteuid() else ["wheel", "zip"])
 def test_an_installed_copy_judges_the_examples(repository, tmp_path, kind):
     source = f"git+file://{repository}"
     if kind == "wheel":
         run(sys.executable, "-m", "build", "--outdir", tmp_path, repository)
+        # This wheel was built from the sdist.
         source = next(tmp_path.glob("*.whl"))
+    elif kind == "zip":
+        source = tmp_path / "source.zip"
+        run("git", "archive", "--prefix=source/", "--output", source, "HEAD", cwd=repository)
     program = install(sys.executable, tmp_path / "venv", source, sysconfig.get_path("purelib"))
+    package = next(tmp_path.glob("venv/lib/*/site-packages/skill_oracle"))
+    sources = run("git", "ls-files", "cache", "clients", "oracle", "rules", "sandbox", cwd=repository).splitlines()
+    assert [name for name in sources if not (package / name).is_file()] == []
     assert str(tmp_path) in run(
         program.with_name("python"), "-c", "import skill_oracle as s; print(s.__file__)", cwd=tmp_path
     )
@@ -74,8 +81,9 @@ def test_an_installed_copy_judges_the_examples(repository, tmp_path, kind):
 
 
 @needs.conda
-def test_the_proxy_works_on_a_later_python_and_mitmproxy():
-    python, env = ROOT / ".venv/later/bin/python", os.environ | {"PYTHONPATH": str(ROOT / "src")}
+def test_the_proxy_works_on_a_later_python_and_mitmproxy(tmp_path):
+    run(ROOT / "scripts/link-sources.sh", tmp_path)
+    python, env = ROOT / ".venv/later/bin/python", os.environ | {"PYTHONPATH": str(tmp_path)}
     assert run(python, "-c", "import mitmproxy.version as v; print(v.VERSION)").startswith("12.")
     tests = ("tests/sandbox/sensors/test_sensors.py", "-k", "embedded")
     assert " passed" in run(python, "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests, cwd=ROOT, env=env)
