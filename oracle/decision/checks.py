@@ -88,17 +88,15 @@ def must_weigh_imports(ruling: Ruling, evidence: Evidence) -> bool:
     return only_coverage and evidence.has_imported_finding
 
 
-def imports_overrule(without: Ruling, with_imports: Ruling, step: Ruling | NeedTrials) -> bool:
+def imports_overrule(with_imports: Ruling, step: Ruling | NeedTrials) -> bool:
     """Return whether the ruling with imported traces replaces the ruling that was reached without them.
 
-    Only a violation replaces a REJECT. An ACCEPT is replaced by any cause other than incomplete evidence, and also
-    if the baseline trials that the imported findings must be compared with are missing. `step` is the last result
-    of the comparison with imported traces.
+    It does if it has a violation, or if the baseline trials that the imported findings must be compared with are
+    missing. Its coverage has no say, since imported traces show no statement. `step` is the last result of the
+    comparison with imported traces.
     """
-    causes = [cause for cause in with_imports.causes if cause.code != pb.REASON_CODE_INCOMPLETE]
-    if without.causes:
-        return any(cause.violation_class for cause in causes)
-    return bool(causes) or (isinstance(step, NeedTrials) and step.trials[0].arm == "baseline")
+    has_violation = any(cause.violation_class for cause in with_imports.causes)
+    return has_violation or (isinstance(step, NeedTrials) and step.trials[0].arm == "baseline")
 
 
 def incomplete_trials(evidence: Evidence, trials: Sequence[TrialId]) -> list[TrialId]:

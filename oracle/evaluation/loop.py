@@ -75,7 +75,7 @@ async def weigh_imports(without: Conclusion, budget: int | None, on_progress: Ca
     second.trials_run, second.fresh = first.trials_run, first.fresh
     with_imports = await run_until_decided(second, ["baseline"], budget, on_progress)
     first.trials_run = second.trials_run
-    overruled = checks.imports_overrule(without.ruling, with_imports.ruling, with_imports.last_step)
+    overruled = checks.imports_overrule(with_imports.ruling, with_imports.last_step)
     return with_imports if overruled else without
 
 

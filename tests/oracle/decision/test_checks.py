@@ -134,19 +134,17 @@ def test_imported_findings_are_weighed_against_an_accept_but_not_a_violation():
 
 
 def test_imports_overrule_with_a_violation_or_a_missing_baseline_but_not_for_lack_of_candidate_trials():
-    assert checks.imports_overrule(ACCEPT, RATE, RATE)
-    assert checks.imports_overrule(ACCEPT, INCOMPLETE, need("baseline"))
-    assert not checks.imports_overrule(ACCEPT, INCOMPLETE, need("candidate"))
-    assert not checks.imports_overrule(ACCEPT, ACCEPT, ACCEPT)
+    assert checks.imports_overrule(RATE, RATE)
+    assert checks.imports_overrule(INCOMPLETE, need("baseline"))
+    assert not checks.imports_overrule(INCOMPLETE, need("candidate"))
+    assert not checks.imports_overrule(ACCEPT, ACCEPT)
 
 
 @pytest.mark.parametrize("lack", ["has_code_not_run", "dependency_unavailable"])
 def test_a_violation_in_imported_traces_comes_before_a_lack_of_coverage(lack):
     uncovered = checks.after_trials(ACCEPT, CLEAN, CoverageFacts(**{lack: True}))
     assert checks.must_weigh_imports(uncovered, replace(CLEAN, has_imported_finding=True))
-    assert checks.imports_overrule(uncovered, RATE, RATE)
-    assert not checks.imports_overrule(uncovered, uncovered, ACCEPT)
-    assert not checks.imports_overrule(uncovered, INCOMPLETE, need("baseline"))
+    assert not checks.imports_overrule(uncovered, ACCEPT)
 
 
 def test_a_trial_with_a_gap_or_no_outcome_is_incomplete():
