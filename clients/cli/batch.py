@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from typing import cast
 
 import click
 
@@ -42,7 +43,7 @@ def batch(
     """Judge every skill in these folders. Run again after an interruption, it loses no finished trial."""
     skills, counts, trials = catalog.skills_in(folders), Counter[str](), 0
     asked: GateOptions = {
-        **given.trial_options(),
+        **cast(GateOptions, given.trial_options()),
         "policy": policy,
         "max_trials": max_trials,
         "fall_back_to_runbook": True,

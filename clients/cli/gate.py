@@ -6,6 +6,7 @@ import os
 import re
 import sys
 from pathlib import Path
+from typing import cast
 
 import click
 
@@ -91,7 +92,7 @@ def gate(
 ) -> int:
     """Judge each skill that has changed in this git repository."""
     asked: GateOptions = {
-        **given.trial_options(),
+        **cast(GateOptions, given.trial_options()),
         "policy": policy,
         "new_skill_needs_approval": True,
         "fall_back_to_runbook": True,
