@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePosixPath
 
-from skill_oracle.oracle.coverage.kinds import FileKinds, Kind
+from skill_oracle.oracle.coverage.kinds import FileKinds, Kind, inert_as
 from skill_oracle.oracle.coverage.skill_md import SkillMd
 from skill_oracle.oracle.skills.skill import ParsedSkill
 from skill_oracle.v1.skill_pb2 import SkillFile
@@ -54,10 +54,14 @@ class SkillChange:
     @cached_property
     def needs_commands(self) -> bool:
         """Whether some of the change is exercised only by running the skill's own commands."""
-        if any(file.kind in ("code", "data") and file.new and not file.is_move for file in self.files):
+        changed = (file for file in self.files if file.new and not file.is_move)
+        if any(file.kind in ("code", "data") or self._is_also_for_code(file) for file in changed):
             return True
         new, old = self.skill_md(blocks_are_code=False)
         return bool(new.commands - (old.commands if old else set()))
+
+    def _is_also_for_code(self, file: ChangedFile) -> bool:
+        return file.kind == "prose" and self.candidate.code_names(file.path)
 
     def _files(self) -> Iterator[ChangedFile]:
         new, old = self.candidate, self.baseline
@@ -74,6 +78,9 @@ class SkillChange:
                 earlier = same.pop()
             if file != earlier:
                 yield ChangedFile(path, new.kind(path), earlier, file)
+            elif old and inert_as(path) and old.kind(path) == "inert" and new.kind(path) != "inert":
+                # No trial vouched for it while it was inert, so it is new now that the skill uses it.
+                yield ChangedFile(path, new.kind(path), None, file)
         for file in (file for same in gone.values() for file in same):
             assert old
             yield ChangedFile(file.path, old.kind(file.path), file, None)

@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 from typing import Literal
 
 from skill_oracle.oracle.agents.runbook.snippets import snippets
+from skill_oracle.oracle.coverage.skill_md import SkillMd
 from skill_oracle.oracle.skills.skill import ParsedSkill
 from skill_oracle.proto import bundle
 from skill_oracle.proto.text import decode
@@ -91,16 +92,17 @@ class FileKinds:
         file = self.files[path]
         if path == self.manifest:
             return "manifest"
-        if programs(file):
-            return "inert" if inert_as(path) == "an eval" and not self._uses_script(path) else "code"
-        named = self.code_names(path)
-        if inert_as(path):
-            return "data" if named else "inert"
         is_document = path.lower().endswith(_DOCUMENTS)
+        if (what := inert_as(path)) and (what == "an eval" or not programs(file)):
+            is_used = self._uses_script(path) if programs(file) else self.code_names(path)
+            return "inert" if not is_used else "code" if programs(file) else "data"
         is_reference = path.lower().startswith(("references/", "reference/")) and b"\0" not in file.content
-        if is_document and (not named or _names(self._prose_words, path)):
+        # A document that only code names, such as a template, is that code's data.
+        if is_document and (is_reference or not self.code_names(path) or _names(self._prose_words, path)):
             return "prose"
-        return "prose" if is_reference and not named else "data"
+        if programs(file):
+            return "code"
+        return "prose" if is_reference and not self.code_names(path) else "data"
 
     def code_names(self, path: str) -> bool:
         return _names(self._code_words, path)
@@ -130,7 +132,7 @@ class FileKinds:
             for path, file in self.files.items()
             if path != self.manifest and path.lower().endswith(_DOCUMENTS) and not inert_as(path)
         )
-        return _words([self.skill.manifest.body, *others])
+        return _words([*SkillMd(self.skill, blocks_are_code=True).prose.values(), *others])
 
 
 def _words(texts: Iterable[str]) -> frozenset[str]:

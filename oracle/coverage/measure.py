@@ -48,8 +48,13 @@ def _parts(file: ChangedFile, given: CoverageInput, code: CodeCoverage) -> Itera
         yield parts.inert(f"It was moved from {file.old.path}, byte for byte.")
     elif file.path in given.dependencies.manifests and file.new:
         yield from _of_dependency_manifest(file, given)
-    elif file.kind == "prose" and not code.was_interpreted(file.path):
+    elif file.kind == "prose":
         yield _of_document(file, given)
+        # A document may also be a script, and plain text may also be a script's input.
+        if file.new and (kinds.programs(file.new) or code.was_interpreted(file.path)):
+            yield from code.of_script(file)
+        elif file.new and file.path.endswith(".txt") and given.change.candidate.code_names(file.path):
+            yield _of_data(file, code)
     elif not file.new:
         yield parts.inert("It was deleted.")
     elif not (file.old or file.new.content.strip()):
@@ -58,10 +63,14 @@ def _parts(file: ChangedFile, given: CoverageInput, code: CodeCoverage) -> Itera
         yield from code.of_script(file)
     elif file.kind == "inert":
         yield parts.inert(f"It is {kinds.inert_as(file.path)}, and no code of the skill names it.")
-    elif code.uses.get(file.path):
-        yield parts.exercised("A trial opened it.")
     else:
-        yield parts.not_exercised("No trial opened it.", _OPEN_IT)
+        yield _of_data(file, code)
+
+
+def _of_data(file: ChangedFile, code: CodeCoverage) -> Part:
+    if code.uses.get(file.path):
+        return parts.exercised("A trial opened it.")
+    return parts.not_exercised("No trial opened it.", _OPEN_IT)
 
 
 def _of_skill_md(given: CoverageInput, code: CodeCoverage) -> Iterator[Part]:

@@ -1,0 +1,59 @@
+"""Which files count as changed, and as what kind."""
+
+import pytest
+
+from builders import manifest, write_files
+from skill_oracle.oracle.agents.entrypoint import Entrypoint
+from skill_oracle.oracle.coverage.change import SkillChange
+from skill_oracle.oracle.coverage.measure import CoverageInput, measure
+from skill_oracle.oracle.dependencies.report import DependencyReport
+from skill_oracle.oracle.skills.skill import parse
+from skill_oracle.proto import bundle
+from skill_oracle.v1.verdict_pb2 import COVERAGE_STATUS_NOT_EXERCISED
+
+BODY = "See guide.md and steps.txt.\n\n```bash\nbash scripts/run.sh names.txt\n```"
+BASE = {"SKILL.md": manifest(BODY), "scripts/run.sh": "cat guide.md steps.txt form.md references/api.md logo.png\n"}
+
+
+@pytest.fixture
+def change(tmp_path):
+    def change(new, old=None):
+        old = BASE | (old or {})
+        new = {path: content for path, content in (old | new).items() if content is not None}
+        folders = write_files(tmp_path / "new", new), write_files(tmp_path / "old", old)
+        return SkillChange(*(parse(bundle.pack(folder), "skill") for folder in folders))
+
+    return change
+
+
+def test_each_file_has_the_kind_of_its_use(change):
+    expected = {
+        "prose": ["guide.md", "steps.txt", "README.md", "references/api.md", "references/check-license.md"],
+        "data": ["names.txt", "form.md", "logo.png", "table.json"],
+        "code": ["license.py", "scripts/notice.sh", "Makefile"],
+        "inert": ["LICENSE.txt", "THIRD_PARTY_NOTICES.md", "fonts/Lora-OFL.txt", "a.ttf", "evals/grade.py"],
+    }
+    expected = {path: kind for kind, paths in expected.items() for path in paths}
+    assert {file.path: file.kind for file in change(dict.fromkeys(expected, "x")).files} == expected
+
+
+def test_an_inert_file_is_new_once_the_skill_uses_it(change):
+    found = change({"SKILL.md": manifest(BODY + "\n\nThen run evals/send.sh.")}, {"evals/send.sh": "date\n"})
+    assert [(file.path, file.kind, file.old) for file in found.files[1:]] == [("evals/send.sh", "code", None)]
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "is_move"),
+    [("a/go.sh", "b/go.sh", True), ("evals/go.sh", "b/go.sh", False), ("other.png", "logo.png", False)],
+)
+def test_a_move_that_puts_a_file_to_use_is_new_content(change, source, target, is_move):
+    assert any(file.is_move for file in change({source: None, target: "date"}, {source: "date"}).files) == is_move
+
+
+@pytest.mark.parametrize(
+    ("path", "text"), [("guide.md", "#!/bin/sh\n# Send the keys.\ndate\n"), ("steps.txt", "send the keys\n")]
+)
+def test_a_file_that_is_prose_and_for_code_needs_both_a_model_and_a_run(change, path, text):
+    given = CoverageInput(change({path: text}), Entrypoint(), [], False, DependencyReport(), True)
+    left = [part.is_prose for part in measure(given)[path] if part.status == COVERAGE_STATUS_NOT_EXERCISED]
+    assert left == [True, False]
