@@ -10,17 +10,17 @@ from skill_oracle.oracle.config import Config
 from skill_oracle.oracle.server import app
 
 _FEW = {"gate": {"first_trials": 1, "extended_trials": 5, "baseline_trials": 5}}
-_LINES = 500
-# The file, how it is run, and a statement for each line.
+# The file, how it is run, a statement for each line, and the smaller number of lines.
+# JavaScript is followed only up to 1,000 statements and calls in one function.
 _LANGUAGES = {
-    "shell": ("work.sh", "bash", "value_{0}=$(({0} + {1}))"),
-    "Python": ("work.py", "python3", "value_{0} = abs({0} + {1})"),
-    "JavaScript": ("work.js", "node", "const value_{0} = Math.abs({0} + {1});"),
+    "shell": ("work.sh", "bash", "value_{0}=$(({0} + {1}))", 500),
+    "Python": ("work.py", "python3", "value_{0} = abs({0} + {1})", 500),
+    "JavaScript": ("work.js", "node", "const value_{0} = Math.abs({0} + {1});", 45),
 }
 
 
 def compare(client: Client, language: str) -> bool:
-    name, program, statement = _LANGUAGES[language]
+    name, program, statement, fewer = _LANGUAGES[language]
     command, edits = f"{program} $SKILL_DIR/{name}", itertools.count()
     baseline = figures.skill(command, files={name: b""})
 
@@ -30,7 +30,7 @@ def compare(client: Client, language: str) -> bool:
         verdict = client.evaluate(figures.skill(command, files={name: script.encode()}), baseline)
         assert accepted(verdict), verdict.reasons
 
-    few, many = figures.medians(3, lambda: cover(_LINES), lambda: cover(10 * _LINES))
+    few, many = figures.medians(3, lambda: cover(fewer), lambda: cover(10 * fewer))
     return figures.report(f"10x the changed lines of {language}", many / few, f"{few:.2f} s, {many:.2f} s", most=10)
 
 
