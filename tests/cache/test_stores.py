@@ -26,7 +26,7 @@ from skill_oracle.v1.verdict_pb2 import DECISION_ACCEPT, DECISION_REJECT, REASON
 FEW = {"gate": {"first_trials": 2, "extended_trials": 5, "baseline_trials": 5}}
 HOLD_CLAIM = """
 import sys
-from skill_oracle.cache.places import open_store, parse_place
+from skill_oracle.cache.location import open_store, parse_place
 store = open_store(parse_place(sys.argv[1]))
 print(store.claim(b"released"), store.claim(b"released"), store.release(b"released"), store.claim(b"held"), flush=True)
 input()
