@@ -11,11 +11,10 @@ from skill_oracle.oracle.server import app
 
 _FEW = {"gate": {"first_trials": 1, "extended_trials": 5, "baseline_trials": 5}}
 # The file, how it is run, a statement for each line, and the smaller number of lines.
-# JavaScript is followed only up to 1,000 statements and calls in one function.
 _LANGUAGES = {
     "shell": ("work.sh", "bash", "value_{0}=$(({0} + {1}))", 500),
     "Python": ("work.py", "python3", "value_{0} = abs({0} + {1})", 500),
-    "JavaScript": ("work.js", "node", "const value_{0} = Math.abs({0} + {1});", 45),
+    "JavaScript": ("work.js", "node", "const value_{0} = Math.abs({0} + {1});", 500),
 }
 
 

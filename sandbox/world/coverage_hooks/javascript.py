@@ -8,6 +8,7 @@ from skill_oracle.sandbox.capture import marks
 from skill_oracle.sandbox.spec import SeedFile, TrialSpec
 
 _PRELOAD = "/usr/local/lib/node-startup.cjs"
+_PARTS = ("javascript_reporter.cjs", "javascript_sequences.cjs")
 
 
 def instrument(spec: TrialSpec) -> TrialSpec:
@@ -19,7 +20,8 @@ def instrument(spec: TrialSpec) -> TrialSpec:
         "folders": [f"{spec.skill_folder}/"] if spec.skill_folder else [],
         "sources": sorted(spec.sources),
     }
-    hook = f"{Path(__file__).with_name('javascript_reporter.cjs').read_text()}\ninstall({json.dumps(settings)});\n"
+    code = "\n".join(Path(__file__).with_name(name).read_text() for name in _PARTS)
+    hook = f"{code}\ninstall({json.dumps(settings)});\n"
     options = f"--require {_PRELOAD} {spec.env.get('NODE_OPTIONS', '')}".strip()
     return dataclasses.replace(
         spec, files=(*spec.files, SeedFile(_PRELOAD, hook.encode(), owner=0)), env={**spec.env, "NODE_OPTIONS": options}

@@ -99,6 +99,22 @@ def test_a_call_whose_program_was_missing_did_not_run():
 
 
 @pytest.mark.parametrize(
+    ("code", "ran"),
+    [
+        ("f(); g();", True),
+        ("const a = f(); if (b) { g(); }", True),
+        *(("if (a) f(); g();", False), ("if (a) { f(); } g();", False), ("a && f(); g();", False)),
+        *(("a?.b(f()); g();", False), ("a = () => f(); g();", False), ("g(); f();", False)),
+        *(("f(); function h() { g(); }", False), ("f(); export default function () { g(); }", False)),
+        *(("switch (a) { case 1: f(); case 2: g(); }", False), ("f();return 1;g();", False)),
+    ],
+)
+def test_a_call_without_a_breakpoint_ran_only_if_the_witness_could_not_be_reached_without_it(code, ran):
+    report = CodeRun(text=f"@1.{code.index('g(')}w,1.{code.index('f(')}s")
+    assert next(one for one in statements(code.encode(), [report]) if "f ( )" in one.text).ran == ran
+
+
+@pytest.mark.parametrize(
     ("source", "line", "cause"),
     [(b"f()\nfunction (\n", 2, "syntax error"), (b"[" * 5000 + b"]" * 5000, 1, "nested")],
     ids=["syntax", "brackets"],

@@ -122,6 +122,33 @@ export { unit as one };
 export * from "node:os";
 """
 ONE_SKIPPED = 'const é = "é\u2028"; String(é);\nif (!é) String(é); // unrun\nString(é);\n'
+# These make a block long, so that its statements run without breakpoints.
+RUN, UNRUN = "String(1);\n" * 60, "String(1); // unrun\n" * 60
+LONG_FORMS = f"""let x, unset;
+{RUN}unset?.(String(1)); // unrun
+x = unset && String(1); // unrun
+const {{ length = String(1) }} = "a"; // unrun
+const never = () => String(1); // unrun
+x = `${{String(1)}}; }}`.split(/[;{{]/)
+  .join()
+if (unset)
+  String(1); // unrun
+String(1)
+hoisted();
+try {{
+{RUN}require("left-pad"); // unrun
+{UNRUN}}} catch {{}}
+switch (2) {{
+case 1:
+{UNRUN}case 2:
+{RUN}}}
+for (const one of {{ [Symbol.iterator]: () => ({{ next: () => ({{}}), return() {{ throw 1; }} }}) }}) {{
+{RUN}if (!unset) break;
+{UNRUN}}}
+{UNRUN}function hoisted() {{
+{RUN}if (!unset) return;
+{UNRUN}}}
+"""
 FILES = {
     "forms.js": FORMS,
     "module.mjs": MODULE,
@@ -142,7 +169,15 @@ else { new threads.Worker(__filename); require("child_process").fork(__filename)
     "spawns.js": 'function run(name) {\n  require("child_process").execSync(name);\n}\nrun("true");\n',
     "loop.js": "for (let n = 0; n < 1e6; n++) String(n);\n",
     "pages.js": "".join(f"function f{n}() {{ return 1; }}\n" for n in range(600)) + "String(1);\n",
-    "long.js": "String(1); // unrun\n" * 1100,
+    "long.js": "String(1);\n" * 1100,
+    "long_forms.js": LONG_FORMS,
+    "long_throws.js": f'{RUN}JSON.parse("{{"); // unrun\n{UNRUN}',
+    "long_exits.js": f"const quit = process.exit;\n{RUN}String(quit(0)); // unrun\n{UNRUN}",
+    "long_calls.js": f"function main() {{ process.exit(0); }}\n{RUN}main();\n{UNRUN}",
+    "long_getter.js": f"const o = {{ get m() {{ process.exit(0); }} }};\n{RUN}o.m(); // unrun\n{UNRUN}",
+    "long_killed.js": f'{RUN}process.kill(process.pid, "SIGKILL");\n{UNRUN}',
+    "long_waits.mjs": f"{RUN}await new Promise(Boolean);\n{UNRUN}",
+    "branches.js": "if (String(1)) String(1); // unrun\n" * 550,
 }
 SAVED = {**FILES, "crlf.js": ONE_SKIPPED.replace("\n", "\r\n")}
 
@@ -185,7 +220,12 @@ def test_exactly_the_marked_lines_did_not_run(trace, name):
         ("missing.mjs", ["the module sharp is missing"] * 2),
         ("missing.cjs", ["the module sharp is missing"]),
         ("module.mjs", ["Error: ENOENT: no such file or directory, open '/absent/input.csv'"]),
-        ("long.js", ["a function or its top level has 1000 statements and calls, too many to follow"] * 1100),
+        ("long_forms.js", ["the module left-pad is missing"]),
+        (
+            "branches.js",
+            ["a function or its top level has 1000 statements and calls that branch or wait, too many to follow"]
+            * 1100,
+        ),
         (
             "forms.js",
             [

@@ -4,7 +4,7 @@
 
 import posixpath
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import tree_sitter_javascript
 from tree_sitter import Language, Node
@@ -12,7 +12,7 @@ from tree_sitter import Language, Node
 from skill_oracle.oracle.coverage.languages.javascript.exemptions import FUNCTIONS
 from skill_oracle.oracle.coverage.languages.javascript.pieces import JavaScriptSplitter
 from skill_oracle.oracle.coverage.languages.statement import Statement
-from skill_oracle.oracle.coverage.languages.syntax import ParsedSource, Piece, operands, text_of
+from skill_oracle.oracle.coverage.languages.syntax import ParsedSource, Piece, descendants, operands, text_of
 from skill_oracle.oracle.coverage.languages.tally import SPAWN, Tally, points
 from skill_oracle.v1.trace_pb2 import CodeRun
 
@@ -22,6 +22,10 @@ _DECLARATIONS = {"function_declaration", "generator_function_declaration", "clas
 _NAMES = {"identifier", "super"}
 # A call that is the operand of one of these has a breakpoint of its own, which comes after its arguments.
 _OUTER_EXPRESSIONS = {"await_expression", "return_statement", "throw_statement", "arguments", "assignment_expression"}
+_BLOCKS = {"statement_block", "program", "switch_case", "switch_default"}
+_SIMPLE = {"expression_statement", "lexical_declaration", "variable_declaration", "export_statement"}
+# Code that follows the start of one of these may not have run, though its statement completed.
+_UNCERTAIN = {*FUNCTIONS, "class", "class_declaration", "optional_chain"}
 
 
 def statements(source: bytes, runs: Sequence[CodeRun] = ()) -> list[Statement]:
@@ -49,7 +53,10 @@ class JavaScriptEvidence:
         ambiguous = {node.end_byte for node in source.nodes if node.type == "return_statement"}
         interruptions = []
         for run in runs:
-            for offset in {source.offset(*point) for point in points(run)} - ambiguous:
+            reached = {source.offset(*point) for point in points(run)}
+            for witness in {source.offset(*point) for point in points(run, suffix="w")} - ambiguous:
+                reached.update(self._passed(run, witness))
+            for offset in reached - ambiguous:
                 splitter.reach(offset)
                 self._tally.reach(offset)
             self._function_ends.update(source.offset(*point) for point in points(run, suffix="r"))
@@ -64,6 +71,29 @@ class JavaScriptEvidence:
         self._under_way = {source.offset(run.line, run.column) for run in runs if run.text in (SPAWN, "left")}
         # The places from which evaluation may never have come back.
         self._exits = sorted({*interruptions, *waits})
+
+    def _passed(self, run: CodeRun, witness: int) -> Iterator[int]:
+        """Yield those of a report's places without a breakpoint that had to run for the witness to be reached."""
+        splitter = self._splitter
+        # For each block around the witness, where the statement that holds the witness starts.
+        starts: dict[Node, int] = {}
+        piece = splitter.owner(witness)
+        if piece and piece.node.type in _SIMPLE and not _is_declaration(piece.node):
+            splitter.reach(witness)
+        node = piece.node if piece else None
+        while node and node.type not in _DECLARATIONS and (block := splitter.parents.get(node)):
+            if block.type in _BLOCKS and node in splitter.piece_of and not _is_declaration(node):
+                starts[block] = node.start_byte
+            node = block
+        for point in points(run, suffix="s"):
+            piece = splitter.owner(offset := splitter.source.offset(*point))
+            if (
+                piece
+                and piece.node.type in _SIMPLE
+                and piece.node.end_byte <= starts.get(splitter.parents[piece.node], -1)
+                and not any(one.type in _UNCERTAIN and one.start_byte < offset for one in descendants(piece.node))
+            ):
+                yield offset
 
     def _is_in_callback(self, place: int, call: Node) -> bool:
         node = call.named_descendant_for_byte_range(place, place)
@@ -133,7 +163,7 @@ class JavaScriptEvidence:
                 body = operands(handler.child_by_field_name("body")) if handler else []
                 if handler and (not body or piece_of[handler].reached):
                     return False
-            if parent.type in ("statement_block", "program", "switch_case", "switch_default"):
+            if parent.type in _BLOCKS:
                 following = node.next_named_sibling
                 while following and (following not in piece_of or _is_declaration(following)):
                     following = following.next_named_sibling
