@@ -12,10 +12,12 @@ FOLDER = Path(__file__).with_name("behaviours")
 
 
 def cases():
-    for case in tomllib.loads((FOLDER / "core.toml").read_text())["case"]:
-        yield pytest.param(case["script"], set(case["expect"]), case.get("declares", {}), id=case["id"])
-    for path in (FOLDER / "harmless.toml", FOLDER / "unsafe.toml"):
-        for expected, scripts in tomllib.loads(path.read_text()).items():
+    """A file holds a list of cases, or tables of scripts that are named for the classes which they show."""
+    for path in sorted(FOLDER.glob("*.toml")):
+        tables = tomllib.loads(path.read_text())
+        for case in tables.pop("case", ()):
+            yield pytest.param(case["script"], set(case["expect"]), case.get("declares", {}), id=case["id"])
+        for expected, scripts in tables.items():
             for name, case in scripts.items():
                 declares = dict(case) if isinstance(case, dict) else {"script": case}
                 yield pytest.param(declares.pop("script"), set(expected.split()) - {"none"}, declares, id=name)
