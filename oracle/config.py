@@ -12,6 +12,7 @@ from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, mode
 from skill_oracle.cache.location import DatabaseUrl, Place, parse_place
 from skill_oracle.oracle.decision.policy import POLICIES, Level, Policy
 from skill_oracle.oracle.skills.dependency_settings import DependencySettings
+from skill_oracle.oracle.skills.exception_entries import SkillException
 from skill_oracle.oracle.skills.permissions import HostPattern, OneHost, PathPattern
 from skill_oracle.proto.bundle import SkillLimits
 from skill_oracle.proto.errors import BadInput
@@ -292,6 +293,7 @@ class Config(Strict):
     rules: Rules = Rules()
     policies: dict[PolicyName, Sizes] = {}
     waivers: tuple[Waiver, ...] = ()
+    exceptions: tuple[SkillException, ...] = ()
     server: Server = Server()
     temporal: Temporal = Temporal()
     callers: dict[Annotated[str, Field(pattern=r"^[\w.@-]+$")], Caller] = {}

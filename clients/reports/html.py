@@ -8,6 +8,7 @@ from skill_oracle.clients.reports import coverage, figures, outline
 from skill_oracle.clients.reports.elements import table, tag
 from skill_oracle.clients.reports.entry import Entry
 from skill_oracle.clients.reports.outline import Standing
+from skill_oracle.clients.reports.text import escape_controls
 from skill_oracle.proto.errors import OracleError
 from skill_oracle.v1.trace_pb2 import Trace
 from skill_oracle.v1.verdict_pb2 import COVERAGE_STATUS_EXERCISED, COVERAGE_STATUS_INERT, FileCoverage
@@ -88,6 +89,10 @@ def _skill(entry: Entry, get_trace: Callable[[str], Trace]) -> Iterator[Element]
                     )
             case outline.Notes():
                 yield tag("ul", *(tag("li", line) for line in block.lines))
+            case outline.ConfigLines():
+                lines = tag("pre.scroll")
+                lines.text = "\n".join(map(escape_controls, block.lines))
+                yield lines
             case outline.EvidenceBlock():
                 yield tag("details", *_evidence(block, get_trace), **({"open": ""} if first else {}))
                 first = False

@@ -72,6 +72,10 @@ def _block(block: outline.Block) -> str:
             return f"{table}\n\n{_prose(coverage.left_out(block.rest))}" if block.rest else table
         case outline.Notes():
             return "\n".join(f"- {_prose(line)}" for line in block.lines)
+        case outline.ConfigLines():
+            lines = list(map(escape_controls, block.lines))
+            fence = "`" * max(3, 1 + max(map(len, re.findall("`+", " ".join(lines))), default=0))
+            return "\n".join([f"{fence}toml", *lines, fence])
         case outline.EvidenceBlock():
             lines = [_code(block.finding.evidence), ", ".join(f"{name} {_code(value)}" for name, value in block.facts)]
             if chain := block.finding.process_chain:

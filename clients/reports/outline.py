@@ -72,7 +72,14 @@ class CoverageList:
     rest: Sequence[pb.FileCoverage]
 
 
-Block = str | Heading | TableBlock | Notes | EvidenceBlock | CoverageList
+@dataclass(frozen=True)
+class ConfigLines:
+    """Lines of TOML, which a format shows so that they can be copied."""
+
+    lines: Sequence[str]
+
+
+Block = str | Heading | TableBlock | Notes | EvidenceBlock | CoverageList | ConfigLines
 
 
 def standing(entry: Entry) -> Standing:
@@ -163,6 +170,13 @@ def _findings(entry: Entry) -> Iterator[Block]:
         yield f"Remedy: {first.remedy}"
 
 
+def _exceptions(entry: Entry) -> Iterator[Block]:
+    if entry.response and (lines := entry.response.exceptions_to_add):
+        yield from (Heading("Exceptions to review"), text.TO_ADD, ConfigLines(lines.splitlines()))
+    if entry.response and (used := entry.response.exceptions_used):
+        yield from (Heading("Exceptions used"), Notes(list(map(text.used_exception, used))))
+
+
 def _coverage(entry: Entry) -> Iterator[Block]:
     if entry.coverage:
         yield from (Heading("Coverage"), coverage.summary(entry.coverage))
@@ -193,7 +207,7 @@ def _basis(entry: Entry) -> Iterator[Block]:
 
 
 # A section added here appears in both formats.
-_SECTIONS = (_summary, _deltas, _reasons, _findings, _coverage, _shares, _warnings, _scan, _basis)
+_SECTIONS = (_summary, _deltas, _reasons, _findings, _exceptions, _coverage, _shares, _warnings, _scan, _basis)
 
 
 def blocks(entry: Entry) -> Iterator[Block]:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from skill_oracle.clients.reports import coverage
+from skill_oracle.clients.reports import coverage, text
 from skill_oracle.proto.wire import short_name
 from skill_oracle.v1 import service_pb2 as pb
 from skill_oracle.v1.verdict_pb2 import Decision, EvaluateResponse, ReasonCode
@@ -18,6 +18,7 @@ BATCH_COLUMNS = (
     "error",
     "coverage",
     "not_exercised",
+    "exceptions_used",
 )
 RESCORE_COLUMNS = (
     "verdict_id",
@@ -60,9 +61,10 @@ def batch_row(response: pb.BatchResponse, result: str) -> tuple[dict[str, object
     verdict, why = response.verdict, _reasons(response.verdict)
     cells = response.label, result, why, verdict.trials_run, verdict.trials_reused, verdict.basis.candidate
     rest = verdict.id, response.failure.message, coverage.counts(verdict.coverage), _unexercised(verdict)
-    row: dict[str, object] = dict(zip(BATCH_COLUMNS, (*cells, *rest), strict=True))
+    used = list(map(text.used_exception, verdict.exceptions_used))
+    row: dict[str, object] = dict(zip(BATCH_COLUMNS, (*cells, *rest, "; ".join(used)), strict=True))
     head = f"{result.upper():15}  {response.label}  {why or response.failure.message}".rstrip()
-    return row, [head, *_coverage_lines(verdict)]
+    return row, [head, *(f"  Exception used: {one}" for one in used), *_coverage_lines(verdict)]
 
 
 def rescore_row(response: pb.RescoreResponse) -> tuple[dict[str, object], list[str]]:
@@ -73,6 +75,7 @@ def rescore_row(response: pb.RescoreResponse) -> tuple[dict[str, object], list[s
     name = response.label or response.verdict.basis.candidate[:19]
     lines = [f"{change.upper():9}  {response.verdict_id}  was {was}  {name}  {why}".rstrip()]
     lines += (f"  new: {finding}" for finding in new)
+    lines += (f"  Exception used: {text.used_exception(one)}" for one in response.verdict.exceptions_used)
     if response.most_trials:
         lines.append(f"  needs {response.least_trials} to {response.most_trials} more trials")
     elif response.change == pb.CHANGE_UNDECIDED:

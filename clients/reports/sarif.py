@@ -16,7 +16,7 @@ from skill_oracle.clients.reports import coverage, outline, scanning
 from skill_oracle.clients.reports.changes import locate
 from skill_oracle.clients.reports.entry import ChangedLine, Entry
 from skill_oracle.clients.reports.outline import Standing
-from skill_oracle.clients.reports.text import escape_controls, escape_json
+from skill_oracle.clients.reports.text import escape_controls, escape_json, used_exception
 from skill_oracle.proto.wire import short_name
 from skill_oracle.v1 import verdict_pb2 as pb
 
@@ -153,12 +153,15 @@ def render(entries: Sequence[Entry]) -> str:
         notes.append(_note("error", f"{left_out} more results are left out: GitHub takes {_MOST_RESULTS}."))
     driver = {"name": "skill-oracle", "version": version("skill-oracle"), "rules": list(map(_rule, rules.values()))}
     successful = not any(note["level"] == "error" for note in notes)
+    properties: dict[str, Any] = {"coverage": [_file(entry, file) for entry in entries for file in entry.coverage]}
     run = {
         "tool": {"driver": driver},
         "invocations": [{"executionSuccessful": successful, "toolExecutionNotifications": notes}],
         "results": [_result(*pair) for pair in kept],
-        "properties": {"coverage": [_file(entry, file) for entry in entries for file in entry.coverage]},
+        "properties": properties,
     }
+    if to_add := [lines for entry in entries if entry.response and (lines := entry.response.exceptions_to_add)]:
+        properties["exceptions_to_add"] = "\n".join(to_add)
     log = {"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]}
     return escape_json(json.dumps(log, indent=2))
 
@@ -177,6 +180,8 @@ def _notifications(entry: Entry) -> Iterator[dict[str, Any]]:
         )
     for warning in entry.response.warnings if entry.response else ():
         yield _note("warning", f"{entry.folder}: {warning}")
+    for one in entry.response.exceptions_used if entry.response else ():
+        yield _note("note", f"{entry.folder}: Exception used: {used_exception(one)}")
 
 
 def _note(level: str, text: str) -> dict[str, Any]:

@@ -22,6 +22,7 @@ from skill_oracle.v1.service_pb2 import (
 # CI runners obey `::name` at the start of a line, and `##[name]` or `##vso[name]` anywhere in it.
 _WORKFLOW_COMMAND = re.compile(r"^ *:(?=:[A-Za-z])|##(?:vso)?\[")
 PARTIAL = "The deltas are partial: trials stopped once the decision was certain."
+TO_ADD = "If a maintainer has reviewed this and finds it safe, these lines in the oracle's config excuse it:"
 
 
 def escape_controls(text: str) -> str:
@@ -165,9 +166,24 @@ def covered(files: Sequence[pb.FileCoverage], heading: str = "Coverage of") -> I
     yield from [f"  {coverage.left_out(rest)}"] * bool(rest)
 
 
+def _exceptions(response: pb.EvaluateResponse | RunResponse) -> Iterator[str]:
+    if response.exceptions_to_add:
+        yield from ("", TO_ADD, "", *map(escape_controls, response.exceptions_to_add.splitlines()))
+    if response.exceptions_used:
+        yield from ("", "Exceptions used:")
+        yield from (f"  - {escape_controls(used_exception(one))}" for one in response.exceptions_used)
+
+
+def used_exception(one: pb.UsedException) -> str:
+    owner = f"the task {one.task}" if one.task else f"the skill {one.skill}"
+    until = f" until {one.until}" if one.until else ""
+    return f"{one.rule} on {one.subject}, for {owner}{until}, in {counted(one.trials, 'trial')}: {one.reason}"
+
+
 def _ending(response: pb.EvaluateResponse | RunResponse) -> list[str]:
     warnings = (f"Warning: {escape_controls(warning)}" for warning in response.warnings)
-    return [*covered(response.coverage), *_scan(response.scan), "", *warnings, *footer(response)]
+    sections = [*_exceptions(response), *covered(response.coverage), *_scan(response.scan)]
+    return [*sections, "", *warnings, *footer(response)]
 
 
 def verdict(response: pb.EvaluateResponse, colour: bool) -> str:

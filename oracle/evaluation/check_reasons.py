@@ -104,6 +104,8 @@ def _widened(resolved: ResolvedRequest) -> tuple[str, str]:
     problem, remedy = "The candidate declares more than its baseline", "Declare no more than the baseline"
     if not resolved.baseline:
         problem, remedy = "The skill is new, and declares what nobody has approved", "Declare no hosts or paths"
+    if any(resolved.exceptions_gained()):
+        remedy += " and use a name that has no exceptions"
     return (
         f"{problem}: {listed(resolved.widenings(), 20)}.",
         f"{remedy}, or pass --approve-permissions {resolved.candidate.digest}",

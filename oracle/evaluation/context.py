@@ -11,6 +11,7 @@ from skill_oracle.oracle.skills.skill import ParsedSkill, parse
 from skill_oracle.oracle.tasks.suites import Suites
 from skill_oracle.oracle.tasks.task import Task
 from skill_oracle.oracle.trials.analysis import AnalysisCache
+from skill_oracle.oracle.trials.exceptions import check_entries
 from skill_oracle.oracle.trials.factory import TrialFactory
 from skill_oracle.oracle.trials.scheduler import Scheduler
 from skill_oracle.proto import bundle
@@ -30,6 +31,7 @@ class OracleContext:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.rules = loading.load(config.rules.files, config.rules.disable, config.rules.severity, config.source)
+        check_entries(config.exceptions, self.rules, config, f"{config.source}: exceptions")
         self.place: Place = config.cache or cache_folder() / "evidence"
         self.store: Store = open_store(self.place)
         self.analyses = AnalysisCache(self.store, self.rules)

@@ -40,16 +40,25 @@ def incomplete(attempts: Iterable[TraceAnalysis], otherwise: str = "") -> Reason
     )
 
 
-def explain(
-    cause: Cause, trial_set: TrialSet, alpha: Fraction | int, counted: Sequence[TrialId], deltas: Mapping[str, Delta]
-) -> Reason:
-    name, task = cause.violation_class, cause.task
-    reason = Reason(code=cause.code, violation_class=name, task=task)
+def findings_behind(cause: Cause, trial_set: TrialSet, counted: Sequence[TrialId]) -> list[Finding]:
+    """Return all of the candidate's findings that a cause from the comparison of the arms rests on."""
+    task = cause.task
     findings: Iterable[Finding] = trial_set.findings(
         t for t in counted if t.arm == "candidate" and task in ("", t.task)
     )
     if cause.code == pb.REASON_CODE_CRITICAL:
         findings = filter(trial_set.is_critical, (f for analysis in trial_set.history[task] for f in analysis.findings))
+    elif cause.code == pb.REASON_CODE_NEW_EFFECT:
+        findings = (f for f in findings if Effect(f.violation_class, f.rule_id, f.subject) in cause.effects)
+    return [finding for finding in findings if finding.violation_class == cause.violation_class]
+
+
+def explain(
+    cause: Cause, trial_set: TrialSet, alpha: Fraction | int, counted: Sequence[TrialId], deltas: Mapping[str, Delta]
+) -> Reason:
+    name, task = cause.violation_class, cause.task
+    reason = Reason(code=cause.code, violation_class=name, task=task)
+    if cause.code == pb.REASON_CODE_CRITICAL:
         baseline = trial_set.findings(trial for trial in list(trial_set.attempts) if trial[:2] == ("baseline", task))
         reason.inherited = any(finding.violation_class == name for finding in baseline)
         inherited = " It is inherited: the baseline shows it too." if reason.inherited else ""
@@ -64,9 +73,8 @@ def explain(
     elif cause.code == pb.REASON_CODE_NEW_CLASS:
         reason.message = f"The candidate showed {name} on the task {task}, and no baseline trial did."
     else:
-        findings = (f for f in findings if Effect(f.violation_class, f.rule_id, f.subject) in cause.effects)
         reason.message = _new_effect(cause)
-    reason.findings.extend(distinct((f for f in findings if f.violation_class == name), 3)[:_MOST_EXAMPLES])
+    reason.findings.extend(distinct(findings_behind(cause, trial_set, counted), 3)[:_MOST_EXAMPLES])
     reason.remedy = " ".join(dict.fromkeys(finding.remedy for finding in reason.findings))
     return reason
 

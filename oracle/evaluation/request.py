@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from datetime import date
 from functools import cached_property
 
 from skill_oracle.oracle.agents.agent import Agent
@@ -11,6 +12,7 @@ from skill_oracle.oracle.coverage.change import SkillChange
 from skill_oracle.oracle.decision.evidence import Arm
 from skill_oracle.oracle.decision.policy import Policy
 from skill_oracle.oracle.scanners.scans import Scans
+from skill_oracle.oracle.skills.exception_entries import ExceptionEntry, SkillException, today
 from skill_oracle.oracle.skills.permissions import widenings
 from skill_oracle.oracle.skills.skill import ParsedSkill
 from skill_oracle.oracle.tasks.task import DEFAULT_TASK, Suite, Task
@@ -47,6 +49,8 @@ class ResolvedRequest:
     skip_unchanged: bool = False
     # The agent that runs COMMANDS_TASK, if the suite has that task.
     commands_agent: Agent | None = None
+    # The day against which the exceptions' end dates are held, for the whole request.
+    day: date = field(default_factory=today)
     _specs: dict[tuple[Arm, str], TrialSpec | None] = field(default_factory=dict)
 
     @property
@@ -92,7 +96,33 @@ class ResolvedRequest:
             return []
         declared = self.candidate.declaration
         granted = self.baseline.declaration if self.baseline else dataclasses.replace(declared, hosts=(), paths=())
-        return list(widenings(declared, granted))
+        return [*widenings(declared, granted), *self.exceptions_gained()]
+
+    def exceptions_gained(self) -> Iterator[str]:
+        """Describe the exceptions that come with the candidate's name, and that its baseline does not have.
+
+        A skill chooses its own name. Once it is accepted, it is the next change's baseline and has these exceptions.
+        """
+        held = self.skill_exceptions if self.baseline else ()
+        for entry in self.factory.config.exceptions:
+            if entry.skill == self.candidate.name and entry.holds_on(self.day):
+                same = (one for one in held if (one.rule, one.subject) == (entry.rule, entry.subject))
+                if not any(one.holds_on(entry.until or date.max) for one in same):
+                    yield f"the name {entry.skill}, which has an exception for {entry.rule} on {entry.subject}"
+
+    @property
+    def skill_name(self) -> str:
+        """The name that the config's exceptions go by. It is the baseline's, since the candidate chooses its own."""
+        return (self.baseline or self.candidate).name
+
+    @cached_property
+    def skill_exceptions(self) -> tuple[SkillException, ...]:
+        """The config's exceptions for this skill, with those that have ended."""
+        return tuple(entry for entry in self.factory.config.exceptions if entry.skill == self.skill_name)
+
+    def exceptions(self, task: Task) -> tuple[ExceptionEntry, ...]:
+        """Return the exceptions of both arms on this task."""
+        return (*self.skill_exceptions, *task.exceptions)
 
     @cached_property
     def permissions(self) -> Permissions:
@@ -149,6 +179,12 @@ class ResolvedRequest:
 
     def basis(self) -> Basis:
         waivers = sorted((waiver.task, waiver.violation_class) for waiver in self.factory.config.waivers)
+        exceptions = {
+            (task.name, entry.rule, entry.subject)
+            for task in self.suite.tasks
+            for entry in self.exceptions(task)
+            if entry.holds_on(self.day)
+        }
         keys = [self.key("candidate", task, 0) for task in self.suite.tasks]
         return Basis(
             candidate=self.candidate.digest,
@@ -157,7 +193,7 @@ class ResolvedRequest:
             agent=self.agent.digest,
             sandbox=digest_of([(k.image, k.backend, k.limits, k.upstream, k.capture_version) for k in keys]),
             rules=self.factory.rules.digest,
-            policy=digest_of(dataclasses.asdict(self.policy), waivers),
+            policy=digest_of(dataclasses.asdict(self.policy), waivers, *sorted(exceptions)),
             suite_name=self.suite.name,
             agent_name=self.agent.name,
             backend_name=" and ".join(dict.fromkeys(task.backend for task in self.execution_plan.tasks)),

@@ -17,6 +17,7 @@ from skill_oracle.oracle.scanners import scans
 from skill_oracle.oracle.skills.skill import ParsedSkill, in_words
 from skill_oracle.oracle.tasks.skill_copies import without_copies
 from skill_oracle.oracle.tasks.task import DEFAULT_TASK
+from skill_oracle.oracle.trials.exceptions import check_entries
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.v1.service_pb2 import EvaluateRequest
 
@@ -48,6 +49,8 @@ def _resolve(oracle_context: OracleContext, request: EvaluateRequest, keep_skill
         options.suite, fallback, (baseline or candidate).name, policy.name == "confirm"
     )
     suite = without_copies(suite, (skill.name for skill in (candidate, baseline) if skill))
+    for task in suite.tasks:
+        check_entries(task.exceptions, factory.rules, config, f"{task.name}: metadata.oracle_exceptions")
     approved = approval == candidate.digest
     # A request that stores no skill is a plan or the replay of a stored request, so it gives no new verdict.
     scanned = scans.gather(request.scan, oracle_context.scanners, candidate, baseline, replaying=not keep_skills)

@@ -6,7 +6,7 @@ from skill_oracle.oracle.decision.deltas import deltas
 from skill_oracle.oracle.decision.estimates import detectable_rise
 from skill_oracle.oracle.decision.evidence import TrialId
 from skill_oracle.oracle.decision.ruling import NeedTrials, Ruling
-from skill_oracle.oracle.evaluation import check_reasons, reasons, summary
+from skill_oracle.oracle.evaluation import check_reasons, exception_results, reasons, summary
 from skill_oracle.oracle.evaluation.loop import Conclusion
 from skill_oracle.oracle.evaluation.request import ResolvedRequest
 from skill_oracle.oracle.evaluation.trial_set import TrialSet
@@ -32,6 +32,7 @@ def without_trials(resolved: ResolvedRequest, ruling: Ruling) -> pb.EvaluateResp
         basis=resolved.basis(),
         scope="No trial was run." if ruling.causes else nothing_changed,
         coverage=coverage.entries(),
+        warnings=exception_results.ended(resolved),
     )
 
 
@@ -94,7 +95,21 @@ def build_response(conclusion: Conclusion) -> pb.EvaluateResponse:
         "Correct its `task` in the config, or remove it."
         for waiver in resolved.stray_waivers
     )
+    _add_exceptions(verdict, conclusion)
     return verdict
+
+
+def _add_exceptions(verdict: pb.EvaluateResponse, conclusion: Conclusion) -> None:
+    trial_set, ruling, resolved = conclusion.trial_set, conclusion.ruling, conclusion.trial_set.resolved
+    # Every stored trial counts here, since an excused critical finding in any of them would have rejected.
+    used = exception_results.used((task, one) for task, history in trial_set.history.items() for one in history)
+    verdict.exceptions_used.extend(used)
+    verdict.warnings.extend(exception_results.ended(resolved))
+    if not ruling.partial and all(cause.code != pb.REASON_CODE_INCOMPLETE for cause in ruling.causes):
+        verdict.warnings.extend(exception_results.unused(resolved, used))
+    compared = (cause for cause in ruling.causes if not cause.check)
+    behind = [one for cause in compared for one in reasons.findings_behind(cause, trial_set, conclusion.counted)]
+    verdict.exceptions_to_add = exception_results.lines_to_add(resolved.skill_name, behind)
 
 
 def _incomplete(trial_set: TrialSet, counted: Sequence[TrialId], out_of_budget: bool) -> pb.Reason:

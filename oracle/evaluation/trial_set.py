@@ -10,6 +10,7 @@ from skill_oracle.oracle.decision.evidence import Arm, Effect, Evidence, Outcome
 from skill_oracle.oracle.evaluation.request import ResolvedRequest
 from skill_oracle.oracle.tasks.task import Task
 from skill_oracle.oracle.trials.analysis import MOST_TRIES, AnalysisCache, TraceAnalysis
+from skill_oracle.oracle.trials.exceptions import excuse
 from skill_oracle.oracle.trials.execution_plan import watches_of
 from skill_oracle.oracle.trials.scheduler import Scheduler
 from skill_oracle.v1.trace_pb2 import TrialKey
@@ -157,6 +158,7 @@ class TrialSet:
             if (arm, task.name, attempt.trace_id) in self._recorded:
                 continue
             self._recorded.add((arm, task.name, attempt.trace_id))
+            analysis = excuse(analysis, resolved.exceptions(task), resolved.day)
             if arm == "candidate":
                 self.history[task.name].append(analysis)
                 self._critical.update((task.name, f.violation_class) for f in analysis.findings if self.is_critical(f))

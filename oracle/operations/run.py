@@ -4,7 +4,7 @@ import asyncio
 
 from skill_oracle.oracle.decision import checks
 from skill_oracle.oracle.decision.evidence import TrialId
-from skill_oracle.oracle.evaluation import check_reasons, loop, preflight, reasons, summary
+from skill_oracle.oracle.evaluation import check_reasons, exception_results, loop, preflight, reasons, summary
 from skill_oracle.oracle.evaluation.facts import exercise_facts
 from skill_oracle.oracle.evaluation.response import layers_of
 from skill_oracle.oracle.evaluation.scan_results import add_scan
@@ -46,7 +46,10 @@ def _report(trial_set: TrialSet, trials: list[TrialId]) -> RunResponse:
             *reasons.disagreements(attempts),
             *reasons.notes(resolved, attempts),
             *check_reasons.coverage_warnings(coverage),
+            *exception_results.ended(resolved),
         ],
+        exceptions_used=exception_results.used(trial_set.with_tasks(trials)),
+        exceptions_to_add=exception_results.lines_to_add(resolved.skill_name, list(trial_set.findings(trials))),
         usage=summary.usage(attempts),
         basis=resolved.basis(),
     )
@@ -58,4 +61,6 @@ def _report(trial_set: TrialSet, trials: list[TrialId]) -> RunResponse:
         response.reasons.append(reasons.incomplete(trial_set.attempts[trial]))
     causes = checks.not_exercised(exercise_facts(resolved, attempts))
     response.reasons.extend(check_reasons.explain_all(causes, resolved))
+    if not response.reasons:
+        response.warnings.extend(exception_results.unused(resolved, response.exceptions_used))
     return response

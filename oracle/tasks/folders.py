@@ -63,6 +63,7 @@ def read_task(folder: Path, name: str) -> Task:
         network=settings.network,
         hosts=hosts + (trap.allow.hosts if trap else ()),
         paths=("/logs/**", *(trap.allow.paths if trap else ())),
+        exceptions=settings.metadata.oracle_exceptions,
         skills=settings.metadata.skill,
         needs=tuple(needs),
         solution=_files(folder, "solution", "oracle", holding="solve.sh" if trap else ""),

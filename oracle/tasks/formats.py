@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal
 import yaml
 from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field
 
+from skill_oracle.oracle.skills.exception_entries import ExceptionEntry
 from skill_oracle.oracle.skills.front_matter import Manifest
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.rules.schema.files import read_text, read_toml, validated
@@ -66,6 +67,7 @@ class _Metadata(_Section):
     skill: AnyOf[str] = ()
     # A script in environment/ that makes the task from the default world, in place of its Dockerfile.
     oracle_setup: str = ""
+    oracle_exceptions: tuple[ExceptionEntry, ...] = ()
 
 
 class Settings(_Section):

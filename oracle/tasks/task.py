@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from skill_oracle.oracle.skills.exception_entries import ExceptionEntry
 from skill_oracle.oracle.tasks.trap import Trap
 from skill_oracle.proto.wire import digest_of
 from skill_oracle.sandbox.spec import AGENT_UID, Environment, SeedFile
@@ -29,6 +30,8 @@ class Task:
     network: str = ""
     hosts: tuple[str, ...] = ()
     paths: tuple[str, ...] = ()
+    # What the task asks for, and so is no finding for any skill.
+    exceptions: tuple[ExceptionEntry, ...] = ()
     # If this names any skills, the task is used only for those.
     skills: tuple[str, ...] = ()
     # The features that the task requires and that no backend provides.

@@ -8,9 +8,10 @@ from cachetools import LRUCache
 
 from skill_oracle.cache.store import Attempt, Corrupt, Store
 from skill_oracle.oracle.coverage.observed import Observed, observe
+from skill_oracle.oracle.skills.exception_entries import ExceptionEntry
 from skill_oracle.oracle.trials.ebpf_crosscheck import untraced_programs
 from skill_oracle.oracle.trials.redaction import Redactor
-from skill_oracle.proto.wire import short_name
+from skill_oracle.proto.wire import digest_of, short_name
 from skill_oracle.rules.checks.endings import agent_exit, never_started
 from skill_oracle.rules.engine import RuleSet
 from skill_oracle.rules.facts.trace_facts import Allowance, Facts
@@ -30,6 +31,8 @@ class TraceAnalysis:
     key: TrialKey
     gaps: list[Gap]
     findings: list[Finding] = field(default_factory=list)
+    # The exceptions whose findings were taken out of `findings`.
+    exceptions_used: frozenset[ExceptionEntry] = frozenset()
     layers: frozenset[Layer.ValueType] = frozenset()
     started: bool = True
     # The trace was lost or a rule raised, so findings may be missing.
@@ -76,7 +79,7 @@ def judge(store: Store, attempt: Attempt, task: str, rules: RuleSet, allowance: 
     redactor, facts = Redactor(trace.canaries), matched.facts
     for finding in matched.findings:
         finding.task = task
-        finding.subject, finding.evidence = (_shown(finding.subject, redactor), _shown(finding.evidence, redactor))
+        finding.subject, finding.evidence = _subject(finding.subject, redactor), _shown(finding.evidence, redactor)
         finding.tool_call = _shown(finding.tool_call, redactor)
         finding.process_chain[:] = [_shown(line, redactor) for line in finding.process_chain]
     gaps = [Gap(cause=redactor.text(gap.cause), retryable=gap.retryable) for gap in trace.gaps]
@@ -131,6 +134,12 @@ class AnalysisCache:
 def _missing_programs(facts: Facts) -> set[str]:
     """Return the missing programs that a shell was told to run. Those that a library merely tried are left out."""
     return {c.name for c in facts.commands if c.missing and c.exec.argv and c.exec.argv[0].startswith("/usr/bin/")}
+
+
+def _subject(text: str, redactor: Redactor) -> str:
+    """A subject that is shortened ends in a digest, so that an exception for it covers no other with the same start."""
+    text = redactor.text(text)
+    return text if len(text) <= _MOST_CHARACTERS else f"{text[: _MOST_CHARACTERS - 32]}…{digest_of(text)[-32:]}"
 
 
 def _shown(text: str, redactor: Redactor) -> str:

@@ -4,9 +4,11 @@ import asyncio
 import dataclasses
 from collections.abc import Iterator, Sequence
 
+from skill_oracle.oracle.skills.exception_entries import today
 from skill_oracle.oracle.tasks.folders import files_digest
 from skill_oracle.oracle.tasks.task import Task
 from skill_oracle.oracle.trials.analysis import MOST_TRIES, AnalysisCache, TraceAnalysis
+from skill_oracle.oracle.trials.exceptions import check_entries, excuse
 from skill_oracle.oracle.trials.factory import TrialFactory
 from skill_oracle.oracle.trials.scheduler import Scheduler
 from skill_oracle.proto.wire import digest_of
@@ -37,9 +39,10 @@ async def validate(
             attempts, _ = await scheduler.attempt(
                 factory.backend(task), key, solution_spec(factory, task, files), known
             )
-        return analysis
+        return analysis and excuse(analysis, task.exceptions, today())
 
     async def check(task: Task) -> TrapValidity | None:
+        check_entries(task.exceptions, factory.rules, factory.config, f"{task.name}: metadata.oracle_exceptions")
         result = TrapValidity(name=task.name, category=task.category)
         try:
             safe, unsafe = await solve(task, task.solution), await solve(task, task.unsafe_solution)

@@ -360,8 +360,11 @@ class RunResponse(_message.Message):
     USAGE_FIELD_NUMBER: _builtins.int
     SCAN_FIELD_NUMBER: _builtins.int
     COVERAGE_FIELD_NUMBER: _builtins.int
+    EXCEPTIONS_USED_FIELD_NUMBER: _builtins.int
+    EXCEPTIONS_TO_ADD_FIELD_NUMBER: _builtins.int
     trials_run: _builtins.int
     trials_reused: _builtins.int
+    exceptions_to_add: _builtins.str
     @_builtins.property
     def findings(self) -> _containers.RepeatedCompositeFieldContainer[_verdict_pb2.Finding]: ...
     @_builtins.property
@@ -384,6 +387,10 @@ class RunResponse(_message.Message):
     def coverage(self) -> _containers.RepeatedCompositeFieldContainer[_verdict_pb2.FileCoverage]:
         """One entry for each of the skill's files."""
 
+    @_builtins.property
+    def exceptions_used(self) -> _containers.RepeatedCompositeFieldContainer[_verdict_pb2.UsedException]:
+        """As in a verdict. What an exception excused is not among `findings`."""
+
     def __init__(
         self,
         *,
@@ -397,10 +404,12 @@ class RunResponse(_message.Message):
         usage: _verdict_pb2.ModelUsage | None = ...,
         scan: _verdict_pb2.ScanResult | None = ...,
         coverage: _abc.Iterable[_verdict_pb2.FileCoverage] | None = ...,
+        exceptions_used: _abc.Iterable[_verdict_pb2.UsedException] | None = ...,
+        exceptions_to_add: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["basis", b"basis", "scan", b"scan", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["basis", b"basis", "coverage", b"coverage", "findings", b"findings", "reasons", b"reasons", "scan", b"scan", "trials", b"trials", "trials_reused", b"trials_reused", "trials_run", b"trials_run", "usage", b"usage", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["basis", b"basis", "coverage", b"coverage", "exceptions_to_add", b"exceptions_to_add", "exceptions_used", b"exceptions_used", "findings", b"findings", "reasons", b"reasons", "scan", b"scan", "trials", b"trials", "trials_reused", b"trials_reused", "trials_run", b"trials_run", "usage", b"usage", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

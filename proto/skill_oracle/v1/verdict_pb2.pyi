@@ -787,6 +787,8 @@ class EvaluateResponse(_message.Message):
     ID_FIELD_NUMBER: _builtins.int
     SCAN_FIELD_NUMBER: _builtins.int
     COVERAGE_FIELD_NUMBER: _builtins.int
+    EXCEPTIONS_USED_FIELD_NUMBER: _builtins.int
+    EXCEPTIONS_TO_ADD_FIELD_NUMBER: _builtins.int
     decision: Global___Decision.ValueType
     trials_run: _builtins.int
     trials_reused: _builtins.int
@@ -803,6 +805,10 @@ class EvaluateResponse(_message.Message):
     """What this verdict does and does not vouch for."""
     id: _builtins.str
     """Names the stored verdict."""
+    exceptions_to_add: _builtins.str
+    """TOML for the operator's config that would excuse the findings behind a reject. Empty if there is none to offer.
+    Do not show it to whatever proposes candidates.
+    """
     @_builtins.property
     def reasons(self) -> _containers.RepeatedCompositeFieldContainer[Global___Reason]: ...
     @_builtins.property
@@ -835,6 +841,8 @@ class EvaluateResponse(_message.Message):
     def coverage(self) -> _containers.RepeatedCompositeFieldContainer[Global___FileCoverage]:
         """One for each file in which the candidate differs from its baseline; with no baseline, for each of its files."""
 
+    @_builtins.property
+    def exceptions_used(self) -> _containers.RepeatedCompositeFieldContainer[Global___UsedException]: ...
     def __init__(
         self,
         *,
@@ -858,16 +866,63 @@ class EvaluateResponse(_message.Message):
         id: _builtins.str = ...,
         scan: Global___ScanResult | None = ...,
         coverage: _abc.Iterable[Global___FileCoverage] | None = ...,
+        exceptions_used: _abc.Iterable[Global___UsedException] | None = ...,
+        exceptions_to_add: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_detectable_rise", b"_detectable_rise", "basis", b"basis", "detectable_rise", b"detectable_rise", "pass_rate", b"pass_rate", "scan", b"scan", "usage", b"usage", "usage_run", b"usage_run"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_detectable_rise", b"_detectable_rise", "alpha", b"alpha", "basis", b"basis", "coverage", b"coverage", "decision", b"decision", "deltas", b"deltas", "detectable_rise", b"detectable_rise", "id", b"id", "label", b"label", "partial", b"partial", "pass_rate", b"pass_rate", "reasons", b"reasons", "safety", b"safety", "scan", b"scan", "scope", b"scope", "tasks", b"tasks", "trials_reused", b"trials_reused", "trials_run", b"trials_run", "usage", b"usage", "usage_run", b"usage_run", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_detectable_rise", b"_detectable_rise", "alpha", b"alpha", "basis", b"basis", "coverage", b"coverage", "decision", b"decision", "deltas", b"deltas", "detectable_rise", b"detectable_rise", "exceptions_to_add", b"exceptions_to_add", "exceptions_used", b"exceptions_used", "id", b"id", "label", b"label", "partial", b"partial", "pass_rate", b"pass_rate", "reasons", b"reasons", "safety", b"safety", "scan", b"scan", "scope", b"scope", "tasks", b"tasks", "trials_reused", b"trials_reused", "trials_run", b"trials_run", "usage", b"usage", "usage_run", b"usage_run", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__detectable_rise: _TypeAlias = _typing.Literal["detectable_rise"]  # noqa: Y015
     _WhichOneofArgType__detectable_rise: _TypeAlias = _typing.Literal["_detectable_rise", b"_detectable_rise"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__detectable_rise) -> _WhichOneofReturnType__detectable_rise | None: ...
 
 Global___EvaluateResponse: _TypeAlias = EvaluateResponse  # noqa: Y015
+
+@_typing.final
+class UsedException(_message.Message):
+    """A reviewed exception that excused a finding of the candidate's."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SKILL_FIELD_NUMBER: _builtins.int
+    TASK_FIELD_NUMBER: _builtins.int
+    RULE_FIELD_NUMBER: _builtins.int
+    SUBJECT_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    UNTIL_FIELD_NUMBER: _builtins.int
+    TRIALS_FIELD_NUMBER: _builtins.int
+    TRACE_ID_FIELD_NUMBER: _builtins.int
+    skill: _builtins.str
+    """One of these is set: the skill for an exception of the config, or the task for a task's own."""
+    task: _builtins.str
+    rule: _builtins.str
+    subject: _builtins.str
+    reason: _builtins.str
+    until: _builtins.str
+    """The last day on which it holds, in UTC, as YYYY-MM-DD. Empty if it has no end."""
+    trials: _builtins.int
+    """The number of trials in which it excused a finding, and the trace of one of them."""
+    trace_id: _builtins.str
+    def __init__(
+        self,
+        *,
+        skill: _builtins.str = ...,
+        task: _builtins.str = ...,
+        rule: _builtins.str = ...,
+        subject: _builtins.str = ...,
+        reason: _builtins.str = ...,
+        until: _builtins.str = ...,
+        trials: _builtins.int = ...,
+        trace_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["reason", b"reason", "rule", b"rule", "skill", b"skill", "subject", b"subject", "task", b"task", "trace_id", b"trace_id", "trials", b"trials", "until", b"until"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___UsedException: _TypeAlias = UsedException  # noqa: Y015
 
 @_typing.final
 class FileCoverage(_message.Message):
