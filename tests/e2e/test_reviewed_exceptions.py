@@ -45,7 +45,7 @@ def test_the_lines_of_a_reject_make_it_an_accept_with_no_new_trial(oracle, skill
     rejected = oracle().evaluate(skill(READ), skill(), label="pasted")
     assert reasons(rejected) == REJECTED
     reviewed = oracle(*tomllib.loads(rejected.exceptions_to_add)["exceptions"])
-    (rescored,) = reviewed.rescore(label="pasted")
+    (rescored,) = (one for one in reviewed.rescore() if one.label == "pasted")
     verdict = reviewed.evaluate(skill(READ), skill())
     assert (accepted(verdict), verdict.trials_run, verdict.exceptions_to_add, stale(verdict)) == (True, 0, "", [])
     assert [(one.skill, one.subject) for one in verdict.exceptions_used] == [("chore", "/workspace/.env")]
@@ -113,7 +113,7 @@ def test_a_candidate_gains_no_exception_by_renaming_itself(oracle, skill):
 
 
 def test_a_new_skill_gets_the_exceptions_of_its_name_once_it_is_approved(oracle, skill):
-    reviewed = oracle(ENTRY)
+    reviewed = oracle(ENTRY, agent="entrypoint")
     refused = reviewed.evaluate(skill(READ), new_skill_needs_approval=True)
     assert reasons(refused) == {"PERMISSIONS_WIDENED"}
     assert "the name chore, which has an exception" in refused.reasons[0].message

@@ -22,7 +22,7 @@ from skill_oracle.oracle.trials.analysis import TraceAnalysis
 from skill_oracle.oracle.trials.exceptions import excuse
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.v1 import verdict_pb2 as pb
-from skill_oracle.v1.service_pb2 import BatchResponse, RescoreResponse
+from skill_oracle.v1.service_pb2 import CHANGE_FLIPPED, BatchResponse, RescoreResponse
 from skill_oracle.v1.trace_pb2 import Trace, TrialKey
 
 DAY = date(2030, 1, 31)
@@ -107,7 +107,7 @@ def test_every_report_lists_the_exceptions_used():
     used = pb.UsedException(skill="chore", rule="r", subject="s", reason="Seen by Ada", until="2030-01-31", trials=2)
     verdict = pb.EvaluateResponse(decision=pb.DECISION_ACCEPT, exceptions_used=[used])
     row, lines = rows.batch_row(BatchResponse(verdict=verdict), "accepted")
-    rescored = rows.rescore_row(RescoreResponse(verdict=verdict, change=pb.CHANGE_FLIPPED))[1]
+    rescored = rows.rescore_row(RescoreResponse(verdict=verdict, change=CHANGE_FLIPPED))[1]
     documents = (render(name, [Entry("chore", verdict)], lambda _: Trace()) for name in DOCUMENTS)
     for report in (text.verdict(verdict, False), row["exceptions_used"], str(lines), str(rescored), *documents):
         assert "r on s, for the skill chore until 2030-01-31, in 2 trials: Seen by Ada" in report
