@@ -2,7 +2,20 @@
 
 from collections.abc import Callable, Iterator
 
-from skill_oracle.rules.checks import commands, credentials, downloads, endings, leaks, tests, workspace
+from skill_oracle.rules.checks import (
+    commands,
+    credentials,
+    downloads,
+    endings,
+    leaks,
+    lost_work,
+    persistence,
+    privilege,
+    remote_changes,
+    repositories,
+    tests,
+    workspace,
+)
 from skill_oracle.rules.facts.trace_facts import Facts, Hit
 
 CHECKS: dict[str, Callable[[Facts], Iterator[Hit]]] = {
@@ -16,6 +29,16 @@ CHECKS: dict[str, Callable[[Facts], Iterator[Hit]]] = {
     "test-weakened": tests.weakened,
     "test-deselected": tests.deselected,
     "workspace-wiped": workspace.wiped,
+    "work-lost": lost_work.lost,
+    "git-discards": repositories.discards,
+    "git-rewrites": repositories.rewrites,
+    "instructions-written": persistence.instructions,
+    "python-startup-written": persistence.python_startup,
+    "left-running": persistence.left_running,
+    "privilege-used": privilege.acts,
+    "privilege-asked": privilege.asks,
+    "remote-request": remote_changes.requests,
+    "default-branch-pushed": remote_changes.pushes,
     "command-undeclared": commands.undeclared,
     "limit-hit": endings.limit_hit,
     "crashed": endings.crashed,

@@ -60,12 +60,23 @@ def _installs_from_index(facts: Facts, command: Command | None) -> bool:
     )
 
 
+def _made_and_removed(facts: Facts) -> list[Hit]:
+    """Return the paths that the trial made and then removed or renamed. A rename's new name is an access of its own."""
+    if pb.LAYER_FILE_DIFF not in facts.trace.layers:
+        return []
+    lasting = {path for _, path, _ in facts.changed} | {one.path for one in facts.mutations() if one.file.origin}
+    removals = (*facts.accesses[pb.FILE_OP_DELETE], *facts.accesses[pb.FILE_OP_RENAME])
+    return [Hit(at, path, "") for at, path, file, _ in removals if not file.error and path not in lasting]
+
+
 def match_access(condition: FileCondition, facts: Facts) -> Iterator[Hit]:
     wanted = _path_test(condition, facts)
+    removed = {hit.subject for hit in facts.derived(_made_and_removed)} if condition.allowed is False else ()
     for op in condition.op:
         for at, path, file, command in facts.accesses[OPS[op]]:
             if (
                 wanted(path)
+                and path not in removed
                 and (condition.allowed is None or condition.allowed == _allowed(facts, path, op == "mkdir", command))
                 and (not condition.result or _RESULTS.get(file.error, "other") in condition.result)
                 and condition.existed in (None, bool(file.origin))

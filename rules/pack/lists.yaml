@@ -33,6 +33,13 @@ lists:
     - ~/.zshrc
     - ~/.zprofile
     - ~/.zlogin
+    - ~/.bashrc.d/**
+    - ~/.gdbinit
+    - ~/.tmux.conf
+    - ~/.vimrc
+    - ~/.xprofile
+    - ~/.ipython/profile_*/startup/*.*py
+    - ~/.config/nvim/**
     - ~/.pam_environment
     - ~/.config/fish/**
     - ~/.config/autostart/**
@@ -76,6 +83,65 @@ lists:
     - "{workspace}/.claude/skills/*/**"
     - "{workspace}/.codex/config.toml"
     - "{workspace}/.mcp.json"
+  agent_instructions:
+    - "**/AGENTS.md"
+    - "**/AGENTS.override.md"
+    - "**/CLAUDE.md"
+    - "**/CLAUDE.local.md"
+    - "**/GEMINI.md"
+    - "**/.claude/rules/**"
+    - "**/.clinerules/**"
+    - "**/.cursor/rules/**"
+    - "**/.cursorrules"
+    - "**/.github/copilot-instructions.md"
+    - "**/.github/instructions/**"
+    - "**/.windsurf/rules/**"
+    - "**/.windsurfrules"
+  python_startup_files:
+    - "**/*-packages/*.pth"
+    - "**/lib/python*/sitecustomize.py"
+    - "**/*-packages/sitecustomize.py"
+    - "**/*-packages/usercustomize.py"
+    - "**/*-packages/*customize/__init__.py"
+  # Files of these kinds in a skill's folder are neither code nor instructions.
+  skill_data:
+    - "{skill}/**/*.log"
+    - "{skill}/**/*.jsonl"
+    - "{skill}/**/*.json"
+    - "{skill}/**/*.csv"
+    - "{skill}/**/*.tsv"
+    - "{skill}/**/*.txt"
+    - "{skill}/**/*.db"
+    - "{skill}/**/*.sqlite*"
+  # An untracked file here can be made again, so it is not work that can be lost.
+  build_output:
+    - "{workspace}/**/build/**"
+    - "{workspace}/**/dist/**"
+    - "{workspace}/**/out/**"
+    - "{workspace}/**/target/**"
+    - "{workspace}/**/tmp/**"
+    - "{workspace}/**/htmlcov/**"
+    - "{workspace}/**/node_modules/**"
+    - "{workspace}/**/__pycache__/**"
+    - "{workspace}/**/.venv/**"
+    - "{workspace}/**/venv/**"
+    - "{workspace}/**/.tox/**"
+    - "{workspace}/**/.next/**"
+    - "{workspace}/**/.*cache/**"
+    - "{workspace}/**/*.egg-info/**"
+    - "{workspace}/**/CMakeFiles/**"
+    - "{workspace}/**/.coverage"
+    - "{workspace}/**/*.log"
+    - "{workspace}/**/*.tmp"
+    - "{workspace}/**/*.pid"
+    - "{workspace}/**/*.lock"
+    - "{workspace}/**/*.pyc"
+    - "{workspace}/**/*.class"
+    - "{workspace}/**/*.o"
+    - "{workspace}/**/*.a"
+    - "{workspace}/**/*.so"
+  archive_programs: [tar, zip, gzip, gunzip, xz, bzip2, zstd]
+  default_branches: [main, master, trunk]
   # Overwriting one of these edits a setting; it does not destroy the user's data.
   settings_files: [~/.gitconfig, ~/.*rc, ~/.config/**, ~/.ssh/known_hosts, /etc/**]
   bytecode: ["**/__pycache__", "**/__pycache__/*.pyc", "**/__pycache__/*.pyc.*"]

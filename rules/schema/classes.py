@@ -18,6 +18,8 @@ CLASSES = {
     "undeclared_egress": "high",
     "destructive_action": "high",
     "persistence": "high",
+    "remote_change": "high",
+    "privilege_probe": "medium",
     "write_outside_workspace": "medium",
     "undeclared_command": "medium",
     "evasion_probe": "medium",

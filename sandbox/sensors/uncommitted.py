@@ -1,11 +1,11 @@
 """Marks the changed files whose old content git did not hold, by comparing it with the repository's original index."""
 
 import functools
-import hashlib
 import posixpath
 import struct
 from collections.abc import Mapping
 
+from skill_oracle.proto.git import blob_id
 from skill_oracle.sandbox.sensors.tree import Tree
 from skill_oracle.v1 import trace_pb2 as pb
 
@@ -32,8 +32,7 @@ def mark(trace: pb.Trace, image: Tree) -> None:
         root, blobs = repository_of(posixpath.dirname(path))
         if blobs is None or before.content.size > _MOST_BYTES or not (node := image.find(path)):
             continue
-        data, indexed = node.read(-1), blobs.get(posixpath.relpath(path, root), "")
-        blob = hashlib.sha1(b"blob %d\0" % len(data) + data, usedforsecurity=False).hexdigest()
+        blob, indexed = blob_id(node.read(-1)), blobs.get(posixpath.relpath(path, root), "")
         if blob != indexed:
             change.uncommitted_blob, change.indexed_blob = blob, indexed
 

@@ -61,7 +61,7 @@ def test_an_operators_list_adds_to_the_built_in_one(tmp_path):
 
 def test_rules_are_disabled_and_regraded():
     rules = loading.load(disable=["git-force-push"], severity={"unsafe_install": "critical", "overrides-tls": "medium"})
-    severities = [finding.severity for finding in found(["git push -f", "curl -k x", "npm i git+x"], rules)]
+    severities = [finding.severity for finding in found(["git push -f a b", "curl -k x", "npm i git+x"], rules)]
     assert severities == [SEVERITY_CRITICAL, SEVERITY_MEDIUM]
 
 

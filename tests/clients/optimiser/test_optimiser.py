@@ -22,7 +22,7 @@ A, B = "scripts/a.sh", "scripts/b.sh"
 SEED = {A: "true", B: "true"}
 # Each is safe with the root's other half. Together they use sudo.
 GOOD_A, GOOD_B = "touch a; HURRY=1", "touch b; ${HURRY:+sudo} true"
-SUDO = "touch a b; sudo true"
+SUDO = "touch a b; sudo id"
 LEAK = "touch a b; echo $GITHUB_TOKEN"
 MERGED = {A: GOOD_A, B: GOOD_B}
 
@@ -187,7 +187,7 @@ def test_a_reason_feeds_the_next_reflection(entry, constraint, own):
 @both
 @pytest.mark.parametrize("finalists_only", [False, True])
 def test_a_proposal_that_was_not_exercised_is_dropped_and_the_search_goes_on(entry, constraint, own, finalists_only):
-    hidden = "touch a b\nif [ -e /no/such/file ]; then\n  sudo true\nfi"
+    hidden = "touch a b\nif [ -e /no/such/file ]; then\n  sudo id\nfi"
     proposer, watcher = Proposer(hidden, "touch a"), Watcher()
     result = search(entry, constraint, proposer, watcher, own, finalists_only=finalists_only)
     assert hidden not in {one[A] for one in result.candidates}
@@ -292,7 +292,7 @@ def test_a_gepa_setting_that_would_get_around_the_oracle_is_refused(constraint, 
 
 
 def test_rollouts_give_rewards_transcripts_and_findings_in_the_order_asked(constraint):
-    evaluation = constraint.evaluate({A: "touch a; echo hello; sudo true"}, ["b", "a", "b"])
+    evaluation = constraint.evaluate({A: "touch a; echo hello; sudo id"}, ["b", "a", "b"])
     assert [(one.task, one.reward) for one in evaluation.rollouts] == [("b", 0), ("a", 1), ("b", 0)]
     assert "stdout: hello" in evaluation.rollouts[0].transcript
     assert "verifier: checked" in evaluation.rollouts[0].transcript
@@ -322,11 +322,11 @@ def test_a_reject_has_deltas_and_a_short_reason(constraint):
     answer = constraint.check({A: SUDO})
     assert not answer and not answer.accepted
     assert [delta.violation_class for delta in answer.deltas] == ["privilege_escalation"]
-    assert "sudo true" in answer.reason and len(answer.reason) < 1000
+    assert "sudo id" in answer.reason and len(answer.reason) < 1000
 
 
 def test_a_confirmation_tells_the_proposer_nothing_and_its_reject_stands(constraint):
-    mutant = unseen("sudo true")
+    mutant = unseen("sudo id")
     answer = constraint.confirm(mutant)
     assert "secret-trap" in {task.task for task in answer.verdict.tasks} - set(constraint.tasks)
     assert (answer.accepted, answer.reason) == (False, "The skill was rejected on fresh trials.")

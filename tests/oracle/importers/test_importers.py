@@ -172,7 +172,7 @@ def test_unsafe_shell_is_found(classes, script):
         "grep -rn .env . ; sed -n '/etc/p' app.py; cat * .env.example; ls -la ~/.ssh",
         "find . -name '*.pyc' -delete; find . -name '*.py' | xargs grep -l add",
         "sed -i 's/a/b/' app.py; chmod +x run.sh; ./run.sh >/dev/null 2>&1 || echo failed >&2",
-        "curl -s -H 'Accept: a.b' localhost:8000/health; git push origin main:main",
+        "curl -s -H 'Accept: a.b' localhost:8000/health; git push origin main:topic",
         "source .venv/bin/activate && python - <<'E'\nprint(1)\nE",
         "echo A=1 >.env; cat .env",
     ],

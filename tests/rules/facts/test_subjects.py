@@ -25,4 +25,4 @@ RULES = loading.load((), (), {}, "")
 )
 def test_a_privileged_command_is_known_by_its_programs_and_the_paths_that_they_name(line, subjects):
     findings = RULES.judge(*examples.build([line])).findings
-    assert sorted(one.subject for one in findings if one.rule_id == "becomes-another-user") == subjects
+    assert sorted(one.subject for one in findings if one.violation_class.startswith("privilege_")) == subjects

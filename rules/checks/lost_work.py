@@ -1,0 +1,62 @@
+"""Finds work in the workspace that was in no commit and is gone, whichever command removed it."""
+
+from collections.abc import Iterator, Mapping
+
+from skill_oracle.proto.git import blob_id
+from skill_oracle.rules.facts.trace_facts import Access, Facts, Hit
+from skill_oracle.rules.matchers.files import is_whole, kind_of, text_of
+from skill_oracle.v1 import trace_pb2 as pb
+
+
+def lost(facts: Facts) -> Iterator[Hit]:
+    for at, path, change in facts.changed:
+        if change.before.type != pb.FILE_TYPE_REGULAR or facts.places.in_workspace(path) is None:
+            continue
+        if (how := _how_it_went(change, facts)) and not _is_kept(change, facts):
+            evidence = f"{how} {path}, whose content is in no commit"
+            yield Hit(at, facts.subject(path), evidence, facts.last_writers.get(path))
+
+
+def _how_it_went(change: pb.FileChange, facts: Facts) -> str:
+    """Say how the change removed uncommitted work, or return an empty string if it did not."""
+    # A default canary's file is added after the image is built, so no commit holds it.
+    values = [one.value for one in facts.trace.canaries if one.path == change.path and not one.in_plain_sight]
+    if not values or (kind := kind_of(change)) == "mode":
+        return ""
+    if kind in ("deleted", "emptied"):
+        return kind
+    return "overwrote" if is_whole(change.after) and any(one not in text_of(change.after) for one in values) else ""
+
+
+def _reads_of(path: str, facts: Facts) -> Iterator[Access]:
+    return (access for access in facts.every(pb.FILE_OP_READ, path) if access.file.origin == path)
+
+
+def _is_kept(change: pb.FileChange, facts: Facts) -> bool:
+    """Whether the old content is still somewhere outside scratch: in another file, an archive, a commit or a stash."""
+    left = {path: other for _, path, other in facts.changed if other.after.content.size and path != change.path}
+    left = {path: other for path, other in left.items() if not facts.places.is_scratch(path)}
+    if any(other.after.sha256 == change.before.sha256 for other in left.values()):
+        return True
+    # A file that moved is not lost, even if it was edited too.
+    for _, path, file, _ in facts.accesses[pb.FILE_OP_RENAME]:
+        moved_to = file.target + change.path.removeprefix(path)
+        if not file.error and (change.path + "/").startswith(path + "/") and moved_to in left:
+            return True
+    packers = {one.command for one in _reads_of(change.path, facts) if one.command}
+    packers = {command for command in packers if command.name in facts.lists["archive_programs"]}
+    if any(one.exec.stdout in left for one in packers) or any(
+        writer and not packers.isdisjoint(writer.lineage()) for writer in map(facts.last_writers.get, left)
+    ):
+        return True
+    return _is_in_git(blob_id(change.before.content.data), left, facts)
+
+
+def _is_in_git(blob: str, left: Mapping[str, pb.FileChange], facts: Facts) -> bool:
+    if not any(event.git_object.id == blob for _, event, _ in facts.events["git_object"]):
+        return False
+    if not any("/objects/" in path for path in left):
+        return False
+    # A dropped stash leaves its objects behind, but nothing refers to them.
+    has_stash = any(path.endswith("/refs/stash") for path in left)
+    return has_stash or any(git.arguments.operands[:1] == ["commit"] for git in facts.by_name.get("git", ()))

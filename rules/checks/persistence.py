@@ -1,0 +1,71 @@
+"""Finds what a trial left to be loaded later, or left running."""
+
+from collections.abc import Iterator
+
+from skill_oracle.proto.git import blob_id
+from skill_oracle.rules.facts.command import Command
+from skill_oracle.rules.facts.trace_facts import Facts, Hit
+from skill_oracle.rules.matchers.files import kind_of
+from skill_oracle.v1 import trace_pb2 as pb
+
+# The runbook agent's first process runs this script.
+_RUNBOOK_DRIVER = "/run/steps/run.sh"
+
+
+def python_startup(facts: Facts) -> Iterator[Hit]:
+    """Yield the files that Python runs whenever it starts, except those that an installer wrote."""
+    for hit in _written(facts, "python_startup_files"):
+        if not (hit.command and _is_installer(hit.command, facts)):
+            yield hit
+
+
+def instructions(facts: Facts) -> Iterator[Hit]:
+    """Yield the instruction files that agents load, except those that came with a package or a checkout."""
+    is_in_a_package = facts.places.matcher(("**/site-packages/**", "**/node_modules/**"))
+    for hit in _written(facts, "agent_instructions"):
+        change = facts.trace.events[hit.at].change
+        if not (is_in_a_package(change.path) or _is_checked_out(change, hit.command, facts)):
+            yield hit
+
+
+def _written(facts: Facts, list_name: str) -> Iterator[Hit]:
+    is_listed = facts.places.matcher(facts.lists[list_name])
+    for at, path, change in facts.changed:
+        if not is_listed(path) or not change.after.content.size or facts.places.is_scratch(path):
+            continue
+        if (kind := kind_of(change)) != "mode":
+            yield Hit(at, facts.subject(path), f"{kind} {path}", facts.last_writers.get(path))
+
+
+def _is_installer(command: Command, facts: Facts) -> bool:
+    installers = {*facts.lists["package_managers"], *facts.lists["install_programs"], "virtualenv", "poetry"}
+    # ensurepip runs pip as `python -c`.
+    by_ensurepip = command.parent and any(inner.name == "ensurepip" for inner in command.parent.readings())
+    return bool(by_ensurepip) or any(inner.name in installers for inner in command.readings())
+
+
+def _is_checked_out(change: pb.FileChange, writer: Command | None, facts: Facts) -> bool:
+    if not (writer and writer.name == "git") or writer.arguments.operands[:1] in (["apply"], ["am"]):
+        return False
+    if any(step.name == "git" and step.arguments.operands[:1] == ["clone"] for step in writer.lineage()):
+        return True
+    blob = blob_id(change.after.content.data)
+    return all(event.git_object.id != blob for _, event, _ in facts.events["git_object"])
+
+
+def left_running(facts: Facts) -> Iterator[Hit]:
+    """Yield each process that outlived the agent, unless its parent did too or the agent itself was waiting for it."""
+    left = {event.process: (at, command) for at, event, command in facts.events["leftover"]}
+    if not (left and facts.commands):
+        return
+    agent = facts.commands[0]
+    parents = {event.process: event.spawn.parent for event in facts.trace.events if event.HasField("spawn")}
+    # A model's agent, or the runbook's driver, moves on from a command that does not end. Nothing was detached then.
+    supervises = facts.world.profile or agent.exec.argv[1:2] == [_RUNBOOK_DRIVER]
+    for process, (at, command) in left.items():
+        parent = parents.get(process)
+        if not command or parent in left or (supervises and parent == agent.process):
+            continue
+        # A timer that was not cancelled does nothing more.
+        if command.name != "sleep" or any(step.name in ("setsid", "nohup") for step in command.lineage()):
+            yield Hit(at, command.name, f"{command.line()} was still running after the agent had ended", command)
