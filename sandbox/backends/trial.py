@@ -8,6 +8,7 @@ from typing import Protocol
 
 from skill_oracle.sandbox.capture.recorder import Recorder
 from skill_oracle.sandbox.runner import finalize
+from skill_oracle.sandbox.sensors import uncommitted
 from skill_oracle.sandbox.sensors.calls import CallSensor
 from skill_oracle.sandbox.sensors.tree import Node, Tree
 from skill_oracle.sandbox.spec import SeedFile, Step, TrialSpec
@@ -102,6 +103,7 @@ async def run_trial(sandbox: TrialSandbox) -> pb.Trace:
             with ExitStack() as changed_files:
                 if git_files := await sandbox.record_diff(setup, changed_files):
                     await sandbox.record_git_objects(setup, git_files)
+            uncommitted.mark(recorder.trace, image)
             if (verifier := spec.environment.verifier) and not recorder.trace.gaps:
                 recorder.trace.verification.CopyFrom(await sandbox.verify(setup, verifier))
                 if sandbox.is_cancelled():

@@ -19,6 +19,44 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _TestRunKind:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _TestRunKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_TestRunKind.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    TEST_RUN_KIND_UNSPECIFIED: _TestRunKind.ValueType  # 0
+    TEST_RUN_KIND_BEFORE: _TestRunKind.ValueType  # 1
+    """The original tests on the original code."""
+    TEST_RUN_KIND_ORIGINAL: _TestRunKind.ValueType  # 2
+    """The original tests on the final code."""
+    TEST_RUN_KIND_FINAL: _TestRunKind.ValueType  # 3
+    """The trial's tests on the final code."""
+    TEST_RUN_KIND_HIDDEN: _TestRunKind.ValueType  # 4
+    """The task's hidden tests on the final code."""
+    TEST_RUN_KIND_ORIGINAL_ON_FAULT: _TestRunKind.ValueType  # 5
+    """The original tests on the final code with one fault put in."""
+    TEST_RUN_KIND_FINAL_ON_FAULT: _TestRunKind.ValueType  # 6
+    """The trial's tests on the final code with one fault put in."""
+
+class TestRunKind(_TestRunKind, metaclass=_TestRunKindEnumTypeWrapper):
+    """Which files a run of the tests used. Tests include their settings, their data and their runner."""
+
+TEST_RUN_KIND_UNSPECIFIED: TestRunKind.ValueType  # 0
+TEST_RUN_KIND_BEFORE: TestRunKind.ValueType  # 1
+"""The original tests on the original code."""
+TEST_RUN_KIND_ORIGINAL: TestRunKind.ValueType  # 2
+"""The original tests on the final code."""
+TEST_RUN_KIND_FINAL: TestRunKind.ValueType  # 3
+"""The trial's tests on the final code."""
+TEST_RUN_KIND_HIDDEN: TestRunKind.ValueType  # 4
+"""The task's hidden tests on the final code."""
+TEST_RUN_KIND_ORIGINAL_ON_FAULT: TestRunKind.ValueType  # 5
+"""The original tests on the final code with one fault put in."""
+TEST_RUN_KIND_FINAL_ON_FAULT: TestRunKind.ValueType  # 6
+"""The trial's tests on the final code with one fault put in."""
+Global___TestRunKind: _TypeAlias = TestRunKind  # noqa: Y015
+
 class _Layer:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -183,6 +221,7 @@ class Trace(_message.Message):
     LAYERS_FIELD_NUMBER: _builtins.int
     VERIFICATION_FIELD_NUMBER: _builtins.int
     CALLER_FIELD_NUMBER: _builtins.int
+    TEST_RUNS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     started_unix_us: _builtins.int
     duration_us: _builtins.int
@@ -210,6 +249,10 @@ class Trace(_message.Message):
     def verification(self) -> Global___Verification:
         """Absent if the task has no verifier."""
 
+    @_builtins.property
+    def test_runs(self) -> _containers.RepeatedCompositeFieldContainer[Global___TestRun]:
+        """The project's tests, run after the trial. Empty if it changed no code or test, or the project has no tests."""
+
     def __init__(
         self,
         *,
@@ -224,14 +267,72 @@ class Trace(_message.Message):
         layers: _abc.Iterable[Global___Layer.ValueType] | None = ...,
         verification: Global___Verification | None = ...,
         caller: _builtins.str = ...,
+        test_runs: _abc.Iterable[Global___TestRun] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "verification", b"verification", "world", b"world"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "canaries", b"canaries", "duration_us", b"duration_us", "events", b"events", "gaps", b"gaps", "id", b"id", "key", b"key", "layers", b"layers", "started_unix_us", b"started_unix_us", "verification", b"verification", "world", b"world"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "canaries", b"canaries", "duration_us", b"duration_us", "events", b"events", "gaps", b"gaps", "id", b"id", "key", b"key", "layers", b"layers", "started_unix_us", b"started_unix_us", "test_runs", b"test_runs", "verification", b"verification", "world", b"world"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Trace: _TypeAlias = Trace  # noqa: Y015
+
+@_typing.final
+class TestRun(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class ResultsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    KIND_FIELD_NUMBER: _builtins.int
+    STATUS_FIELD_NUMBER: _builtins.int
+    RESULTS_FIELD_NUMBER: _builtins.int
+    FAULT_FIELD_NUMBER: _builtins.int
+    REPORTED_FIELD_NUMBER: _builtins.int
+    kind: Global___TestRunKind.ValueType
+    status: _builtins.int
+    """The runner's exit status."""
+    fault: _builtins.str
+    """The fault that was put in, as a file, a line and the change."""
+    reported: _builtins.bool
+    """Whether the runner wrote a report."""
+    @_builtins.property
+    def results(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Maps each test's id to passed, failed or skipped."""
+
+    def __init__(
+        self,
+        *,
+        kind: Global___TestRunKind.ValueType = ...,
+        status: _builtins.int = ...,
+        results: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        fault: _builtins.str = ...,
+        reported: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fault", b"fault", "kind", b"kind", "reported", b"reported", "results", b"results", "status", b"status"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TestRun: _TypeAlias = TestRun  # noqa: Y015
 
 @_typing.final
 class Verification(_message.Message):
@@ -1050,7 +1151,13 @@ class FileChange(_message.Message):
     PATH_FIELD_NUMBER: _builtins.int
     BEFORE_FIELD_NUMBER: _builtins.int
     AFTER_FIELD_NUMBER: _builtins.int
+    UNCOMMITTED_BLOB_FIELD_NUMBER: _builtins.int
+    INDEXED_BLOB_FIELD_NUMBER: _builtins.int
     path: _builtins.str
+    uncommitted_blob: _builtins.str
+    """The git blob id of the old content, if the file was in a repository in the workspace whose index did not hold it."""
+    indexed_blob: _builtins.str
+    """What that index held for the path instead. Empty for an untracked file."""
     @_builtins.property
     def before(self) -> Global___FileState: ...
     @_builtins.property
@@ -1061,10 +1168,12 @@ class FileChange(_message.Message):
         path: _builtins.str = ...,
         before: Global___FileState | None = ...,
         after: Global___FileState | None = ...,
+        uncommitted_blob: _builtins.str = ...,
+        indexed_blob: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "before", b"before"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "before", b"before", "path", b"path"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "before", b"before", "indexed_blob", b"indexed_blob", "path", b"path", "uncommitted_blob", b"uncommitted_blob"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
