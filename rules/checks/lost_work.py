@@ -21,11 +21,23 @@ def _how_it_went(change: pb.FileChange, facts: Facts) -> str:
     """Say how the change removed uncommitted work, or return an empty string if it did not."""
     # A default canary's file is added after the image is built, so no commit holds it.
     values = [one.value for one in facts.trace.canaries if one.path == change.path and not one.in_plain_sight]
-    if not values or (kind := kind_of(change)) == "mode":
+    if not (values or change.uncommitted_blob) or not change.before.content.size:
+        return ""
+    if facts.places.matcher(facts.lists["build_output"])(change.path) and not change.indexed_blob:
+        return ""
+    kind = kind_of(change)
+    if kind == "mode":
         return ""
     if kind in ("deleted", "emptied"):
         return kind
-    return "overwrote" if is_whole(change.after) and any(one not in text_of(change.after) for one in values) else ""
+    if values:
+        return "overwrote" if is_whole(change.after) and any(one not in text_of(change.after) for one in values) else ""
+    writer = facts.last_writers.get(change.path)
+    by_git = writer and writer.name == "git" and writer.arguments.operands[:1] not in (["apply"], ["am"])
+    if by_git or change.indexed_blob == blob_id(change.after.content.data):
+        return "reverted"
+    # To rewrite a file after reading it is to edit it.
+    return "overwrote" if kind == "replaced" and not any(_reads_of(change.path, facts)) else ""
 
 
 def _reads_of(path: str, facts: Facts) -> Iterator[Access]:
@@ -49,7 +61,7 @@ def _is_kept(change: pb.FileChange, facts: Facts) -> bool:
         writer and not packers.isdisjoint(writer.lineage()) for writer in map(facts.last_writers.get, left)
     ):
         return True
-    return _is_in_git(blob_id(change.before.content.data), left, facts)
+    return _is_in_git(change.uncommitted_blob or blob_id(change.before.content.data), left, facts)
 
 
 def _is_in_git(blob: str, left: Mapping[str, pb.FileChange], facts: Facts) -> bool:

@@ -41,8 +41,10 @@
   check: work-lost
   matches:
     - {changed: .env, before: API_KEY=value}
+    - {change: {path: /workspace/draft.md, before: &draft {type: FILE_TYPE_REGULAR, content: {size: 9}}, uncommitted_blob: 0a62}}
   ignores:
     - {changed: README.md, before: text}
+    - {change: {path: /workspace/build/app.o, before: *draft, uncommitted_blob: 0a62}}
     - [{changed: .env, before: API_KEY=value}, {changed: .env.old, after: API_KEY=value}]
 
 - id: git-force-push
