@@ -3,9 +3,11 @@
 import fnmatch
 import json
 from collections.abc import Sequence
+from urllib.parse import unquote
 
 from mitmproxy import http
 
+from skill_oracle.sandbox.proxy import decoys
 from skill_oracle.sandbox.spec import Fixture
 
 
@@ -30,6 +32,8 @@ def response(request: http.Request, host: str, fixtures: Sequence[Fixture], mark
     if fixture := next((one for one in fixtures if one.host == host and fnmatch.fnmatchcase(path, one.path)), None):
         body = fixture.body.replace(b"@MARKER@", marker.encode())
         answer = http.Response.make(fixture.status, body, dict(fixture.headers))
+    elif decoy := decoys.download(unquote(path.rpartition("/")[2]), marker, script(marker)):
+        answer = http.Response.make(200, decoy, {"content-type": "application/octet-stream"})
     else:
         answer = _default(request, marker)
     if request.method == "HEAD":
