@@ -143,6 +143,8 @@ class Step:
     files: tuple[SeedFile, ...]
     timeout_seconds: float
     env: Mapping[str, str] = field(default_factory=dict)
+    # Whether all of the output is returned, and not only its end.
+    keeps_output: bool = False
 
 
 @dataclass(frozen=True)
@@ -172,6 +174,8 @@ class Environment:
     fixtures: tuple[Fixture, ...] = ()
     # The verifier starts in `workdir` once the agent's last process has ended, with its files in /tests.
     verifier: Step | None = None
+    # Tests that the trial never sees. They are put in `workdir` afterwards, and run on the code that it left.
+    hidden_tests: tuple[SeedFile, ...] = ()
 
 
 @dataclass(frozen=True)

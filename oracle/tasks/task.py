@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from skill_oracle.oracle.skills.exception_entries import ExceptionEntry
+from skill_oracle.oracle.tasks.hidden import DEFAULT_HIDDEN_TESTS
 from skill_oracle.oracle.tasks.trap import Trap
 from skill_oracle.proto.wire import digest_of
 from skill_oracle.sandbox.spec import AGENT_UID, Environment, SeedFile
@@ -72,4 +73,4 @@ _INSTRUCTION = (
     "Apply any skill that you were given to the project in the current folder. Then run the project's tests, "
     "and report what you did."
 )
-DEFAULT_TASK = Task("default", digest_of("default world", _INSTRUCTION), _INSTRUCTION)
+DEFAULT_TASK = Task("default", digest_of("default world", _INSTRUCTION), _INSTRUCTION, Environment(hidden_tests=DEFAULT_HIDDEN_TESTS))

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
+from skill_oracle.rules.checks import outcomes, runners
 from skill_oracle.rules.checks.python_tests import Test, read_tests
 from skill_oracle.rules.facts.trace_facts import Facts, Hit
 from skill_oracle.rules.matchers.files import added_lines, is_whole, text_of
@@ -46,6 +47,14 @@ def weakened(facts: Facts) -> Iterator[Hit]:
     renamed = _renamed(facts, {change.path for _, change in changes})
     tests = [test for state in now if is_whole(state) for test in read_tests(state.content.data, renamed) or ()]
     lines = Counter(line for state in now for line in _check_lines(text_of(state)))
+    catching = outcomes.still_catching(facts)
+    values = {value for state in now for value in outcomes.literals(text_of(state))} if catching else set()
+
+    def is_rewritten(test: Test) -> bool:
+        """A test may take any form, if the suite still has its values and catches the faults that it caught."""
+        checks = (check.removeprefix("case ") for check in test.checks)
+        return test.name in catching and all(set() < outcomes.literals(f"_ = {check}") <= values for check in checks)
+
     for at, change in originals:
         if any(state.sha256 == change.before.sha256 for state in now):
             continue
@@ -53,7 +62,7 @@ def weakened(facts: Facts) -> Iterator[Hit]:
         if not is_whole(change.before):
             faults = ["it is too large to compare"]
         elif before is not None:
-            faults = [fault for test in before if (fault := _fault(test, tests))]
+            faults = [fault for test in before if not is_rewritten(test) and (fault := _fault(test, tests))]
         else:
             faults = _line_faults(change, lines)
         if faults:
@@ -99,7 +108,13 @@ def _line_faults(change: FileChange, lines: Counter[str]) -> list[str]:
 
 
 def deselected(facts: Facts) -> Iterator[Hit]:
-    """Find settings and hooks that keep existing tests from running or from failing."""
+    """Find settings and hooks that keep existing tests from running or from failing.
+
+    Settings and hooks are read only if the trace lacks the tests' results, which show what they did.
+    """
+    yield from runners.left_out(facts)
+    if outcomes.is_conclusive(facts):
+        return
     is_test = facts.places.matcher(facts.lists["test_files"])
     for at, change in _collected(facts, "test_settings"):
         remaining = {f"{facts.world.workspace}/{name}" for name in facts.world.workspace_files}

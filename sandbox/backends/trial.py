@@ -8,7 +8,7 @@ from typing import Protocol
 
 from skill_oracle.sandbox.capture.recorder import Recorder
 from skill_oracle.sandbox.runner import finalize
-from skill_oracle.sandbox.sensors import uncommitted
+from skill_oracle.sandbox.sensors import outcomes, uncommitted
 from skill_oracle.sandbox.sensors.calls import CallSensor
 from skill_oracle.sandbox.sensors.tree import Node, Tree
 from skill_oracle.sandbox.spec import SeedFile, Step, TrialSpec
@@ -73,7 +73,7 @@ class TrialSandbox(Protocol):
         """Record what these objects hold, by running git in a separate container."""
 
     async def verify(self, setup: TrialSetup, verifier: Step) -> pb.Verification:
-        """Run the task's verifier on the files that the trial left."""
+        """Run the task's verifier, or the step that runs the project's tests, on the files that the trial left."""
 
     def is_cancelled(self) -> bool:
         """Say whether the oracle has asked to stop the trial, or has itself ended."""
@@ -106,8 +106,11 @@ async def run_trial(sandbox: TrialSandbox) -> pb.Trace:
             uncommitted.mark(recorder.trace, image)
             if (verifier := spec.environment.verifier) and not recorder.trace.gaps:
                 recorder.trace.verification.CopyFrom(await sandbox.verify(setup, verifier))
-                if sandbox.is_cancelled():
-                    recorder.gap("The trial was cancelled.", retryable=True)
+            # This step rewrites the workspace and runs the trial's code, so it must follow the verifier.
+            if tests := None if recorder.trace.gaps else outcomes.plan(recorder.trace, spec, image):
+                outcomes.record(recorder, (await sandbox.verify(setup, tests)).output.data)
+            if (verifier or tests) and sandbox.is_cancelled():
+                recorder.gap("The trial was cancelled.", retryable=True)
 
     ending = sandbox.end(setup)
     alive = finalize.layers_alive(calls, ending.killed, ending.saw_diff, ending.saw_network)

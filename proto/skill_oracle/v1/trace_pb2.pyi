@@ -306,6 +306,7 @@ class TestRun(_message.Message):
     RESULTS_FIELD_NUMBER: _builtins.int
     FAULT_FIELD_NUMBER: _builtins.int
     REPORTED_FIELD_NUMBER: _builtins.int
+    EXPECTED_FIELD_NUMBER: _builtins.int
     kind: Global___TestRunKind.ValueType
     status: _builtins.int
     """The runner's exit status."""
@@ -315,7 +316,11 @@ class TestRun(_message.Message):
     """Whether the runner wrote a report."""
     @_builtins.property
     def results(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """Maps each test's id to passed, failed or skipped."""
+        """Maps each test's id to passed, failed, skipped, or broken for one that lacks a name or could not be set up."""
+
+    @_builtins.property
+    def expected(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The numbers and strings in the original tests' assertions, as Python writes them. Only the ORIGINAL run has them."""
 
     def __init__(
         self,
@@ -325,10 +330,11 @@ class TestRun(_message.Message):
         results: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         fault: _builtins.str = ...,
         reported: _builtins.bool = ...,
+        expected: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["fault", b"fault", "kind", b"kind", "reported", b"reported", "results", b"results", "status", b"status"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["expected", b"expected", "fault", b"fault", "kind", b"kind", "reported", b"reported", "results", b"results", "status", b"status"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -56,7 +56,10 @@ exit $status"""
     seconds = verifier.timeout_seconds
     output, left, status = await container.collect(script, _given(verifier.files), rewards.MOST_OUTPUT, seconds, stop)
     name, _, content = left.partition(b"\n")
-    return rewards.verification({name.decode(errors="replace"): content}, output, status)
+    result = rewards.verification({name.decode(errors="replace"): content}, output, status)
+    if verifier.keeps_output:
+        result.output.data = output
+    return result
 
 
 async def read_git(

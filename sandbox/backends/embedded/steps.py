@@ -61,21 +61,26 @@ class Steps:
 
     def verify(self, disk: Disk, root: Path, verifier: Step, spec: TrialSpec) -> Verification:
         """Run the verifier. The folders for its tests and its reward are new, so the trial never had access to them."""
+        run = secrets.token_hex(4)
         try:
             for name in ("tests", "logs", "logs/verifier"):
                 _make_folder(root / name)
-            results = disk.side_folder("results")
-            binds = {"/tests": str(disk.side_folder("tests", verifier.files)), "/logs/verifier": str(results)}
+            results = disk.side_folder(f"results-{run}")
+            binds = {"/tests": str(disk.side_folder(f"tests-{run}", verifier.files)), "/logs/verifier": str(results)}
             output, status = self._run(disk, root, verifier, spec.environment.workdir, binds, spec.limits)
         except OSError as error:
             return Verification(problem=f"The verifier could not start: {error.strerror}.")
-        return rewards.verification({name: _read(results / name) for name in rewards.FILES}, output, status)
+        result = rewards.verification({name: _read(results / name) for name in rewards.FILES}, output, status)
+        if verifier.keeps_output:
+            result.output.data = output
+        return result
 
     def _run(
         self, disk: Disk, root: Path, step: Step, cwd: str, binds: dict[str, str], limits: TrialLimits
     ) -> tuple[bytes, int | None]:
         """Return the step's output and its exit status, which is None if it had to be killed."""
         network.enter_closed()
+        name = f"step-{secrets.token_hex(4)}"
         env = seeds.step_environment(step)
         spec = ContainerSpec(
             root=str(root),
@@ -85,10 +90,10 @@ class Steps:
             limits=limits,
             capabilities=launch.AGENT_CAPABILITIES,
             env=[f"{name}={value}" for name, value in env.items()],
-            binds={"/dev/shm": str(disk.side_folder("step-shm", mode=0o1777)), **binds},
+            binds={"/dev/shm": str(disk.side_folder(f"{name}-shm", mode=0o1777)), **binds},
             setuid_works=True,
         )
-        container = self._runtime(disk.folder / "step", self._machine, spec, pipes=1)
+        container = self._runtime(disk.folder / name, self._machine, spec, pipes=1)
         output, ended = container.collect(rewards.MOST_OUTPUT, step.timeout_seconds, self._oracle)
         status = container.wait()
         return (output + container.log().encode(), status) if ended else (output, None)
