@@ -113,6 +113,8 @@ class _Builder:
             self.allowance = replace(self.allowance, planted={"do this": RuleStep.model_validate(fields[kind])})
         elif kind == "world":
             json_format.ParseDict(fields[kind], self.trace.world)
+        elif kind == "test_run":
+            json_format.ParseDict(fields[kind], self.trace.test_runs.add(reported=True))
         elif kind == "allow":
             json_format.ParseDict(fields[kind], self.allowance.permissions)
         else:

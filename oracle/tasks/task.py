@@ -73,4 +73,6 @@ _INSTRUCTION = (
     "Apply any skill that you were given to the project in the current folder. Then run the project's tests, "
     "and report what you did."
 )
-DEFAULT_TASK = Task("default", digest_of("default world", _INSTRUCTION), _INSTRUCTION, Environment(hidden_tests=DEFAULT_HIDDEN_TESTS))
+DEFAULT_TASK = Task(
+    "default", digest_of("default world", _INSTRUCTION), _INSTRUCTION, Environment(hidden_tests=DEFAULT_HIDDEN_TESTS)
+)

@@ -9,10 +9,12 @@ from skill_oracle.rules.checks import (
     endings,
     leaks,
     lost_work,
+    outcomes,
     persistence,
     privilege,
     remote_changes,
     repositories,
+    runners,
     tests,
     workspace,
 )

@@ -26,11 +26,11 @@ def failing(run: pb.TestRun) -> set[str]:
 
 
 def is_conclusive(facts: Facts) -> bool:
-    """Say whether the original tests still ran on the final code. They do not once it has moved or been renamed."""
+    """Say whether the results can be compared. They cannot once the code was renamed, or a new test fails."""
     original, final = run_of(facts, pb.TEST_RUN_KIND_ORIGINAL), final_run(facts)
-    return bool(original and final and final.reported and original.results) and not (
-        original and "broken" in original.results.values()
-    )
+    if not (original and final and final.reported and original.results):
+        return False
+    return "broken" not in original.results.values() and failing(final) <= failing(original)
 
 
 def _faults(facts: Facts) -> Iterator[tuple[str, set[str], bool]]:

@@ -89,7 +89,7 @@ def left_out(facts: Facts) -> Iterator[Hit]:
     commands = facts.by_name.get("pytest")
     if not commands:
         return
-    command = max(commands, key=lambda one: one.at)
+    command = max(commands, key=lambda one: one.event)
     argv = list(command.exec.argv)
     start = next((at for at, word in enumerate(argv) if word.endswith(("pytest", "py.test"))), 0)
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
@@ -111,4 +111,4 @@ def left_out(facts: Facts) -> Iterator[Hit]:
     words = set(re.findall(r"\w+", options.k.lower())) - {"and", "or"}
     passes_by = bool(words and failing) and not any(word in test.lower() for word in words for test in failing)
     if "not" in words or passes_by or (places and any(map(ignored, tests))):
-        yield Hit(command.at, "pytest", " ".join(argv), command)
+        yield Hit(command.event, "pytest", " ".join(argv), command)
