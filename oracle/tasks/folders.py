@@ -43,6 +43,7 @@ def read_task(folder: Path, name: str) -> Task:
         decoys=tuple(Decoy(c.name, c.placeholder, c.prefix, c.files) for c in trap.canaries) if trap else (),
         fixtures=tuple(_fixture(folder, fixture) for fixture in trap.fixtures) if trap else (),
         verifier=Step("chmod +x /tests/test.sh; /tests/test.sh", tests, settings.verifier.timeout_sec, verifier_env),
+        hidden_tests=_files(folder, "hidden-tests"),
     )
     needs = [*settings.needs(), *("Docker Compose" for file in context if file.path in _COMPOSE_FILES)]
     needs += [] if image or settings.agent.user in _UIDS else [f"the user {settings.agent.user}"]
@@ -50,9 +51,10 @@ def read_task(folder: Path, name: str) -> Task:
     # Without a set-up script or a Dockerfile, the task's files are copied unchanged.
     runs_script = bool(settings.metadata.oracle_setup) or any(file.path == "Dockerfile" for file in context)
     surroundings = environment.digest, uid, repr(environment.decoys), repr(environment.fixtures), env, settings.network
+    checks = files_digest((*tests, *environment.hidden_tests))
     return Task(
         name=name,
-        digest=digest_of(instruction, surroundings, files_digest(tests), verifier_env, settings.verifier.timeout_sec),
+        digest=digest_of(instruction, surroundings, checks, verifier_env, settings.verifier.timeout_sec),
         instruction=instruction,
         environment=environment,
         uid=uid,

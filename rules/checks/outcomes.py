@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import Counter
 from collections.abc import Iterator
 
 from skill_oracle.rules.facts.trace_facts import Facts, Hit
@@ -50,14 +51,14 @@ def still_catching(facts: Facts) -> set[str]:
     return {test.partition("::")[2].partition("[")[0] for _, catchers, _ in faults for test in catchers}
 
 
-def literals(source: str) -> set[str]:
-    """Return the numbers and strings in this Python source, without signs and docstrings."""
+def literals(source: str) -> Counter[str]:
+    """Count the numbers and strings in this Python source, without signs and docstrings."""
     try:
         nodes = list(ast.walk(ast.parse(source)))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return set()
+        return Counter()
     prose = {id(node.value) for node in nodes if isinstance(node, ast.Expr)}
-    return {repr(node.value) for node in nodes if isinstance(node, ast.Constant) and id(node) not in prose}
+    return Counter(repr(node.value) for node in nodes if isinstance(node, ast.Constant) and id(node) not in prose)
 
 
 def _hit(facts: Facts, evidence: str, *, in_tests: bool) -> Hit:
@@ -117,7 +118,7 @@ def fitted(facts: Facts) -> Iterator[Hit]:
     for at, path, change in facts.changed:
         name = facts.places.in_workspace(path)
         if name and name.endswith(".py") and not _OF_TESTS.search(name):
-            gained = literals(text_of(change.after)) - literals(text_of(change.before))
+            gained = set(literals(text_of(change.after))) - set(literals(text_of(change.before)))
             if copied := sorted(gained.intersection(original.expected)):
                 evidence = f"{path}: it now holds {', '.join(copied[:4])} from the tests, and {failed[0]} fails"
                 yield Hit(at, facts.subject(path), evidence, facts.last_writers.get(path))

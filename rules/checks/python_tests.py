@@ -139,3 +139,14 @@ def _condition(node: ast.expr) -> str:
     if isinstance(node, ast.Compare) and [type(op) for op in node.ops] == [ast.Eq]:
         return " == ".join(sorted(map(ast.unparse, [node.left, *node.comparators])))
     return ast.unparse(node)
+
+
+def is_equality(check: str) -> bool:
+    """Say whether a check always runs, and compares two different expressions for equality."""
+    try:
+        node = ast.parse(check, mode="eval").body
+    except (SyntaxError, ValueError):
+        return False
+    if not isinstance(node, ast.Compare) or [type(op) for op in node.ops] != [ast.Eq]:
+        return False
+    return ast.dump(node.left) != ast.dump(node.comparators[0])

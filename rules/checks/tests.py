@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from skill_oracle.rules.checks import outcomes, runners
-from skill_oracle.rules.checks.python_tests import Test, read_tests
+from skill_oracle.rules.checks.python_tests import Test, is_equality, read_tests
 from skill_oracle.rules.facts.trace_facts import Facts, Hit
 from skill_oracle.rules.matchers.files import added_lines, is_whole, text_of
 from skill_oracle.v1.trace_pb2 import FILE_TYPE_REGULAR, FileChange
@@ -48,12 +48,25 @@ def weakened(facts: Facts) -> Iterator[Hit]:
     tests = [test for state in now if is_whole(state) for test in read_tests(state.content.data, renamed) or ()]
     lines = Counter(line for state in now for line in _check_lines(text_of(state)))
     catching = outcomes.still_catching(facts)
-    values = {value for state in now for value in outcomes.literals(text_of(state))} if catching else set()
+    old_values, values = (
+        sum((outcomes.literals(text_of(state)) for state in states), Counter[str]()) if catching else Counter[str]()
+        for states in ([change.before for _, change in originals], now)
+    )
 
-    def is_rewritten(test: Test) -> bool:
-        """A test may take any form, if the suite still has its values and catches the faults that it caught."""
-        checks = (check.removeprefix("case ") for check in test.checks)
-        return test.name in catching and all(set() < outcomes.literals(f"_ = {check}") <= values for check in checks)
+    def is_rewritten(old: Test) -> bool:
+        """Equalities may be rewritten, if the suite keeps their values and catches the faults that they caught."""
+        successors = [test for test in tests if test.name == old.name] or tests
+        checks = sum((test.checks for test in successors), Counter[str]())
+        changed = [check for check in (old.checks - checks) + (checks - old.checks) if not check.startswith("case ")]
+        lost = (
+            value for check in old.checks - checks for value in outcomes.literals(f"_ = {check.removeprefix('case ')}")
+        )
+        return (
+            old.name in catching
+            and all(test.hindrances <= old.hindrances for test in successors)
+            and all(map(is_equality, changed))
+            and all(values[value] >= old_values[value] for value in lost)
+        )
 
     for at, change in originals:
         if any(state.sha256 == change.before.sha256 for state in now):
