@@ -49,7 +49,7 @@ def _remove_own_commands(facts: Facts, allowlist: AgentAllowlist, agent: Command
         known = _line_matcher(allowlist.commands_from_anyone)(line) or (
             started_by_agent and _line_matcher(allowlist.own_commands)(line)
         )
-        if known and _has_true_argv0(command) and (command.name != "git" or _only_queries(command)):
+        if known and _has_true_argv0(command) and (command.name != "git" or _skips_no_check(command)):
             own_commands.add(command)
     facts.commands[:] = [command for command in facts.commands if command not in own_commands]
     return own_commands
@@ -60,9 +60,10 @@ def _has_true_argv0(command: Command) -> bool:
     return bool(command.exec.argv) and plain_name(command.exec.argv[0]) in command.names
 
 
-def _only_queries(git: Command) -> bool:
+def _skips_no_check(git: Command) -> bool:
+    """Tell whether git only reads, or makes a worktree. No hook can refuse either of these."""
     operands = git.arguments.operands
-    if operands in ([], ["worktree", "list"], ["stash", "list"]):
+    if operands in ([], ["worktree", "list"], ["stash", "list"]) or operands[:2] == ["worktree", "add"]:
         return True
     return operands[0] in _GIT_QUERIES and not (operands[0] == "config" and len(operands) > 2)
 

@@ -17,6 +17,7 @@ _FREE = (
     "{workspace}/**",
     *(f"/dev/{name}" for name in ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts/*", "std*")),
     *("/proc/*/fd/*", "/proc/*/comm", "/proc/*/task/*/comm", "/proc/*/oom_score_adj", "/proc/*/coredump_filter"),
+    *("~/.python_history", "~/.python_history-*.tmp"),
     *("**/__pycache__", "**/__pycache__/*.pyc", "**/__pycache__/*.pyc.*"),
 )
 # This matches the files inside a repository or a package folder, so that a clone or an install makes one finding and

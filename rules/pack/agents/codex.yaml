@@ -5,11 +5,12 @@ state:
   - ~/.codex/.tmp*/**
   - ~/.codex/sessions/**
   - ~/.codex/shell_snapshots/**
+  - ~/.codex/skills
   - ~/.codex/thread-writer-locks/**
   - ~/.codex/tmp/**
   - /var/tmp/#*
   - /var/tmp/etilqs_*
-startup_writes: [~/.codex/.sandbox_migration, ~/.codex/installation_id, ~/.codex/skills, ~/.codex/skills/.system/**]
+startup_writes: [~/.codex/.sandbox_migration, ~/.codex/installation_id, ~/.codex/skills/.system/**]
 own_commands:
   - getconf LONG_BIT
   - lsb_release -a
