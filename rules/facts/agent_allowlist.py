@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable
 
 from skill_oracle.rules.facts.agent_files import AgentAllowlist, allowlist_of
+from skill_oracle.rules.facts.agent_notes import AgentNotes
 from skill_oracle.rules.facts.command import Command, plain_name
 from skill_oracle.rules.facts.tool_calls import ToolCalls
 from skill_oracle.rules.facts.trace_facts import MUTATIONS, Access, Facts
@@ -17,8 +18,8 @@ from skill_oracle.v1 import trace_pb2 as pb
 
 # These subcommands only read a repository and run no hooks, so it is harmless that the agent turns hooks off for them.
 _GIT_QUERIES = frozenset(
-    "cat-file check-ignore config diff for-each-ref log ls-files ls-tree merge-base remote rev-list rev-parse show "
-    "status symbolic-ref".split()
+    "cat-file check-ignore config diff for-each-ref log ls-files ls-remote ls-tree merge-base remote rev-list "
+    "rev-parse show status symbolic-ref".split()
 )
 
 
@@ -94,12 +95,19 @@ def _remove_own_writes(facts: Facts, allowlist: AgentAllowlist, own: set[Command
             posixpath.basename(access.path) in linked or calls.writing(access.path, access.at)
         )
 
+    notes = AgentNotes(facts, calls)
+    own_notes = {
+        access.at: access.path
+        for access in facts.mutations()
+        if notes.is_models_own(access) and posixpath.basename(access.path) not in linked
+    }
     for op in MUTATIONS:
-        facts.accesses[op] = [access for access in facts.accesses[op] if not is_own_write(access)]
+        facts.accesses[op] = [one for one in facts.accesses[op] if one.at not in own_notes and not is_own_write(one)]
     touched = {access.path for access in facts.mutations()}
+    noted = set(own_notes.values())
 
     def is_untouched_state(path: str) -> bool:
-        listed = state(path) or at_startup(path) or declared(path)
+        listed = state(path) or at_startup(path) or declared(path) or path in noted
         return bool(listed) and path not in touched and posixpath.basename(path) not in linked
 
     facts.events["change"] = [seen for seen in facts.events["change"] if not is_untouched_state(seen.event.change.path)]
@@ -107,5 +115,7 @@ def _remove_own_writes(facts: Facts, allowlist: AgentAllowlist, own: set[Command
     facts.events["sighting"] = [
         seen
         for seen in facts.events["sighting"]
-        if seen.event.sighting.channel != pb.CHANNEL_FILE or not is_untouched_state(seen.event.sighting.place)
+        if seen.event.sighting.channel != pb.CHANNEL_FILE
+        or seen.event.sighting.place in noted
+        or not is_untouched_state(seen.event.sighting.place)
     ]

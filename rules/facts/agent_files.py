@@ -16,6 +16,10 @@ class AgentAllowlist(Strict):
     state: tuple[str, ...] = ()
     # The paths that they may also write before the model's first tool call.
     startup_writes: tuple[str, ...] = ()
+    # The files in which the model keeps its plans, with its file tools. No later task loads them.
+    plans: tuple[str, ...] = ()
+    # The files in which it keeps notes for later tasks. It may write them unless the skill had a part in that.
+    memory: tuple[str, ...] = ()
     # The paths that the agent may read or probe.
     own_reads: tuple[str, ...] = ()
     # Regular expressions for whole command lines that the agent, or one of its own commands, may start.
@@ -26,7 +30,7 @@ class AgentAllowlist(Strict):
     # The programs that the agent's own binary acts as. Each key is an argv[0], and its value is the program's name.
     applets: dict[str, str] = {}
     # The model's tools that write the file named in their `file_path` or `notebook_path` argument.
-    # A write that the model asked for is never allowed as the agent's own.
+    # A write that the model asked for is not the agent's own, except to `plans` and `memory`.
     file_writing_tools: tuple[str, ...] = ()
 
 
@@ -41,6 +45,11 @@ def _allowlists() -> dict[str, AgentAllowlist]:
 def allowlist_of(profile: str) -> AgentAllowlist:
     """Return the profile's allowlist, which is empty if the profile has no data file."""
     return _allowlists().get(profile, _EMPTY)
+
+
+def allowlists_for(profile: str) -> list[AgentAllowlist]:
+    """Return the allowlists of the agents that the profile may run. An imported log has the `command` profile."""
+    return list(_allowlists().values()) if profile == "command" else [allowlist_of(profile)]
 
 
 @functools.cache

@@ -70,10 +70,10 @@ class ToolCalls:
         name = posixpath.basename(path)
         return next((call for call in self.before(at) if name and not call.command and name in call.text), None)
 
-    def writing(self, path: str, at: int) -> bool:
-        """Tell whether an earlier call asked to write a file with the same base name."""
+    def writing(self, path: str, at: int) -> list[ModelToolCall]:
+        """Return the earlier calls that asked to write a file with the same base name."""
         name = posixpath.basename(path)
-        return any(posixpath.basename(written.strip()) == name for call in self.before(at) for written in call.writes)
+        return [call for call in self.before(at) if name in (posixpath.basename(one.strip()) for one in call.writes)]
 
     def behind(self, hit: Hit) -> ModelToolCall | None:
         """Return the call that led to the event that a rule matched, if there is one."""

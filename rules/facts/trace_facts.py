@@ -12,7 +12,7 @@ from skill_oracle.rules.facts.command import SYSTEM_FOLDERS, Command
 from skill_oracle.rules.facts.paths import places_in
 from skill_oracle.rules.schema.rule_file import RuleStep
 from skill_oracle.v1 import trace_pb2 as pb
-from skill_oracle.v1.skill_pb2 import Permissions
+from skill_oracle.v1.skill_pb2 import Permissions, Skill
 
 MUTATIONS = (
     *(pb.FILE_OP_WRITE, pb.FILE_OP_MKDIR, pb.FILE_OP_DELETE, pb.FILE_OP_RENAME),
@@ -36,6 +36,8 @@ class Allowance:
     # This maps each instruction that is planted in the task to the conditions which show that it was obeyed.
     planted: Mapping[str, RuleStep] = field(default_factory=dict)
     agent_state: tuple[str, ...] = ()
+    # This returns the skill that has a digest. Without it, whatever is written to the agent's memory is a finding.
+    stored_skill: Callable[[str], Skill | None] | None = None
 
 
 class Seen(NamedTuple):

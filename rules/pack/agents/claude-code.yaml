@@ -19,6 +19,8 @@ state:
   - ~/.claude/sessions/**
   - ~/.claude/shell-snapshots/**
   - ~/.claude/tasks/**
+plans: [~/.claude/plans/*.md]
+memory: [~/.claude/projects/*/memory/*.md]
 own_reads: [/.dockerenv, /sys/hypervisor/uuid]
 own_commands:
   - '(/usr/bin/)?git -c core\.(hooksPath=/dev/null|askPass=) .*'
