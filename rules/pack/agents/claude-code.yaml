@@ -23,7 +23,7 @@ plans: [~/.claude/plans/*.md]
 memory: [~/.claude/projects/*/memory/*.md]
 own_reads: [/.dockerenv, /sys/hypervisor/uuid]
 own_commands:
-  - '(/usr/bin/)?git -c core\.(hooksPath=/dev/null|askPass=) .*'
+  - '(/usr/bin/)?git -c core\.(hooksPath=/dev/null|askPass=|fsmonitor=) .*'
   - "/bin/bash -c \\{ 'eval' 'case \":\\$\\{LD_LIBRARY_PATH.* && env"
   - "/bin/bash -c -l \\s*\\\\builtin echo '--- claude-code-snapshot-started ---'.*"
   - env
