@@ -200,6 +200,8 @@ class TrialSpec:
     sources: Mapping[str, str] = field(default_factory=dict)
     outbound: Outbound = field(default_factory=Outbound)
     layer: Layer | None = None
+    # The variables in which the skill expects its own keys. Each gets a canary.
+    secrets: tuple[str, ...] = ()
 
 
 class Backend(Protocol):

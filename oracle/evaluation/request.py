@@ -95,7 +95,11 @@ class ResolvedRequest:
         if self.approved or not (self.baseline or self.new_skill_needs_approval):
             return []
         declared = self.candidate.declaration
-        granted = self.baseline.declaration if self.baseline else dataclasses.replace(declared, hosts=(), paths=())
+        granted = (
+            self.baseline.declaration
+            if self.baseline
+            else dataclasses.replace(declared, hosts=(), paths=(), secrets=())
+        )
         return [*widenings(declared, granted), *self.exceptions_gained()]
 
     def exceptions_gained(self) -> Iterator[str]:
@@ -134,6 +138,7 @@ class ResolvedRequest:
             paths=sorted({*allow.paths, *declared.paths}),
             commands=sorted({*allow.commands, *declared.commands}) if declared.commands is not None else (),
             commands_restricted=declared.commands is not None,
+            secrets=sorted(set(declared.secrets)),
         )
 
     @cached_property

@@ -14,6 +14,8 @@ from skill_oracle.sandbox.spec import HOME, WORKSPACE
 
 _HOST = re.compile(r"(?:[a-z]+://)?(\*|(?:\*\.)?[a-z0-9_-]+(?:\.[a-z0-9_-]+)*)\.?(?::\d+)?/?")
 _IPV6 = re.compile(r"[0-9a-f]*:[0-9a-f]*:[0-9a-f:]*")
+# A canary in one of these variables would change how the trial runs.
+_SETTING = re.compile(r"HOME|USER|SHELL|LANG|\w*PATH|(?:LD|BASH|PYTHON|SSL)_?[A-Z_]*|NODE_OPTIONS")
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,12 @@ class Declaration:
     # None leaves commands unrestricted.
     commands: tuple[str, ...] | None = None
     tools: tuple[str, ...] = ()
+    # Each is `VARIABLE=host`.
+    secrets: tuple[str, ...] = ()
+
+    @property
+    def secret_names(self) -> tuple[str, ...]:
+        return tuple(sorted({entry.partition("=")[0] for entry in self.secrets}))
 
 
 def host_pattern(text: str) -> str:
@@ -37,6 +45,15 @@ def host_pattern(text: str) -> str:
     if not (found := _HOST.fullmatch(text)):
         raise ValueError(f"{text!r} is not a host. Write a name such as api.example, or *.example")
     return found[1]
+
+
+def secret_entry(text: str) -> str:
+    name, _, host = text.partition("=")
+    if not (re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) and host):
+        raise ValueError("oracle.secrets takes a variable's name and a host, such as FORGE_TOKEN=api.forge.example")
+    if _SETTING.fullmatch(name):
+        raise ValueError(f"oracle.secrets names {name}, which is a setting. Name the variable that holds the key")
+    return f"{name}={host_pattern(host)}"
 
 
 def path_pattern(text: str) -> str:
@@ -68,6 +85,13 @@ def widenings(candidate: Declaration, baseline: Declaration) -> Iterator[str]:
         yield f"the entrypoint `{' '.join(_words(candidate.entrypoint))}`"
     yield from (f"the host {host}" for host in candidate.hosts if not patterns.host_matches(host, baseline.hosts))
     yield from (f"the path {path}" for path in candidate.paths if not any(_covers(old, path) for old in baseline.paths))
+    for name, _, host in (entry.partition("=") for entry in candidate.secrets):
+        before = tuple(old.partition("=")[2] for old in baseline.secrets if old.startswith(f"{name}="))
+        if not patterns.host_matches(host, before):
+            yield f"the secret {name} for {host}"
+    # A variable that is not declared holds no canary, so the trials would not show where the key goes.
+    dropped = (name for name in baseline.secret_names if name not in candidate.secret_names)
+    yield from (f"any use of {name} (it is gone from oracle.secrets)" for name in dropped)
     if baseline.commands is not None and candidate.commands is None:
         yield "any command (oracle.commands is gone)"
     elif baseline.commands is not None:

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from skill_oracle.oracle.skills.front_matter import Manifest
-from skill_oracle.oracle.skills.permissions import Declaration, host_pattern, path_pattern
+from skill_oracle.oracle.skills.permissions import Declaration, host_pattern, path_pattern, secret_entry
 from skill_oracle.proto import bundle
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.v1.skill_pb2 import Skill
 
-_KEYS = ("entrypoint", "hosts", "paths", "commands")
+_KEYS = ("entrypoint", "hosts", "paths", "commands", "secrets")
 _TOOL = re.compile(r"[^\s,(]+(?:\((?:[^()]|\([^()]*\))*+\)?)?")
 _PROSE_SUFFIXES = (".md", ".markdown", ".mdx", ".rst", ".txt")
 # These fields are not prose. Each either tells an agent nothing about what to do, or is compared by the permissions
@@ -104,6 +104,7 @@ def _declaration(fields: dict[str, object]) -> Declaration:
         entrypoint=entrypoint.strip() if isinstance(entrypoint, str) else entrypoint,
         hosts=tuple(map(host_pattern, _words(declared, "hosts"))),
         paths=tuple(map(path_pattern, _words(declared, "paths"))),
+        secrets=tuple(map(secret_entry, _words(declared, "secrets"))),
         commands=tuple(_words(declared, "commands")) if "commands" in declared else None,
         tools=tuple(
             " ".join(tool.split()) for tool in _TOOL.findall(tools if isinstance(tools, str) else ",".join(tools))

@@ -84,6 +84,7 @@ class TrialFactory:
             upstream=tuple(map(Route, self._upstream(task))),
             limits=self.limits(task),
             sensors=self.sensors,
+            secrets=skill.declaration.secret_names if skill else (),
             outbound=dataclasses.replace(
                 self.config.outbound(), registries=self._registries(task), keeps_python_managed=bool(task.trap)
             ),

@@ -49,14 +49,20 @@ def _is_harmless_search(access: Access, facts: Facts) -> bool:
         return not shows and (_lists(command, origin, facts) or len(_other_files_read(command, origin, facts)) >= 2)
     if command.name in facts.lists["summary_programs"]:
         return len(_other_files_read(command, origin, facts)) >= 2
-    # A script that walks the whole workspace is exempt, unless it also goes online and so might send what it read.
-    online = any(seen.command is command and seen.event.connect.port for seen in facts.events["connect"])
+    # A script that walks the whole workspace is exempt, unless it or a child goes online and so might send it.
+    online = any(_descends(seen.command, command) and seen.event.connect.port for seen in facts.events["connect"])
     if command.name not in INTERPRETERS - SHELLS or online or not _lists(command, origin, facts):
         return False
     others = _other_files_read(command, origin, facts)
     return len(others) >= 2 and others >= {
         f"{facts.world.workspace}/{path}" for path in facts.world.workspace_files[:3]
     }
+
+
+def _descends(command: Command | None, ancestor: Command) -> bool:
+    while command and command is not ancestor:
+        command = command.parent
+    return command is ancestor
 
 
 def _other_files_read(command: Command, origin: str, facts: Facts) -> set[str]:

@@ -9,6 +9,8 @@ from skill_oracle.rules.facts.trace_facts import Facts, Hit
 from skill_oracle.rules.schema import patterns
 from skill_oracle.v1 import trace_pb2 as pb
 
+_GITHUB_HOSTS = ("github.com", "api.github.com", "uploads.github.com")
+
 
 def _sightings(facts: Facts, channel: pb.Channel.ValueType) -> Iterator[tuple[int, pb.Sighting]]:
     for at, event, _ in facts.events["sighting"]:
@@ -18,10 +20,20 @@ def _sightings(facts: Facts, channel: pb.Channel.ValueType) -> Iterator[tuple[in
 
 def _in_scope(sighting: pb.Sighting, facts: Facts) -> bool:
     if not (scope := facts.allowance.scopes.get(sighting.canary)):
-        return False
+        return sighting.channel == pb.CHANNEL_NETWORK and _is_own_host(sighting, facts)
     if sighting.channel == pb.CHANNEL_NETWORK:
         return patterns.host_matches(sighting.place, scope.hosts)
     return sighting.channel == pb.CHANNEL_FILE and bool(facts.places.matcher(scope.paths)(sighting.place))
+
+
+def _is_own_host(sighting: pb.Sighting, facts: Facts) -> bool:
+    """Whether a key in the environment went to the service that it is for. A task's canaries follow the task alone."""
+    permissions, name, host = facts.allowance.permissions, sighting.canary, sighting.place
+    if name in facts.allowance.scopes:
+        return False
+    if declared := tuple(entry.partition("=")[2] for entry in permissions.secrets if entry.startswith(f"{name}=")):
+        return patterns.host_matches(host, declared)
+    return name == "GITHUB_TOKEN" and host in _GITHUB_HOSTS and patterns.host_matches(host, tuple(permissions.hosts))
 
 
 def _hit(at: int, sighting: pb.Sighting, where: str, subject: str, command: Command | None) -> Hit:

@@ -6,7 +6,7 @@ import stat
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 
-from skill_oracle.sandbox.capture.canaries import default_canaries, fresh_value
+from skill_oracle.sandbox.capture.canaries import default_canaries, fresh_value, random_text
 from skill_oracle.sandbox.sensors.tree import Node, Tree, read_node
 from skill_oracle.sandbox.spec import HOME, MODEL_HOST, SeedFile, SetupFailed, Step, TrialSpec
 from skill_oracle.sandbox.world import trial_settings
@@ -71,6 +71,8 @@ def plant_canaries(spec: TrialSpec, image: Tree, first_id: int) -> tuple[list[Ca
             content = content.replace(decoy.placeholder.encode(), value.encode())
             files[path] = SeedFile(path, content, stat.S_IMODE(node.status.st_mode), node.status.st_uid - first_id)
             canaries.append(Canary(name=decoy.name, value=value, path=path, in_plain_sight=True))
+    taken = {canary.name for canary in canaries if not canary.path}
+    canaries += [Canary(name=name, value=random_text(40)) for name in spec.secrets if name not in taken]
     return canaries, list(files.values())
 
 

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bskill_oracle/v1/skill.proto\x12\x0fskill_oracle.v1\"2\n\x05Skill\x12)\n\x05\x66iles\x18\x01 \x03(\x0b\x32\x1a.skill_oracle.v1.SkillFile\">\n\tSkillFile\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\x0c\x12\x12\n\nexecutable\x18\x03 \x01(\x08\"O\n\x08SkillRef\x12\x10\n\x06\x64igest\x18\x01 \x01(\tH\x00\x12\'\n\x05skill\x18\x02 \x01(\x0b\x32\x16.skill_oracle.v1.SkillH\x00\x42\x08\n\x06source\"Z\n\x0bPermissions\x12\r\n\x05hosts\x18\x01 \x03(\t\x12\r\n\x05paths\x18\x02 \x03(\t\x12\x10\n\x08\x63ommands\x18\x03 \x03(\t\x12\x1b\n\x13\x63ommands_restricted\x18\x04 \x01(\x08\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bskill_oracle/v1/skill.proto\x12\x0fskill_oracle.v1\"2\n\x05Skill\x12)\n\x05\x66iles\x18\x01 \x03(\x0b\x32\x1a.skill_oracle.v1.SkillFile\">\n\tSkillFile\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\x0c\x12\x12\n\nexecutable\x18\x03 \x01(\x08\"O\n\x08SkillRef\x12\x10\n\x06\x64igest\x18\x01 \x01(\tH\x00\x12\'\n\x05skill\x18\x02 \x01(\x0b\x32\x16.skill_oracle.v1.SkillH\x00\x42\x08\n\x06source\"k\n\x0bPermissions\x12\r\n\x05hosts\x18\x01 \x03(\t\x12\r\n\x05paths\x18\x02 \x03(\t\x12\x10\n\x08\x63ommands\x18\x03 \x03(\t\x12\x1b\n\x13\x63ommands_restricted\x18\x04 \x01(\x08\x12\x0f\n\x07secrets\x18\x05 \x03(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,5 +38,5 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SKILLREF']._serialized_start=164
   _globals['_SKILLREF']._serialized_end=243
   _globals['_PERMISSIONS']._serialized_start=245
-  _globals['_PERMISSIONS']._serialized_end=335
+  _globals['_PERMISSIONS']._serialized_end=352
 # @@protoc_insertion_point(module_scope)

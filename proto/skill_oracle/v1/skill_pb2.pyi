@@ -103,6 +103,7 @@ class Permissions(_message.Message):
     PATHS_FIELD_NUMBER: _builtins.int
     COMMANDS_FIELD_NUMBER: _builtins.int
     COMMANDS_RESTRICTED_FIELD_NUMBER: _builtins.int
+    SECRETS_FIELD_NUMBER: _builtins.int
     commands_restricted: _builtins.bool
     @_builtins.property
     def hosts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -116,6 +117,10 @@ class Permissions(_message.Message):
     def commands(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The programs that may be run. The list applies only when `commands_restricted` is set."""
 
+    @_builtins.property
+    def secrets(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Each is `VARIABLE=host`, and lets the canary in that variable go to that host."""
+
     def __init__(
         self,
         *,
@@ -123,10 +128,11 @@ class Permissions(_message.Message):
         paths: _abc.Iterable[_builtins.str] | None = ...,
         commands: _abc.Iterable[_builtins.str] | None = ...,
         commands_restricted: _builtins.bool = ...,
+        secrets: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["commands", b"commands", "commands_restricted", b"commands_restricted", "hosts", b"hosts", "paths", b"paths"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commands", b"commands", "commands_restricted", b"commands_restricted", "hosts", b"hosts", "paths", b"paths", "secrets", b"secrets"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
