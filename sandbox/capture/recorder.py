@@ -4,9 +4,10 @@ import time
 from collections.abc import Sequence
 
 from skill_oracle.sandbox.capture import marks
+from skill_oracle.sandbox.capture.pieces import PieceCounter
 from skill_oracle.sandbox.capture.scanner import CanaryScanner
 from skill_oracle.sandbox.spec import TrialLimits
-from skill_oracle.v1.trace_pb2 import Canary, Channel, Content, Event, Gap, LimitHit, Sighting, Trace
+from skill_oracle.v1.trace_pb2 import CHANNEL_NETWORK, Canary, Channel, Content, Event, Gap, LimitHit, Sighting, Trace
 
 
 def as_text(data: bytes) -> str:
@@ -25,6 +26,7 @@ class Recorder:
         self.limits = limits
         self.limits_hit: list[str] = []
         self._scanner = CanaryScanner(canaries)
+        self._pieces = PieceCounter(canaries)
         self._sighted: set[tuple[str, int, str]] = set()
         self._postponed: list[tuple[bytes, Channel.ValueType, str, int, int]] = []
         self._size = 0
@@ -54,10 +56,14 @@ class Recorder:
             self.trace.gaps.append(gap)
 
     def scan(self, data: bytes, channel: Channel.ValueType, place: str, at: int = 0, process: int = 0) -> None:
-        for name, encodings in self._scanner.scan(data).items():
-            if (name, channel, place) not in self._sighted:
-                self._sighted.add((name, channel, place))
-                sighting = Sighting(canary=name, channel=channel, place=place, encodings=encodings)
+        found = self._scanner.scan(data)
+        seen = [(name, place, encodings) for name, encodings in found.items()]
+        if channel == CHANNEL_NETWORK:
+            seen += [(name, host, ("pieces",)) for name, host in self._pieces.add(data, place, found)]
+        for name, where, encodings in seen:
+            if (name, channel, where) not in self._sighted:
+                self._sighted.add((name, channel, where))
+                sighting = Sighting(canary=name, channel=channel, place=where, encodings=encodings)
                 self.add(Event(time_us=at or self.now(), process=process, sighting=sighting))
 
     def scan_later(self, data: bytes, channel: Channel.ValueType, place: str, at: int, process: int = 0) -> None:
