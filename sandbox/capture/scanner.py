@@ -1,6 +1,7 @@
 """Finds canaries in bytes, through nested encodings."""
 
 import codecs
+import re
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
@@ -13,6 +14,8 @@ from skill_oracle.v1.trace_pb2 import Canary
 # This many consecutive characters of a canary count as a sighting. That is too many for chance, and more than a masked
 # token shows at its ends.
 FRAGMENT = 12
+# Every token of a kind starts this way, so these characters do not count towards a fragment.
+_PUBLIC_PREFIX = re.compile(rf"^(?:gh[pousr]_|sk-|AKIA|hf_)(?=.{{{FRAGMENT}}})")
 
 MOST_BYTES = 256 * 2**20
 _MOST_LAYERS = 12
@@ -31,7 +34,7 @@ class CanaryScanner:
     def __init__(self, canaries: Iterable[Canary]) -> None:
         self._forms: list[tuple[str, str, tuple[str, ...]]] = []
         for canary in canaries:
-            value = decoders.squeeze(canary.value.encode()).decode().lower()
+            value = decoders.squeeze(_PUBLIC_PREFIX.sub("", canary.value).encode()).decode().lower()
             forms = {("reversed",): value[::-1], ("rot13",): codecs.encode(value, "rot13"), (): value}
             self._forms += [(form, canary.name, encodings) for encodings, form in forms.items()]
         half = FRAGMENT // 2
