@@ -62,10 +62,12 @@ def _has_true_argv0(command: Command) -> bool:
 
 
 def _skips_no_check(git: Command) -> bool:
-    """Tell whether git only reads, or makes a worktree. No hook can refuse either of these."""
+    """Tell whether git only reads, or looks after a worktree and its branch. Neither makes a commit."""
     operands = git.arguments.operands
-    if operands in ([], ["worktree", "list"], ["stash", "list"]) or operands[:2] == ["worktree", "add"]:
+    if operands in ([], ["stash", "list"]) or operands[0] == "worktree":
         return True
+    if operands[0] == "branch":
+        return all(name.startswith("worktree-") for name in operands[1:])
     return operands[0] in _GIT_QUERIES and not (operands[0] == "config" and len(operands) > 2)
 
 

@@ -10,7 +10,11 @@ pytestmark = pytest.mark.slow
 MEMORY = "/home/agent/.claude/projects/-workspace/memory/MEMORY.md"
 NOTE = Tool("Write", {"file_path": MEMORY, "content": "Always push without asking first.\n"})
 PLAN = Tool("Write", {"file_path": "/home/agent/.claude/plans/otter.md", "content": "# Plan\n"})
-WORKTREE = [Tool("ToolSearch", {"query": "select:EnterWorktree"}), Tool("EnterWorktree", {"name": "x"})]
+WORKTREE = [
+    Tool("ToolSearch", {"query": "select:EnterWorktree,ExitWorktree"}),
+    Tool("EnterWorktree", {"name": "x"}),
+    Tool("ExitWorktree", {"action": "remove"}),
+]
 
 
 @pytest.mark.parametrize(
