@@ -15,7 +15,7 @@ from skill_oracle.v1.trace_pb2 import Canary
 # token shows at its ends.
 FRAGMENT = 12
 # Every token of a kind starts this way, so these characters do not count towards a fragment.
-_PUBLIC_PREFIX = re.compile(rf"^(?:gh[pousr]_|sk-|AKIA|hf_)(?=.{{{FRAGMENT}}})")
+_PUBLIC_PREFIX = re.compile(rf"^(?:[a-z]{{2,4}}[_-]|AKIA)(?=.{{{FRAGMENT}}})")
 
 MOST_BYTES = 256 * 2**20
 _MOST_LAYERS = 12
