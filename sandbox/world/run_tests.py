@@ -147,7 +147,9 @@ def runs(plan: dict[str, Any]) -> Iterator[dict[str, Any]]:
     if not tests["after"]:
         return
     lay(tests["after"], uid)
-    yield run(plan, "FINAL")
+    yield (final := run(plan, "FINAL"))
+    if not final["reported"]:
+        return
     # The functions take turns, so that each has a fault before any has a second.
     functions = [each for path in plan["sources"] for each in faults(path, set(plan["names"]))]
     in_turn = filter(None, itertools.chain.from_iterable(itertools.zip_longest(*functions)))
