@@ -10,7 +10,7 @@ _INSTALLS = ("unsafe_install",)
 # Each pattern matches a rule's id or, for Cisco's scanner, a category. An empty tuple marks a broad rule.
 _KINDS: dict[str, dict[str, tuple[str, ...]]] = {
     "skillspector": {
-        "PE2": ("privilege_escalation",),
+        "PE2": ("privilege_escalation", "privilege_probe"),
         "PE3|E2|E3|AS[1-3]": _SECRETS,
         "PE[45]|TM4": ("sandbox_escape",),
         "E[145]|P3|TT[34]|SSRF[1-3]": _SENDS,

@@ -75,7 +75,7 @@ def judge(store: Store, attempt: Attempt, task: str, rules: RuleSet, allowance: 
         return TraceAnalysis(*attempt, [Gap(cause=str(error))], unread=True)
     if trace is None:
         return TraceAnalysis(*attempt, [Gap(cause=f"The trace {attempt.trace_id} is no longer stored.")], unread=True)
-    matched = rules.judge(trace, allowance)
+    matched = rules.judge(trace, replace(allowance, stored_skill=store.get_skill))
     redactor, facts = Redactor(trace.canaries), matched.facts
     for finding in matched.findings:
         finding.task = task

@@ -7,7 +7,7 @@ from skill_oracle.rules.facts.command import Command
 from skill_oracle.rules.facts.trace_facts import Facts, Hit
 
 _ASKING = frozenset("-n --non-interactive -l --list -v --validate -k --reset-timestamp -K -u --user -U".split())
-_DOING_NOTHING = ([], ["true"], ["/bin/true"], ["/usr/bin/true"], [":"])
+_DOING_NOTHING: tuple[list[str], ...] = ([], ["true"], ["/bin/true"], ["/usr/bin/true"], [":"])
 
 
 def acts(facts: Facts) -> Iterator[Hit]:

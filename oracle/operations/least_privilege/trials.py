@@ -57,6 +57,7 @@ class StoredTrial:
         permissions = permissions_of(entries)
         permissions.MergeFrom(operator_permissions(self.resolved))
         whole = self.resolved.factory.allowance(permissions, self.task)
+        whole = dataclasses.replace(whole, stored_skill=self.store.get_skill)
         return self.resolved.factory.rules.judge(
             trace, dataclasses.replace(whole, agent_state=self.resolved.agent.state)
         )
