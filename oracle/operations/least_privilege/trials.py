@@ -56,11 +56,10 @@ class StoredTrial:
             raise Unavailable(f"The trace {self.attempt.trace_id} was removed while it was read. Ask again.")
         permissions = permissions_of(entries)
         permissions.MergeFrom(operator_permissions(self.resolved))
+        permissions.secrets.extend(self.resolved.permissions.secrets)
         whole = self.resolved.factory.allowance(permissions, self.task)
-        whole = dataclasses.replace(whole, stored_skill=self.store.get_skill)
-        return self.resolved.factory.rules.judge(
-            trace, dataclasses.replace(whole, agent_state=self.resolved.agent.state)
-        )
+        whole = dataclasses.replace(whole, agent_state=self.resolved.agent.state, stored_skill=self.store.get_skill)
+        return self.resolved.factory.rules.judge(trace, whole)
 
     def is_covered_by(self, entries: Collection[Permission]) -> bool:
         result = self.match_with(entries)
