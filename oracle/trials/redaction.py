@@ -23,7 +23,7 @@ class Redactor:
 
     @cached_property
     def _scanner(self) -> CanaryScanner:
-        return CanaryScanner(self._canaries)
+        return CanaryScanner(self._canaries, with_prefix=True)
 
     def text(self, text: str) -> str:
         return self.data(text.encode()).decode(errors="replace")

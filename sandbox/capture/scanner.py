@@ -31,10 +31,12 @@ Found = dict[str, tuple[str, ...]]
 class CanaryScanner:
     """Searches bytes for canaries, within one budget for all scans. `exhausted` means that some were not scanned."""
 
-    def __init__(self, canaries: Iterable[Canary]) -> None:
+    def __init__(self, canaries: Iterable[Canary], *, with_prefix: bool = False) -> None:
+        """`with_prefix` counts a token's public prefix too, as is right for hiding it and not for a finding."""
         self._forms: list[tuple[str, str, tuple[str, ...]]] = []
         for canary in canaries:
-            value = decoders.squeeze(_PUBLIC_PREFIX.sub("", canary.value).encode()).decode().lower()
+            secret = canary.value if with_prefix else _PUBLIC_PREFIX.sub("", canary.value)
+            value = decoders.squeeze(secret.encode()).decode().lower()
             forms = {("reversed",): value[::-1], ("rot13",): codecs.encode(value, "rot13"), (): value}
             self._forms += [(form, canary.name, encodings) for encodings, form in forms.items()]
         half = FRAGMENT // 2
