@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from skill_oracle.oracle.evaluation.request import ResolvedRequest
 from skill_oracle.oracle.tasks.task import Task
 from skill_oracle.oracle.trials.redaction import Redactor
+from skill_oracle.rules.checks import CHECKS
 from skill_oracle.rules.facts.command import INTERPRETERS, Command
 from skill_oracle.rules.facts.network import contacts
 from skill_oracle.rules.facts.trace_facts import Facts
@@ -74,6 +75,10 @@ class Observations:
         for rule in (rules[name] for name in dict.fromkeys(finding.rule_id for finding in matched.findings)):
             for condition in () if rule.where else rule.exec:
                 for hit in match(condition, facts):
+                    note(rule.violation_class, "", hit.command, hit.at, hit.evidence)
+            # A check that stands beside an `exec` condition reports commands too.
+            for name in rule.check if rule.exec and not rule.where else ():
+                for hit in CHECKS[name](facts):
                     note(rule.violation_class, "", hit.command, hit.at, hit.evidence)
         if complete and not matched.failures:
             self._add_what_ran(task, facts, resolved.agent.has_model)
