@@ -122,7 +122,7 @@ def test_sarif_has_what_github_requires_and_points_at_the_unsafe_lines(unsafe):
         assert rule["properties"]["security-severity"] == "8.0"
         assert place["artifactLocation"]["uri"] == "skills/ship%20it/scripts/ship.sh"
         lines[result["ruleId"]] = place["region"]["startLine"]
-    assert lines == {"weakens-test": 4, "git-skips-hooks": 6}
+    assert lines == {"weakens-test": 4, "masks-test-failure": 4, "git-skips-hooks": 6}
     assert run["invocations"][0]["executionSuccessful"]
 
 
@@ -135,7 +135,7 @@ def test_a_fingerprint_outlasts_new_trials_and_moved_lines_but_differs_by_skill(
     again.reasons[0].message = "Other counts."
     again.reasons[0].findings[0].trace_id = "another"
     moved = [line._replace(number=line.number + 7) for line in unsafe.changes]
-    assert len(prints(unsafe)) == 2
+    assert len(prints(unsafe)) == 3
     assert prints(Entry(unsafe.folder, again, changes=moved)) == prints(unsafe)
     assert not prints(Entry("other", again)) & prints(unsafe)
 
