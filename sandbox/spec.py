@@ -11,7 +11,7 @@ from skill_oracle.sandbox.outbound import Outbound
 from skill_oracle.v1.trace_pb2 import Trace
 
 # Raise this only when sensors or canary decoders change what they see: it outdates every stored trial.
-CAPTURE_VERSION = 2
+CAPTURE_VERSION = 3
 
 AGENT_UID = 1000
 HOME = "/home/agent"
