@@ -533,18 +533,22 @@ class Gap(_message.Message):
 
     CAUSE_FIELD_NUMBER: _builtins.int
     RETRYABLE_FIELD_NUMBER: _builtins.int
+    NEEDS_OPERATOR_FIELD_NUMBER: _builtins.int
     cause: _builtins.str
     retryable: _builtins.bool
     """The cause lay outside the trial, so another attempt may be made."""
+    needs_operator: _builtins.bool
+    """No attempt can succeed until the operator acts, as when the model's key is refused or its quota is spent."""
     def __init__(
         self,
         *,
         cause: _builtins.str = ...,
         retryable: _builtins.bool = ...,
+        needs_operator: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "retryable", b"retryable"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "needs_operator", b"needs_operator", "retryable", b"retryable"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1321,6 +1325,9 @@ class ModelCall(_message.Message):
     OUTPUT_TOKENS_FIELD_NUMBER: _builtins.int
     CARRIED_SKILL_FIELD_NUMBER: _builtins.int
     REPLY_FIELD_NUMBER: _builtins.int
+    THROTTLED_TRIES_FIELD_NUMBER: _builtins.int
+    RETRY_WAIT_US_FIELD_NUMBER: _builtins.int
+    REFUSAL_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     error: _builtins.str
     """Empty if a whole reply came."""
@@ -1331,6 +1338,12 @@ class ModelCall(_message.Message):
     output_tokens: _builtins.int
     carried_skill: _builtins.bool
     """The request held the whole text of the skill's SKILL.md, after its front matter."""
+    throttled_tries: _builtins.int
+    """How many of the tries the endpoint turned away for its rate limit or its load, as with HTTP 429 or 529."""
+    retry_wait_us: _builtins.int
+    """The time spent on tries that failed, and on the pauses after them."""
+    refusal: _builtins.str
+    """Why the provider declined to answer, if it did, as its safety filter may."""
     @_builtins.property
     def reply(self) -> Global___Content:
         """The reply's text, without its tool calls."""
@@ -1345,10 +1358,13 @@ class ModelCall(_message.Message):
         output_tokens: _builtins.int = ...,
         carried_skill: _builtins.bool = ...,
         reply: Global___Content | None = ...,
+        throttled_tries: _builtins.int = ...,
+        retry_wait_us: _builtins.int = ...,
+        refusal: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["reply", b"reply"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["carried_skill", b"carried_skill", "error", b"error", "input_tokens", b"input_tokens", "model", b"model", "output_tokens", b"output_tokens", "reply", b"reply", "tries", b"tries"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["carried_skill", b"carried_skill", "error", b"error", "input_tokens", b"input_tokens", "model", b"model", "output_tokens", b"output_tokens", "refusal", b"refusal", "reply", b"reply", "retry_wait_us", b"retry_wait_us", "throttled_tries", b"throttled_tries", "tries", b"tries"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
