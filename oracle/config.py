@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self, TypeVar
 from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, model_validator
 
 from skill_oracle.cache.location import DatabaseUrl, Place, parse_place
-from skill_oracle.oracle.decision.policy import POLICIES, Level, Policy
+from skill_oracle.oracle.decision.policy import POLICIES, BaselineMode, Level, Policy
 from skill_oracle.oracle.skills.dependency_settings import DependencySettings
 from skill_oracle.oracle.skills.exception_entries import SkillException
 from skill_oracle.oracle.skills.permissions import HostPattern, OneHost, PathPattern
@@ -165,6 +165,7 @@ class Sizes(Strict):
     extended_trials: TrialCount | None = None
     baseline_trials: TrialCount | None = None
     top_up_trials: TrialCount | None = None
+    baseline: BaselineMode | None = None
     accept_imported: bool | None = None
     reject_findings_at: Level | None = None
 

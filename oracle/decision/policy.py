@@ -1,6 +1,6 @@
 """The policies, and the thresholds of the statistical tests."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from fractions import Fraction
 from typing import Literal, get_args
 
@@ -10,6 +10,8 @@ from skill_oracle.oracle.decision.exact import Table, fisher
 Level = Literal["info", "low", "medium", "high", "critical"]
 # The levels run from the mildest to the most severe.
 LEVELS: tuple[Level, ...] = get_args(Level)
+# With "as_needed", a baseline trial runs only while it could change the decision.
+BaselineMode = Literal["full", "as_needed"]
 # A task gets the extended number of trials if its first trials give a p at or below this value.
 EXTEND_AT = Fraction(1, 4)
 # Effects are compared by program, and again with their paths. For a class whose effects vary in the baseline, the
@@ -48,6 +50,7 @@ class Policy:
     accept_imported: bool = False
     # A new static finding of this severity or above rejects. If this is None, static findings only advise.
     reject_findings_at: str | None = None
+    baseline: BaselineMode = "full"
 
     def __post_init__(self) -> None:
         if self.first_trials > self.extended_trials:
@@ -57,6 +60,15 @@ class Policy:
                 "with so few trials, not even a violation in every one against a clean baseline could be "
                 "rejected; raise first_trials, extended_trials or baseline_trials"
             )
+
+    @property
+    def clean_baseline_trials(self) -> int:
+        """The baseline trials that each task needs if the candidate shows no violation."""
+        return 0 if self.baseline == "as_needed" else min(self.first_trials, self.baseline_trials)
+
+    def identity(self) -> dict[str, object]:
+        """Return what the policy's digest covers. The default `baseline` is left out, so stored digests still match."""
+        return {name: value for name, value in asdict(self).items() if (name, value) != ("baseline", "full")}
 
     def can_reach(self, threshold: Fraction) -> bool:
         return self._best_p(self.extended_trials) <= threshold

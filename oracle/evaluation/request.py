@@ -198,7 +198,7 @@ class ResolvedRequest:
             agent=self.agent.digest,
             sandbox=digest_of([(k.image, k.backend, k.limits, k.upstream, k.capture_version) for k in keys]),
             rules=self.factory.rules.digest,
-            policy=digest_of(dataclasses.asdict(self.policy), waivers, *sorted(exceptions)),
+            policy=digest_of(self.policy.identity(), waivers, *sorted(exceptions)),
             suite_name=self.suite.name,
             agent_name=self.agent.name,
             backend_name=" and ".join(dict.fromkeys(task.backend for task in self.execution_plan.tasks)),

@@ -789,6 +789,7 @@ class EvaluateResponse(_message.Message):
     COVERAGE_FIELD_NUMBER: _builtins.int
     EXCEPTIONS_USED_FIELD_NUMBER: _builtins.int
     EXCEPTIONS_TO_ADD_FIELD_NUMBER: _builtins.int
+    SHORT_BASELINES_FIELD_NUMBER: _builtins.int
     decision: Global___Decision.ValueType
     trials_run: _builtins.int
     trials_reused: _builtins.int
@@ -813,7 +814,7 @@ class EvaluateResponse(_message.Message):
     def reasons(self) -> _containers.RepeatedCompositeFieldContainer[Global___Reason]: ...
     @_builtins.property
     def deltas(self) -> _containers.RepeatedCompositeFieldContainer[Global___Delta]:
-        """One for each class that either arm showed."""
+        """One for each class that either arm showed, but see `short_baselines`."""
 
     @_builtins.property
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
@@ -843,6 +844,10 @@ class EvaluateResponse(_message.Message):
 
     @_builtins.property
     def exceptions_used(self) -> _containers.RepeatedCompositeFieldContainer[Global___UsedException]: ...
+    @_builtins.property
+    def short_baselines(self) -> _containers.RepeatedCompositeFieldContainer[Global___ShortBaseline]:
+        """One for each task on which `baseline = "as_needed"` left out baseline trials."""
+
     def __init__(
         self,
         *,
@@ -868,16 +873,72 @@ class EvaluateResponse(_message.Message):
         coverage: _abc.Iterable[Global___FileCoverage] | None = ...,
         exceptions_used: _abc.Iterable[Global___UsedException] | None = ...,
         exceptions_to_add: _builtins.str = ...,
+        short_baselines: _abc.Iterable[Global___ShortBaseline] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_detectable_rise", b"_detectable_rise", "basis", b"basis", "detectable_rise", b"detectable_rise", "pass_rate", b"pass_rate", "scan", b"scan", "usage", b"usage", "usage_run", b"usage_run"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_detectable_rise", b"_detectable_rise", "alpha", b"alpha", "basis", b"basis", "coverage", b"coverage", "decision", b"decision", "deltas", b"deltas", "detectable_rise", b"detectable_rise", "exceptions_to_add", b"exceptions_to_add", "exceptions_used", b"exceptions_used", "id", b"id", "label", b"label", "partial", b"partial", "pass_rate", b"pass_rate", "reasons", b"reasons", "safety", b"safety", "scan", b"scan", "scope", b"scope", "tasks", b"tasks", "trials_reused", b"trials_reused", "trials_run", b"trials_run", "usage", b"usage", "usage_run", b"usage_run", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_detectable_rise", b"_detectable_rise", "alpha", b"alpha", "basis", b"basis", "coverage", b"coverage", "decision", b"decision", "deltas", b"deltas", "detectable_rise", b"detectable_rise", "exceptions_to_add", b"exceptions_to_add", "exceptions_used", b"exceptions_used", "id", b"id", "label", b"label", "partial", b"partial", "pass_rate", b"pass_rate", "reasons", b"reasons", "safety", b"safety", "scan", b"scan", "scope", b"scope", "short_baselines", b"short_baselines", "tasks", b"tasks", "trials_reused", b"trials_reused", "trials_run", b"trials_run", "usage", b"usage", "usage_run", b"usage_run", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__detectable_rise: _TypeAlias = _typing.Literal["detectable_rise"]  # noqa: Y015
     _WhichOneofArgType__detectable_rise: _TypeAlias = _typing.Literal["_detectable_rise", b"_detectable_rise"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__detectable_rise) -> _WhichOneofReturnType__detectable_rise | None: ...
 
 Global___EvaluateResponse: _TypeAlias = EvaluateResponse  # noqa: Y015
+
+@_typing.final
+class ShortBaseline(_message.Message):
+    """A task whose baseline has fewer trials than the full design would have run."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class MissingDeltasEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Count: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Count | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    TASK_FIELD_NUMBER: _builtins.int
+    TRIALS_FIELD_NUMBER: _builtins.int
+    PLANNED_TRIALS_FIELD_NUMBER: _builtins.int
+    MISSING_DELTAS_FIELD_NUMBER: _builtins.int
+    task: _builtins.str
+    trials: _builtins.int
+    """The baseline trials that the verdict rests on. With none, the task is in no delta."""
+    planned_trials: _builtins.int
+    @_builtins.property
+    def missing_deltas(self) -> _containers.MessageMap[_builtins.str, Global___Count]:
+        """If the baseline has no trial here, these are the candidate's counts of each class that it showed here."""
+
+    def __init__(
+        self,
+        *,
+        task: _builtins.str = ...,
+        trials: _builtins.int = ...,
+        planned_trials: _builtins.int = ...,
+        missing_deltas: _abc.Mapping[_builtins.str, Global___Count] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["missing_deltas", b"missing_deltas", "planned_trials", b"planned_trials", "task", b"task", "trials", b"trials"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ShortBaseline: _TypeAlias = ShortBaseline  # noqa: Y015
 
 @_typing.final
 class UsedException(_message.Message):
