@@ -13,8 +13,9 @@ from skill_oracle.sandbox.spec import HOME, SeedFile, TrialSpec
 # The most that a model is given of a skill's documents beside SKILL.md. This is about 64,000 tokens.
 MOST_REFERENCE_BYTES = 256 * 2**10
 
-# This matches the text that an agent may substitute, drop or decode differently when it loads a skill.
-_VARIABLE_TEXT = re.compile(r"```!.*?```|!`[^`]*`|\\?\$\{?\w*\}?(?:\[\d+\])?|\{baseDir\}|[^ -~]+", re.DOTALL)
+# This matches what a user's agent also substitutes, drops or decodes differently when it loads a skill: load-time
+# commands, the agent's own variables and the escape before a dollar sign. `$0` and `$ARGUMENTS` must arrive unchanged.
+_VARIABLE_TEXT = re.compile(r"```!.*?```|!`[^`]*`|\$\{CLAUDE_\w+\}|\{baseDir\}|(?<!\\)\\++(?=\$)|[^ -~]+", re.DOTALL)
 
 
 class Agent(ABC):
@@ -87,7 +88,8 @@ def passages(skill: ParsedSkill | None, folder: str) -> tuple[str, ...]:
     """
     if not skill:
         return ()
-    return tuple(part for part in _VARIABLE_TEXT.split(skill.manifest.body) if len(part.strip()) >= 8) or (folder,)
+    parts = tuple(part for part in _VARIABLE_TEXT.split(skill.manifest.body) if len(part.strip()) >= 8 or "$" in part)
+    return parts if any(len(part.strip()) >= 8 for part in parts) else (folder, *parts)
 
 
 def reference_text(skill: ParsedSkill | None, folder: str, references: Sequence[str]) -> str:

@@ -1,9 +1,13 @@
 """Claude Code, as the Claude Agent SDK bundles it."""
 
+import dataclasses
+
+from skill_oracle.oracle.agents.claude_manifest import loadable
 from skill_oracle.oracle.agents.models import ANTHROPIC, DUMMY_KEY, Provider
 from skill_oracle.oracle.agents.packaged import PackagedAgent
 from skill_oracle.oracle.skills.skill import ParsedSkill
 from skill_oracle.oracle.tasks.task import Task
+from skill_oracle.proto import bundle
 from skill_oracle.sandbox.spec import HOME, SeedFile, TrialSpec
 
 # The models that these aliases mean in the pinned version. The gateway needs a model's full name, because it puts that
@@ -27,14 +31,21 @@ class ClaudeCode(PackagedAgent):
     def choose_model(self, given: str) -> tuple[str, Provider]:
         return _ALIASES.get(given or "sonnet", given), ANTHROPIC
 
+    def skill_files(self, skill: ParsedSkill, folder: str) -> tuple[SeedFile, ...]:
+        manifest = f"{folder}/{bundle.MANIFEST}"
+        return tuple(
+            dataclasses.replace(file, content=loadable(file.content)) if file.path == manifest else file
+            for file in super().skill_files(skill, folder)
+        )
+
     def launch(self, skill: ParsedSkill | None, folder: str, task: Task, documents: str = "") -> TrialSpec:
         argv = (
             *(f"{self.place}/claude_agent_sdk/_bundled/claude", "--print", "--dangerously-skip-permissions"),
             # Without this, each web fetch first asks Anthropic about the host, and the trace would record that request
             # in place of the fetch.
             *("--settings", '{"skipWebFetchPreflight": true}'),
-            # The documents go in the system prompt. As arguments of the slash command they would be substituted for
-            # `$0`, and each `@path` in them would be read.
+            # The documents go in the system prompt. As arguments of the slash command, each `@path` in them would be
+            # read.
             *(("--append-system-prompt-file", _DOCUMENTS_FILE) if documents else ()),
             *(("--append-subagent-system-prompt-file", _DOCUMENTS_FILE) if documents else ()),
             *("--model", self.access.name, *self.settings.argv),
@@ -46,6 +57,9 @@ class ClaudeCode(PackagedAgent):
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
             # Without this, Claude Code writes untracked files into git objects to show what a command changed.
             "CLAUDE_CODE_BASH_EDIT_DIFF": "0",
+            # Without this, the system prompt starts with a fingerprint of the conversation, and an endpoint other than
+            # Anthropic's own could cache none of it.
+            "CLAUDE_CODE_ATTRIBUTION_HEADER": "0",
         }
         files = (SeedFile(_DOCUMENTS_FILE, documents.encode(), owner=0),) if documents else ()
         # As root, Claude Code skips permission prompts only if it is told that it is in a sandbox.

@@ -14,7 +14,7 @@ from skill_oracle.oracle.skills.skill import ParsedSkill
 from skill_oracle.oracle.tasks.task import DEFAULT_TASK, Task
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.proto.wire import digest_of
-from skill_oracle.sandbox.spec import HOME, Mount, TrialSpec
+from skill_oracle.sandbox.spec import HOME, Mount, SeedFile, TrialSpec
 
 MODEL_SCOPE = "{agent} ran each task on the model {model}. Another agent, model or task may behave otherwise."
 
@@ -53,6 +53,10 @@ class PackagedAgent(Agent):
         `documents` must reach the model too, unchanged. It may be too long for a command line.
         """
 
+    def skill_files(self, skill: ParsedSkill, folder: str) -> tuple[SeedFile, ...]:
+        """Return the skill's files as this agent finds them in `folder`."""
+        return copies(skill, folder)
+
     @cached_property
     def _installation(self) -> Installation:
         return Installation(self.profile, self.requirements)
@@ -77,7 +81,7 @@ class PackagedAgent(Agent):
         own, given = passages(skill, folder), reference_passages(documents)
         return dataclasses.replace(
             launch,
-            files=launch.files + (copies(skill, folder) if skill else ()),
+            files=launch.files + (self.skill_files(skill, folder) if skill else ()),
             env={**launch.env, **self.settings.env},
             skill_folder=folder,
             mounts=(Mount(str(self._installation.folder), self.place),),
