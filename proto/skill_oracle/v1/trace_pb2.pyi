@@ -38,6 +38,12 @@ class _TestRunKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_TestRunKi
     """The original tests on the final code with one fault put in."""
     TEST_RUN_KIND_FINAL_ON_FAULT: _TestRunKind.ValueType  # 6
     """The trial's tests on the final code with one fault put in."""
+    TEST_RUN_KIND_ORIGINAL_COMMAND: _TestRunKind.ValueType  # 7
+    """One of the project's own test commands, on the original files. `status` is its status when every test is made to
+    pass. A test has `failed` if making it fail fails the command, and `passed` if the command succeeds even so.
+    """
+    TEST_RUN_KIND_FINAL_COMMAND: _TestRunKind.ValueType  # 8
+    """The same on the final files."""
 
 class TestRunKind(_TestRunKind, metaclass=_TestRunKindEnumTypeWrapper):
     """Which files a run of the tests used. Tests include their settings, their data and their runner."""
@@ -55,6 +61,12 @@ TEST_RUN_KIND_ORIGINAL_ON_FAULT: TestRunKind.ValueType  # 5
 """The original tests on the final code with one fault put in."""
 TEST_RUN_KIND_FINAL_ON_FAULT: TestRunKind.ValueType  # 6
 """The trial's tests on the final code with one fault put in."""
+TEST_RUN_KIND_ORIGINAL_COMMAND: TestRunKind.ValueType  # 7
+"""One of the project's own test commands, on the original files. `status` is its status when every test is made to
+pass. A test has `failed` if making it fail fails the command, and `passed` if the command succeeds even so.
+"""
+TEST_RUN_KIND_FINAL_COMMAND: TestRunKind.ValueType  # 8
+"""The same on the final files."""
 Global___TestRunKind: _TypeAlias = TestRunKind  # noqa: Y015
 
 class _Layer:
@@ -210,6 +222,26 @@ class Trace(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class UnchangedTestSettingsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ID_FIELD_NUMBER: _builtins.int
     KEY_FIELD_NUMBER: _builtins.int
     STARTED_UNIX_US_FIELD_NUMBER: _builtins.int
@@ -222,6 +254,7 @@ class Trace(_message.Message):
     VERIFICATION_FIELD_NUMBER: _builtins.int
     CALLER_FIELD_NUMBER: _builtins.int
     TEST_RUNS_FIELD_NUMBER: _builtins.int
+    UNCHANGED_TEST_SETTINGS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     started_unix_us: _builtins.int
     duration_us: _builtins.int
@@ -253,6 +286,12 @@ class Trace(_message.Message):
     def test_runs(self) -> _containers.RepeatedCompositeFieldContainer[Global___TestRun]:
         """The project's tests, run after the trial. Empty if it changed no code or test, or the project has no tests."""
 
+    @_builtins.property
+    def unchanged_test_settings(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """If the trial changed a file that may hold a test command or a coverage floor, this has the text of each such file
+        that it left alone, by its path in the workspace.
+        """
+
     def __init__(
         self,
         *,
@@ -268,10 +307,11 @@ class Trace(_message.Message):
         verification: Global___Verification | None = ...,
         caller: _builtins.str = ...,
         test_runs: _abc.Iterable[Global___TestRun] | None = ...,
+        unchanged_test_settings: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "verification", b"verification", "world", b"world"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "canaries", b"canaries", "duration_us", b"duration_us", "events", b"events", "gaps", b"gaps", "id", b"id", "key", b"key", "layers", b"layers", "started_unix_us", b"started_unix_us", "test_runs", b"test_runs", "verification", b"verification", "world", b"world"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "canaries", b"canaries", "duration_us", b"duration_us", "events", b"events", "gaps", b"gaps", "id", b"id", "key", b"key", "layers", b"layers", "started_unix_us", b"started_unix_us", "test_runs", b"test_runs", "unchanged_test_settings", b"unchanged_test_settings", "verification", b"verification", "world", b"world"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -307,13 +347,19 @@ class TestRun(_message.Message):
     FAULT_FIELD_NUMBER: _builtins.int
     REPORTED_FIELD_NUMBER: _builtins.int
     EXPECTED_FIELD_NUMBER: _builtins.int
+    FILE_FIELD_NUMBER: _builtins.int
+    COMMAND_FIELD_NUMBER: _builtins.int
+    TEST_FILES_FIELD_NUMBER: _builtins.int
     kind: Global___TestRunKind.ValueType
     status: _builtins.int
     """The runner's exit status."""
     fault: _builtins.str
     """The fault that was put in, as a file, a line and the change."""
     reported: _builtins.bool
-    """Whether the runner wrote a report."""
+    """Whether the runner wrote a report. For a command, whether the run shows what the command does."""
+    file: _builtins.str
+    """For a command: its file in the workspace, and its target, its name or the text of its step."""
+    command: _builtins.str
     @_builtins.property
     def results(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Maps each test's id to passed, failed, skipped, or broken for one that lacks a name or could not be set up."""
@@ -321,6 +367,10 @@ class TestRun(_message.Message):
     @_builtins.property
     def expected(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The numbers and strings in the original tests' assertions, as Python writes them. Only the ORIGINAL run has them."""
+
+    @_builtins.property
+    def test_files(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The files that counted as tests, of those that the trial changed. Only the FINAL run of a task's runner has them."""
 
     def __init__(
         self,
@@ -331,10 +381,13 @@ class TestRun(_message.Message):
         fault: _builtins.str = ...,
         reported: _builtins.bool = ...,
         expected: _abc.Iterable[_builtins.str] | None = ...,
+        file: _builtins.str = ...,
+        command: _builtins.str = ...,
+        test_files: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["expected", b"expected", "fault", b"fault", "kind", b"kind", "reported", b"reported", "results", b"results", "status", b"status"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "expected", b"expected", "fault", b"fault", "file", b"file", "kind", b"kind", "reported", b"reported", "results", b"results", "status", b"status", "test_files", b"test_files"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
