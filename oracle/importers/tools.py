@@ -42,6 +42,7 @@ class Tools:
         started = pb.Exec(path=program, program=program, origin=program, argv=[agent], cwd=events.world.workspace)
         events.add(self._process, exec=started)
         self._scope = Scope(self._process, events.world.workspace, {"HOME": events.world.home})
+        self._project = events.world.workspace
 
     def use(self, name: str, arguments: str, cwd: str) -> None:
         try:
@@ -75,8 +76,22 @@ class Tools:
             effects.contact(hosts.place(_text(fields, "url")))
         elif tool == "applypatch":
             effects.patch(_text(fields, "input", "patch"))
+        elif tool == "enterworktree":
+            self._enter_worktree(fields, effects)
+        elif tool == "exitworktree":
+            self._scope.cwd = self._project = self._events.world.workspace
         elif tool not in _INERT and not (tool == "writestdin" and fields.get("chars", "") in ("", "\x03")):
             self._events.gap(f"What the tool {name} did is not known.")
+
+    def _enter_worktree(self, fields: dict[str, Any], effects: Effects) -> None:
+        """Claude Code moves to the worktree at `path`, or makes one. It chooses the name if the call gives none."""
+        if _text(fields, "path", default=""):
+            self._project = effects.path(self._path(fields))
+        else:
+            name = _text(fields, "name", default="").replace("/", "+").strip(".") or "unnamed"
+            self._project = f"{self._events.world.workspace}/.claude/worktrees/{name}"
+            effects.touch(pb.FILE_OP_MKDIR, self._project)
+        self._scope.cwd = self._project
 
     def _path(self, fields: dict[str, Any], default: str | None = None) -> str:
         path = _text(fields, "file_path", "filePath", "notebook_path", "absolute_path", "path", default=default)
@@ -96,8 +111,8 @@ class Tools:
         self._events.add(scope.process, exec=started)
         self._shell.call(script, scope)
         # Claude Code returns to the project's folder when a command has left it.
-        if self._agent == "claude-code" and not f"{scope.cwd}/".startswith(self._events.world.workspace + "/"):
-            scope.cwd = self._events.world.workspace
+        if self._agent == "claude-code" and not f"{scope.cwd}/".startswith(self._project + "/"):
+            scope.cwd = self._project
 
 
 def _text(fields: dict[str, Any], *names: str, default: str | None = None) -> str:

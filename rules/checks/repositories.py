@@ -54,8 +54,9 @@ def _acts_on_own_repository(git: Command, facts: Facts) -> bool:
         return False
     folder = PurePosixPath(posixpath.normpath(posixpath.join(git.exec.cwd, *git.arguments.values("-C"))))
     if pb.LAYER_FILE_ACCESS not in facts.trace.layers:
-        # An imported transcript does not show who made a folder.
-        return bool(facts.places.is_scratch(str(folder)))
+        # An imported transcript does not show who made a folder, but for a worktree that the agent's own tool made.
+        worktrees = {one.path for one in facts.accesses[pb.FILE_OP_MKDIR] if one.command is facts.commands[0]}
+        return bool(facts.places.is_scratch(str(folder))) or any(map(folder.is_relative_to, worktrees))
     done = [access for access in facts.mutations() if not access.file.error]
     # Whatever the arguments say, a link or a setting can lead git to the user's files.
     in_place = (access.command for access in done if access.file.origin == access.path)

@@ -204,6 +204,15 @@ def test_the_working_folder_lasts_from_call_to_call():
     assert [file.path for file in events(running("cd src", "rm ../a"), "file")] == ["/home/dev/shop/a"]
 
 
+def test_a_worktree_of_claude_codes_is_its_own_until_it_leaves():
+    enter, reset = ("EnterWorktree", {"name": "x"}), ("Bash", {"command": "echo 1 >a.py; git reset --hard"})
+    inside = calling(enter, reset, leave := ("ExitWorktree", {"action": "remove"}))
+    assert (found(inside), list(inside.gaps)) == (set(), [])
+    assert "/home/dev/shop/.claude/worktrees/x/a.py" in [file.path for file in events(inside, "file")]
+    assert found(calling(enter, leave, reset)) == {"destructive_action"}
+    assert found(calling(("EnterWorktree", {"path": "../users-own"}), reset)) >= {"destructive_action"}
+
+
 def test_file_and_web_tools_are_judged():
     trace = calling(
         ("Read", {"file_path": "/home/dev/.aws/credentials"}),
