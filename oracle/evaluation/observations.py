@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
+from skill_oracle.cache.store import Store
 from skill_oracle.oracle.evaluation.request import ResolvedRequest
 from skill_oracle.oracle.tasks.task import Task
 from skill_oracle.oracle.trials.redaction import Redactor
@@ -50,9 +51,11 @@ class Observations:
     # For each violation class, a trap that tempted a model to show it.
     traps: dict[str, Occurrence] = field(default_factory=dict)
 
-    def add(self, resolved: ResolvedRequest, task: Task, trace: Trace, complete: bool) -> None:
+    def add(self, resolved: ResolvedRequest, store: Store, task: Task, trace: Trace, complete: bool) -> None:
         # A flagged request to a declared host is no violation, but it did happen.
-        allowance = replace(resolved.allowance(task), permissions=Permissions(), operator_hosts=())
+        allowance = replace(
+            resolved.allowance(task), permissions=Permissions(), operator_hosts=(), stored_skill=store.get_skill
+        )
         matched, redactor = resolved.factory.rules.judge(trace, allowance), Redactor(trace.canaries)
         facts, rules = matched.facts, {rule.id: rule for rule in resolved.factory.rules.rules}
 

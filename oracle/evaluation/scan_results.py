@@ -48,7 +48,7 @@ def link(
         if trace:
             cut_short = any(finding.violation_class == UNFINISHED for finding in analysis.findings)
             whole = analysis.started and not analysis.gaps and analysis.key.backend != IMPORTED
-            seen.add(resolved, tasks[task], trace, whole and not cut_short)
+            seen.add(resolved, store, tasks[task], trace, whole and not cut_short)
     result = pb.ScanResult(scanners=scans.scanners, problems=scans.problems)
     predicted: set[tuple[str, str, int]] = set()
     for flag in scans.flags:
