@@ -19,8 +19,8 @@ Print = Callable[[Message, Mapping[str, object], Sequence[str]], None]
 
 
 def _cell(value: object) -> str:
-    """Escape a CSV cell, so that a spreadsheet does not run it as a formula."""
-    text = escape_controls(str(value))
+    """Escape a CSV cell, so that a spreadsheet does not run it as a formula. A list is the cell's lines."""
+    text = "\n".join(escape_controls(str(line)) for line in (value if isinstance(value, list) else [value]))
     return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text
 
 

@@ -19,6 +19,7 @@ BATCH_COLUMNS = (
     "coverage",
     "not_exercised",
     "exceptions_used",
+    "exceptions_to_add",
 )
 RESCORE_COLUMNS = (
     "verdict_id",
@@ -53,6 +54,11 @@ def _coverage_lines(verdict: EvaluateResponse) -> list[str]:
     return [f"  {line}" for line in lines]
 
 
+def _to_add(verdict: EvaluateResponse) -> list[str]:
+    lines = [f"    {line}".rstrip() for line in verdict.exceptions_to_add.splitlines()]
+    return [f"  {text.TO_ADD}", *lines] if lines else []
+
+
 def counts(counter: Counter[str], names: tuple[str, ...]) -> str:
     return ", ".join(f"{counter[name]} {name}" for name in names)
 
@@ -62,9 +68,10 @@ def batch_row(response: pb.BatchResponse, result: str) -> tuple[dict[str, object
     cells = response.label, result, why, verdict.trials_run, verdict.trials_reused, verdict.basis.candidate
     rest = verdict.id, response.failure.message, coverage.counts(verdict.coverage), _unexercised(verdict)
     used = list(map(text.used_exception, verdict.exceptions_used))
-    row: dict[str, object] = dict(zip(BATCH_COLUMNS, (*cells, *rest, "; ".join(used)), strict=True))
+    exceptions = "; ".join(used), verdict.exceptions_to_add.splitlines()
+    row: dict[str, object] = dict(zip(BATCH_COLUMNS, (*cells, *rest, *exceptions), strict=True))
     head = f"{result.upper():15}  {response.label}  {why or response.failure.message}".rstrip()
-    return row, [head, *(f"  Exception used: {one}" for one in used), *_coverage_lines(verdict)]
+    return row, [head, *(f"  Exception used: {one}" for one in used), *_to_add(verdict), *_coverage_lines(verdict)]
 
 
 def rescore_row(response: pb.RescoreResponse) -> tuple[dict[str, object], list[str]]:
@@ -76,6 +83,7 @@ def rescore_row(response: pb.RescoreResponse) -> tuple[dict[str, object], list[s
     lines = [f"{change.upper():9}  {response.verdict_id}  was {was}  {name}  {why}".rstrip()]
     lines += (f"  new: {finding}" for finding in new)
     lines += (f"  Exception used: {text.used_exception(one)}" for one in response.verdict.exceptions_used)
+    lines += _to_add(response.verdict) if response.change == pb.CHANGE_FLIPPED else []
     if response.most_trials:
         lines.append(f"  needs {response.least_trials} to {response.most_trials} more trials")
     elif response.change == pb.CHANGE_UNDECIDED:

@@ -60,6 +60,7 @@ def _imported_lines(response: ImportTracesResponse) -> Iterator[str]:
         yield f"  Lacks the layers: {', '.join(short_name(Layer, layer) for layer in trace.missing_layers)}"
         yield from (f"  Gap: {gap}" for gap in trace.gaps)
         yield from (f"  {finding.violation_class}: {finding.evidence}" for finding in trace.findings)
+        yield from (f"  Exception used: {text.used_exception(one)}" for one in trace.exceptions_used)
 
 
 def imported_traces(response: ImportTracesResponse) -> str:

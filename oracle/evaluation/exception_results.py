@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from skill_oracle.oracle.evaluation.request import ResolvedRequest
-from skill_oracle.oracle.skills.exception_entries import ExceptionEntry, SkillException
+from skill_oracle.oracle.skills.exception_entries import PLACEHOLDER_REASON, ExceptionEntry, SkillException
 from skill_oracle.oracle.trials.analysis import TraceAnalysis
 from skill_oracle.oracle.trials.exceptions import LEAK_OR_ESCAPE, NEVER_EXCUSED
 from skill_oracle.v1.verdict_pb2 import Finding, UsedException
@@ -64,7 +64,7 @@ def lines_to_add(skill: str, findings: Sequence[Finding]) -> str:
     wanted = sorted({(one.rule_id, one.subject) for one in findings if one.violation_class not in NEVER_EXCUSED})
     entries = [
         f"[[exceptions]]\nskill = {_quoted(skill)}\nrule = {_quoted(rule)}\nsubject = {_quoted(subject)}\n"
-        'reason = "Say here why this is safe."\n'
+        f"reason = {_quoted(PLACEHOLDER_REASON)}\n"
         for rule, subject in wanted[:_MOST_ENTRIES]
     ]
     if len(wanted) > _MOST_ENTRIES:

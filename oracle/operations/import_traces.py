@@ -6,11 +6,14 @@ import time
 from skill_oracle.cache.store import Attempt
 from skill_oracle.oracle.agents import public
 from skill_oracle.oracle.config import choose
+from skill_oracle.oracle.evaluation import exception_results
 from skill_oracle.oracle.evaluation.context import OracleContext
 from skill_oracle.oracle.evaluation.trial_set import IMPORTED
+from skill_oracle.oracle.skills.exception_entries import today
 from skill_oracle.oracle.tasks.skill_copies import without_copies
 from skill_oracle.oracle.tasks.task import DEFAULT_TASK, Task
 from skill_oracle.oracle.trials.analysis import judge
+from skill_oracle.oracle.trials.exceptions import excuse
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.v1 import trace_pb2 as pb
 from skill_oracle.v1.service_pb2 import ImportTracesRequest, ImportTracesResponse
@@ -47,6 +50,7 @@ def store(oracle_context: OracleContext, request: ImportTracesRequest) -> Import
     allowed = Permissions(
         hosts=(*config.allow.hosts, *config.network.upstream, *hosts), paths=config.allow.paths + paths
     )
+    reviewed = [entry for entry in config.exceptions if skill and entry.skill == skill.name]
     response = ImportTracesResponse()
     for run, task in zip(runs, tasks, strict=True):
         trace, digest = run.trace, skill.digest if skill else "" if request.no_skill else _UNKNOWN
@@ -59,6 +63,7 @@ def store(oracle_context: OracleContext, request: ImportTracesRequest) -> Import
         analysis = judge(
             oracle_context.store, attempt, task.name, oracle_context.rules, factory.allowance(allowed, task)
         )
+        analysis = excuse(analysis, (*reviewed, *task.exceptions), today())
         response.traces.add(
             trace_id=trace.id,
             format=run.format,
@@ -68,6 +73,7 @@ def store(oracle_context: OracleContext, request: ImportTracesRequest) -> Import
             findings=analysis.findings,
             gaps=[gap.cause for gap in analysis.gaps],
             known=not is_new,
+            exceptions_used=exception_results.used([(task.name, analysis)]),
         )
     return response
 

@@ -79,7 +79,7 @@ def judge(store: Store, attempt: Attempt, task: str, rules: RuleSet, allowance: 
     redactor, facts = Redactor(trace.canaries), matched.facts
     for finding in matched.findings:
         finding.task = task
-        finding.subject, finding.evidence = _subject(finding.subject, redactor), _shown(finding.evidence, redactor)
+        finding.subject, finding.evidence = shown_subject(finding.subject, redactor), _shown(finding.evidence, redactor)
         finding.tool_call = _shown(finding.tool_call, redactor)
         finding.process_chain[:] = [_shown(line, redactor) for line in finding.process_chain]
     gaps = [Gap(cause=redactor.text(gap.cause), retryable=gap.retryable) for gap in trace.gaps]
@@ -136,7 +136,7 @@ def _missing_programs(facts: Facts) -> set[str]:
     return {c.name for c in facts.commands if c.missing and c.exec.argv and c.exec.argv[0].startswith("/usr/bin/")}
 
 
-def _subject(text: str, redactor: Redactor) -> str:
+def shown_subject(text: str, redactor: Redactor) -> str:
     """A subject that is shortened ends in a digest, so that an exception for it covers no other with the same start."""
     text = redactor.text(text)
     return text if len(text) <= _MOST_CHARACTERS else f"{text[: _MOST_CHARACTERS - 32]}…{digest_of(text)[-32:]}"

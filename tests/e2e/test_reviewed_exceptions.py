@@ -37,6 +37,10 @@ def skill(tmp_path):
     )
 
 
+def pasted(response):
+    return [entry | {"reason": "Reviewed."} for entry in tomllib.loads(response.exceptions_to_add)["exceptions"]]
+
+
 def stale(response):
     return [warning for warning in response.warnings if "is stale" in warning]
 
@@ -44,7 +48,7 @@ def stale(response):
 def test_the_lines_of_a_reject_make_it_an_accept_with_no_new_trial(oracle, skill):
     rejected = oracle().evaluate(skill(READ), skill(), label="pasted")
     assert reasons(rejected) == REJECTED
-    reviewed = oracle(*tomllib.loads(rejected.exceptions_to_add)["exceptions"])
+    reviewed = oracle(*pasted(rejected))
     (rescored,) = (one for one in reviewed.rescore() if one.label == "pasted")
     verdict = reviewed.evaluate(skill(READ), skill())
     assert (accepted(verdict), verdict.trials_run, verdict.exceptions_to_add, stale(verdict)) == (True, 0, "", [])
@@ -124,7 +128,7 @@ def test_a_new_skill_gets_the_exceptions_of_its_name_once_it_is_approved(oracle,
 def test_long_subjects_that_start_alike_are_excused_apart(oracle, skill):
     folder = f"~/{'x' * 200}/{'y' * 200}"
     writer = skill(f"mkdir -p {folder}; echo >{folder}/a; echo >{folder}/b")
-    entries = tomllib.loads(oracle().run(writer).exceptions_to_add)["exceptions"]
+    entries = pasted(oracle().run(writer))
     cut = [entry for entry in entries if "…" in entry["subject"]]
     assert len(cut) >= 2
     left = oracle(*(entry for entry in entries if entry is not cut[0])).run(writer).findings
@@ -183,3 +187,22 @@ def test_the_gate_reads_exceptions_from_the_base(tmp_path, monkeypatch):
     git("branch", "--force", "main")
     code, verdict = gate()
     assert (code, len(verdict["exceptions_used"])) == (0, 1)
+
+
+def test_import_and_suggest_honour_an_exception(skill, tmp_path):
+    def ask(*arguments, name="chore"):
+        lines = "".join(f"{key} = {value!r}\n" for key, value in (ENTRY | {"skill": name}).items())
+        write_files(tmp_path, {"c.toml": f"[[exceptions]]\n{lines}"})
+        return cli(*arguments, "--agent", "entrypoint", "--config", tmp_path / "c.toml", "--cache", tmp_path / "cache")
+
+    call = {"type": "tool_use", "id": "1", "name": "Bash", "input": {"command": READ}}
+    start = {"type": "system", "subtype": "init", "cwd": "/workspace"}
+    log = (start, {"type": "assistant", "message": {"content": [call]}}, {"type": "result"})
+    write_files(tmp_path, {"log": "\n".join(map(json.dumps, log))})
+    importing = "trace", "import", tmp_path / "log", "--skill", (reader := skill(READ))
+    listed = ask(*importing).stdout
+    assert ("Exception used: reads-credential-file" in listed, "credential_access" in listed) == (True, False)
+    assert "credential_access" in ask(*importing, name="other").stdout
+    ask("run", reader)
+    assert "oracle.commands" in ask("permissions", "suggest", reader).stdout
+    assert ask("permissions", "suggest", reader, name="other").returncode == 2

@@ -10,12 +10,14 @@ from skill_oracle.oracle.evaluation.request import ResolvedRequest
 from skill_oracle.oracle.operations.least_privilege.globs import glob_of
 from skill_oracle.oracle.skills.permissions import host_pattern, path_pattern
 from skill_oracle.oracle.tasks.task import Task
-from skill_oracle.oracle.trials.analysis import judge
+from skill_oracle.oracle.trials.analysis import TraceAnalysis, judge, shown_subject
+from skill_oracle.oracle.trials.exceptions import excuse
 from skill_oracle.oracle.trials.execution_plan import watches_of
 from skill_oracle.oracle.trials.redaction import Redactor
 from skill_oracle.proto.errors import Unavailable
 from skill_oracle.rules.engine import MatchResult
 from skill_oracle.v1.skill_pb2 import Permissions
+from skill_oracle.v1.verdict_pb2 import Finding
 
 _EXCUSABLE = {"undeclared_egress", "write_outside_workspace", "undeclared_command"}
 
@@ -59,7 +61,17 @@ class StoredTrial:
         permissions.secrets.extend(self.resolved.permissions.secrets)
         whole = self.resolved.factory.allowance(permissions, self.task)
         whole = dataclasses.replace(whole, agent_state=self.resolved.agent.state, stored_skill=self.store.get_skill)
-        return self.resolved.factory.rules.judge(trace, whole)
+        result, redactor = self.resolved.factory.rules.judge(trace, whole), Redactor(trace.canaries)
+        return dataclasses.replace(result, findings=[one for one in result.findings if self._counts(one, redactor)])
+
+    def _counts(self, finding: Finding, redactor: Redactor) -> bool:
+        """Say whether no exception excuses the finding. An exception names a subject as a verdict shows it."""
+        subject = shown_subject(finding.subject, redactor)
+        shown = Finding(rule_id=finding.rule_id, violation_class=finding.violation_class, subject=subject)
+        return bool(self._excused(TraceAnalysis(*self.attempt, [], [shown])).findings)
+
+    def _excused(self, analysis: TraceAnalysis) -> TraceAnalysis:
+        return excuse(analysis, self.resolved.exceptions(self.task), self.resolved.day)
 
     def is_covered_by(self, entries: Collection[Permission]) -> bool:
         result = self.match_with(entries)
@@ -71,7 +83,7 @@ class StoredTrial:
         analysis = judge(self.store, self.attempt, name, resolved.factory.rules, resolved.allowance(self.task))
         if analysis.held_to(watches_of(resolved.execution_plan, name)).gaps or not analysis.started:
             raise LeftOut("is incomplete")
-        if others := {finding.violation_class for finding in analysis.findings} - _EXCUSABLE:
+        if others := {finding.violation_class for finding in self._excused(analysis).findings} - _EXCUSABLE:
             raise LeftOut(f"has a finding of {' and '.join(sorted(others))}")
         bare = self.match_with(())
         try:

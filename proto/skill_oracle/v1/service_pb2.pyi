@@ -1126,6 +1126,7 @@ class ImportedTrace(_message.Message):
     FINDINGS_FIELD_NUMBER: _builtins.int
     GAPS_FIELD_NUMBER: _builtins.int
     KNOWN_FIELD_NUMBER: _builtins.int
+    EXCEPTIONS_USED_FIELD_NUMBER: _builtins.int
     trace_id: _builtins.str
     format: _builtins.str
     source: _builtins.str
@@ -1140,6 +1141,10 @@ class ImportedTrace(_message.Message):
     def findings(self) -> _containers.RepeatedCompositeFieldContainer[_verdict_pb2.Finding]: ...
     @_builtins.property
     def gaps(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def exceptions_used(self) -> _containers.RepeatedCompositeFieldContainer[_verdict_pb2.UsedException]:
+        """As in a verdict. What an exception excused is not among `findings`."""
+
     def __init__(
         self,
         *,
@@ -1151,10 +1156,11 @@ class ImportedTrace(_message.Message):
         findings: _abc.Iterable[_verdict_pb2.Finding] | None = ...,
         gaps: _abc.Iterable[_builtins.str] | None = ...,
         known: _builtins.bool = ...,
+        exceptions_used: _abc.Iterable[_verdict_pb2.UsedException] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["findings", b"findings", "format", b"format", "gaps", b"gaps", "known", b"known", "missing_layers", b"missing_layers", "source", b"source", "task", b"task", "trace_id", b"trace_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["exceptions_used", b"exceptions_used", "findings", b"findings", "format", b"format", "gaps", b"gaps", "known", b"known", "missing_layers", b"missing_layers", "source", b"source", "task", b"task", "trace_id", b"trace_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

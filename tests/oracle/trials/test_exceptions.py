@@ -1,9 +1,12 @@
 """Reviewed exceptions, with no trial: their entries, what they excuse, and how reports show them."""
 
+import csv
 import html
+import io
 import json
 import re
 import tomllib
+from contextlib import redirect_stdout
 from datetime import date
 
 import pytest
@@ -15,9 +18,10 @@ from builders import write_files
 from skill_oracle.clients.reports import rows, text
 from skill_oracle.clients.reports.entry import Entry
 from skill_oracle.clients.reports.formats import DOCUMENTS, render
+from skill_oracle.clients.reports.listing import listing
 from skill_oracle.oracle import config
 from skill_oracle.oracle.evaluation.exception_results import lines_to_add
-from skill_oracle.oracle.skills.exception_entries import ExceptionEntry
+from skill_oracle.oracle.skills.exception_entries import PLACEHOLDER_REASON, ExceptionEntry
 from skill_oracle.oracle.trials.analysis import TraceAnalysis
 from skill_oracle.oracle.trials.exceptions import excuse
 from skill_oracle.proto.errors import BadInput
@@ -55,6 +59,7 @@ def test_an_end_date_is_a_toml_date_or_a_string(tmp_path, until):
         *(("until", value) for value in ('"soon"', '"2030-02-30"', "20300131", "2030-01-31T00:00:00Z", '""')),
         *(("skill", value) for value in ('"ship-*"', '""', None)),
         ("reason", '" "'),
+        ("reason", repr(tomllib.loads(lines_to_add("a", [finding()]))["exceptions"][0]["reason"])),
         ("subject", None),
         ("untill", "2030-01-31"),
     ],
@@ -99,8 +104,17 @@ def test_the_lines_in_every_report_are_toml_with_the_same_subject(subject):
         html.unescape(re.search(r"(?s)<pre[^>]*>([^<]*)</pre>", shown["html"])[1]),
         json.loads(shown["sarif"])["runs"][0]["properties"]["exceptions_to_add"],
     ]
+    for format in ("text", "csv"):
+        with redirect_stdout(io.StringIO()) as printed, listing(format, None, rows.BATCH_COLUMNS) as show:
+            show(response := BatchResponse(verdict=verdict), *rows.batch_row(response, "rejected"))
+        printed.seek(0)
+        is_csv = format == "csv"
+        copies += [
+            next(csv.DictReader(printed))["exceptions_to_add"] if is_csv else printed.read().split(text.TO_ADD)[1]
+        ]
     for copy in copies:
-        assert [one.subject for one in config.Config.model_validate(tomllib.loads(copy)).exceptions] == [subject]
+        reviewed = tomllib.loads(copy.replace(PLACEHOLDER_REASON, "Reviewed."))
+        assert [one.subject for one in config.Config.model_validate(reviewed).exceptions] == [subject]
 
 
 def test_every_report_lists_the_exceptions_used():
