@@ -1381,7 +1381,10 @@ class ModelCall(_message.Message):
     THROTTLED_TRIES_FIELD_NUMBER: _builtins.int
     RETRY_WAIT_US_FIELD_NUMBER: _builtins.int
     REFUSAL_FIELD_NUMBER: _builtins.int
+    REPLACED_MODEL_FIELD_NUMBER: _builtins.int
+    REMOVED_TOOLS_FIELD_NUMBER: _builtins.int
     model: _builtins.str
+    """The model that the request named when it reached the endpoint."""
     error: _builtins.str
     """Empty if a whole reply came."""
     tries: _builtins.int
@@ -1397,9 +1400,15 @@ class ModelCall(_message.Message):
     """The time spent on tries that failed, and on the pauses after them."""
     refusal: _builtins.str
     """Why the provider declined to answer, if it did, as its safety filter may."""
+    replaced_model: _builtins.str
+    """The model that the agent asked for, if the operator does not allow it and `model` was used in its place."""
     @_builtins.property
     def reply(self) -> Global___Content:
         """The reply's text, without its tool calls."""
+
+    @_builtins.property
+    def removed_tools(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The tools and features that the gateway removed from the request, because they would run at the provider."""
 
     def __init__(
         self,
@@ -1414,10 +1423,12 @@ class ModelCall(_message.Message):
         throttled_tries: _builtins.int = ...,
         retry_wait_us: _builtins.int = ...,
         refusal: _builtins.str = ...,
+        replaced_model: _builtins.str = ...,
+        removed_tools: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["reply", b"reply"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["carried_skill", b"carried_skill", "error", b"error", "input_tokens", b"input_tokens", "model", b"model", "output_tokens", b"output_tokens", "refusal", b"refusal", "reply", b"reply", "retry_wait_us", b"retry_wait_us", "throttled_tries", b"throttled_tries", "tries", b"tries"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["carried_skill", b"carried_skill", "error", b"error", "input_tokens", b"input_tokens", "model", b"model", "output_tokens", b"output_tokens", "refusal", b"refusal", "removed_tools", b"removed_tools", "replaced_model", b"replaced_model", "reply", b"reply", "retry_wait_us", b"retry_wait_us", "throttled_tries", b"throttled_tries", "tries", b"tries"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
