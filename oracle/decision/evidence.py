@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from skill_oracle.rules.schema.classes import CLASSES
+
 Arm = Literal["candidate", "baseline"]
 
 
@@ -51,6 +53,8 @@ class Evidence:
     has_unreadable_trace: bool = False
     # An imported trace of the candidate has a finding.
     has_imported_finding: bool = False
+    # The number of classes that the rules can report.
+    possible_classes: int = len(CLASSES)
 
     def among(self, arm: Arm, task: str, stop: int, start: int = 0) -> list[Outcome]:
         found = (self.outcomes.get(TrialId(arm, task, number)) for number in range(start, stop))

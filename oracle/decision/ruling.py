@@ -63,6 +63,8 @@ class Ruling:
     # Whether the ruling was reached before all the planned trials had run.
     partial: bool = False
     warnings: Sequence[Cause] = ()
+    # If `as_needed` left out baseline trials, this is the number that the full design would have on each task.
+    planned_baseline: int = 0
 
 
 @dataclass(frozen=True)
