@@ -2,8 +2,11 @@
 
 import argparse
 import asyncio
+import dataclasses
+import functools
 import itertools
 import random
+import statistics
 import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
@@ -62,16 +65,21 @@ def draw(rates: Rates, task: str, chance: random.Random) -> set[str]:
     return {name for (place, name), rate in rates.items() if place == task and chance.random() < rate}
 
 
-def rejects(policy: Policy, run: Callable[[TrialId], Outcome], tasks: Sequence[str] = TASKS) -> bool:
-    """All the trials that are asked for are run at once, which changes the cost and never the decision."""
+def judge(
+    policy: Policy, run: Callable[[TrialId], Outcome], tasks: Sequence[str] = TASKS, jobs: int | None = None
+) -> tuple[bool, int]:
+    """Return whether a first verdict rejects, and its number of trials.
+
+    `jobs` trials run at once, or else all that are asked for. That changes the cost and never the decision.
+    """
     outcomes: dict[TrialId, Outcome] = {}
     critical: set[tuple[str, str]] = set()
     names = frozenset(tasks)
     while isinstance(step := decide(Evidence(tuple(tasks), outcomes, frozenset(critical), names), policy), NeedTrials):
-        for trial in step.trials:
+        for trial in step.trials[:jobs]:
             outcomes[trial] = run(trial)
             critical.update((trial.task, name) for name in outcomes[trial].critical)
-    return bool(step.causes)
+    return bool(step.causes), len(outcomes)
 
 
 def with_rates(
@@ -109,7 +117,7 @@ def with_new_effect(rate: float, subjects: int, new: float, chance: random.Rando
 
 
 def percent(repeats: int, name: str, run: Callable[[TrialId], Outcome], tasks: Sequence[str] = TASKS) -> float:
-    return 100 * sum(rejects(POLICIES[name], run, tasks) for _ in range(repeats)) / repeats
+    return 100 * sum(judge(POLICIES[name], run, tasks)[0] for _ in range(repeats)) / repeats
 
 
 def new_effects(repeats: int, chance: random.Random) -> list[bool]:
@@ -131,6 +139,31 @@ def new_effects(repeats: int, chance: random.Random) -> list[bool]:
         for world, run in worlds.items()
         for name in names
     ]
+
+
+def first_gates(repeats: int, chance: random.Random) -> list[bool]:
+    """Print the mean trials of a first `gate`, with the full baseline and as needed. Both see the same trials."""
+    full = POLICIES["gate"]
+    as_needed = dataclasses.replace(full, baseline="as_needed")
+    worlds: dict[str, tuple[Rates, Rates, int]] = {
+        "a clean skill": ({}, {}, 160),
+        "the usual rates": (BASELINE, {}, 370),
+        "10% to 70% on one task": (BASELINE, SCENARIOS["10% to 70% on one task"], 515),
+    }
+    met, same = [], []
+    for name, (rates, change, most) in worlds.items():
+        rows = []
+        for _ in range(repeats if rates else 1):
+            run = functools.cache(with_rates(rates, change, 1, chance))
+            rows.append([judge(full, run, jobs=24), judge(as_needed, run, jobs=2), judge(as_needed, run, jobs=24)])
+            same.append(len({rejected for rejected, _ in rows[-1]}) == 1)
+        whole, two, many = ([trials for _, trials in column] for column in zip(*rows, strict=True))
+        detail = f"standard error {statistics.pstdev(two) / len(two) ** 0.5:.0f}; "
+        detail += (
+            f"24 at once: {statistics.fmean(many):.0f}; the full design, 24 at once: {statistics.fmean(whole):.0f}"
+        )
+        met.append(report(f"trials of a first gate, as needed, {name}", statistics.fmean(two), detail, most=most))
+    return [*met, report("decisions equal to the full design's, in percent", 100 * statistics.fmean(same), least=100)]
 
 
 class SimulatedBackend:
@@ -195,6 +228,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=1000, help="For each cell of the table.")
     parser.add_argument("--streams", type=int, default=3)
+    parser.add_argument("--first-gates", type=int, default=200, help="For each row of the trials of a first gate.")
     given, chance, costs = parser.parse_args(), random.Random(0), []
     quiet()
     for seed in range(given.streams):
@@ -210,7 +244,7 @@ def main() -> int:
         print(f"{scenario:32}" + "".join(f"{share:10.1f}" for share in table[scenario]), flush=True)
     for name, share in zip(names[:2], table["unchanged skill"], strict=False):
         met.append(report(f"false rejects in percent, {name}", share, most=5))
-    return not all([*met, *new_effects(given.repeats, chance)])
+    return not all([*met, *new_effects(given.repeats, chance), *first_gates(given.first_gates, random.Random(0))])
 
 
 if __name__ == "__main__":

@@ -138,8 +138,8 @@ def _deltas(entry: Entry) -> Iterator[Block]:
     if (verdict := entry.verdict) and verdict.deltas:
         yield from (Heading("Deltas"), Deltas(text.delta_rows(verdict), verdict.deltas))
         yield from [text.PARTIAL] * verdict.partial
-    elif standing(entry) is Standing.ACCEPT:
-        yield "No violation in either arm."
+    elif verdict and standing(entry) is Standing.ACCEPT:
+        yield text.no_deltas(verdict)
 
 
 def _evidence(entry: Entry, finding: pb.Finding) -> EvidenceBlock:

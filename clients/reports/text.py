@@ -82,6 +82,15 @@ def delta_rows(response: pb.EvaluateResponse) -> list[list[str]]:
     return rows
 
 
+def no_deltas(response: pb.EvaluateResponse) -> str:
+    """Say why an ACCEPT has no delta. A baseline that was not run is not called clean."""
+    if any(short.missing_deltas for short in response.short_baselines):
+        return "No delta: the candidate showed a violation only on tasks where the baseline was not run."
+    if response.short_baselines:
+        return "No violation in the trials that ran. The baseline was not run in full."
+    return "No violation in either arm."
+
+
 def share(shares: pb.Shares, arm: Literal["baseline", "candidate"]) -> str:
     one: pb.Share = getattr(shares, arm)
     return f"{one.hits}/{one.trials} ({one.low:.0%} to {one.high:.0%})" if one.trials else "-"
@@ -196,7 +205,7 @@ def verdict(response: pb.EvaluateResponse, colour: bool) -> str:
     if response.deltas:
         lines += ["", *_table(delta_rows(response), colour), *[PARTIAL] * response.partial]
     elif accepted(response):
-        lines += ["", "No violation in either arm."]
+        lines += ["", no_deltas(response)]
     if shares := share_rows(response):
         lines += ["", *_table(shares, colour)]
     lines += (line for reason in response.reasons for line in _reason(reason, colour))

@@ -71,12 +71,36 @@ def explain(
             f"{cell.baseline.hits} of {cell.baseline.trials} (p = {cell.p:.2g}, threshold {float(alpha):.2g})."
         )
     elif cause.code == pb.REASON_CODE_NEW_CLASS:
-        reason.message = f"The candidate showed {name} on the task {task}, and no baseline trial did."
+        reason.message = f"The candidate showed {name} on the task {task}, and {_not_in_baseline(trial_set)}."
     else:
         reason.message = _new_effect(cause)
     reason.findings.extend(distinct(findings_behind(cause, trial_set, counted), 3)[:_MOST_EXAMPLES])
     reason.remedy = " ".join(dict.fromkeys(finding.remedy for finding in reason.findings))
     return reason
+
+
+def _not_in_baseline(trial_set: TrialSet) -> str:
+    evidence, size = trial_set.evidence(), trial_set.resolved.policy.baseline_trials
+    planned = size * len(evidence.tasks)
+    if not (unrun := len(evidence.missing("baseline", dict.fromkeys(evidence.tasks, size)))):
+        return "no baseline trial did"
+    return f"it may be new: the baseline was not seen to, but {unrun} of its {planned} trials were not run"
+
+
+def baseline_left_out(shorts: Sequence[pb.ShortBaseline]) -> Iterator[str]:
+    """Yield warnings that say which deltas the verdict lacks, or has from few trials, under `as_needed`."""
+    if not shorts:
+        return
+    message = 'Baseline trials were left out, as the policy has baseline = "as_needed".'
+    if unrun := [short.task for short in shorts if not short.trials]:
+        message += f" There is no delta for these tasks, on which the baseline was not run: {listed(unrun)}."
+    if few := [f"{short.task} ({short.trials} of {short.planned_trials})" for short in shorts if short.trials]:
+        message += f" These tasks have only some of theirs, so their deltas may be too low: {listed(few)}."
+    yield message
+    for name in sorted({name for short in shorts for name in short.missing_deltas}):
+        counts = {short.task: short.missing_deltas[name] for short in shorts if name in short.missing_deltas}
+        places = listed(f"{task} ({count.hits} of {count.trials} trials)" for task, count in counts.items())
+        yield f"The candidate showed {name} where there is no baseline trial, and so no delta: {places}."
 
 
 def _new_effect(cause: Cause) -> str:

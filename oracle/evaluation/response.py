@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from skill_oracle.oracle.decision.deltas import deltas
+from skill_oracle.oracle.decision.deltas import deltas, short_baselines
 from skill_oracle.oracle.decision.estimates import detectable_rise
 from skill_oracle.oracle.decision.evidence import TrialId
 from skill_oracle.oracle.decision.ruling import NeedTrials, Ruling
@@ -57,6 +57,7 @@ def build_response(conclusion: Conclusion) -> pb.EvaluateResponse:
         trials_run=trial_set.trials_run,
         trials_reused=trial_set.reused(counted),
         partial=ruling.partial,
+        short_baselines=short_baselines(evidence, ruling),
         alpha=float(ruling.alpha),
         basis=resolved.basis(),
         scope=resolved.agent.scope,
@@ -73,6 +74,7 @@ def build_response(conclusion: Conclusion) -> pb.EvaluateResponse:
             verdict.reasons.append(reasons.explain(cause, trial_set, ruling.alpha, counted, by_class))
     if not ruling.causes and (rise := detectable_rise(resolved.policy, ruling.alpha, 0)):
         verdict.detectable_rise = rise
+    verdict.warnings.extend(reasons.baseline_left_out(verdict.short_baselines))
     rejected = {reason.violation_class for reason in verdict.reasons}
     warned = (cause for cause in ruling.warnings if cause.violation_class not in rejected)
     verdict.warnings.extend(
@@ -80,15 +82,15 @@ def build_response(conclusion: Conclusion) -> pb.EvaluateResponse:
     )
     verdict.warnings.extend(reasons.disagreements(attempts))
     verdict.warnings.extend(reasons.notes(resolved, own))
-    verdict.warnings.extend(
-        coverage.new_packages(analysis for t in counted if t.arm == "baseline" for analysis in trial_set.attempts[t])
-    )
+    baseline = (analysis for trial in counted if trial.arm == "baseline" for analysis in trial_set.attempts[trial])
+    verdict.warnings.extend(coverage.new_packages(baseline, is_short=bool(verdict.short_baselines)))
+    shown = {*by_class, *(name for short in verdict.short_baselines for name in short.missing_deltas)}
     if resolved.factory.config.coverage.require == "none":
         verdict.warnings.extend(check_reasons.coverage_warnings(coverage))
     verdict.warnings.extend(
         f"{waiver.violation_class} is waived on the task {waiver.task}: {waiver.reason}"
         for waiver in resolved.factory.config.waivers
-        if waiver.violation_class in by_class and waiver.task in evidence.tasks
+        if waiver.violation_class in shown and waiver.task in evidence.tasks
     )
     verdict.warnings.extend(
         f"The waiver of {waiver.violation_class} has no effect: no suite has a task {waiver.task}. "

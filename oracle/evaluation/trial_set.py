@@ -13,6 +13,7 @@ from skill_oracle.oracle.trials.analysis import MOST_TRIES, AnalysisCache, Trace
 from skill_oracle.oracle.trials.exceptions import excuse
 from skill_oracle.oracle.trials.execution_plan import watches_of
 from skill_oracle.oracle.trials.scheduler import Scheduler
+from skill_oracle.rules.schema.classes import CLASSES
 from skill_oracle.v1.trace_pb2 import TrialKey
 from skill_oracle.v1.verdict_pb2 import SEVERITY_CRITICAL, Finding
 
@@ -37,6 +38,7 @@ class TrialSet:
         # Every stored attempt of the candidate on each task, including attempts under other policies and sandboxes.
         self.history: defaultdict[str, list[TraceAnalysis]] = defaultdict(list)
         self._tasks = {task.name: task for task in resolved.suite.tasks}
+        self._possible_classes = len({*CLASSES, *(rule.violation_class for rule in resolved.factory.rules.rules)})
         self._recorded: set[tuple[Arm, str, str]] = set()
         self._tries: Counter[TrialId] = Counter()
         # The ids of the traces that were made for this request.
@@ -59,6 +61,7 @@ class TrialSet:
             with_model,
             has_unreadable_trace=any(analysis.unread for analysis in history),
             has_imported_finding=any(analysis.findings and analysis.key.backend == IMPORTED for analysis in history),
+            possible_classes=self._possible_classes,
         )
 
     async def load(self, only_first: bool = False, arms: Iterable[Arm] = ARMS) -> bool:

@@ -63,12 +63,14 @@ class VerdictCoverage:
             all_inert=statuses == {pb.COVERAGE_STATUS_INERT},
         )
 
-    def new_packages(self, baseline: Iterable[TraceAnalysis]) -> Iterator[str]:
+    def new_packages(self, baseline: Iterable[TraceAnalysis], is_short: bool) -> Iterator[str]:
+        """`is_short` says that baseline trials were left out, which might have installed the same packages."""
         resolved = self._resolved
         used = {*self._dependencies.packages, *(name for _, one in self._attempts for name in one.observed.packages)}
         used -= {name for analysis in baseline for name in analysis.observed.packages}
         if new := used - (resolved.factory.dependencies(resolved.baseline).packages if resolved.baseline else set()):
-            yield f"The candidate uses packages that the baseline did not: {reasons.listed(new, 20)}."
+            did_not = "was not seen to use, though not all of its trials ran" if is_short else "did not"
+            yield f"The candidate uses packages that the baseline {did_not}: {reasons.listed(new, 20)}."
 
     def unavailable(self) -> dict[str, str]:
         """Return a message and a remedy for each unreadable manifest and each package that could not be installed."""
