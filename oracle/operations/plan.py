@@ -32,8 +32,8 @@ async def plan(trial_set: TrialSet) -> PlanResponse:
         return len({trial[1:] if resolved.is_unchanged else trial for trial in trials})
 
     top_up = policy.top_up_trials if policy.new_class_rejects else 0
-    response.least_trials = len(step.trials) if step.stage == "baseline" else 1
+    response.least_trials = len(step.trials) if step.stage == "baseline" and policy.baseline == "full" else 1
     response.most_trials = missing(policy.extended_trials, policy.baseline_trials + top_up)
-    clean = missing(policy.first_trials, min(policy.first_trials, policy.baseline_trials))
+    clean = missing(policy.first_trials, policy.clean_baseline_trials)
     response.clean_trials = max(clean, response.least_trials)
     return response
