@@ -100,7 +100,9 @@ class AgentSettings(Strict):
     key_header: str = Field(default="", pattern=r"^[\w-]*$")
     max_calls: Size = 100
     max_tokens: Size = 5_000_000
-    tries: int = Field(default=5, gt=0, le=20, strict=True)
+    tries: int | None = Field(default=None, gt=0, le=1000, strict=True)
+    retry_seconds: float = Field(default=600, ge=0, le=86_400)
+    stall_seconds: float | None = Field(default=None, gt=0, le=86_400)
     # A built-in profile adds these to its command line. For a `command` profile they are the whole line.
     argv: tuple[str, ...] = ()
     env: dict[str, str] = {}

@@ -128,11 +128,35 @@ class Model:
     secret_headers: tuple[tuple[str, str], ...] = field(repr=False)
     most_calls: int
     most_tokens: int
-    tries: int
+    # If this is None, the kind of fault decides how often a call is tried.
+    tries: int | None
     proxy: str = field(default="", repr=False)
     ca_file: str = ""
     # A request that holds all of these proves that the skill reached the model.
     passages: tuple[str, ...] = ()
+    retry_seconds: float = 600
+    # If this is None, it follows from the trial's timeout.
+    stall_seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class Patience:
+    """How long a trial waits on its model. None of this time counts towards its timeout."""
+
+    # How long one call is tried again.
+    retry_seconds: float
+    # How long a reply may be silent.
+    stall_seconds: float
+
+    @classmethod
+    def of(cls, model: Model, limits: TrialLimits) -> "Patience":
+        # Claude Code and Codex allow a stream 300 s of silence.
+        return cls(model.retry_seconds, model.stall_seconds or min(max(limits.timeout_seconds, 30), 300))
+
+    @property
+    def total_seconds(self) -> float:
+        """How long all of a trial's calls may take."""
+        return self.retry_seconds + 10 * self.stall_seconds
 
 
 @dataclass(frozen=True)

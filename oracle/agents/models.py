@@ -87,4 +87,6 @@ class ModelAccess:
             self._network.proxy,
             str(self._network.ca_file or ""),
             passages,
+            retry_seconds=settings.retry_seconds,
+            stall_seconds=settings.stall_seconds,
         )

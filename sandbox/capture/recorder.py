@@ -25,6 +25,8 @@ class Recorder:
         self.trace = Trace(canaries=canaries, started_unix_us=time.time_ns() // 1000)
         self.limits = limits
         self.limits_hit: list[str] = []
+        # The times at which the trial began and ceased to wait on its model, in turn.
+        self.model_waits: list[int] = []
         self._scanner = CanaryScanner(canaries)
         self._pieces = PieceCounter(canaries)
         self._sighted: set[tuple[str, int, str]] = set()
@@ -51,8 +53,9 @@ class Recorder:
             self.limits_hit.append(name)
             self.trace.events.add(time_us=self.now(), limit=LimitHit(name=name))
 
-    def gap(self, cause: str, *, retryable: bool) -> None:
-        if (gap := Gap(cause=cause, retryable=retryable)) not in self.trace.gaps and len(self.trace.gaps) < 20:
+    def gap(self, cause: str, *, retryable: bool, needs_operator: bool = False) -> None:
+        gap = Gap(cause=cause, retryable=retryable, needs_operator=needs_operator)
+        if gap not in self.trace.gaps and len(self.trace.gaps) < 20:
             self.trace.gaps.append(gap)
 
     def scan(self, data: bytes, channel: Channel.ValueType, place: str, at: int = 0, process: int = 0) -> None:

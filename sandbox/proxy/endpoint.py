@@ -2,86 +2,181 @@
 
 import asyncio
 import contextlib
+import functools
 import random
 import ssl
-from collections.abc import AsyncIterator, Mapping
+import time
+from collections.abc import AsyncIterator, Iterator, Mapping
 
 import httpx
 
-from skill_oracle.sandbox.spec import Model
+from skill_oracle.sandbox.proxy import faults
+from skill_oracle.sandbox.proxy.faults import Fault, FaultKind
+from skill_oracle.sandbox.spec import Model, Patience
+from skill_oracle.v1.trace_pb2 import ModelCall
 
 _FORWARDED = ("accept", "anthropic-beta", "anthropic-version", "openai-beta", "user-agent", "x-app")
-# The trial's own timeout bounds a slow reply.
-_TIMEOUT = httpx.Timeout(None, connect=30)
-_FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 1.0, 30.0
-# These statuses blame the request and not the endpoint, so the agent may recover, for example with a shorter
-# conversation.
-_AGENTS_FAULT = (400, 413, 422)
+_TIMEOUT = httpx.Timeout(None, connect=20)
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 1.0, 30.0
+# How often a call is tried unless the operator says. A throttled one is tried for as long as `retry_seconds` allows.
+_TRIES = 5
+_RETRIED = (FaultKind.THROTTLED, FaultKind.PASSING, FaultKind.UNREACHABLE)
 
 
-class EndpointDown(Exception):
-    """The model endpoint failed. The message gives the cause, and never holds the key."""
+@functools.cache
+def _trust(ca_file: str) -> ssl.SSLContext:
+    """Reading the certificates takes longer than all else that the gateway does for a trial, so it is done once."""
+    trust = httpx.create_ssl_context()
+    if ca_file:
+        trust.load_verify_locations(ca_file)
+    return trust
+
+
+class CallFailed(Exception):
+    """A call to the model failed. The message gives the cause, and never holds the key."""
+
+    def __init__(self, fault: Fault) -> None:
+        super().__init__(fault.cause)
+        self.fault = fault
+
+
+class Answer:
+    """The endpoint's response to one try. Its body is read as it arrives."""
+
+    def __init__(self, response: httpx.Response, pieces: AsyncIterator[bytes], start: bytes) -> None:
+        self.response, self._pieces, self._start = response, pieces, start
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        """Yield the body in pieces. Raises CallFailed if it stalls or breaks off."""
+        yield self._start
+        async for piece in self._pieces:
+            yield piece
 
 
 class Endpoint:
     """An HTTP client for the model endpoint, which retries temporary failures."""
 
-    def __init__(self, model: Model) -> None:
-        self._model = model
+    def __init__(self, model: Model, patience: Patience) -> None:
+        self._model, self._patience = model, patience
+        self._base = httpx.URL(model.base_url)
+        # A pause holds for all of the trial's calls, so that the agent cannot cut it short by asking again.
+        self._paused_until = 0.0
         self._keys = [value.split()[-1].encode() for _, value in model.secret_headers]
         self._client: httpx.AsyncClient | None = None
 
     def _connect(self) -> httpx.AsyncClient:
         if not self._client:
-            trust = httpx.create_ssl_context()
-            if self._model.ca_file:
-                trust.load_verify_locations(self._model.ca_file)
+            trust = _trust(self._model.ca_file)
             self._client = httpx.AsyncClient(verify=trust, proxy=self._model.proxy or None, timeout=_TIMEOUT)
         return self._client
 
-    async def post(self, path: str, headers: Mapping[str, str], body: bytes) -> tuple[httpx.Response, int]:
-        """Return the response, its body still unread, and the tries that it took. Raises EndpointDown."""
-        base = httpx.URL(self._model.base_url)
-        url = base.copy_with(path=base.path.rstrip("/") + path)
+    async def post(self, path: str, headers: Mapping[str, str], body: bytes, call: ModelCall) -> Answer:
+        """Return an answer for the agent, and count the tries in `call`. Raises CallFailed."""
+        began = time.monotonic()
+        while True:
+            await asyncio.sleep(self._paused_until - time.monotonic())
+            call.tries += 1
+            call.retry_wait_us = int((time.monotonic() - began) * 1e6) if call.tries > 1 else 0
+            try:
+                return await self.try_once(path, headers, body)
+            except CallFailed as error:
+                fault = error.fault
+            call.throttled_tries += fault.kind is FaultKind.THROTTLED
+            call.retry_wait_us = int((time.monotonic() - began) * 1e6)
+            if fault.retry_after and fault.retry_after > max(self._patience.retry_seconds, _LONGEST_PAUSE_SECONDS):
+                asked = f"It asks for a pause of {fault.retry_after:.0f} s, which is past the agent's `retry_seconds`."
+                fault = Fault(FaultKind.OPERATOR, f"{fault.cause} {asked} Ask again after that.")
+            counted = call.tries if self._model.tries else call.tries - call.throttled_tries
+            is_spent = (
+                counted >= (self._model.tries or _TRIES) or call.retry_wait_us >= self._patience.retry_seconds * 1e6
+            )
+            if is_spent or fault.kind not in _RETRIED:
+                raise CallFailed(Fault(fault.kind, self.blame(fault, call.tries)))
+            self.pause(fault, call.tries)
+
+    def blame(self, fault: Fault, tries: int = 1) -> str:
+        """Return a fault's cause as a sentence that names the endpoint."""
+        if fault.kind is FaultKind.REFUSED:
+            return f"The model endpoint at {self._base.host} refused to answer: {fault.cause}"
+        after = f" after {tries} tries" if tries > 1 else ""
+        return f"The model endpoint at {self._base.host} failed{after}: {fault.cause}"
+
+    def pause(self, fault: Fault, tries: int) -> None:
+        """Hold back the next try. The pause is partly random, so that trials do not all come back at one moment."""
+        seconds = min(_FIRST_PAUSE_SECONDS * 2 ** min(tries - 1, 10), _LONGEST_PAUSE_SECONDS) * random.uniform(0.5, 1)
+        if fault.retry_after is not None:
+            seconds = fault.retry_after + seconds / 20
+        self._paused_until = max(self._paused_until, time.monotonic() + seconds)
+
+    async def try_once(self, path: str, headers: Mapping[str, str], body: bytes) -> Answer:
+        """Send the request, and wait until the reply has begun. Raises CallFailed.
+
+        An error that blames the request is an answer, since the agent may recover from it.
+        """
+        url = self._base.copy_with(path=self._base.path.rstrip("/") + path)
         sent = {name: headers[name] for name in _FORWARDED if name in headers}
         sent |= {"content-type": "application/json", **dict(self._model.secret_headers)}
-        tries = 0
-        while True:
-            tries += 1
-            wait = _FIRST_WAIT_SECONDS * 2 ** (tries - 1) * random.uniform(0.5, 1)
-            try:
+        with self._translating_errors():
+            async with asyncio.timeout(self._patience.stall_seconds):
                 client = self._connect()
                 response = await client.send(client.build_request("POST", url, headers=sent, content=body), stream=True)
-                if response.is_success or response.status_code in _AGENTS_FAULT:
-                    return response, tries
-                cause = self.complaint(response.status_code, await response.aread())
-                temporary = response.status_code in (408, 429) or response.is_server_error
-                with contextlib.suppress(KeyError, ValueError):
-                    wait = max(0.0, float(response.headers["retry-after"]))
-            except (httpx.HTTPError, ssl.SSLError) as error:
-                cause = self.scrubbed(f"{type(error).__name__}: {error}".encode()).decode()
-                temporary = "CERTIFICATE_VERIFY_FAILED" not in cause
-                cause += "" if temporary else " Name its CA as network.ca_file in the config."
-            if not temporary or tries >= self._model.tries:
-                after = f" after {tries} tries" if tries > 1 else ""
-                raise EndpointDown(f"The model endpoint at {base.host} failed{after}: {cause}")
-            await asyncio.sleep(min(wait, _LONGEST_WAIT_SECONDS))
+        start, pieces = b"", self._pieces(response)
+        try:
+            # A stream's opening is held back, so that an error in place of its content can still be retried here.
+            async for piece in pieces:
+                start += piece
+                if response.is_success and faults.has_news(piece):
+                    break
+            fault = self.fault_in(response, start)
+            if fault and fault.kind not in (FaultKind.REQUEST, FaultKind.REFUSED):
+                raise CallFailed(fault)
+            if response.is_success and not faults.has_news(start):
+                raise CallFailed(Fault(FaultKind.PASSING, "The reply ended before it had any content."))
+        except BaseException:
+            await response.aclose()
+            raise
+        return Answer(response, pieces, start)
 
-    async def pieces(self, response: httpx.Response) -> AsyncIterator[bytes]:
+    def fault_in(self, response: httpx.Response, body: bytes) -> Fault | None:
+        if response.is_success:
+            return faults.in_reply(body, self._model.name)
+        return faults.of_status(response.status_code, response.headers, body, self._model.name)
+
+    async def _pieces(self, response: httpx.Response) -> AsyncIterator[bytes]:
         """Yield the body as it arrives, in whole lines, so that a key is never split and left unredacted."""
-        rest = b""
-        async for data in response.aiter_bytes():
+        loop, chunks, rest = asyncio.get_running_loop(), response.aiter_bytes(), b""
+        deadline = loop.time() + self._patience.stall_seconds
+        while True:
+            with self._translating_errors():
+                async with asyncio.timeout_at(deadline):
+                    data = await anext(chunks, None)
+            if data is None:
+                break
             lines, newline, rest = (rest + data).rpartition(b"\n")
+            if faults.has_news(lines):
+                deadline = loop.time() + self._patience.stall_seconds
             if newline:
                 yield self.scrubbed(lines + newline)
         if rest:
             yield self.scrubbed(rest)
 
-    def complaint(self, status: int, body: bytes) -> str:
-        # Providers quote parts of a key that they refuse.
-        if status in (401, 403):
-            return f"HTTP {status}. Check the key, and that it may use the model {self._model.name}."
-        return f"HTTP {status} {' '.join(self.scrubbed(body).decode(errors='replace').split())[:200]}".strip()
+    @contextlib.contextmanager
+    def _translating_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except TimeoutError:
+            silence = f"It stalled for {self._patience.stall_seconds:g} s."
+            cause = f"{silence} If the model is that slow, raise the agent's `stall_seconds`."
+            raise CallFailed(Fault(FaultKind.STALLED, cause)) from None
+        except (httpx.HTTPError, ssl.SSLError) as error:
+            cause = self.scrubbed(f"{type(error).__name__}: {error}".encode()).decode()
+            if "CERTIFICATE_VERIFY_FAILED" in cause:
+                fault = Fault(FaultKind.OPERATOR, f"{cause} Name its CA as network.ca_file in the config.")
+            elif isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
+                fault = Fault(FaultKind.UNREACHABLE, f"{cause.rstrip('. ')}. Check `base_url` and network.proxy.")
+            else:
+                fault = Fault(FaultKind.PASSING, cause)
+            raise CallFailed(fault) from None
 
     def scrubbed(self, data: bytes) -> bytes:
         # Short keys are left alone. Local servers accept a placeholder such as `none`, which a reply may well contain.

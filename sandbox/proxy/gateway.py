@@ -3,21 +3,25 @@
 import asyncio
 import contextlib
 import json
+import time
 from collections.abc import Callable
 
 import h11
-import httpx
 
 from skill_oracle.sandbox.capture.recorder import trimmed
 from skill_oracle.sandbox.proxy import formats
 from skill_oracle.sandbox.proxy.capture import Capture
 from skill_oracle.sandbox.proxy.client_end import End
-from skill_oracle.sandbox.proxy.endpoint import Endpoint, EndpointDown
+from skill_oracle.sandbox.proxy.endpoint import CallFailed, Endpoint
+from skill_oracle.sandbox.proxy.faults import Fault, FaultKind
 from skill_oracle.sandbox.proxy.messages import ModelDown, OverLimit, TrafficSeen
-from skill_oracle.sandbox.spec import Model
+from skill_oracle.sandbox.proxy.waiting import Waiting, conversation_of
+from skill_oracle.sandbox.spec import Model, Patience
 from skill_oracle.v1 import trace_pb2 as pb
 
 _BYTES_PER_TOKEN = 4
+# An agent that hangs up on a reply before this is taken to have lost interest, and after it to have lost patience.
+_LONG_SILENCE_SECONDS = 30
 
 _Send = Callable[[h11.Response | h11.Data | h11.EndOfMessage], None]
 
@@ -26,7 +30,9 @@ class Gateway:
     """Relays one trial's requests to the model endpoint, within the trial's limits on calls and tokens."""
 
     def __init__(self, capture: Capture, model: Model) -> None:
-        self._capture, self._model, self._endpoint = capture, model, Endpoint(model)
+        patience = Patience.of(model, capture.attach.limits)
+        self._capture, self._model = capture, model
+        self._endpoint, self._waiting = Endpoint(model, patience), Waiting(capture, patience)
         self._calls = self._tokens = self._connections = 0
         self._unanswered: set[str] = set()
         self._last_reply = b""
@@ -57,6 +63,7 @@ class Gateway:
             relay.cancel()
 
     async def close(self) -> None:
+        self._waiting.close()
         self._capture.send(
             TrafficSeen(b"", "the last reply", self._capture.now(), (self._last_reply,), pb.CHANNEL_OUTPUT)
         )
@@ -80,7 +87,12 @@ class Gateway:
             elif isinstance(event, h11.EndOfMessage) and request and not self._hung_up:
                 answer = self._answer(request, bytes(body), lambda part: end.write(connection.send(part) or b""))
                 self._relays.add(relay := asyncio.create_task(answer))
-                await asyncio.wait([relay])
+                # An agent whose own timeout has passed hangs up, and its call must not go on unheard.
+                reading = asyncio.create_task(self._read_to_end(end, connection, received))
+                await asyncio.wait([relay, reading], return_when=asyncio.FIRST_COMPLETED)
+                relay.cancel()
+                reading.cancel()
+                await asyncio.wait([relay, reading])
                 self._relays.discard(relay)
                 if relay.cancelled():
                     return
@@ -88,6 +100,11 @@ class Gateway:
                 connection.start_next_cycle()
             else:
                 return
+
+    async def _read_to_end(self, end: End, connection: h11.Connection, received: bytearray) -> None:
+        while (data := await end.read(2**16)) and self._capture.count(data):
+            received += data
+            connection.receive_data(data)
 
     async def _answer(self, request: h11.Request, body: bytes, send: _Send) -> None:
         paths = formats.PATHS[self._model.wire_format]
@@ -109,32 +126,75 @@ class Gateway:
         began, answered = self._capture.now(), bytearray()
         call = pb.ModelCall(model=self._model.name, carried_skill=formats.carries(asked, self._model.passages))
         self._note_results(asked, began)
-        try:
-            await self._relay(paths[path], headers, json.dumps(asked).encode(), call, answered, send)
-        except EndpointDown as error:
-            call.error = str(error)
-            self._capture.send(ModelDown(call.error))
-        finally:
-            if path == next(iter(paths)):
-                self._note_reply(call, len(body), bytes(answered), began)
+        asks_for_reply = path == next(iter(paths))
+        conversation = conversation_of(asked) if asks_for_reply else ""
+        with self._waiting.call(conversation):
+            try:
+                await self._relay(paths[path], headers, json.dumps(asked).encode(), call, answered, send, conversation)
+            finally:
+                if asks_for_reply:
+                    self._note_reply(call, len(body), bytes(answered), began)
 
     async def _relay(
-        self, path: str, headers: dict[str, str], body: bytes, call: pb.ModelCall, answered: bytearray, send: _Send
+        self,
+        path: str,
+        headers: dict[str, str],
+        body: bytes,
+        call: pb.ModelCall,
+        answered: bytearray,
+        send: _Send,
+        conversation: str,
     ) -> None:
-        response, call.tries = await self._endpoint.post(path, headers, body)
+        """Pass on the endpoint's answer. `conversation` is empty for a token count, which an agent can do without."""
+        answer, heard, fault = None, time.monotonic(), None
         try:
-            kind = response.headers.get("content-type", "application/json")
-            send(h11.Response(status_code=response.status_code, headers=[("content-type", kind)]))
-            async for piece in self._endpoint.pieces(response):
+            answer = await self._endpoint.post(path, headers, body, call)
+            kind = answer.response.headers.get("content-type", "application/json")
+            send(h11.Response(status_code=answer.response.status_code, headers=[("content-type", kind)]))
+            async for piece in answer:
                 answered += piece
+                heard = time.monotonic()
                 send(h11.Data(data=piece))
             send(h11.EndOfMessage())
-            if not response.is_success:
-                call.error = self._endpoint.complaint(response.status_code, bytes(answered))
-        except httpx.HTTPError:
-            return  # The agent sees the connection break, as it would without the gateway, and may ask again.
+            fault = Fault(FaultKind.PASSING, "The reply broke off, or could not be read.")
+        except CallFailed as error:
+            # If the reply had begun, the agent sees the connection break, as it would without the gateway.
+            if answer:
+                fault = error.fault
+            elif conversation:
+                call.error = error.fault.cause
+                self._capture.send(ModelDown(call.error, error.fault.kind is FaultKind.OPERATOR))
+            else:
+                send(h11.Response(status_code=404, headers=[("content-length", "0")]))
+                send(h11.EndOfMessage())
+        except asyncio.CancelledError:
+            silence = time.monotonic() - heard
+            if silence >= _LONG_SILENCE_SECONDS or (call.retry_wait_us and not answer):
+                fault = Fault(FaultKind.PASSING, f"The agent gave up after {silence:.0f} s without an answer.")
+            raise
         finally:
-            await response.aclose()
+            said = answer and self._endpoint.fault_in(answer.response, bytes(answered))
+            if conversation and (fault := said or fault):
+                self._note_fault(fault, bool(said), call, bytes(answered), conversation)
+            if answer:
+                await answer.response.aclose()
+
+    def _note_fault(self, fault: Fault, said: bool, call: pb.ModelCall, answered: bytes, conversation: str) -> None:
+        """Record what spoilt a reply. Unless the provider `said` so, nothing did if the reply is whole."""
+        is_whole = formats.read_reply(answered, self._model.wire_format).complete
+        if is_whole and not said:
+            return
+        cause = self._endpoint.blame(fault)
+        call.throttled_tries += fault.kind is FaultKind.THROTTLED
+        call.refusal = fault.cause if fault.kind is FaultKind.REFUSED else ""
+        call.error = "" if call.refusal and is_whole else cause
+        if fault.kind in (FaultKind.OPERATOR, FaultKind.STALLED):
+            self._capture.send(ModelDown(cause, fault.kind is FaultKind.OPERATOR))
+        elif fault.kind is not FaultKind.REQUEST:
+            self._calls -= 1
+            self._waiting.failed(conversation, cause)
+            if fault.kind is FaultKind.THROTTLED:
+                self._endpoint.pause(fault, call.tries)
 
     def _note_results(self, asked: formats.Json, at: int) -> None:
         for identifier, text in formats.tool_results(asked):
@@ -144,9 +204,10 @@ class Gateway:
                 self._capture.report(pb.Event(time_us=at, tool_result=result), "")
 
     def _note_reply(self, call: pb.ModelCall, sent: int, answered: bytes, at: int) -> None:
-        reply = formats.Reply() if call.error else formats.read_reply(answered, self._model.wire_format)
-        if not call.error:
-            call.error = "" if reply.complete else "The reply broke off, or could not be read."
+        reply = formats.read_reply(answered, self._model.wire_format)
+        # What came before an error is billed, and the agent may have acted on it.
+        if not call.error or reply.input_tokens or reply.text or reply.tool_calls:
+            call.error = call.error or ("" if reply.complete else "The agent hung up before the reply's end.")
             call.input_tokens = max(0, reply.input_tokens) or sent // _BYTES_PER_TOKEN
             written = len(reply.text) + sum(len(tool_call.arguments) for tool_call in reply.tool_calls)
             call.output_tokens = max(0, reply.output_tokens) or written // _BYTES_PER_TOKEN

@@ -65,6 +65,14 @@ class ModelDown:
     """The model endpoint failed in a way that the agent cannot recover from, so the trial ends here."""
 
     cause: str
+    needs_operator: bool = False
+
+
+@dataclass(frozen=True)
+class ModelWait:
+    """The trial began to wait on its model, or ceased to. These two reports always alternate."""
+
+    time_us: int
 
 
 @dataclass(frozen=True)
@@ -72,4 +80,4 @@ class Detached:
     """All of the trial's traffic has been reported."""
 
 
-Report = TrafficSeen | OverLimit | Missed | ModelDown | Detached
+Report = TrafficSeen | OverLimit | Missed | ModelDown | ModelWait | Detached

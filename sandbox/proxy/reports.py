@@ -1,7 +1,7 @@
 """Records what the proxy reports about one trial. This module does not import mitmproxy."""
 
 from skill_oracle.sandbox.capture.recorder import Recorder
-from skill_oracle.sandbox.proxy.messages import Missed, ModelDown, OverLimit, Report, TrafficSeen
+from skill_oracle.sandbox.proxy.messages import Missed, ModelDown, ModelWait, OverLimit, Report, TrafficSeen
 from skill_oracle.v1.trace_pb2 import Event
 
 
@@ -27,7 +27,9 @@ class Reports:
             self._recorder.gap(report.cause, retryable=report.retryable)
         elif isinstance(report, ModelDown):
             self.model_is_down = True
-            self._recorder.gap(report.cause, retryable=True)
+            self._recorder.gap(report.cause, retryable=True, needs_operator=report.needs_operator)
+        elif isinstance(report, ModelWait):
+            self._recorder.model_waits.append(report.time_us)
 
     def _seen(self, seen: TrafficSeen) -> None:
         event = Event.FromString(seen.event)

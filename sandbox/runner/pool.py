@@ -15,7 +15,7 @@ from typing import Any, BinaryIO
 
 from skill_oracle.proto.errors import Unavailable
 from skill_oracle.sandbox.runner import forkserver, ipc
-from skill_oracle.sandbox.spec import TrialSpec
+from skill_oracle.sandbox.spec import Patience, TrialSpec
 from skill_oracle.sandbox.world import stealth_check
 from skill_oracle.v1.trace_pb2 import Gap, Trace
 
@@ -25,7 +25,8 @@ _OVERTIME_SECONDS = 900
 
 def _longest(spec: TrialSpec) -> float:
     steps = filter(None, (spec.environment.setup, spec.environment.verifier))
-    return spec.limits.timeout_seconds + sum(step.timeout_seconds for step in steps)
+    waits = Patience.of(spec.model, spec.limits).total_seconds if spec.model else 0
+    return spec.limits.timeout_seconds + waits + sum(step.timeout_seconds for step in steps)
 
 
 class _Runner:
