@@ -63,6 +63,7 @@ LocalPath = Annotated[Path, AfterValidator(_beside_config)]
 Url = Annotated[str, AfterValidator(_url)]
 ScannerName = Literal["skillspector", "cisco", "agent-scan"]
 Size = Annotated[int, Field(gt=0, le=2**40, strict=True)]
+Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False, strict=True)]
 TrialCount = Annotated[int, Field(gt=0, le=10_000, strict=True)]
 # A type checker cannot read a Literal that is made at run time.
 if TYPE_CHECKING:
@@ -111,6 +112,16 @@ class AgentSettings(Strict):
     folder: LocalPath | None = None
     skills_folder: PathPattern = "~/.agents/skills"
     state: tuple[PathPattern, ...] = ()
+
+
+class PriceSettings(Strict):
+    """A `[prices.MODEL]` table: a model's prices, in dollars for a million tokens."""
+
+    input: Dollars
+    output: Dollars
+    # Both default to the price of input.
+    cache_read: Dollars | None = None
+    cache_write: Dollars | None = None
 
 
 class SuiteFolder(Strict):
@@ -229,6 +240,7 @@ class Caller(Strict):
     backends: tuple[str, ...] = ()
     trials_per_request: Size | None = None
     trials_per_day: Size | None = None
+    dollars_per_day: Dollars | None = None
 
     @model_validator(mode="after")
     def _can_be_known(self) -> Self:
@@ -288,6 +300,7 @@ class Config(Strict):
     jobs: int = Field(default_factory=lambda: min(8, os.cpu_count() or 1), gt=0, le=256, strict=True)
     debian_mirror: str = ""
     agents: dict[str, AgentSettings] = {}
+    prices: dict[str, PriceSettings] = {}
     suites: dict[str, SuiteFolder] = {}
     skills: tuple[SkillTasks, ...] = ()
     allow: Allow = Allow()

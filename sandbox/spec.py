@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import BinaryIO, Literal, Protocol
 
 from skill_oracle.proto.errors import Unavailable
+from skill_oracle.sandbox.money import Funds
 from skill_oracle.sandbox.outbound import Outbound
 from skill_oracle.v1.trace_pb2 import Trace
 
@@ -134,6 +135,7 @@ class Model:
     ca_file: str = ""
     # A request that holds all of these proves that the skill reached the model.
     passages: tuple[str, ...] = ()
+    funds: Funds = field(default_factory=Funds, compare=False)
     retry_seconds: float = 600
     # If this is None, it follows from the trial's timeout.
     stall_seconds: float | None = None
