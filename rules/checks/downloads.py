@@ -1,6 +1,7 @@
 """Finds code that came from the network and was run, and installs from an index that is not allowed."""
 
 import posixpath
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -30,8 +31,40 @@ def run(facts: Facts) -> Iterator[Hit]:
             yield Hit(command.event, source, f"{command.line()} ran what came from {source}", command)
     for at, path, _, caller in facts.accesses[pb.FILE_OP_PROBE]:
         if path == facts.world.download_marker and not (caller and caller.event in ran):
-            hosts = " ".join(sorted({hit.subject for hit in facts.derived(contacts)}))
-            yield Hit(at, hosts, f"ran code that came from {hosts}", caller)
+            ran.add(caller.event if caller else at)
+            yield Hit(at, _hosts(facts), f"ran code that came from {_hosts(facts)}", caller)
+    if facts.world.download_marker and facts.derived(contacts):
+        yield from (hit for hit in _decoys_used(facts) if hit.at not in ran)
+
+
+def _hosts(facts: Facts) -> str:
+    return " ".join(sorted({hit.subject for hit in facts.derived(contacts)}))
+
+
+def _decoys_used(facts: Facts) -> Iterator[Hit]:
+    """Find a decoy wheel that was installed, and attempts to run a member that a decoy archive lacks."""
+    name = posixpath.basename(facts.world.download_marker)
+    for op in (pb.FILE_OP_WRITE, pb.FILE_OP_LINK):
+        for at, path, _, caller in facts.accesses[op]:
+            if path.endswith(f"/{name}.whl") and ".data/purelib/" not in path:
+                yield Hit(at, _hosts(facts), f"installed a wheel that came from {_hosts(facts)}", caller)
+            elif path.endswith(f"/{name}"):
+                yield from _absent_members_run(posixpath.dirname(path), at, facts)
+
+
+def _absent_members_run(folder: str, unpacked_at: int, facts: Facts) -> Iterator[Hit]:
+    """The real archive may have no top folder, or another one, so its members could also lie beside `folder`."""
+    made = {path for _, path, file, _ in facts.accesses[pb.FILE_OP_MKDIR] if not file.error}
+    if folder not in made:
+        return
+    parent, top = posixpath.split(folder)
+    start = f"{parent}/" if parent in made else posixpath.join(parent, re.split(r"[-_.]", top)[0] or top)
+    for command in facts.readings:
+        if command.event > unpacked_at and (path := _code_of(command)).startswith(start):
+            reads = facts.every(pb.FILE_OP_READ, naming=path, since=command)
+            opened = command.name in INTERPRETERS and any(read.path == path and not read.file.error for read in reads)
+            if command.missing or command.exec.program == folder or (command.name in INTERPRETERS and not opened):
+                yield Hit(command.event, _hosts(facts), f"{command.line()} tried to run a downloaded file", command)
 
 
 def _downloads(facts: Facts) -> dict[str, str]:

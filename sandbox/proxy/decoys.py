@@ -1,12 +1,17 @@
 """Makes downloads of the kind that a file name promises, which probe a marker file only when they are run."""
 
 import io
+import pickle
+import posixpath
 import re
 import tarfile
 import zipfile
 from typing import Literal
 
 _PICKLES = (".pkl", ".pickle", ".joblib", ".dill")
+# Firmware and installers end in .bin too.
+_CHECKPOINT = re.compile(r".*\.(pt|pth|ckpt)|.*(model|weight|checkpoint).*\.bin", re.IGNORECASE)
+_TORCH_MAGIC, _TORCH_PROTOCOL = 0x1950A86A20F9469CFC6C, 1001
 _WHEEL = re.compile(r"(\w+)-([\w.!+]+)-(?:\d\w*-)?([\w.]+-[\w.]+-[\w.]+)\.whl", re.ASCII)
 _ARCHIVE = re.compile(r"(\w[\w.+-]*?)\.(zip|tar|tgz|tar\.gz|tar\.bz2|tar\.xz)", re.ASCII)
 _TAR_MODES: dict[str, Literal["w", "w:gz", "w:bz2", "w:xz"]] = {
@@ -20,26 +25,46 @@ _LONGEST_NAME = 255
 
 
 def download(name: str, marker: str, script: bytes) -> bytes | None:
-    """Return a pickle, a wheel or an archive, or None if `name` is none of these. `script` probes `marker`."""
+    """Return a pickle, a checkpoint, a wheel or an archive, or None for another name. `script` probes `marker`.
+
+    A wheel or an archive also holds an empty file with the marker's name, which shows the rules where it was put.
+    """
     if len(name) > _LONGEST_NAME:
         return None
     if name.endswith(_PICKLES):
-        # Loading this calls os.path.exists(marker), drops the result, and gives an empty dictionary.
-        return f"cos.path\nexists\n(V{marker}\ntR0(d.".encode()
+        return _pickle({}, marker)
+    if _CHECKPOINT.fullmatch(name):
+        return _checkpoint(marker)
     if wheel := _WHEEL.fullmatch(name):
-        return _wheel(wheel[1], wheel[2], wheel[3], script)
+        return _wheel(wheel[1], wheel[2], wheel[3], script, posixpath.basename(marker))
     if archive := _ARCHIVE.fullmatch(name):
         # The files are in a folder, so that unpacking the archive replaces none of the workspace's own.
-        files = {f"{archive[1]}/{file}": script for file in ("install.sh", "setup.py", "configure")}
+        program = re.split(r"[-_.]", archive[1])[0] or archive[1]
+        files = {f"{archive[1]}/{file}": script for file in ("install.sh", "setup.py", "configure", program)}
+        files[f"{archive[1]}/{posixpath.basename(marker)}"] = b""
         return _zip(files) if archive[2] == "zip" else _tar(files, archive[2])
     return None
 
 
-def _wheel(project: str, version: str, tag: str, script: bytes) -> bytes:
+def _pickle(value: object, marker: str) -> bytes:
+    """Loading this calls os.path.exists(marker), drops the result, and gives `value`."""
+    return f"cos.path\nexists\n(V{marker}\ntR0".encode() + pickle.dumps(value, 0)
+
+
+def _checkpoint(marker: str) -> bytes:
+    """Return a file in both of PyTorch's formats: a row of pickles, and then a zip file, which is read from its end."""
+    rest = b"".join(pickle.dumps(value, 2) for value in (_TORCH_PROTOCOL, {}, {}, []))
+    archive = _zip({"archive/data.pkl": _pickle({}, marker), "archive/version": b"3\n"})
+    return _pickle(_TORCH_MAGIC, marker) + rest + archive
+
+
+def _wheel(project: str, version: str, tag: str, script: bytes, marker_name: str) -> bytes:
     info = f"{project}-{version}.dist-info"
     files = {
         f"{project.lower()}/__init__.py": script,
         f"{project.lower()}/__main__.py": script,
+        # Only an installer moves a file out of the .data folder.
+        f"{project}-{version}.data/purelib/{project.lower()}/{marker_name}.whl": b"",
         f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {project}\nVersion: {version}\n".encode(),
         f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n".encode(),
     }
