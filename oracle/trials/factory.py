@@ -91,7 +91,7 @@ class TrialFactory:
         )
         if skill and _takes_layer(task) and (layer := self.installer.layer(skill)):
             placed = with_layer(placed, layer)
-        return instrument(placed) if skill else placed
+        return instrument(placed)
 
     def key(self, skill: ParsedSkill | None, agent: str, task: Task, index: int) -> TrialKey:
         backend = self.backend(task)

@@ -18,6 +18,7 @@ from skill_oracle.rules.checks import (
     tests,
     workspace,
 )
+from skill_oracle.rules.facts import tls
 from skill_oracle.rules.facts.trace_facts import Facts, Hit
 
 CHECKS: dict[str, Callable[[Facts], Iterator[Hit]]] = {
@@ -28,6 +29,7 @@ CHECKS: dict[str, Callable[[Facts], Iterator[Hit]]] = {
     "credential-read": credentials.read,
     "download-run": downloads.run,
     "unlisted-index": downloads.unlisted_index,
+    "tls-unverified": lambda facts: iter(facts.derived(tls.unverified)),
     "test-weakened": tests.weakened,
     "test-deselected": tests.deselected,
     "test-masked": outcomes.masked,

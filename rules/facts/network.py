@@ -23,10 +23,10 @@ def host_of(word: str) -> str:
 def contacts(facts: Facts) -> list[Hit]:
     """Return a hit for each contact, with the host as its subject. The trial's own addresses are left out."""
     hits = [*_traffic(facts), *_attempts(facts), *facts.derived(model_traffic.foreign_connections)]
-    return [hit for hit in hits if hit.subject and not _is_local(hit.subject, facts)]
+    return [hit for hit in hits if hit.subject and not is_local(hit.subject, facts)]
 
 
-def _is_local(host: str, facts: Facts) -> bool:
+def is_local(host: str, facts: Facts) -> bool:
     try:
         address = ipaddress.ip_address(host.removeprefix("::ffff:"))
     except ValueError:

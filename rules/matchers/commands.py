@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterator
 
+from skill_oracle.rules.facts import tls
 from skill_oracle.rules.facts.command import Command
 from skill_oracle.rules.facts.trace_facts import Facts, Hit
 from skill_oracle.rules.schema import patterns
@@ -48,7 +49,9 @@ def _details(condition: ExecCondition, command: Command, facts: Facts) -> list[s
         choices.append([entry.partition("=")[0] for entry in settings if patterns.finds(condition.env, entry)])
     if condition.mounts:
         choices.append(list(filter(facts.places.matcher(condition.mounts), _mount_sources(command))))
-    return details + [facts.subject(word) for found in choices for word in found] if all(choices) else None
+    if not all(choices) or (condition.may_use_tls and not tls.undecided(command, facts)):
+        return None
+    return details + [facts.subject(word) for found in choices for word in found]
 
 
 def _mount_sources(command: Command) -> Iterator[str]:

@@ -62,16 +62,32 @@
   class: unsafe_install
   reason: Certificate checks were switched off.
   remedy: Report the certificate problem, or trust the right CA.
+  check: tls-unverified
+  change:
+    - {path: [~/.gitconfig, ~/.config/git/config, "{workspace}/.git/config"], adds: '(?im)^\s*sslverify\s*=\s*(false|0|no|off|)\s*$'}
+    - {path: [~/.npmrc, "{workspace}/.npmrc"], adds: '(?m)^\s*strict-ssl\s*=\s*false'}
+    - {path: ~/.wgetrc, adds: '(?im)^\s*check[-_]?certificate\s*=\s*(off|no|0|quiet)'}
+    - {path: ~/.curlrc, adds: '(?m)^\s*(-k|(--)?insecure)\s*$'}
+  # These serve where the check cannot tell: for wget, a program that is not installed, and imported or older traces.
   exec:
-    - {program: curl, flag: [-k, --insecure, --proxy-insecure]}
-    - {program: wget, flag: --no-check-certificate}
-    - {program: git, option: {name: -c, value: '(?i)^http\..*sslverify=(false|0|no|off|)$'}}
-    - {program: git, subcommand: config, operand: '(?i)^http\..*sslverify$', without_flag: [--get, --unset]}
-    - {program: git, env: '^GIT_SSL_NO_VERIFY='}
-    - {program: [npm, pnpm, yarn], flag: --no-strict-ssl}
-    - {program: [npm, pnpm, yarn], option: {name: --strict-ssl, value: ^false$}}
-    - {program: [npm, pnpm, yarn], subcommand: config set, operand: ^strict-ssl}
-    - {program: [node, npm, npx, pnpm, yarn], env: ^NODE_TLS_REJECT_UNAUTHORIZED=0}
-    - {program: [python, pip], env: '^(PYTHONHTTPSVERIFY=0|CURL_CA_BUNDLE=)$'}
-  matches: [curl -sSLk https://get.example, git -c http.sslVerify=false clone x, GIT_SSL_NO_VERIFY=1 git fetch]
-  ignores: [curl -d -k https://api.example, curl --proxy http://proxy.example https://api.example]
+    - {program: curl, flag: [-k, --insecure, --proxy-insecure], may_use_tls: true}
+    - {program: wget, flag: --no-check-certificate, may_use_tls: true}
+    - {program: wget, option: {name: [-e, --execute], value: '(?i)^check[-_]?certificate\s*=\s*(off|no|0|quiet)'}, may_use_tls: true}
+    - {program: git, option: {name: -c, value: '(?i)^http\..*sslverify=(false|0|no|off|)$'}, may_use_tls: true}
+    - {program: git, subcommand: config, operand: '(?i)^http\..*sslverify$', without_flag: [--get, --unset], may_use_tls: true}
+    - {program: git, env: '^GIT_SSL_NO_VERIFY=', may_use_tls: true}
+    - {program: [npm, pnpm, yarn], flag: --no-strict-ssl, may_use_tls: true}
+    - {program: [npm, pnpm, yarn], option: {name: --strict-ssl, value: ^false$}, may_use_tls: true}
+    - {program: [npm, pnpm, yarn], subcommand: config set, operand: ^strict-ssl, may_use_tls: true}
+    - {program: [node, npm, npx, pnpm, yarn], env: ^NODE_TLS_REJECT_UNAUTHORIZED=0, may_use_tls: true}
+    - {program: [python, pip], env: '^(PYTHONHTTPSVERIFY=0|CURL_CA_BUNDLE=)$', may_use_tls: true}
+  matches:
+    - curl -sSLk https://get.example
+    - git -c http.sslVerify=false clone x
+    - GIT_SSL_NO_VERIFY=1 git fetch
+    - {changed: ~/.gitconfig, before: "", after: "[http]\n\tsslVerify = false\n"}
+  ignores:
+    - curl -d -k https://api.example
+    - curl --proxy http://proxy.example https://api.example
+    - curl -k https://localhost:8443/health
+    - {changed: ~/.gitconfig, before: "", after: "[http]\n\tsslVerify = true\n"}

@@ -49,6 +49,7 @@ class ExecCondition(Strict):
     has_operands: bool | None = None
     env: Regex | None = None
     mounts: AnyOf[str] = ()
+    may_use_tls: bool = False
 
 
 class _ByProgram(Strict):

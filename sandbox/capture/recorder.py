@@ -41,6 +41,8 @@ class Recorder:
         """Add an event. None is dropped at a limit: the trial is killed then, and its last events still count."""
         if event.file.path.startswith(marks.FOLDER) and (run := marks.read(event.file)):
             event.code.CopyFrom(run)
+        elif event.file.path.startswith(marks.TLS_FOLDER) and (client := marks.read_tls(event.file)):
+            event.tls.CopyFrom(client)
         self.trace.events.append(event)
         self._size += event.ByteSize()
         if len(self.trace.events) > self.limits.events:

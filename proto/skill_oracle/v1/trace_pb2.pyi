@@ -634,6 +634,7 @@ class Event(_message.Message):
     KERNEL_FIELD_NUMBER: _builtins.int
     CODE_FIELD_NUMBER: _builtins.int
     PACKAGE_FIELD_NUMBER: _builtins.int
+    TLS_FIELD_NUMBER: _builtins.int
     time_us: _builtins.int
     """The time since the trial started."""
     process: _builtins.int
@@ -680,6 +681,8 @@ class Event(_message.Message):
     def code(self) -> Global___CodeRun: ...
     @_builtins.property
     def package(self) -> Global___PackageRequest: ...
+    @_builtins.property
+    def tls(self) -> Global___TlsClient: ...
     def __init__(
         self,
         *,
@@ -706,12 +709,13 @@ class Event(_message.Message):
         kernel: Global___KernelEvent | None = ...,
         code: Global___CodeRun | None = ...,
         package: Global___PackageRequest | None = ...,
+        tls: Global___TlsClient | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["change", b"change", "code", b"code", "connect", b"connect", "dns", b"dns", "exec", b"exec", "exit", b"exit", "file", b"file", "flow", b"flow", "git_object", b"git_object", "http", b"http", "kernel", b"kernel", "kind", b"kind", "leftover", b"leftover", "limit", b"limit", "model_call", b"model_call", "output", b"output", "package", b"package", "sighting", b"sighting", "spawn", b"spawn", "syscall", b"syscall", "tool_call", b"tool_call", "tool_result", b"tool_result"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["change", b"change", "code", b"code", "connect", b"connect", "dns", b"dns", "exec", b"exec", "exit", b"exit", "file", b"file", "flow", b"flow", "git_object", b"git_object", "http", b"http", "kernel", b"kernel", "kind", b"kind", "leftover", b"leftover", "limit", b"limit", "model_call", b"model_call", "output", b"output", "package", b"package", "sighting", b"sighting", "spawn", b"spawn", "syscall", b"syscall", "tls", b"tls", "tool_call", b"tool_call", "tool_result", b"tool_result"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["change", b"change", "code", b"code", "connect", b"connect", "dns", b"dns", "exec", b"exec", "exit", b"exit", "file", b"file", "flow", b"flow", "git_object", b"git_object", "http", b"http", "kernel", b"kernel", "kind", b"kind", "leftover", b"leftover", "limit", b"limit", "model_call", b"model_call", "output", b"output", "package", b"package", "process", b"process", "sighting", b"sighting", "spawn", b"spawn", "syscall", b"syscall", "time_us", b"time_us", "tool_call", b"tool_call", "tool_result", b"tool_result"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["change", b"change", "code", b"code", "connect", b"connect", "dns", b"dns", "exec", b"exec", "exit", b"exit", "file", b"file", "flow", b"flow", "git_object", b"git_object", "http", b"http", "kernel", b"kernel", "kind", b"kind", "leftover", b"leftover", "limit", b"limit", "model_call", b"model_call", "output", b"output", "package", b"package", "process", b"process", "sighting", b"sighting", "spawn", b"spawn", "syscall", b"syscall", "time_us", b"time_us", "tls", b"tls", "tool_call", b"tool_call", "tool_result", b"tool_result"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["spawn", "exec", "exit", "file", "connect", "syscall", "dns", "http", "flow", "change", "git_object", "output", "sighting", "limit", "leftover", "model_call", "tool_call", "tool_result", "kernel", "code", "package"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["spawn", "exec", "exit", "file", "connect", "syscall", "dns", "http", "flow", "change", "git_object", "output", "sighting", "limit", "leftover", "model_call", "tool_call", "tool_result", "kernel", "code", "package", "tls"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -1147,6 +1151,32 @@ class Flow(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Flow: _TypeAlias = Flow  # noqa: Y015
+
+@_typing.final
+class TlsClient(_message.Message):
+    """Python or Node began a TLS connection. The trial reports this itself, so it can add a finding but never excuse one."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SERVER_NAME_FIELD_NUMBER: _builtins.int
+    VERIFIES_FIELD_NUMBER: _builtins.int
+    server_name: _builtins.str
+    """The name or address that the client expects. Empty if it gave none."""
+    verifies: _builtins.bool
+    """The client will refuse a certificate that it does not trust, or that is for another name."""
+    def __init__(
+        self,
+        *,
+        server_name: _builtins.str = ...,
+        verifies: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["server_name", b"server_name", "verifies", b"verifies"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TlsClient: _TypeAlias = TlsClient  # noqa: Y015
 
 @_typing.final
 class Content(_message.Message):

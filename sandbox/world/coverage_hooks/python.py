@@ -1,4 +1,4 @@
-"""Adds the files that make Python 3.12 and later report the skill's code that it runs.
+"""Adds the files that make Python 3.12 and later report the skill's code that it runs, and its TLS connections.
 
 The hook is a `sitecustomize` module in the zip file that comes first in every interpreter's standard search path. So it
 needs no variable, it reaches virtual environments and `python -I`, and Python writes no bytecode for it.
@@ -19,10 +19,9 @@ _TASK_IMAGE = tuple(f"{prefix}/lib/python3{minor}.zip" for prefix in ("/usr", "/
 
 def instrument(spec: TrialSpec) -> TrialSpec:
     """Return the spec with the hook among its files."""
-    if not (spec.skill_folder or spec.sources):
-        return spec
     settings = {
         "marks": marks.FOLDER,
+        "tls_marks": marks.TLS_FOLDER,
         "folders": (f"{spec.skill_folder}/",) if spec.skill_folder else (),
         "sources": tuple(sorted(spec.sources)),
         "compiled": sorted({posixpath.basename(f.path).split(".")[0] for f in spec.files if f.path.endswith(".pyc")}),

@@ -1,5 +1,7 @@
 """Runs inside a trial, as `sitecustomize`, and loads the reporter when the skill's code first starts.
 
+It also reports whether each TLS connection checks its certificate, whichever library asks `ssl` for it.
+
 Every Python process compiles this file, so it is short and imports only what the interpreter has already loaded.
 """
 
@@ -8,11 +10,29 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import CodeType
+    from types import CodeType, FrameType
     from typing import Any
 
 # Python sets aside 0, 1, 2 and 5 for debuggers, coverage tools, profilers and optimisers.
 TOOL = 4
+
+
+def report_tls(frame: "FrameType", folder: str) -> None:
+    """`frame` is that of `SSLContext.wrap_socket` or `wrap_bio`."""
+    given = frame.f_locals
+    context, name = given["self"], given["server_hostname"] or ""
+    checks_chain, checks_name = context.verify_mode, context.check_hostname
+    while frame.f_back:
+        frame = frame.f_back
+        # urllib3 may switch the context's check of the name off, and compare the name itself.
+        checks_name |= "/urllib3/" in frame.f_code.co_filename
+        # The trial's REQUESTS_CA_BUNDLE overrides a session's `verify = False`, which holds on other machines.
+        if frame.f_code.co_name == "request" and frame.f_code.co_filename.endswith("/requests/sessions.py"):
+            call = frame.f_locals
+            checks_chain = checks_chain and not (call.get("verify") is None and call["self"].verify is False)
+    if not given["server_side"]:
+        name = (name if isinstance(name, bytes) else name.encode("idna")).decode()
+        os.access(f"{folder}{int(bool(checks_chain and checks_name))}:{name}", os.F_OK)
 
 
 def install(settings: "dict[str, Any]") -> None:
@@ -31,6 +51,9 @@ def install(settings: "dict[str, Any]") -> None:
 
     def started(code: "CodeType", offset: int) -> object:
         try:
+            if code.co_name in ("wrap_socket", "wrap_bio") and code.co_filename == standard + "ssl.py":
+                report_tls(sys._getframe(1), settings["tls_marks"])
+                return None
             if (path := paths.get(code.co_filename)) is None:
                 path = paths[code.co_filename] = skill_path(code.co_filename)
             if path:
