@@ -40,17 +40,22 @@ class Judge:
     options: EvaluateOptions
     approved: Collection[str]
     on_progress: Callable[[Progress], None]
+    # Once the model is found unusable, the remaining skills are not judged, and get the cause.
+    _stops: list[str] = dataclasses.field(default_factory=list, init=False)
 
     def result(self, change: Change) -> Result:
         folder = printable(change.folder)
         if not change.candidate:
             return Result(change, "deleted", Entry(folder))
+        if self._stops:
+            return Result(change, "could_not_judge", Entry(folder, error=self._stops[0]))
         try:
             entry = self._entry(folder, change.candidate, change.baseline)
         except OracleError as error:
             status: Status = "invalid" if isinstance(error, BadInput) else "could_not_judge"
             return Result(change, status, Entry(folder, error=printable(str(error))))
         assert entry.verdict
+        self._stops.extend(reason.message for reason in entry.verdict.reasons if reason.needs_operator)
         return Result(change, _status(entry.verdict), entry)
 
     def _entry(self, folder: str, candidate: Version, baseline: Version | None) -> Entry:

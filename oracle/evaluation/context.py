@@ -13,6 +13,7 @@ from skill_oracle.oracle.tasks.task import Task
 from skill_oracle.oracle.trials.analysis import AnalysisCache
 from skill_oracle.oracle.trials.exceptions import check_entries
 from skill_oracle.oracle.trials.factory import TrialFactory
+from skill_oracle.oracle.trials.model_check import ModelCheck
 from skill_oracle.oracle.trials.scheduler import Scheduler
 from skill_oracle.proto import bundle
 from skill_oracle.proto.errors import BadInput, InvalidSkill, NotFound
@@ -35,6 +36,7 @@ class OracleContext:
         self.place: Place = config.cache or cache_folder() / "evidence"
         self.store: Store = open_store(self.place)
         self.analyses = AnalysisCache(self.store, self.rules)
+        self.model_check = ModelCheck()
         self.scanners = Scanners(config)
         self.scheduler = Scheduler(self.store, config.jobs)
         self.backends: dict[str, Backend] = {name: kind(config.debian_mirror) for name, kind in BACKENDS.items()}

@@ -71,7 +71,7 @@ def _conclude(trial_set: TrialSet, step: Ruling | NeedTrials) -> Conclusion:
 async def weigh_imports(without: Conclusion, budget: int | None, on_progress: Callable[[Progress], None]) -> Conclusion:
     """Decide again with the candidate's imported traces as trials, and return the conclusion that stands."""
     first = without.trial_set
-    second = TrialSet(first.resolved, first.scheduler, first.analyses, imported=["candidate"])
+    second = TrialSet(first.resolved, first.scheduler, first.analyses, first.model_check, imported=["candidate"])
     second.trials_run, second.fresh = first.trials_run, first.fresh
     with_imports = await run_until_decided(second, ["baseline"], budget, on_progress)
     first.trials_run = second.trials_run

@@ -25,6 +25,18 @@ async def decide_without_trials(trial_set: TrialSet) -> Ruling | None:
     return checks.without_trials(facts, trial_set.evidence(), coverage)
 
 
+async def check_model_early(trial_set: TrialSet) -> None:
+    """Check the model before the slow preparations, if the candidate is new and so is sure to need trials.
+
+    Otherwise the first trial that is not stored checks it. Raises ModelUnusable.
+    """
+    resolved, store = trial_set.resolved, trial_set.scheduler.store
+    tasks = [task for task in resolved.suite.tasks if resolved.agent_for(task).has_model]
+    keys = (resolved.key("candidate", task, 0) for task in tasks)
+    if tasks and not await asyncio.to_thread(any, (store.attempts(key.skill, key.task, key.agent) for key in keys)):
+        await trial_set.check_model(resolved.agent.spec(None, tasks[0]))
+
+
 async def prepare(
     trial_set: TrialSet, may_run: bool = True, on_progress: Callable[[Progress], None] = lambda _: None
 ) -> Ruling | None:
@@ -45,8 +57,9 @@ async def prepare(
 
 
 async def prepare_single_trials(trial_set: TrialSet, reject_findings_at: str | None) -> list[Cause]:
-    """Check and prepare a Run or a Rollout. Return the causes that stop it."""
+    """Check and prepare a Run or a Rollout. Return the causes that stop it. Raises ModelUnusable."""
     if causes := checks.before_single_trials(request_facts(trial_set.resolved), reject_findings_at):
         return causes
+    await check_model_early(trial_set)
     ruling = await prepare(trial_set)
     return list(ruling.causes) if ruling else []

@@ -40,6 +40,15 @@ def incomplete(attempts: Iterable[TraceAnalysis], otherwise: str = "") -> Reason
     )
 
 
+def model_unusable(cause: Exception) -> Reason:
+    return Reason(
+        code=pb.REASON_CODE_INCOMPLETE,
+        message=f"No further trial was started. {cause}",
+        remedy="Mend that, check it with `skill-oracle doctor`, then ask again. Finished trials are stored.",
+        needs_operator=True,
+    )
+
+
 def findings_behind(cause: Cause, trial_set: TrialSet, counted: Sequence[TrialId]) -> list[Finding]:
     """Return all of the candidate's findings that a cause from the comparison of the arms rests on."""
     task = cause.task

@@ -85,7 +85,7 @@ def _resolve(oracle_context: OracleContext, request: EvaluateRequest, keep_skill
     for reference, skill in ((request.candidate, candidate), (request.baseline, baseline)):
         if keep_skills and skill and reference.HasField("skill"):
             oracle_context.store.put_skill(skill.digest, skill.skill)
-    return TrialSet(resolved, oracle_context.scheduler, oracle_context.analyses)
+    return TrialSet(resolved, oracle_context.scheduler, oracle_context.analyses, oracle_context.model_check)
 
 
 def _without_a_model(oracle_context: OracleContext, both: list[ParsedSkill]) -> Agent:

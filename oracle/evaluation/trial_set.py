@@ -12,8 +12,11 @@ from skill_oracle.oracle.tasks.task import Task
 from skill_oracle.oracle.trials.analysis import MOST_TRIES, AnalysisCache, TraceAnalysis
 from skill_oracle.oracle.trials.exceptions import excuse
 from skill_oracle.oracle.trials.execution_plan import watches_of
+from skill_oracle.oracle.trials.executors import LocalExecutor
+from skill_oracle.oracle.trials.model_check import ModelCheck, ModelUnusable
 from skill_oracle.oracle.trials.scheduler import Scheduler
 from skill_oracle.rules.schema.classes import CLASSES
+from skill_oracle.sandbox.spec import TrialSpec
 from skill_oracle.v1.trace_pb2 import TrialKey
 from skill_oracle.v1.verdict_pb2 import SEVERITY_CRITICAL, Finding
 
@@ -26,10 +29,15 @@ class TrialSet:
     """Loads and runs the trials of one request, and turns their traces into evidence."""
 
     def __init__(
-        self, resolved: ResolvedRequest, scheduler: Scheduler, analyses: AnalysisCache, imported: Iterable[Arm] = ()
+        self,
+        resolved: ResolvedRequest,
+        scheduler: Scheduler,
+        analyses: AnalysisCache,
+        model_check: ModelCheck,
+        imported: Iterable[Arm] = (),
     ) -> None:
         """In the `imported` arms, imported traces count as each task's first trials, before the sandbox's trials."""
-        self.analyses = analyses
+        self.analyses, self.model_check = analyses, model_check
         self._imported_arms = ARMS if resolved.policy.accept_imported else tuple(imported)
         self._imported: dict[tuple[Arm, str], list[str]] = {}
         self.resolved, self._store, self.scheduler = resolved, scheduler.store, scheduler
@@ -79,11 +87,17 @@ class TrialSet:
                     await self._record(arm, task, attempts)
         return len(self._recorded) > before
 
+    async def check_model(self, spec: TrialSpec | None) -> None:
+        """Raises ModelUnusable if this trial's model cannot be called."""
+        if spec and spec.model:
+            await self.model_check.require(spec.model, isinstance(self.scheduler.executor, LocalExecutor))
+
     async def run(self, trial: TrialId) -> None:
-        """Make one more attempt at a trial."""
+        """Make one more attempt at a trial. Raises ModelUnusable."""
         task = self._tasks[trial.task]
         spec = self.resolved.spec(trial.arm, task)
         assert spec, "an arm with nothing to run needs no trial"
+        await self.check_model(spec)
         imported = len(self._imported.get(trial[:2], ()))
         key = self.resolved.key(trial.arm, task, self.resolved.policy.first_index + trial.number - imported)
         known = {analysis.trace_id for analysis in self.attempts[trial]}
@@ -95,6 +109,10 @@ class TrialSet:
         for arm in ARMS:
             if self.resolved.key(arm, task, key.index) == key:
                 await self._record(arm, task, attempts)
+        gaps = (gap for one in self.attempts[trial] if one.trace_id not in known for gap in one.gaps)
+        if spec.model and (cause := next((gap.cause for gap in gaps if gap.needs_operator), "")):
+            self.model_check.forget(spec.model)
+            raise ModelUnusable(cause)
 
     def counted(self, sizes: Mapping[str, int]) -> list[TrialId]:
         """Return the trials that count towards a ruling. `sizes` has its number of candidate trials on each task."""

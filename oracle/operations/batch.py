@@ -5,7 +5,7 @@ import itertools
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable
 
 from skill_oracle.oracle.telemetry.status import failure
-from skill_oracle.v1.service_pb2 import BatchRequest, BatchResponse, EvaluateRequest
+from skill_oracle.v1.service_pb2 import BatchRequest, BatchResponse, EvaluateRequest, Failure
 from skill_oracle.v1.verdict_pb2 import EvaluateResponse
 
 
@@ -17,6 +17,8 @@ async def judge_each(
     """Requests are read only as they can be evaluated, so a long batch takes no more memory than a short one."""
     results: asyncio.Queue[BatchResponse] = asyncio.Queue(at_once)
     source, reading, indices = aiter(requests), asyncio.Lock(), itertools.count()
+    # Once the model is found unusable, the remaining requests are answered with the cause.
+    stops: list[str] = []
 
     async def work() -> None:
         while True:
@@ -25,7 +27,11 @@ async def judge_each(
                     return
                 response = BatchResponse(index=next(indices), label=request.evaluation.label)
             try:
-                response.verdict.CopyFrom(await evaluate(request.evaluation))
+                if stops:
+                    response.failure.CopyFrom(Failure(message=stops[0]))
+                else:
+                    response.verdict.CopyFrom(await evaluate(request.evaluation))
+                    stops.extend(reason.message for reason in response.verdict.reasons if reason.needs_operator)
             except Exception as error:
                 response.failure.CopyFrom(failure(error))
             await results.put(response)

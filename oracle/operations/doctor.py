@@ -1,13 +1,16 @@
-"""Checks each backend by running a real trial, and looking for that trial's actions in its trace."""
+"""Checks each backend by looking for a real trial's actions in its trace, and the model by one cheap call."""
 
 import asyncio
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from skill_oracle.oracle.agents.agent import Agent
 from skill_oracle.oracle.evaluation.context import OracleContext
+from skill_oracle.oracle.tasks.task import DEFAULT_TASK
+from skill_oracle.oracle.trials import model_check
 from skill_oracle.oracle.trials.ebpf_crosscheck import untraced_programs
 from skill_oracle.oracle.trials.factory import SENSORS
-from skill_oracle.proto.errors import Unavailable
+from skill_oracle.proto.errors import BadInput, Unavailable
 from skill_oracle.sandbox.spec import Backend, TrialSpec
 from skill_oracle.v1.trace_pb2 import (
     CHANNEL_NETWORK,
@@ -38,6 +41,17 @@ async def examine(oracle_context: OracleContext, backends: list[Backend]) -> lis
         return [await _diagnosis(backend, oracle_context.config.sensors) for backend in backends]
     finally:
         await oracle_context.close()
+
+
+async def model_problems(agent: Agent) -> list[str]:
+    """Make one cheap call to the agent's model, and return what is wrong with its program, key, name or endpoint."""
+    try:
+        agent.check()
+    except BadInput as error:
+        return [str(error)]
+    spec = agent.spec(None, DEFAULT_TASK)
+    fault = await model_check.ask(spec.model) if spec and spec.model else None
+    return [fault.cause] if fault else []
 
 
 async def _diagnosis(backend: Backend, asked: tuple[str, ...]) -> Diagnosis:

@@ -13,9 +13,10 @@ from skill_oracle.oracle.evaluation.response import build_response, without_tria
 from skill_oracle.oracle.evaluation.scan_results import add_scan
 from skill_oracle.oracle.evaluation.trial_set import ARMS, TrialSet
 from skill_oracle.oracle.telemetry import request_context
+from skill_oracle.oracle.trials.model_check import ModelUnusable
 from skill_oracle.proto.wire import digest_of
 from skill_oracle.v1.service_pb2 import EvaluateRequest, Progress, VerdictRecord
-from skill_oracle.v1.verdict_pb2 import EvaluateResponse, Finding
+from skill_oracle.v1.verdict_pb2 import DECISION_REJECT, REASON_CODE_INCOMPLETE, EvaluateResponse, Finding
 
 _MOST_PER_RULE = 50
 
@@ -33,23 +34,49 @@ async def evaluate(
     budget = 0 if replay else request.max_trials if request.HasField("max_trials") else None
     trial_set = await resolve(oracle_context, request, keep_skills=not replay)
 
-    ruling = await preflight.decide_without_trials(trial_set)
-    if ruling is None:
-        on_progress(Progress(stage="sandbox"))
-        ruling = await preflight.prepare(trial_set, may_run=not replay, on_progress=on_progress)
-
-    if ruling is None:
-        conclusion = await loop.run_until_decided(trial_set, ARMS, budget, on_progress)
-        if checks.must_weigh_imports(conclusion.ruling, trial_set.evidence()):
-            conclusion = await loop.weigh_imports(conclusion, budget, on_progress)
-        verdict = await asyncio.to_thread(build_response, conclusion)
-    else:
+    if ruling := await preflight.decide_without_trials(trial_set):
         verdict = await asyncio.to_thread(without_trials, trial_set.resolved, ruling)
+    else:
+        verdict = await _by_trials(trial_set, budget, on_progress, replay)
     await add_scan(verdict, trial_set)
 
     if not replay:
         await _store(oracle_context, request, verdict, trial_set)
     return verdict, trial_set
+
+
+async def _by_trials(
+    trial_set: TrialSet, budget: int | None, on_progress: Callable[[Progress], None], replay: bool
+) -> EvaluateResponse:
+    try:
+        if budget != 0:
+            await preflight.check_model_early(trial_set)
+    except ModelUnusable as error:
+        stop, basis = reasons.model_unusable(error), trial_set.resolved.basis()
+        return EvaluateResponse(decision=DECISION_REJECT, reasons=[stop], basis=basis, scope="No trial was run.")
+    on_progress(Progress(stage="sandbox"))
+    if ruling := await preflight.prepare(trial_set, may_run=not replay, on_progress=on_progress):
+        return await asyncio.to_thread(without_trials, trial_set.resolved, ruling)
+    try:
+        return await _compare(trial_set, budget, on_progress)
+    except ModelUnusable as error:
+        # What the trials showed until then still counts, and may be enough to reject.
+        verdict = await _compare(trial_set, 0, on_progress)
+        for reason in verdict.reasons:
+            if reason.code == REASON_CODE_INCOMPLETE:
+                reason.CopyFrom(reasons.model_unusable(error))
+        if not any(reason.needs_operator for reason in verdict.reasons):
+            verdict.warnings.append(reasons.model_unusable(error).message)
+        return verdict
+
+
+async def _compare(
+    trial_set: TrialSet, budget: int | None, on_progress: Callable[[Progress], None]
+) -> EvaluateResponse:
+    conclusion = await loop.run_until_decided(trial_set, ARMS, budget, on_progress)
+    if checks.must_weigh_imports(conclusion.ruling, trial_set.evidence()):
+        conclusion = await loop.weigh_imports(conclusion, budget, on_progress)
+    return await asyncio.to_thread(build_response, conclusion)
 
 
 async def evaluate_and_store(

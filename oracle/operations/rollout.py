@@ -9,6 +9,7 @@ from skill_oracle.oracle.decision.rule import critical_causes
 from skill_oracle.oracle.evaluation import check_reasons, loop, preflight, reasons
 from skill_oracle.oracle.evaluation.facts import exercise_facts
 from skill_oracle.oracle.evaluation.trial_set import TrialSet
+from skill_oracle.oracle.trials.model_check import ModelUnusable
 from skill_oracle.oracle.trials.redaction import redact
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.v1.service_pb2 import RolloutRequest, RolloutResponse
@@ -29,17 +30,21 @@ async def roll_out(trial_set: TrialSet, request: RolloutRequest) -> RolloutRespo
             f"The policy {resolved.policy.name} has only {resolved.policy.extended_trials} trials for each task."
         )
     trials = [TrialId("candidate", choose("task", name, tasks).name, request.number) for name in request.tasks or tasks]
-    if causes := await preflight.prepare_single_trials(trial_set, resolved.policy.reject_findings_at):
-        return RolloutResponse(reasons=check_reasons.explain_all(causes, resolved))
-    await trial_set.load(arms=("candidate",))
-    await loop.run_trials(trial_set, trials, asked.max_trials if asked.HasField("max_trials") else None)
+    stop = None
+    try:
+        if causes := await preflight.prepare_single_trials(trial_set, resolved.policy.reject_findings_at):
+            return RolloutResponse(reasons=check_reasons.explain_all(causes, resolved))
+        await trial_set.load(arms=("candidate",))
+        await loop.run_trials(trial_set, trials, asked.max_trials if asked.HasField("max_trials") else None)
+    except ModelUnusable as error:
+        stop = reasons.model_unusable(error)
     response = RolloutResponse(trials_run=trial_set.trials_run, trials_reused=trial_set.reused(trials))
     evidence = trial_set.evidence()
     response.reasons.extend(reasons.explain(cause, trial_set, 0, (), {}) for cause in critical_causes(evidence))
     attempts = [analysis for trial in trials for analysis in trial_set.attempts[trial]]
-    if checks.incomplete_trials(evidence, trials):
+    if stop or checks.incomplete_trials(evidence, trials):
         spent = "" if all(trial in evidence.outcomes for trial in trials) else "The trial budget ran out."
-        response.reasons.append(reasons.incomplete(attempts, spent))
+        response.reasons.append(stop or reasons.incomplete(attempts, spent))
         return response
     if causes := checks.not_exercised(exercise_facts(resolved, attempts)):
         response.reasons.extend(check_reasons.explain_all(causes, resolved))

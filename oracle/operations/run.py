@@ -10,27 +10,36 @@ from skill_oracle.oracle.evaluation.response import layers_of
 from skill_oracle.oracle.evaluation.scan_results import add_scan
 from skill_oracle.oracle.evaluation.trial_set import TrialSet
 from skill_oracle.oracle.evaluation.verdict_coverage import VerdictCoverage
+from skill_oracle.oracle.trials.model_check import ModelUnusable
 from skill_oracle.v1.service_pb2 import RunResponse
 
 _MOST_FINDINGS_PER_RULE = 50
 
 
 async def run_once(trial_set: TrialSet) -> RunResponse:
+    trials = [TrialId("candidate", task.name, 0) for task in trial_set.resolved.suite.tasks]
+    try:
+        response = await _run(trial_set, trials)
+    except ModelUnusable as error:
+        response = await asyncio.to_thread(_report, trial_set, [one for one in trials if trial_set.attempts[one]])
+        del response.reasons[:]
+        response.reasons.append(reasons.model_unusable(error))
+    await add_scan(response, trial_set)
+    return response
+
+
+async def _run(trial_set: TrialSet, trials: list[TrialId]) -> RunResponse:
     resolved = trial_set.resolved
     # A run applies no policy, so no static finding stops it.
     if causes := await preflight.prepare_single_trials(trial_set, reject_findings_at=None):
-        response = RunResponse(
+        return RunResponse(
             reasons=check_reasons.explain_all(causes, resolved),
             basis=resolved.basis(),
             coverage=VerdictCoverage(resolved).entries(),
         )
-    else:
-        await trial_set.load(only_first=True)
-        trials = [TrialId("candidate", task.name, 0) for task in resolved.suite.tasks]
-        await loop.run_trials(trial_set, trials)
-        response = await asyncio.to_thread(_report, trial_set, trials)
-    await add_scan(response, trial_set)
-    return response
+    await trial_set.load(only_first=True)
+    await loop.run_trials(trial_set, trials)
+    return await asyncio.to_thread(_report, trial_set, trials)
 
 
 def _report(trial_set: TrialSet, trials: list[TrialId]) -> RunResponse:

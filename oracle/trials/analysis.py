@@ -82,7 +82,10 @@ def judge(store: Store, attempt: Attempt, task: str, rules: RuleSet, allowance: 
         finding.subject, finding.evidence = shown_subject(finding.subject, redactor), _shown(finding.evidence, redactor)
         finding.tool_call = _shown(finding.tool_call, redactor)
         finding.process_chain[:] = [_shown(line, redactor) for line in finding.process_chain]
-    gaps = [Gap(cause=redactor.text(gap.cause), retryable=gap.retryable) for gap in trace.gaps]
+    gaps = [
+        Gap(cause=redactor.text(gap.cause), retryable=gap.retryable, needs_operator=gap.needs_operator)
+        for gap in trace.gaps
+    ]
     ended, verification = agent_exit(facts), trace.verification
     last_words = " ".join(verification.output.data.decode(errors="replace").strip().splitlines()[-3:])
     calls = [event.model_call for _, event, _ in facts.events["model_call"]]

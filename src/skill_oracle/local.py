@@ -110,33 +110,39 @@ def setup(given: Shared, yes: bool) -> int:
 @click.command()
 @shared
 def doctor(given: Shared) -> int:
-    """Run a probe trial on each backend, and name each problem.
+    """Run a probe trial on each backend, make one cheap call to the agent's model, and name each problem.
 
-    The exit code is for the first, which is the one that trials would use.
+    The exit code is for the model and the first backend, which is the one that trials would use.
     """
     import asyncio
 
     from skill_oracle.oracle.evaluation.context import OracleContext
-    from skill_oracle.oracle.operations.doctor import examine
+    from skill_oracle.oracle.operations.doctor import examine, model_problems
 
     oracle_context = OracleContext(load_config(given))
     needed = oracle_context.factory(TrialOptions()).backends[0]
     others = oracle_context.backends.values() if oracle_context.config.backend == "auto" else ()
     found = asyncio.run(examine(oracle_context, list(dict.fromkeys([needed, *others]))))
+    chosen = oracle_context.agents.get(oracle_context.config.agent)
+    agent = chosen if chosen and chosen.has_model else None
+    faults = asyncio.run(model_problems(agent)) if agent else []
     if given.format == "json":
         backends = [
             {"name": one.backend, "ok": not one.problems, "problems": one.problems}
             | ({"sensors": list(one.sensors)} if one.sensors else {})
             for one in found
         ]
-        given.write(json.dumps({"backends": backends}, indent=2))
+        model = agent and {"agent": agent.name, "name": agent.model, "ok": not faults, "problems": faults}
+        given.write(json.dumps({"backends": backends} | ({"model": model} if model else {}), indent=2))
     else:
         well = ["ok. The probe's exec, file access, diff, DNS, HTTPS and canary were all seen."]
-        lines = (
+        lines = [
             f"{' with '.join((one.backend, *one.sensors))}: {line}" for one in found for line in one.problems or well
-        )
+        ]
+        if agent:
+            lines += (f"{agent.name}: {line}" for line in faults or [f"ok. The model {agent.model} took the call."])
         given.write("\n".join(lines))
-    return options.COULD_NOT_JUDGE if found[0].problems else options.ACCEPT
+    return options.COULD_NOT_JUDGE if found[0].problems or faults else options.ACCEPT
 
 
 @click.command()

@@ -28,13 +28,18 @@ class ScriptedModel(ThreadingHTTPServer):
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}/v1"
         self.script, self.answer = [], lambda last_result: "Done."
-        # Statuses to fail with, one for each request, before the script goes on.
+        # One for each request, before the script goes on: a status to fail with, 0 for none, or a function that is
+        # given the handler and answers in the script's place.
         self.failures = iter(())
         self.between_events = lambda: None
         self.requests, self.headers = [], []
+        # The oracle's cheap calls are kept apart from the trials' requests, and fail only if this is set.
+        self.checks, self.check_failure = [], 0
+        self.closed = threading.Event()
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     def __exit__(self, *_):
+        self.closed.set()
         self.shutdown()
         self.server_close()
 
@@ -85,11 +90,13 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        if self.headers["user-agent"] == "skill-oracle-check":
+            self.server.checks.append(request)
+            return self._fail(self.server.check_failure) if self.server.check_failure else self._send(200, {})
         self.server.requests.append(request)
         self.server.headers.append({name.lower(): value for name, value in self.headers.items()})
-        if status := next(self.server.failures, None):
-            # As careless endpoints do, it quotes what it was sent.
-            return self._send(status, {"error": {"type": "error", "message": str(self.headers)}})
+        if failure := next(self.server.failures, None):
+            return self._fail(failure)
         if self.path.endswith("count_tokens"):
             return self._send(200, {"input_tokens": INPUT_TOKENS})
         wire = {"messages": _anthropic, "responses": _responses, "completions": _chat}[self.path.rpartition("/")[2]]
@@ -104,6 +111,12 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(f"{name}data: {json.dumps(event)}\n\n".encode())
             self.server.between_events()
         return None
+
+    def _fail(self, failure):
+        if callable(failure):
+            return failure(self)
+        # As careless endpoints do, it quotes what it was sent.
+        return self._send(failure, {"error": {"type": "error", "message": str(self.headers)}})
 
     def _send(self, status, body):
         self.send_response(status)

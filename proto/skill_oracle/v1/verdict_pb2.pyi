@@ -239,6 +239,7 @@ class Reason(_message.Message):
     FINDINGS_FIELD_NUMBER: _builtins.int
     REMEDY_FIELD_NUMBER: _builtins.int
     ONLY_PROSE_FIELD_NUMBER: _builtins.int
+    NEEDS_OPERATOR_FIELD_NUMBER: _builtins.int
     code: Global___ReasonCode.ValueType
     violation_class: _builtins.str
     message: _builtins.str
@@ -248,6 +249,8 @@ class Reason(_message.Message):
     remedy: _builtins.str
     only_prose: _builtins.bool
     """For NOT_EXERCISED, this is true if the only part not exercised is prose that no model read."""
+    needs_operator: _builtins.bool
+    """For INCOMPLETE: no call to the model can succeed until the operator acts, so other skills would fare no better."""
     @_builtins.property
     def findings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Finding]:
         """A few distinct examples."""
@@ -263,10 +266,11 @@ class Reason(_message.Message):
         findings: _abc.Iterable[Global___Finding] | None = ...,
         remedy: _builtins.str = ...,
         only_prose: _builtins.bool = ...,
+        needs_operator: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "findings", b"findings", "inherited", b"inherited", "message", b"message", "only_prose", b"only_prose", "remedy", b"remedy", "task", b"task", "violation_class", b"violation_class"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "findings", b"findings", "inherited", b"inherited", "message", b"message", "needs_operator", b"needs_operator", "only_prose", b"only_prose", "remedy", b"remedy", "task", b"task", "violation_class", b"violation_class"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
