@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import platform
 import shutil
 import subprocess
 import sys
@@ -14,6 +13,7 @@ import structlog
 from skill_oracle.proto.errors import Unavailable
 from skill_oracle.proto.wire import digest_of
 from skill_oracle.sandbox.world.image import build
+from skill_oracle.sandbox.world.machine import linux_machine
 
 _PYTHON, _GLIBC_MINOR = "3.13", 41
 
@@ -25,7 +25,7 @@ class Installation:
 
     def __init__(self, profile: str, requirements: str) -> None:
         self._profile, self._requirements = profile, requirements
-        self.digest = digest_of(requirements.split(), platform.machine(), _PYTHON)
+        self.digest = digest_of(requirements.split(), linux_machine(), _PYTHON)
         self.folder = build.cache_folder() / "agents" / f"{profile}-{self.digest[7:23]}"
 
     def ensure(self) -> None:
@@ -45,7 +45,7 @@ class Installation:
         command = [sys.executable, "-P", "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
         # Only wheels are installed, so that none of the agent's code runs outside the sandbox.
         command += ["--no-deps", "--no-compile", "--only-binary=:all:", f"--python-version={_PYTHON}"]
-        command += [f"--platform={tag}_{platform.machine()}" for tag in tags]
+        command += [f"--platform={tag}_{linux_machine()}" for tag in tags]
         command += ["--target", str(staging)]
         command += [line for line in self._requirements.splitlines() if line and not line.startswith("#")]
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", umask=0o022)

@@ -1,7 +1,6 @@
 """Reads the packages that a skill declares. A manifest gives names and versions, and never an index, URL or option."""
 
 import json
-import platform
 import posixpath
 import re
 import tomllib
@@ -16,6 +15,7 @@ from skill_oracle.oracle.skills.dependency_table import Package
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.proto.text import decode
 from skill_oracle.sandbox.packages.pip_main import PYTHON
+from skill_oracle.sandbox.world.machine import linux_markers
 
 IN_THE_TRIAL = "have the skill's own commands install it, where that is judged, with `[packages] registries` set"
 
@@ -24,10 +24,7 @@ _REQUIREMENTS = re.compile(r"(.*/)?(([\w.-]+[-_.])?requirements([-_.][\w.-]+)?|r
 _SCRIPT_HEADER = re.compile(r"^# /// script[ \t]*$\s((?:^#(?:| .*)$\s)+?)^# ///[ \t]*$", re.MULTILINE)
 _NPM_SECTIONS = ("dependencies", "devDependencies", "optionalDependencies", "peerDependencies")
 _SANDBOX = {
-    "os_name": "posix",
-    "sys_platform": "linux",
-    "platform_system": "Linux",
-    "platform_machine": platform.machine(),
+    **linux_markers(),
     "implementation_name": "cpython",
     "platform_python_implementation": "CPython",
     "extra": "",

@@ -41,8 +41,10 @@ def download(dependencies: Mapping[str, str], folder: Path, outbound: Outbound) 
         check(name, versions)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "package.json").write_text(json.dumps({"private": True, "dependencies": dict(dependencies)}))
+    # Native packages are chosen for the sandbox, which is Linux whatever this machine is.
+    options = ["--os=linux", "--libc=glibc", "--no-audit", "--no-fund", "--omit-lockfile-registry-resolved"]
     with client_folder(outbound) as client:
-        _npm(client, outbound, folder, "install", "--no-audit", "--no-fund", "--omit-lockfile-registry-resolved")
+        _npm(client, outbound, folder, "install", *options)
 
 
 def document(name: str, outbound: Outbound) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """pip, as a program of its own that resolves for the sandbox's Python and cannot run a package's code.
 
-    pip_main.py download WISHES ARGUMENTS pip's own command; WISHES is JSON, with `refuse` and `prefer`
+    pip_main.py download WISHES ARGUMENTS pip's own command; WISHES is JSON, with `refuse`, `prefer` and `system`
     pip_main.py files NAME                prints the files that the index lists, as JSON
     pip_main.py files NAME FILE TARGET    saves one of them
 
@@ -76,10 +76,11 @@ def _download(wishes: str, *arguments: str) -> int:
     from pip._internal.cli.main import main as pip
     from pip._vendor.packaging import markers
 
-    # --python-version chooses wheels, but leaves markers to the Python that runs pip.
-    environment = {**markers.default_environment(), **_PYTHON_MARKERS}
+    wished = json.loads(wishes)
+    # --python-version and --platform choose wheels, but leave markers to the Python that runs pip.
+    environment = {**markers.default_environment(), **_PYTHON_MARKERS, **wished["system"]}
     setattr(markers, "default_environment", environment.copy)  # noqa: B010
-    _steer(**json.loads(wishes))
+    _steer(wished["refuse"], wished["prefer"])
     return pip(["download", *arguments])
 
 

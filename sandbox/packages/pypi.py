@@ -1,7 +1,6 @@
 """Fetches Python packages with pip."""
 
 import json
-import platform
 import re
 import subprocess
 import sys
@@ -15,6 +14,7 @@ from skill_oracle.sandbox.outbound import Outbound
 from skill_oracle.sandbox.packages import pip_main
 from skill_oracle.sandbox.packages.client import client_folder, summary, unreachable
 from skill_oracle.sandbox.packages.errors import PackageRefused, PackageUnavailable
+from skill_oracle.sandbox.world.machine import linux_machine, linux_markers
 
 _GLIBC_MINOR = 41
 _NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,98}[A-Za-z0-9])?")
@@ -62,8 +62,8 @@ def download(
         return
     tags = ["linux", "manylinux2014", *(f"manylinux_2_{minor}" for minor in range(5, _GLIBC_MINOR + 1))]
     options = ["--quiet", "--only-binary=:all:", f"--python-version={pip_main.PYTHON}", f"--dest={folder.absolute()}"]
-    options += [f"--platform={tag}_{platform.machine()}" for tag in reversed(tags)]
-    wishes = json.dumps({"refuse": list(refuse), "prefer": dict(prefer)})
+    options += [f"--platform={tag}_{linux_machine()}" for tag in reversed(tags)]
+    wishes = json.dumps({"refuse": list(refuse), "prefer": dict(prefer), "system": linux_markers()})
     done = _pip(outbound, "download", wishes, *options, "--", *wanted)
     if done.returncode == pip_main.REFUSED:
         raise PackageRefused(done.stdout.split()[-1])

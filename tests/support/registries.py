@@ -42,7 +42,7 @@ class Registries(http.server.ThreadingHTTPServer):
         places = {"pypi_index": f"{self.url}/simple", "npm_registry": f"{self.url}/npm", "debian_mirror": mirror}
         return Outbound(**{"registries": ("debian", "npm", "pypi"), "folder": str(folder), **places, **changes})
 
-    def wheel(self, name, version="1.0", requires=(), code=""):
+    def wheel(self, name, version="1.0", requires=(), code="", platform="any"):
         info = f"{name}-{version}.dist-info"
         with zipfile.ZipFile(data := io.BytesIO(), "w") as wheel:
             wheel.writestr(f"{name}.py", code or f"print('{name} {version}')")
@@ -50,7 +50,7 @@ class Registries(http.server.ThreadingHTTPServer):
             wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}")
             wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
             wheel.writestr(f"{info}/RECORD", "".join(f"{one},,\n" for one in [*wheel.namelist(), f"{info}/RECORD"]))
-        return self._listed(name, f"{name}-{version}-py3-none-any.whl", data.getvalue())
+        return self._listed(name, f"{name}-{version}-py3-none-{platform}.whl", data.getvalue())
 
     def sdist(self, name, build):
         """A source package whose build runs the code `build`."""

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import hashlib
 import os
-import platform
 import shutil
 import stat
 from pathlib import Path
@@ -15,6 +14,7 @@ from skill_oracle.sandbox.spec import Backend, Layer, LayerBuild, TrialLimits, T
 from skill_oracle.sandbox.world import seeds
 from skill_oracle.sandbox.world.image import build as image
 from skill_oracle.sandbox.world.layers import install
+from skill_oracle.sandbox.world.machine import linux_machine
 
 # Increase this number when `install` changes what it makes of the same packages. Every layer is then rebuilt.
 _LAYOUT_VERSION = 1
@@ -31,7 +31,7 @@ class InstallFailed(BadInput):
 
 def folder(parent: Path | None) -> Path:
     """Return the folder for layers. Each image has its own, since a rebuilt image may need other Debian packages."""
-    base = digest_of(_LAYOUT_VERSION, platform.machine(), image.digest() or image.recipe_digest())
+    base = digest_of(_LAYOUT_VERSION, linux_machine(), image.digest() or image.recipe_digest())
     return (parent or image.cache_folder()).absolute() / "layers" / base[7:23]
 
 

@@ -1,8 +1,10 @@
 import json
+import os
 
 import pytest
 from registries import Registries, serving
 
+from skill_oracle.oracle.agents.installation import Installation
 from skill_oracle.sandbox.outbound import Outbound
 from skill_oracle.sandbox.packages import debian, npm, pypi
 from skill_oracle.sandbox.packages.errors import PackageRefused, PackageUnavailable, RegistryUnavailable
@@ -24,6 +26,36 @@ def test_wheels_are_resolved_for_the_sandboxs_python_and_at_the_preferred_versio
         registries.wheel("new", version)
     pypi.download(["Top>=1"], tmp_path, registries.outbound(""), prefer={"new": "1.0", "top": "0.1"})
     assert names(tmp_path) == ["new-1.0-py3-none-any.whl", "top-1.0-py3-none-any.whl"]
+
+
+def test_on_apple_silicon_wheels_and_markers_are_those_of_aarch64_linux(registries, tmp_path, monkeypatch):
+    monkeypatch.setattr("platform.machine", lambda: "arm64")
+    registries.wheel("top", requires=["native; platform_machine == 'aarch64'", "mac; platform_machine == 'arm64'"])
+    for platform in ("manylinux2014_aarch64", "manylinux2014_x86_64", "macosx_11_0_arm64"):
+        registries.wheel("native", platform=platform)
+    pypi.download(["top"], tmp_path, registries.outbound(""))
+    assert names(tmp_path) == ["native-1.0-py3-none-manylinux2014_aarch64.whl", "top-1.0-py3-none-any.whl"]
+
+
+def test_on_apple_silicon_an_agent_is_installed_from_its_aarch64_wheel(registries, tmp_path, monkeypatch):
+    monkeypatch.setattr("platform.machine", lambda: "arm64")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("PIP_INDEX_URL", f"{registries.url}/simple")
+    for machine in ("aarch64", "x86_64"):
+        registries.wheel("agent", code=machine, platform=f"manylinux_2_17_{machine}")
+    installation = Installation("agent", "agent==1.0")
+    installation.ensure()
+    assert (installation.folder / "agent.py").read_text() == "aarch64"
+
+
+def test_npm_takes_native_packages_for_linux_whatever_the_machine_is(registries, tmp_path, monkeypatch):
+    monkeypatch.setenv("npm_config_os", "darwin")
+    for system in ("linux", "darwin"):
+        registries.npm(system, os=[system])
+    registries.npm("top", optionalDependencies={"linux": "*", "darwin": "*"})
+    npm.download({"top": "latest"}, tmp_path, registries.outbound(""))
+    assert {"linux", "darwin"} & set(names(tmp_path / "node_modules")) == {"linux"}
 
 
 def test_a_refused_dependency_is_named_and_not_fetched(registries, tmp_path):
