@@ -22,6 +22,7 @@ from skill_oracle.clients.gate.results import GateResults
 from skill_oracle.clients.gate.settings import read_not_exercised
 from skill_oracle.clients.reports import formats
 from skill_oracle.clients.requests import CEILING, GateOptions
+from skill_oracle.proto.errors import BadInput
 
 _FORMATS = formats.names("basic", "document")
 
@@ -81,6 +82,7 @@ def _exit_code(results: GateResults) -> int:
     help="Write the result in this format too. May be repeated.",
 )
 @click.option("--annotations", is_flag=True, help="Print GitHub's annotations on stderr.")
+@click.option("--store-baselines", is_flag=True, help="Run every skill of REF, to store the trials that changes need.")
 @shared_with("document")
 def gate(
     given: Shared,
@@ -89,6 +91,7 @@ def gate(
     approved: set[str],
     further: list[tuple[str, Path]],
     annotations: bool,
+    store_baselines: bool,
 ) -> int:
     """Judge each skill that has changed in this git repository."""
     asked: GateOptions = {
@@ -96,7 +99,7 @@ def gate(
         "policy": policy,
         "new_skill_needs_approval": True,
         "fall_back_to_runbook": True,
-        "skip_unchanged": True,
+        "skip_unchanged": not store_baselines,
     }
     targets = [given, *(dataclasses.replace(given, format=format, output=file) for format, file in further)]
     with contextlib.ExitStack() as stack:
@@ -109,9 +112,14 @@ def gate(
         commit = repository.commit(base)
         comparison = changes.compare(repository, commit)
         found, files = changes.find(comparison, CEILING), other_files.find(comparison)
+        if store_baselines:
+            # Otherwise a workflow that sets this on a pull request would pass a change that nothing has judged.
+            if found or files:
+                raise BadInput(f"--store-baselines judges no change, and there is one since {base}. Give --base HEAD.")
+            found = changes.baselines(comparison)
         settings = stack.enter_context(pinned(given, repository, commit))
         client, limits = stack.enter_context((given if given.server else settings).client())
-        setting = read_not_exercised(settings.config)
+        setting = "warn" if store_baselines else read_not_exercised(settings.config)
         with showing_progress() as on_progress:
             judge = Judge(client, comparison, limits or CEILING, asked, approved, on_progress)
             results = GateResults(commit, [judge.result(change) for change in found], files, setting)

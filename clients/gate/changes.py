@@ -21,9 +21,9 @@ _ALIKE = 0.5
 
 @dataclass(frozen=True)
 class Change:
-    """One skill that differs from the base."""
+    """One skill to judge, and how it differs from the base."""
 
-    kind: Literal["added", "changed", "renamed", "deleted"]
+    kind: Literal["added", "changed", "renamed", "deleted", "unchanged"]
     folder: str
     candidate: Version | None
     baseline: Version | None
@@ -88,6 +88,11 @@ def find(comparison: Comparison, limits: SkillLimits) -> list[Change]:
     changes += (Change("added", name, version, None) for name, version in added.items())
     changes += (Change("deleted", name, None, version) for name, version in gone.items())
     return sorted(changes, key=lambda change: change.folder)
+
+
+def baselines(comparison: Comparison) -> list[Change]:
+    """Pair each skill of the base with itself. Its trials are then those that a later change is compared with."""
+    return [Change("unchanged", name, version, version) for name, version in sorted(comparison.old.items())]
 
 
 def _differing(one: Tree, other: Tree) -> set[str]:
