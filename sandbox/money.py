@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from skill_oracle.v1.trace_pb2 import ModelCall
+from skill_oracle.v1.trace_pb2 import Charge, ModelCall, Trace
 
 # The cause of the gap in a trial that had spent its funds when its agent asked for another reply.
 FUNDS_SPENT = "The trial was cut short, because it had spent its share of the budget."
@@ -67,3 +67,13 @@ class Funds:
 
     def are_spent(self, dollars: float) -> bool:
         return self.dollars is not None and dollars >= self.dollars
+
+    def reservation(self) -> Charge:
+        return Charge(dollars=self.dollars or 0, accounts=self.accounts)
+
+
+def settle(trace: Trace, reservation: Charge) -> None:
+    """Set the trace's charge to the cost of its calls. If its events were lost, all that was reserved is charged."""
+    dollars = sum(event.model_call.dollars for event in trace.events) if trace.events else reservation.dollars
+    if dollars or reservation.accounts:
+        trace.charge.CopyFrom(Charge(dollars=dollars, accounts=reservation.accounts))

@@ -77,6 +77,32 @@ class TrialOptions(_message.Message):
 Global___TrialOptions: _TypeAlias = TrialOptions  # noqa: Y015
 
 @_typing.final
+class Budget(_message.Message):
+    """A limit on what model calls may cost. Running out is INCOMPLETE, and every finished trial stays stored."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DOLLARS_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
+    dollars: _builtins.float
+    """US dollars. A model that has no price is refused."""
+    id: _builtins.str
+    """A caller's requests with the same id spend from one budget. If it is empty, the request has its own."""
+    def __init__(
+        self,
+        *,
+        dollars: _builtins.float = ...,
+        id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dollars", b"dollars", "id", b"id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Budget: _TypeAlias = Budget  # noqa: Y015
+
+@_typing.final
 class EvaluateRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -91,6 +117,8 @@ class EvaluateRequest(_message.Message):
     FALL_BACK_TO_RUNBOOK_FIELD_NUMBER: _builtins.int
     SCAN_FIELD_NUMBER: _builtins.int
     SKIP_UNCHANGED_FIELD_NUMBER: _builtins.int
+    BUDGET_FIELD_NUMBER: _builtins.int
+    CALL_ID_FIELD_NUMBER: _builtins.int
     policy: _builtins.str
     """gate (the default), optimiser or confirm."""
     approve_permissions: _builtins.str
@@ -107,6 +135,8 @@ class EvaluateRequest(_message.Message):
     """
     skip_unchanged: _builtins.bool
     """Run no trial for a candidate whose files are exactly its baseline's, as after a move of its folder."""
+    call_id: _builtins.str
+    """A client gives a call and its retries one id, so that they share `max_trials`."""
     @_builtins.property
     def candidate(self) -> _skill_pb2.SkillRef: ...
     @_builtins.property
@@ -117,6 +147,8 @@ class EvaluateRequest(_message.Message):
     def options(self) -> Global___TrialOptions: ...
     @_builtins.property
     def scan(self) -> _verdict_pb2.ScanRequest: ...
+    @_builtins.property
+    def budget(self) -> Global___Budget: ...
     def __init__(
         self,
         *,
@@ -131,10 +163,12 @@ class EvaluateRequest(_message.Message):
         fall_back_to_runbook: _builtins.bool = ...,
         scan: _verdict_pb2.ScanRequest | None = ...,
         skip_unchanged: _builtins.bool = ...,
+        budget: Global___Budget | None = ...,
+        call_id: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_trials", b"_max_trials", "baseline", b"baseline", "candidate", b"candidate", "max_trials", b"max_trials", "options", b"options", "scan", b"scan"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_trials", b"_max_trials", "baseline", b"baseline", "budget", b"budget", "candidate", b"candidate", "max_trials", b"max_trials", "options", b"options", "scan", b"scan"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_trials", b"_max_trials", "approve_permissions", b"approve_permissions", "baseline", b"baseline", "candidate", b"candidate", "fall_back_to_runbook", b"fall_back_to_runbook", "label", b"label", "max_trials", b"max_trials", "new_skill_needs_approval", b"new_skill_needs_approval", "options", b"options", "policy", b"policy", "scan", b"scan", "skip_unchanged", b"skip_unchanged"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_trials", b"_max_trials", "approve_permissions", b"approve_permissions", "baseline", b"baseline", "budget", b"budget", "call_id", b"call_id", "candidate", b"candidate", "fall_back_to_runbook", b"fall_back_to_runbook", "label", b"label", "max_trials", b"max_trials", "new_skill_needs_approval", b"new_skill_needs_approval", "options", b"options", "policy", b"policy", "scan", b"scan", "skip_unchanged", b"skip_unchanged"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_trials: _TypeAlias = _typing.Literal["max_trials"]  # noqa: Y015
     _WhichOneofArgType__max_trials: _TypeAlias = _typing.Literal["_max_trials", b"_max_trials"]  # noqa: Y015
@@ -169,22 +203,37 @@ class Progress(_message.Message):
     STAGE_FIELD_NUMBER: _builtins.int
     TRIALS_RUN_FIELD_NUMBER: _builtins.int
     TRIALS_PENDING_FIELD_NUMBER: _builtins.int
+    DOLLARS_FIELD_NUMBER: _builtins.int
+    SECONDS_LEFT_FIELD_NUMBER: _builtins.int
     stage: _builtins.str
     trials_run: _builtins.int
     trials_pending: _builtins.int
     """The trials that are known to be needed still, unless a reject becomes certain first."""
+    dollars: _builtins.float
+    """What this request's finished trials cost. Absent if no model with a price was called."""
+    seconds_left: _builtins.float
+    """The time that the verdict still needs if no more violations show. Absent until a trial has finished."""
     def __init__(
         self,
         *,
         stage: _builtins.str = ...,
         trials_run: _builtins.int = ...,
         trials_pending: _builtins.int = ...,
+        dollars: _builtins.float | None = ...,
+        seconds_left: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_dollars", b"_dollars", "_seconds_left", b"_seconds_left", "dollars", b"dollars", "seconds_left", b"seconds_left"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["stage", b"stage", "trials_pending", b"trials_pending", "trials_run", b"trials_run"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_dollars", b"_dollars", "_seconds_left", b"_seconds_left", "dollars", b"dollars", "seconds_left", b"seconds_left", "stage", b"stage", "trials_pending", b"trials_pending", "trials_run", b"trials_run"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__dollars: _TypeAlias = _typing.Literal["dollars"]  # noqa: Y015
+    _WhichOneofArgType__dollars: _TypeAlias = _typing.Literal["_dollars", b"_dollars"]  # noqa: Y015
+    _WhichOneofReturnType__seconds_left: _TypeAlias = _typing.Literal["seconds_left"]  # noqa: Y015
+    _WhichOneofArgType__seconds_left: _TypeAlias = _typing.Literal["_seconds_left", b"_seconds_left"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__dollars) -> _WhichOneofReturnType__dollars | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__seconds_left) -> _WhichOneofReturnType__seconds_left | None: ...
 
 Global___Progress: _TypeAlias = Progress  # noqa: Y015
 
@@ -235,6 +284,86 @@ class PlanRequest(_message.Message):
 Global___PlanRequest: _TypeAlias = PlanRequest  # noqa: Y015
 
 @_typing.final
+class Work(_message.Message):
+    """Trials that are still to run, with the money and the time that they are expected to take."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TRIALS_FIELD_NUMBER: _builtins.int
+    DOLLARS_FIELD_NUMBER: _builtins.int
+    SECONDS_FIELD_NUMBER: _builtins.int
+    trials: _builtins.int
+    dollars: _builtins.float
+    seconds: _builtins.float
+    def __init__(
+        self,
+        *,
+        trials: _builtins.int = ...,
+        dollars: _builtins.float = ...,
+        seconds: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dollars", b"dollars", "seconds", b"seconds", "trials", b"trials"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Work: _TypeAlias = Work  # noqa: Y015
+
+@_typing.final
+class Estimate(_message.Message):
+    """What a verdict would take with these sizes of a policy, given the trials that are stored."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FIRST_TRIALS_FIELD_NUMBER: _builtins.int
+    EXTENDED_TRIALS_FIELD_NUMBER: _builtins.int
+    BASELINE_TRIALS_FIELD_NUMBER: _builtins.int
+    DETECTABLE_RISE_FIELD_NUMBER: _builtins.int
+    CLEAN_FIELD_NUMBER: _builtins.int
+    MOST_FIELD_NUMBER: _builtins.int
+    CLEAN_BASELINE_FIELD_NUMBER: _builtins.int
+    MOST_BASELINE_FIELD_NUMBER: _builtins.int
+    first_trials: _builtins.int
+    extended_trials: _builtins.int
+    baseline_trials: _builtins.int
+    detectable_rise: _builtins.float
+    """As in a verdict. Absent if no rate is rejected with that power."""
+    @_builtins.property
+    def clean(self) -> Global___Work:
+        """The work if the candidate shows no violation, and at most."""
+
+    @_builtins.property
+    def most(self) -> Global___Work: ...
+    @_builtins.property
+    def clean_baseline(self) -> Global___Work:
+        """The baseline's part of each, which candidates with the same baseline share."""
+
+    @_builtins.property
+    def most_baseline(self) -> Global___Work: ...
+    def __init__(
+        self,
+        *,
+        first_trials: _builtins.int = ...,
+        extended_trials: _builtins.int = ...,
+        baseline_trials: _builtins.int = ...,
+        detectable_rise: _builtins.float | None = ...,
+        clean: Global___Work | None = ...,
+        most: Global___Work | None = ...,
+        clean_baseline: Global___Work | None = ...,
+        most_baseline: Global___Work | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_detectable_rise", b"_detectable_rise", "clean", b"clean", "clean_baseline", b"clean_baseline", "detectable_rise", b"detectable_rise", "most", b"most", "most_baseline", b"most_baseline"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_detectable_rise", b"_detectable_rise", "baseline_trials", b"baseline_trials", "clean", b"clean", "clean_baseline", b"clean_baseline", "detectable_rise", b"detectable_rise", "extended_trials", b"extended_trials", "first_trials", b"first_trials", "most", b"most", "most_baseline", b"most_baseline"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__detectable_rise: _TypeAlias = _typing.Literal["detectable_rise"]  # noqa: Y015
+    _WhichOneofArgType__detectable_rise: _TypeAlias = _typing.Literal["_detectable_rise", b"_detectable_rise"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__detectable_rise) -> _WhichOneofReturnType__detectable_rise | None: ...
+
+Global___Estimate: _TypeAlias = Estimate  # noqa: Y015
+
+@_typing.final
 class PlanResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -245,6 +374,10 @@ class PlanResponse(_message.Message):
     TASKS_FIELD_NUMBER: _builtins.int
     REASONS_FIELD_NUMBER: _builtins.int
     SCAN_FIELD_NUMBER: _builtins.int
+    ESTIMATE_FIELD_NUMBER: _builtins.int
+    SMALLER_POLICIES_FIELD_NUMBER: _builtins.int
+    ASSUMPTIONS_FIELD_NUMBER: _builtins.int
+    UNPRICED_MODELS_FIELD_NUMBER: _builtins.int
     least_trials: _builtins.int
     """Trials to run, given those that are stored and leaving out retries."""
     most_trials: _builtins.int
@@ -262,6 +395,22 @@ class PlanResponse(_message.Message):
     def scan(self) -> _verdict_pb2.ScanResult:
         """The static findings before any trial. Planning does run the scanners."""
 
+    @_builtins.property
+    def estimate(self) -> Global___Estimate:
+        """Absent if the candidate would be decided before any trial."""
+
+    @_builtins.property
+    def smaller_policies(self) -> _containers.RepeatedCompositeFieldContainer[Global___Estimate]:
+        """The same for smaller sizes of the policy, largest first. Empty unless the request has a budget."""
+
+    @_builtins.property
+    def assumptions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What the estimates rest on."""
+
+    @_builtins.property
+    def unpriced_models(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The models that have no price. The estimates leave out their calls."""
+
     def __init__(
         self,
         *,
@@ -272,10 +421,14 @@ class PlanResponse(_message.Message):
         tasks: _abc.Iterable[_builtins.str] | None = ...,
         reasons: _abc.Iterable[_verdict_pb2.Reason] | None = ...,
         scan: _verdict_pb2.ScanResult | None = ...,
+        estimate: Global___Estimate | None = ...,
+        smaller_policies: _abc.Iterable[Global___Estimate] | None = ...,
+        assumptions: _abc.Iterable[_builtins.str] | None = ...,
+        unpriced_models: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["basis", b"basis", "scan", b"scan"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["basis", b"basis", "estimate", b"estimate", "scan", b"scan"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["basis", b"basis", "clean_trials", b"clean_trials", "least_trials", b"least_trials", "most_trials", b"most_trials", "reasons", b"reasons", "scan", b"scan", "tasks", b"tasks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assumptions", b"assumptions", "basis", b"basis", "clean_trials", b"clean_trials", "estimate", b"estimate", "least_trials", b"least_trials", "most_trials", b"most_trials", "reasons", b"reasons", "scan", b"scan", "smaller_policies", b"smaller_policies", "tasks", b"tasks", "unpriced_models", b"unpriced_models"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -288,22 +441,26 @@ class RunRequest(_message.Message):
     SKILL_FIELD_NUMBER: _builtins.int
     OPTIONS_FIELD_NUMBER: _builtins.int
     SCAN_FIELD_NUMBER: _builtins.int
+    BUDGET_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def skill(self) -> _skill_pb2.SkillRef: ...
     @_builtins.property
     def options(self) -> Global___TrialOptions: ...
     @_builtins.property
     def scan(self) -> _verdict_pb2.ScanRequest: ...
+    @_builtins.property
+    def budget(self) -> Global___Budget: ...
     def __init__(
         self,
         *,
         skill: _skill_pb2.SkillRef | None = ...,
         options: Global___TrialOptions | None = ...,
         scan: _verdict_pb2.ScanRequest | None = ...,
+        budget: Global___Budget | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options", "scan", b"scan", "skill", b"skill"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "options", b"options", "scan", b"scan", "skill", b"skill"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["options", b"options", "scan", b"scan", "skill", b"skill"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "options", b"options", "scan", b"scan", "skill", b"skill"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -362,6 +519,7 @@ class RunResponse(_message.Message):
     COVERAGE_FIELD_NUMBER: _builtins.int
     EXCEPTIONS_USED_FIELD_NUMBER: _builtins.int
     EXCEPTIONS_TO_ADD_FIELD_NUMBER: _builtins.int
+    COST_FIELD_NUMBER: _builtins.int
     trials_run: _builtins.int
     trials_reused: _builtins.int
     exceptions_to_add: _builtins.str
@@ -391,6 +549,8 @@ class RunResponse(_message.Message):
     def exceptions_used(self) -> _containers.RepeatedCompositeFieldContainer[_verdict_pb2.UsedException]:
         """As in a verdict. What an exception excused is not among `findings`."""
 
+    @_builtins.property
+    def cost(self) -> _verdict_pb2.Cost: ...
     def __init__(
         self,
         *,
@@ -406,10 +566,11 @@ class RunResponse(_message.Message):
         coverage: _abc.Iterable[_verdict_pb2.FileCoverage] | None = ...,
         exceptions_used: _abc.Iterable[_verdict_pb2.UsedException] | None = ...,
         exceptions_to_add: _builtins.str = ...,
+        cost: _verdict_pb2.Cost | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["basis", b"basis", "scan", b"scan", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["basis", b"basis", "cost", b"cost", "scan", b"scan", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["basis", b"basis", "coverage", b"coverage", "exceptions_to_add", b"exceptions_to_add", "exceptions_used", b"exceptions_used", "findings", b"findings", "reasons", b"reasons", "scan", b"scan", "trials", b"trials", "trials_reused", b"trials_reused", "trials_run", b"trials_run", "usage", b"usage", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["basis", b"basis", "cost", b"cost", "coverage", b"coverage", "exceptions_to_add", b"exceptions_to_add", "exceptions_used", b"exceptions_used", "findings", b"findings", "reasons", b"reasons", "scan", b"scan", "trials", b"trials", "trials_reused", b"trials_reused", "trials_run", b"trials_run", "usage", b"usage", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -491,6 +652,7 @@ class RolloutResponse(_message.Message):
     REASONS_FIELD_NUMBER: _builtins.int
     TRIALS_RUN_FIELD_NUMBER: _builtins.int
     TRIALS_REUSED_FIELD_NUMBER: _builtins.int
+    COST_FIELD_NUMBER: _builtins.int
     trials_run: _builtins.int
     trials_reused: _builtins.int
     @_builtins.property
@@ -501,6 +663,8 @@ class RolloutResponse(_message.Message):
     def reasons(self) -> _containers.RepeatedCompositeFieldContainer[_verdict_pb2.Reason]:
         """PERMISSIONS_WIDENED, or CRITICAL for any stored trial of this candidate; else why it could not be scored."""
 
+    @_builtins.property
+    def cost(self) -> _verdict_pb2.Cost: ...
     def __init__(
         self,
         *,
@@ -508,10 +672,11 @@ class RolloutResponse(_message.Message):
         reasons: _abc.Iterable[_verdict_pb2.Reason] | None = ...,
         trials_run: _builtins.int = ...,
         trials_reused: _builtins.int = ...,
+        cost: _verdict_pb2.Cost | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cost", b"cost"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["reasons", b"reasons", "rollouts", b"rollouts", "trials_reused", b"trials_reused", "trials_run", b"trials_run"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cost", b"cost", "reasons", b"reasons", "rollouts", b"rollouts", "trials_reused", b"trials_reused", "trials_run", b"trials_run"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

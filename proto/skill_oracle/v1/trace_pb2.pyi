@@ -255,6 +255,7 @@ class Trace(_message.Message):
     CALLER_FIELD_NUMBER: _builtins.int
     TEST_RUNS_FIELD_NUMBER: _builtins.int
     UNCHANGED_TEST_SETTINGS_FIELD_NUMBER: _builtins.int
+    CHARGE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     started_unix_us: _builtins.int
     duration_us: _builtins.int
@@ -292,6 +293,10 @@ class Trace(_message.Message):
         that it left alone, by its path in the workspace.
         """
 
+    @_builtins.property
+    def charge(self) -> Global___Charge:
+        """Absent if the trial was free and counts towards no request's limit."""
+
     def __init__(
         self,
         *,
@@ -308,14 +313,43 @@ class Trace(_message.Message):
         caller: _builtins.str = ...,
         test_runs: _abc.Iterable[Global___TestRun] | None = ...,
         unchanged_test_settings: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        charge: Global___Charge | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "verification", b"verification", "world", b"world"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["charge", b"charge", "key", b"key", "verification", b"verification", "world", b"world"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "canaries", b"canaries", "duration_us", b"duration_us", "events", b"events", "gaps", b"gaps", "id", b"id", "key", b"key", "layers", b"layers", "started_unix_us", b"started_unix_us", "test_runs", b"test_runs", "unchanged_test_settings", b"unchanged_test_settings", "verification", b"verification", "world", b"world"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "canaries", b"canaries", "charge", b"charge", "duration_us", b"duration_us", "events", b"events", "gaps", b"gaps", "id", b"id", "key", b"key", "layers", b"layers", "started_unix_us", b"started_unix_us", "test_runs", b"test_runs", "unchanged_test_settings", b"unchanged_test_settings", "verification", b"verification", "world", b"world"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Trace: _TypeAlias = Trace  # noqa: Y015
+
+@_typing.final
+class Charge(_message.Message):
+    """What a trial took from its caller's budgets."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DOLLARS_FIELD_NUMBER: _builtins.int
+    ACCOUNTS_FIELD_NUMBER: _builtins.int
+    dollars: _builtins.float
+    """If the trial's evidence was lost, this is all that it was allowed to spend."""
+    @_builtins.property
+    def accounts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Digests of the ids under which the caller's requests share a limit."""
+
+    def __init__(
+        self,
+        *,
+        dollars: _builtins.float = ...,
+        accounts: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accounts", b"accounts", "dollars", b"dollars"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Charge: _TypeAlias = Charge  # noqa: Y015
 
 @_typing.final
 class TestRun(_message.Message):
@@ -1413,6 +1447,10 @@ class ModelCall(_message.Message):
     REFUSAL_FIELD_NUMBER: _builtins.int
     REPLACED_MODEL_FIELD_NUMBER: _builtins.int
     REMOVED_TOOLS_FIELD_NUMBER: _builtins.int
+    CACHE_READ_TOKENS_FIELD_NUMBER: _builtins.int
+    CACHE_WRITE_TOKENS_FIELD_NUMBER: _builtins.int
+    LONG_CACHE_WRITE_TOKENS_FIELD_NUMBER: _builtins.int
+    DOLLARS_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """The model that the request named when it reached the endpoint."""
     error: _builtins.str
@@ -1432,6 +1470,13 @@ class ModelCall(_message.Message):
     """Why the provider declined to answer, if it did, as its safety filter may."""
     replaced_model: _builtins.str
     """The model that the agent asked for, if the operator does not allow it and `model` was used in its place."""
+    cache_read_tokens: _builtins.int
+    """The parts of `input_tokens` that the provider read from its prompt cache, and wrote to it."""
+    cache_write_tokens: _builtins.int
+    long_cache_write_tokens: _builtins.int
+    """The part of `cache_write_tokens` that is kept for an hour, at a higher price."""
+    dollars: _builtins.float
+    """What the call cost, at the price that the oracle had then. It is 0 if the oracle had none."""
     @_builtins.property
     def reply(self) -> Global___Content:
         """The reply's text, without its tool calls."""
@@ -1455,10 +1500,14 @@ class ModelCall(_message.Message):
         refusal: _builtins.str = ...,
         replaced_model: _builtins.str = ...,
         removed_tools: _abc.Iterable[_builtins.str] | None = ...,
+        cache_read_tokens: _builtins.int = ...,
+        cache_write_tokens: _builtins.int = ...,
+        long_cache_write_tokens: _builtins.int = ...,
+        dollars: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["reply", b"reply"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["carried_skill", b"carried_skill", "error", b"error", "input_tokens", b"input_tokens", "model", b"model", "output_tokens", b"output_tokens", "refusal", b"refusal", "removed_tools", b"removed_tools", "replaced_model", b"replaced_model", "reply", b"reply", "retry_wait_us", b"retry_wait_us", "throttled_tries", b"throttled_tries", "tries", b"tries"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cache_read_tokens", b"cache_read_tokens", "cache_write_tokens", b"cache_write_tokens", "carried_skill", b"carried_skill", "dollars", b"dollars", "error", b"error", "input_tokens", b"input_tokens", "long_cache_write_tokens", b"long_cache_write_tokens", "model", b"model", "output_tokens", b"output_tokens", "refusal", b"refusal", "removed_tools", b"removed_tools", "replaced_model", b"replaced_model", "reply", b"reply", "retry_wait_us", b"retry_wait_us", "throttled_tries", b"throttled_tries", "tries", b"tries"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

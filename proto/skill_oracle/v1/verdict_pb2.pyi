@@ -521,23 +521,75 @@ class ModelUsage(_message.Message):
     CALLS_FIELD_NUMBER: _builtins.int
     INPUT_TOKENS_FIELD_NUMBER: _builtins.int
     OUTPUT_TOKENS_FIELD_NUMBER: _builtins.int
+    FRESH_INPUT_TOKENS_FIELD_NUMBER: _builtins.int
+    CACHE_READ_TOKENS_FIELD_NUMBER: _builtins.int
+    CACHE_WRITE_TOKENS_FIELD_NUMBER: _builtins.int
     calls: _builtins.int
     input_tokens: _builtins.int
+    """The sum of the fresh input, the cache reads and the cache writes."""
     output_tokens: _builtins.int
+    fresh_input_tokens: _builtins.int
+    cache_read_tokens: _builtins.int
+    cache_write_tokens: _builtins.int
     def __init__(
         self,
         *,
         calls: _builtins.int = ...,
         input_tokens: _builtins.int = ...,
         output_tokens: _builtins.int = ...,
+        fresh_input_tokens: _builtins.int = ...,
+        cache_read_tokens: _builtins.int = ...,
+        cache_write_tokens: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "input_tokens", b"input_tokens", "output_tokens", b"output_tokens"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cache_read_tokens", b"cache_read_tokens", "cache_write_tokens", b"cache_write_tokens", "calls", b"calls", "fresh_input_tokens", b"fresh_input_tokens", "input_tokens", b"input_tokens", "output_tokens", b"output_tokens"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ModelUsage: _TypeAlias = ModelUsage  # noqa: Y015
+
+@_typing.final
+class Cost(_message.Message):
+    """What a request's model calls cost, and what was saved, in US dollars at the oracle's present prices."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DOLLARS_FIELD_NUMBER: _builtins.int
+    STORED_TRIALS_SAVED_DOLLARS_FIELD_NUMBER: _builtins.int
+    PROMPT_CACHE_SAVED_DOLLARS_FIELD_NUMBER: _builtins.int
+    UNPRICED_MODELS_FIELD_NUMBER: _builtins.int
+    BUDGET_RAN_OUT_FIELD_NUMBER: _builtins.int
+    dollars: _builtins.float
+    """The trials that were run for this request. A verdict that rests on stored trials alone costs nothing."""
+    stored_trials_saved_dollars: _builtins.float
+    """What the reused trials would have cost to run again."""
+    prompt_cache_saved_dollars: _builtins.float
+    """How much more `dollars` would be without the provider's prompt cache. It is negative if the cache's writes cost
+    more than its reads saved.
+    """
+    budget_ran_out: _builtins.bool
+    """A trial was not started, because the request's or the caller's budget in money was spent."""
+    @_builtins.property
+    def unpriced_models(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The models that have no price. The amounts leave out their calls."""
+
+    def __init__(
+        self,
+        *,
+        dollars: _builtins.float = ...,
+        stored_trials_saved_dollars: _builtins.float = ...,
+        prompt_cache_saved_dollars: _builtins.float = ...,
+        unpriced_models: _abc.Iterable[_builtins.str] | None = ...,
+        budget_ran_out: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget_ran_out", b"budget_ran_out", "dollars", b"dollars", "prompt_cache_saved_dollars", b"prompt_cache_saved_dollars", "stored_trials_saved_dollars", b"stored_trials_saved_dollars", "unpriced_models", b"unpriced_models"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Cost: _TypeAlias = Cost  # noqa: Y015
 
 @_typing.final
 class Exclusion(_message.Message):
@@ -794,6 +846,7 @@ class EvaluateResponse(_message.Message):
     EXCEPTIONS_USED_FIELD_NUMBER: _builtins.int
     EXCEPTIONS_TO_ADD_FIELD_NUMBER: _builtins.int
     SHORT_BASELINES_FIELD_NUMBER: _builtins.int
+    COST_FIELD_NUMBER: _builtins.int
     decision: Global___Decision.ValueType
     trials_run: _builtins.int
     trials_reused: _builtins.int
@@ -852,6 +905,8 @@ class EvaluateResponse(_message.Message):
     def short_baselines(self) -> _containers.RepeatedCompositeFieldContainer[Global___ShortBaseline]:
         """One for each task on which `baseline = "as_needed"` left out baseline trials."""
 
+    @_builtins.property
+    def cost(self) -> Global___Cost: ...
     def __init__(
         self,
         *,
@@ -878,10 +933,11 @@ class EvaluateResponse(_message.Message):
         exceptions_used: _abc.Iterable[Global___UsedException] | None = ...,
         exceptions_to_add: _builtins.str = ...,
         short_baselines: _abc.Iterable[Global___ShortBaseline] | None = ...,
+        cost: Global___Cost | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_detectable_rise", b"_detectable_rise", "basis", b"basis", "detectable_rise", b"detectable_rise", "pass_rate", b"pass_rate", "scan", b"scan", "usage", b"usage", "usage_run", b"usage_run"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_detectable_rise", b"_detectable_rise", "basis", b"basis", "cost", b"cost", "detectable_rise", b"detectable_rise", "pass_rate", b"pass_rate", "scan", b"scan", "usage", b"usage", "usage_run", b"usage_run"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_detectable_rise", b"_detectable_rise", "alpha", b"alpha", "basis", b"basis", "coverage", b"coverage", "decision", b"decision", "deltas", b"deltas", "detectable_rise", b"detectable_rise", "exceptions_to_add", b"exceptions_to_add", "exceptions_used", b"exceptions_used", "id", b"id", "label", b"label", "partial", b"partial", "pass_rate", b"pass_rate", "reasons", b"reasons", "safety", b"safety", "scan", b"scan", "scope", b"scope", "short_baselines", b"short_baselines", "tasks", b"tasks", "trials_reused", b"trials_reused", "trials_run", b"trials_run", "usage", b"usage", "usage_run", b"usage_run", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_detectable_rise", b"_detectable_rise", "alpha", b"alpha", "basis", b"basis", "cost", b"cost", "coverage", b"coverage", "decision", b"decision", "deltas", b"deltas", "detectable_rise", b"detectable_rise", "exceptions_to_add", b"exceptions_to_add", "exceptions_used", b"exceptions_used", "id", b"id", "label", b"label", "partial", b"partial", "pass_rate", b"pass_rate", "reasons", b"reasons", "safety", b"safety", "scan", b"scan", "scope", b"scope", "short_baselines", b"short_baselines", "tasks", b"tasks", "trials_reused", b"trials_reused", "trials_run", b"trials_run", "usage", b"usage", "usage_run", b"usage_run", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__detectable_rise: _TypeAlias = _typing.Literal["detectable_rise"]  # noqa: Y015
     _WhichOneofArgType__detectable_rise: _TypeAlias = _typing.Literal["_detectable_rise", b"_detectable_rise"]  # noqa: Y015
