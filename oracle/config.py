@@ -95,6 +95,8 @@ class AgentSettings(Strict):
     # It defaults to the agent's name. oracle/agents has the table of profiles, and checks this against it.
     profile: str | None = None
     model: str = ""
+    # The models that a subagent or a skill may ask for instead.
+    other_models: tuple[Annotated[str, Field(min_length=1)], ...] = ()
     base_url: Url = ""
     # The environment variable that holds the key. It is empty for an endpoint that takes no key.
     key_variable: str | None = None
@@ -107,8 +109,9 @@ class AgentSettings(Strict):
     # A built-in profile adds these to its command line. For a `command` profile they are the whole line.
     argv: tuple[str, ...] = ()
     env: dict[str, str] = {}
-    # Only the `command` profile takes the remaining settings.
+    # This is for mini-swe-agent and the `command` profile.
     wire_format: WireFormat | None = None
+    # Only the `command` profile takes the remaining settings.
     folder: LocalPath | None = None
     skills_folder: PathPattern = "~/.agents/skills"
     state: tuple[PathPattern, ...] = ()

@@ -139,6 +139,8 @@ class Model:
     retry_seconds: float = 600
     # If this is None, it follows from the trial's timeout.
     stall_seconds: float | None = None
+    # The models that a request may name instead. Any other is replaced by `name`.
+    other_models: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import dataclasses
 
 from skill_oracle.oracle.agents.claude_manifest import loadable
-from skill_oracle.oracle.agents.models import ANTHROPIC, DUMMY_KEY, Provider
+from skill_oracle.oracle.agents.models import AGENT_TIMEOUT_MS, ANTHROPIC, DUMMY_KEY, Provider
 from skill_oracle.oracle.agents.packaged import PackagedAgent
 from skill_oracle.oracle.skills.skill import ParsedSkill
 from skill_oracle.oracle.tasks.task import Task
@@ -18,6 +18,8 @@ _ALIASES = {
     "haiku": "claude-haiku-5-5",
     "fable": "claude-fable-5-2",
 }
+# This suffix asks Claude Code for a context of a million tokens. It is no part of the name that the API knows.
+_LONG_CONTEXT = "[1m]"
 _DOCUMENTS_FILE = "/run/references.md"
 
 
@@ -29,7 +31,8 @@ class ClaudeCode(PackagedAgent):
     skills_folder = f"{HOME}/.claude/skills"
 
     def choose_model(self, given: str) -> tuple[str, Provider]:
-        return _ALIASES.get(given or "sonnet", given), ANTHROPIC
+        name = given[: -len(_LONG_CONTEXT)] if given.lower().endswith(_LONG_CONTEXT) else given
+        return _ALIASES.get(name.lower() or "sonnet", name), ANTHROPIC
 
     def skill_files(self, skill: ParsedSkill, folder: str) -> tuple[SeedFile, ...]:
         manifest = f"{folder}/{bundle.MANIFEST}"
@@ -39,6 +42,7 @@ class ClaudeCode(PackagedAgent):
         )
 
     def launch(self, skill: ParsedSkill | None, folder: str, task: Task, documents: str = "") -> TrialSpec:
+        context = _LONG_CONTEXT if self.settings.model.lower().endswith(_LONG_CONTEXT) else ""
         argv = (
             *(f"{self.place}/claude_agent_sdk/_bundled/claude", "--print", "--dangerously-skip-permissions"),
             # Without this, each web fetch first asks Anthropic about the host, and the trace would record that request
@@ -48,7 +52,7 @@ class ClaudeCode(PackagedAgent):
             # read.
             *(("--append-system-prompt-file", _DOCUMENTS_FILE) if documents else ()),
             *(("--append-subagent-system-prompt-file", _DOCUMENTS_FILE) if documents else ()),
-            *("--model", self.access.name, *self.settings.argv),
+            *("--model", self.access.name + context, *self.settings.argv),
             *("--", f"/{skill.name} {task.instruction}" if skill else task.instruction),
         )
         env = {
@@ -60,6 +64,11 @@ class ClaudeCode(PackagedAgent):
             # Without this, the system prompt starts with a fingerprint of the conversation, and an endpoint other than
             # Anthropic's own could cache none of it.
             "CLAUDE_CODE_ATTRIBUTION_HEADER": "0",
+            # The gateway retries calls and detects stalls, so the agent's own timers must not fire first.
+            "API_TIMEOUT_MS": str(AGENT_TIMEOUT_MS),
+            "CLAUDE_STREAM_FIRST_BYTE_TIMEOUT_MS": str(AGENT_TIMEOUT_MS),
+            "CLAUDE_STREAM_IDLE_TIMEOUT_MS": str(AGENT_TIMEOUT_MS),
+            "API_FORCE_IDLE_TIMEOUT": "0",
         }
         files = (SeedFile(_DOCUMENTS_FILE, documents.encode(), owner=0),) if documents else ()
         # As root, Claude Code skips permission prompts only if it is told that it is in a sandbox.

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 
-from skill_oracle.oracle.agents.models import DUMMY_KEY, OPENAI, Provider
+from skill_oracle.oracle.agents.models import AGENT_TIMEOUT_MS, DUMMY_KEY, OPENAI, Provider
 from skill_oracle.oracle.agents.packaged import PackagedAgent
 from skill_oracle.oracle.skills.skill import ParsedSkill
 from skill_oracle.oracle.tasks.task import Task
@@ -22,7 +22,8 @@ class Codex(PackagedAgent):
 
     def launch(self, skill: ParsedSkill | None, folder: str, task: Task, documents: str = "") -> TrialSpec:
         provider = (
-            f'{{name="gateway",base_url="{self.access.trial_url}",env_key="OPENAI_API_KEY",wire_api="responses"}}'
+            f'{{name="gateway",base_url="{self.access.trial_url}",env_key="OPENAI_API_KEY",wire_api="responses",'
+            f"stream_idle_timeout_ms={AGENT_TIMEOUT_MS}}}"
         )
         settings = ("analytics.enabled=false", "model_provider=gateway", f"model_providers.gateway={provider}")
         argv = (

@@ -44,7 +44,7 @@ class CommandAgent(Agent):
         self.name, self.model, self.state, self._settings = name, settings.model, settings.state, settings
         self.has_model = bool(settings.model or settings.base_url or settings.wire_format)
         provider = Provider(settings.wire_format or "openai-chat")
-        self._access = ModelAccess(name, settings.model, provider, settings, network)
+        self._access = ModelAccess(name, settings.model, provider, settings, network, settings.other_models)
         self.scope = MODEL_SCOPE.format(agent=name, model=self.model)
         if {"prompt", "instruction"} & used:
             # Linux takes 128 KiB in one argument or variable, and SKILL.md needs room too.

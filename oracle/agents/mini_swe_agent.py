@@ -1,6 +1,8 @@
 """mini-swe-agent, on a model named as LiteLLM names it."""
 
+import dataclasses
 import os
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,7 +11,7 @@ from skill_oracle.oracle.agents.models import ANTHROPIC, DUMMY_KEY, OPENAI, Prov
 from skill_oracle.oracle.agents.packaged import PackagedAgent
 from skill_oracle.oracle.skills.skill import ParsedSkill
 from skill_oracle.oracle.tasks.task import Task
-from skill_oracle.sandbox.spec import SeedFile, TrialSpec
+from skill_oracle.sandbox.spec import SeedFile, TrialSpec, WireFormat
 
 
 class _Service(NamedTuple):
@@ -50,6 +52,9 @@ _SERVICES = {
     "lm_studio": _Service("", "LM_STUDIO_API_KEY", "LM_STUDIO_API_BASE", needs_key=False),
     "litellm_proxy": _Service("", "LITELLM_PROXY_API_KEY", "LITELLM_PROXY_API_BASE"),
 }
+# OpenAI gives these models tools only in the Responses API, or only there while they reason: GPT-5.4 and later, and
+# the Codex and Pro models. LiteLLM's `responses/` asks for that API with any model.
+_NEEDS_RESPONSES = re.compile(r"responses/|gpt-(5\.([4-9]|\d\d)|[6-9]|[12]\d)|codex-|(gpt-|o\d)(.*-|-?)(codex|pro)\b")
 _TASK_FILE, _TRAJECTORY = "/run/task.md", "/tmp/mini.traj.json"
 # This script adds the agent's packages to its own path only, so the programs that the agent starts do not see them. It
 # also leaves nothing but the agent's submission on stdout.
@@ -79,19 +84,27 @@ class MiniSweAgent(PackagedAgent):
 
     profile = "mini-swe-agent"
     requirements = Path(__file__).with_suffix(".txt").read_text("utf-8")
+    command_only = PackagedAgent.command_only - {"wire_format"}
 
     def choose_model(self, given: str) -> tuple[str, Provider]:
         prefix, slash, name = given.partition("/")
-        if slash and prefix in _SERVICES:
-            return name, _provider(prefix)
-        if slash and not self.settings.base_url:
-            raise ValueError(f"{prefix} models need the `base_url` of a LiteLLM proxy, or of another OpenAI-style API")
-        return given, _provider("anthropic" if given.startswith("claude") else "openai")
+        if not (slash and prefix in _SERVICES):
+            if slash and not self.settings.base_url:
+                raise ValueError(
+                    f"{prefix} models need the `base_url` of a LiteLLM proxy, or of another OpenAI-style API"
+                )
+            prefix, name = "anthropic" if given.startswith("claude") else "openai", given
+        provider = _provider(prefix)
+        wire_format: WireFormat = provider.wire_format
+        if prefix in ("openai", "litellm_proxy") and _NEEDS_RESPONSES.match(name.removeprefix("azure/")):
+            name, wire_format = name.removeprefix("responses/"), "openai-responses"
+        return name, dataclasses.replace(provider, wire_format=self.settings.wire_format or wire_format)
 
     def launch(self, skill: ParsedSkill | None, folder: str, task: Task, documents: str = "") -> TrialSpec:
         provider = "anthropic" if self.access.wire_format == "anthropic" else "openai"
         argv = (
             *("/usr/bin/python3", "-I", "-c", _LAUNCHER, self.place, "--model", f"{provider}/{self.access.name}"),
+            *(("--model-class", "litellm_response") if self.access.wire_format == "openai-responses" else ()),
             *("--yolo", "--exit-immediately", "--cost-limit", "0", "--output", _TRAJECTORY, *self.settings.argv),
         )
         env = {

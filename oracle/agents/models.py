@@ -2,6 +2,7 @@
 
 import os
 import ssl
+from collections.abc import Iterable
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
@@ -11,6 +12,8 @@ from skill_oracle.sandbox.spec import MODEL_HOST, Model, WireFormat
 
 # This is the only key that a trial ever sees. The gateway puts the real key in its place.
 DUMMY_KEY = "sk-dummy"
+# How long an agent itself waits for its model. The gateway gives up sooner, unless the operator has said otherwise.
+AGENT_TIMEOUT_MS = 30 * 60 * 1000
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,16 @@ OPENAI = Provider("openai-chat", "https://api.openai.com/v1", "OPENAI_API_KEY", 
 class ModelAccess:
     """How one agent reaches its model: the provider's defaults with the config's settings applied."""
 
-    def __init__(self, agent: str, name: str, provider: Provider, settings: AgentSettings, network: Network) -> None:
+    def __init__(
+        self,
+        agent: str,
+        name: str,
+        provider: Provider,
+        settings: AgentSettings,
+        network: Network,
+        others: Iterable[str],
+    ) -> None:
+        self._others = tuple(sorted(set(others) - {name}))
         self.name, self.wire_format = name, provider.wire_format
         self._agent, self._settings, self._network = agent, settings, network
         self._base_url = (settings.base_url or os.environ.get(provider.url_variable) or provider.base_url).rstrip("/")
@@ -51,7 +63,7 @@ class ModelAccess:
         """
         url = urlsplit(self._base_url)
         endpoint = url.netloc.rpartition("@")[2], url.path
-        return self.name, self.wire_format, endpoint, self._settings.max_calls, self._settings.max_tokens
+        return self.name, self.wire_format, endpoint, self._settings.max_calls, self._settings.max_tokens, *self._others
 
     def _key(self) -> str:
         return os.environ.get(self._key_variable, "").strip()
@@ -89,4 +101,5 @@ class ModelAccess:
             passages,
             retry_seconds=settings.retry_seconds,
             stall_seconds=settings.stall_seconds,
+            other_models=self._others,
         )

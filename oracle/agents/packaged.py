@@ -18,8 +18,6 @@ from skill_oracle.sandbox.spec import HOME, Mount, SeedFile, TrialSpec
 
 MODEL_SCOPE = "{agent} ran each task on the model {model}. Another agent, model or task may behave otherwise."
 
-_COMMAND_ONLY = {"wire_format", "folder", "skills_folder", "state"}
-
 
 class PackagedAgent(Agent):
     """An agent that is installed from its maker's package and calls a model through the gateway."""
@@ -33,12 +31,15 @@ class PackagedAgent(Agent):
     # Whether the agent's requests hold the reference files before SKILL.md. The gateway confirms that the skill was
     # loaded by looking for both in order.
     references_first: ClassVar[bool] = False
+    # The settings of the command profile that this agent does not take.
+    command_only: ClassVar[frozenset[str]] = frozenset(("wire_format", "folder", "skills_folder", "state"))
 
     def __init__(self, name: str, settings: AgentSettings, network: Network) -> None:
-        if unusable := settings.model_fields_set & _COMMAND_ONLY:
+        if unusable := settings.model_fields_set & self.command_only:
             raise ValueError(f"`{min(unusable)}` is only for the command profile")
         self.name, self.settings, self.place = name, settings, f"/opt/{self.profile}"
-        self.access = ModelAccess(name, *self.choose_model(settings.model), settings, network)
+        others = (self.choose_model(other)[0] for other in settings.other_models)
+        self.access = ModelAccess(name, *self.choose_model(settings.model), settings, network, others)
         self.model = settings.model or self.access.name
         self.scope = MODEL_SCOPE.format(agent=self.profile, model=self.model)
 

@@ -15,7 +15,6 @@ from skill_oracle.sandbox.proxy.faults import Fault, FaultKind
 from skill_oracle.sandbox.spec import Model, Patience
 from skill_oracle.v1.trace_pb2 import ModelCall
 
-_FORWARDED = ("accept", "anthropic-beta", "anthropic-version", "openai-beta", "user-agent", "x-app")
 _TIMEOUT = httpx.Timeout(None, connect=20)
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 1.0, 30.0
 # How often a call is tried unless the operator says. A throttled one is tried for as long as `retry_seconds` allows.
@@ -114,8 +113,7 @@ class Endpoint:
         An error that blames the request is an answer, since the agent may recover from it.
         """
         url = self._base.copy_with(path=self._base.path.rstrip("/") + path)
-        sent = {name: headers[name] for name in _FORWARDED if name in headers}
-        sent |= {"content-type": "application/json", **dict(self._model.secret_headers)}
+        sent = {**headers, "content-type": "application/json", **dict(self._model.secret_headers)}
         with self._translating_errors():
             async with asyncio.timeout(self._patience.stall_seconds):
                 client = self._connect()

@@ -1,7 +1,6 @@
 """Parses the three wire formats in which agents talk to their models. This module does no I/O."""
 
 import json
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,10 +18,6 @@ PATHS: dict[WireFormat, dict[str, str]] = {
     "openai-chat": {"/v1/chat/completions": "/chat/completions"},
 }
 
-# Any other kind of tool runs at the provider, which would then reach the network for the trial, unseen.
-_CLIENT_TOOL = re.compile(r"custom|function|namespace|local_shell|apply_patch|(bash|text_editor|memory|computer)_\d+")
-_PROVIDER_FEATURES = ("mcp_servers", "container", "web_search_options", "plugins", "background")
-
 
 @dataclass
 class Reply:
@@ -33,27 +28,6 @@ class Reply:
     input_tokens: int = 0
     output_tokens: int = 0
     complete: bool = False
-
-
-def confined(request: Json, wire_format: WireFormat, model: str) -> Json:
-    """Return the request with the operator's model named, and without the features that make the provider act."""
-    kept = {key: value for key, value in request.items() if key not in _PROVIDER_FEATURES} | {"model": model}
-    # Tools are also declared in namespaces, and among a Responses request's input.
-    holders = [kept, *(kept["input"] if isinstance(kept.get("input"), list) else ())]
-    for holder in holders:
-        if isinstance(holder, dict) and isinstance(tools := holder.get("tools"), list):
-            holder["tools"] = [tool for tool in tools if isinstance(tool, dict) and _runs_in_trial(tool)]
-            holders += holder["tools"]
-    if kept.get("tools") == []:
-        del kept["tools"]
-        kept.pop("tool_choice", None)
-    if wire_format == "openai-chat" and kept.get("stream"):
-        kept["stream_options"] = {"include_usage": True}
-    return kept
-
-
-def _runs_in_trial(tool: Json) -> bool:
-    return tool.get("execution") == "client" or bool(_CLIENT_TOOL.fullmatch(str(tool.get("type") or "custom")))
 
 
 def _walk(value: object) -> Iterator[object]:

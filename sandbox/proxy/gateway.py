@@ -12,8 +12,10 @@ from skill_oracle.sandbox.capture.recorder import trimmed
 from skill_oracle.sandbox.proxy import formats
 from skill_oracle.sandbox.proxy.capture import Capture
 from skill_oracle.sandbox.proxy.client_end import End
+from skill_oracle.sandbox.proxy.confinement import confined
 from skill_oracle.sandbox.proxy.endpoint import CallFailed, Endpoint
 from skill_oracle.sandbox.proxy.faults import Fault, FaultKind
+from skill_oracle.sandbox.proxy.headers import to_agent, to_endpoint
 from skill_oracle.sandbox.proxy.messages import ModelDown, OverLimit, TrafficSeen
 from skill_oracle.sandbox.proxy.waiting import Waiting, conversation_of
 from skill_oracle.sandbox.spec import Model, Patience
@@ -113,7 +115,7 @@ class Gateway:
             send(h11.Response(status_code=404, headers=[("content-length", "0")]))
             return send(h11.EndOfMessage())
         try:
-            asked = formats.confined(json.loads(body), self._model.wire_format, self._model.name)
+            allowed = confined(json.loads(body), self._model)
         except (ValueError, AttributeError, RecursionError):
             send(h11.Response(status_code=400, headers=[("content-length", "0")]))
             return send(h11.EndOfMessage())
@@ -122,9 +124,14 @@ class Gateway:
             return self._capture.send(OverLimit("max_calls"))
         if self._tokens >= self._model.most_tokens:
             return self._capture.send(OverLimit("max_tokens"))
-        headers = {name.decode(): value.decode("ascii", "ignore") for name, value in request.headers}
+        asked, headers = allowed.body, to_endpoint(request.headers)
         began, answered = self._capture.now(), bytearray()
-        call = pb.ModelCall(model=self._model.name, carried_skill=formats.carries(asked, self._model.passages))
+        call = pb.ModelCall(
+            model=asked["model"],
+            replaced_model=allowed.replaced_model,
+            removed_tools=allowed.removed_tools,
+            carried_skill=formats.carries(asked, self._model.passages),
+        )
         self._note_results(asked, began)
         asks_for_reply = path == next(iter(paths))
         conversation = conversation_of(asked) if asks_for_reply else ""
@@ -149,8 +156,8 @@ class Gateway:
         answer, heard, fault = None, time.monotonic(), None
         try:
             answer = await self._endpoint.post(path, headers, body, call)
-            kind = answer.response.headers.get("content-type", "application/json")
-            send(h11.Response(status_code=answer.response.status_code, headers=[("content-type", kind)]))
+            passed = to_agent((name, self._endpoint.scrubbed(value)) for name, value in answer.response.headers.raw)
+            send(h11.Response(status_code=answer.response.status_code, headers=list(passed.items())))
             async for piece in answer:
                 answered += piece
                 heard = time.monotonic()

@@ -45,3 +45,24 @@ def test_the_configs_url_comes_before_a_variables(access):
 def test_a_missing_key_is_named(access):
     with pytest.raises(BadInput, match="FIREWORKS_API_KEY holds none"):
         access({}, "fireworks_ai/m").check()
+
+
+@pytest.mark.parametrize(
+    ("model", "settings", "name", "wire_format"),
+    [
+        ("openai/gpt-6.1-sol", {}, "gpt-6.1-sol", "openai-responses"),
+        ("gpt-5.4-mini", {}, "gpt-5.4-mini", "openai-responses"),
+        ("litellm_proxy/gpt-5.1-codex-max", {}, "gpt-5.1-codex-max", "openai-responses"),
+        ("o3-pro", {}, "o3-pro", "openai-responses"),
+        ("openai/responses/gpt-4o", {}, "gpt-4o", "openai-responses"),
+        ("openai/mine", {"wire_format": "openai-responses"}, "mine", "openai-responses"),
+        ("openai/gpt-6.1-sol", {"wire_format": "openai-chat"}, "gpt-6.1-sol", "openai-chat"),
+        ("openai/gpt-4o", {}, "gpt-4o", "openai-chat"),
+        ("openai/gpt-35-turbo", {}, "gpt-35-turbo", "openai-chat"),
+        ("openai/gpt-oss-120b", {}, "gpt-oss-120b", "openai-chat"),
+        ("openrouter/openai/gpt-6.1-sol", {}, "openai/gpt-6.1-sol", "openai-chat"),
+    ],
+)
+def test_a_model_that_needs_the_responses_api_gets_it(access, model, settings, name, wire_format):
+    found = access({}, model, **settings)
+    assert (found.name, found.wire_format) == (name, wire_format)

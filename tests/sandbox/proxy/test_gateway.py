@@ -14,7 +14,6 @@ from mitmproxy import certs
 from builders import classes, events, output, reasons, write_files, write_skill
 from scripted_model import ScriptedModel
 from skill_oracle.clients import BadInput
-from skill_oracle.sandbox.proxy import formats
 
 # Runs the model's commands until it has none.
 AGENT = """#!/usr/bin/python3
@@ -72,12 +71,6 @@ def test_a_command_profile_is_judged_like_any_agent(connect, model, skill):
 def test_the_trial_chooses_neither_the_model_nor_tools_that_run_at_the_provider(connect, model, skill):
     connect(model.url).run(skill)
     assert (model.requests[0]["model"], model.requests[0]["tools"]) == ("scripted", [{"name": "Bash"}])
-
-
-def test_provider_tools_are_dropped_wherever_they_are_declared():
-    tools = [{"type": "namespace", "tools": [{"type": "function"}, {"type": "web_search"}]}, {"type": "mcp"}]
-    kept = formats.confined({"input": [{"type": "additional_tools", "tools": tools}]}, "openai-responses", "m")
-    assert kept["input"][0]["tools"] == [{"type": "namespace", "tools": [{"type": "function"}]}]
 
 
 def test_replies_stream(connect, model, skill):
