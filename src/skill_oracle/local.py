@@ -11,7 +11,8 @@ import click
 
 from skill_oracle.clients.cli import options
 from skill_oracle.clients.cli.options import Shared, option, shared
-from skill_oracle.clients.cli.pinned import Pinned
+from skill_oracle.clients.cli.pinned import Pinned, pinned
+from skill_oracle.clients.gate.repository import Repository
 from skill_oracle.proto.bundle import SkillLimits
 from skill_oracle.proto.errors import Unavailable
 from skill_oracle.v1.service_pb2 import TrialOptions
@@ -77,9 +78,21 @@ def start_oracle(given: Shared) -> Iterator[tuple[str, SkillLimits]]:
 
 @click.command()
 @click.option("--yes", "-y", is_flag=True, help="Install missing system packages without asking.")
+@click.option("--base", metavar="REF", help="Read the config from this commit, as the gate does.")
 @shared
-def setup(given: Shared, yes: bool) -> int:
+def setup(given: Shared, yes: bool, base: str | None) -> int:
     """Install missing system packages, build the sandbox image, and install the agent."""
+    with contextlib.ExitStack() as stack:
+        settings = given
+        if base is not None:
+            repository = Repository(Path.cwd())
+            settings = stack.enter_context(pinned(given, repository, repository.commit(base)))
+        report = _set_up(settings, yes)
+    given.write(report)
+    return options.ACCEPT
+
+
+def _set_up(given: Shared, yes: bool) -> str:
     import asyncio
 
     from skill_oracle.oracle.evaluation.context import OracleContext
@@ -103,8 +116,7 @@ def setup(given: Shared, yes: bool) -> int:
         oracle_context.agents[agent].install()
         lines.append(f"The agent {agent} is ready.")
     report = {"installed": missing, "image": image, "agent": agent}
-    given.write(json.dumps(report, indent=2) if given.format == "json" else "\n".join(lines))
-    return options.ACCEPT
+    return json.dumps(report, indent=2) if given.format == "json" else "\n".join(lines)
 
 
 @click.command()
