@@ -29,9 +29,23 @@ inputs:
   approve-permissions:
     description: The digests of candidates whose declarations are approved, apart by spaces, commas or lines.
     default: ""
+  budget:
+    description: The most dollars to spend on the model.
+    default: ""
+  max-trials:
+    description: The most trials to run.
+    default: ""
+  dry-run:
+    description: Whether to estimate the trials and their cost, and judge nothing.
+    default: "false"
+  store-baselines:
+    description: >-
+      Whether to run every skill of `base`, so that pull requests find its trials in the cache.
+      It is for the default branch, with that branch's commit as `base`.
+    default: "false"
   upload-sarif:
     description: >-
-      Whether to send the SARIF file to code scanning, which needs `security-events: write`.
+      Whether to send the SARIF file to code scanning, which needs `security-events: write` and `actions: read`.
       It is left out for a pull request from a fork.
     default: "false"
 
@@ -55,7 +69,7 @@ runs:
         python-version: "3.12"
         update-environment: false
 
-    # Set-up stays out of the checkout, where Python would import the change's files and setup would read its config.
+    # This stays out of the checkout, where Python would import the change's files.
     - name: Install skill-oracle
       shell: bash
       working-directory: ${{ runner.temp }}
@@ -66,16 +80,14 @@ runs:
         skill-oracle-venv/bin/python -I -m pip install --quiet --disable-pip-version-check \
           --constraint "$GITHUB_ACTION_PATH/requirements.lock" "$GITHUB_ACTION_PATH"
 
-    - name: Set up the sandbox
+    - name: Allow the sandbox's user namespaces
       if: inputs.server == ''
       shell: bash
-      working-directory: ${{ runner.temp }}
       run: |
-        # Ubuntu 24.04 forbids the sandbox's user namespaces. Only a runner that is thrown away is changed.
+        # Ubuntu 24.04 forbids them. Only a runner that is thrown away is changed.
         if [ "$RUNNER_ENVIRONMENT" = github-hosted ]; then
           sudo sysctl --quiet --ignore kernel.apparmor_restrict_unprivileged_userns=0
         fi
-        skill-oracle-venv/bin/skill-oracle setup --yes
 
     - name: Restore the stored trials
       if: inputs.server == ''
@@ -86,7 +98,7 @@ runs:
         restore-keys: skill-oracle-${{ runner.arch }}-
 
     - id: gate
-      name: Judge the changed skills
+      name: Set up, and judge the changed skills
       shell: bash
       working-directory: ${{ inputs.path }}
       env:
@@ -97,21 +109,50 @@ runs:
         SKILL_ORACLE_POLICY: ${{ inputs.policy }}
         SKILL_ORACLE_CONFIG: ${{ inputs.config }}
         APPROVED: ${{ inputs.approve-permissions }}
+        BUDGET: ${{ inputs.budget }}
+        MAX_TRIALS: ${{ inputs.max-trials }}
+        DRY_RUN: ${{ inputs.dry-run }}
+        STORE_BASELINES: ${{ inputs.store-baselines }}
       run: |
         set -o noglob
         out=$(mktemp -d "$RUNNER_TEMP/skill-oracle-XXXXXX")
-        options=(--report "markdown=$out/summary.md" --report "sarif=$out/gate.sarif" --report "json=$out/gate.json")
-        [ -n "$SKILL_ORACLE_SERVER" ] || options+=(--cache "$RUNNER_TEMP/skill-oracle-evidence")
+        oracle=$RUNNER_TEMP/skill-oracle-venv/bin/skill-oracle
+        code=0
+        # A mistyped "true" must not spend the money that a dry run was meant to save.
+        for value in "${DRY_RUN:-false}" "${STORE_BASELINES:-false}"; do
+          if [ "$value" != true ] && [ "$value" != false ]; then
+            echo "::error::dry-run and store-baselines take true or false." >&2
+            code=2
+          fi
+        done
+        if [ "$DRY_RUN" = true ]; then
+          options=(--dry-run --output "$out/estimate.txt")
+        else
+          options=(--annotations --report "markdown=$out/summary.md")
+          options+=(--report "sarif=$out/gate.sarif" --report "json=$out/gate.json")
+        fi
+        [ -z "$BUDGET" ] || options+=(--budget "$BUDGET")
+        [ -z "$MAX_TRIALS" ] || options+=(--max-trials "$MAX_TRIALS")
+        [ "$STORE_BASELINES" != true ] || options+=(--store-baselines)
         for digest in ${APPROVED//,/ }; do
           options+=(--approve-permissions "$digest")
         done
-        code=0
-        "$RUNNER_TEMP/skill-oracle-venv/bin/skill-oracle" gate --annotations "${options[@]}" || code=$?
+        if [ "$code" = 0 ] && [ -z "$SKILL_ORACLE_SERVER" ]; then
+          cache=(--cache "$RUNNER_TEMP/skill-oracle-evidence")
+          options+=("${cache[@]}")
+          # The agent to install is the input's, or else that of the base's config. The change has no say.
+          "$oracle" setup --yes --base "$SKILL_ORACLE_BASE" "${cache[@]}" || code=$?
+        fi
+        [ "$code" != 0 ] || "$oracle" gate "${options[@]}" || code=$?
         echo "exit-code=$code" >>"$GITHUB_OUTPUT"
         if [ -f "$out/gate.json" ]; then
           printf '%s\n' "sarif-file=$out/gate.sarif" "json-file=$out/gate.json" >>"$GITHUB_OUTPUT"
           # A summary of over 1 MiB is dropped whole.
           head -c 1000000 "$out/summary.md" >>"$GITHUB_STEP_SUMMARY"
+        elif [ -s "$out/estimate.txt" ]; then
+          cat "$out/estimate.txt"
+          printf '**This was a dry run, which judged nothing.**\n\n' >>"$GITHUB_STEP_SUMMARY"
+          head -c 500000 "$out/estimate.txt" | sed 's/^/    /' >>"$GITHUB_STEP_SUMMARY"
         else
           echo "**skill-oracle stopped with exit code $code, and accepted nothing.** See the log." >>"$GITHUB_STEP_SUMMARY"
         fi
