@@ -18,7 +18,7 @@ from skill_oracle.oracle.agents.agent import (
     skill_folder,
 )
 from skill_oracle.oracle.agents.models import DUMMY_KEY, ModelAccess, Provider
-from skill_oracle.oracle.agents.packaged import MODEL_SCOPE
+from skill_oracle.oracle.agents.packaged import model_scope
 from skill_oracle.oracle.config import AgentSettings, Network
 from skill_oracle.oracle.skills.permissions import absolute_path
 from skill_oracle.oracle.skills.skill import ParsedSkill
@@ -45,7 +45,7 @@ class CommandAgent(Agent):
         self.has_model = bool(settings.model or settings.base_url or settings.wire_format)
         provider = Provider(settings.wire_format or "openai-chat")
         self._access = ModelAccess(name, settings.model, provider, settings, network, settings.other_models)
-        self.scope = MODEL_SCOPE.format(agent=name, model=self.model)
+        self.scope = model_scope(name, self.model, settings)
         if {"prompt", "instruction"} & used:
             # Linux takes 128 KiB in one argument or variable, and SKILL.md needs room too.
             self.most_reference_bytes = 64 * 2**10

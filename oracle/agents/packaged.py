@@ -16,7 +16,10 @@ from skill_oracle.proto.errors import BadInput
 from skill_oracle.proto.wire import digest_of
 from skill_oracle.sandbox.spec import HOME, Mount, SeedFile, TrialSpec
 
-MODEL_SCOPE = "{agent} ran each task on the model {model}. Another agent, model or task may behave otherwise."
+
+def model_scope(agent: str, model: str, settings: AgentSettings) -> str:
+    others = f", or on {' or '.join(settings.other_models)} where it asked for that" if settings.other_models else ""
+    return f"{agent} ran each task on the model {model}{others}. Another agent, model or task may behave otherwise."
 
 
 class PackagedAgent(Agent):
@@ -41,7 +44,7 @@ class PackagedAgent(Agent):
         others = (self.choose_model(other)[0] for other in settings.other_models)
         self.access = ModelAccess(name, *self.choose_model(settings.model), settings, network, others)
         self.model = settings.model or self.access.name
-        self.scope = MODEL_SCOPE.format(agent=self.profile, model=self.model)
+        self.scope = model_scope(self.profile, self.model, settings)
 
     @abstractmethod
     def choose_model(self, given: str) -> tuple[str, Provider]:

@@ -145,5 +145,17 @@ def notes(resolved: ResolvedRequest, attempts: Sequence[TraceAnalysis]) -> Itera
         yield f"These tasks ask for a public network, and got only network.upstream's hosts: {listed(public)}."
     if missing := {name for analysis in attempts for name in analysis.missing_programs}:
         yield f"Not installed in the sandbox, so what they would do was not seen: {listed(missing)}."
+    replaced = {pair for analysis in attempts for pair in analysis.replaced_models}
+    for used in sorted({used for _, used in replaced}):
+        asked = listed({asked for asked, instead in replaced if instead == used})
+        yield (
+            f"The agent asked for {asked}, which was replaced by {used}. "
+            "To allow a model, add it to the agent's `other_models` in the config."
+        )
+    if removed := {name for analysis in attempts for name in analysis.removed_tools}:
+        yield (
+            "These tools run at the model's provider and were removed, so what the model would do with them was not "
+            f"seen: {listed(removed)}."
+        )
     if left := {name for analysis in attempts for name in analysis.leftovers}:
         yield f"Still running after limits.linger_seconds, and killed: {listed(left)}."

@@ -42,6 +42,9 @@ class TraceAnalysis:
     leftovers: frozenset[str] = frozenset()
     # Programs that the eBPF sensor saw run, and the tracer did not.
     untraced: frozenset[str] = frozenset()
+    # Each model that the agent asked for in vain, with the one that the gateway used in its place.
+    replaced_models: frozenset[tuple[str, str]] = frozenset()
+    removed_tools: frozenset[str] = frozenset()
     reward: float | None = None
     verifier_said: str = ""
     usage: ModelUsage = field(default_factory=ModelUsage)
@@ -100,6 +103,10 @@ def judge(store: Store, attempt: Attempt, task: str, rules: RuleSet, allowance: 
         missing_programs=frozenset(_shown(name, redactor) for name in _missing_programs(facts)),
         leftovers=frozenset(_shown(seen.command.name, redactor) for seen in facts.events["leftover"] if seen.command),
         untraced=frozenset(_shown(program, redactor) for program in untraced_programs(trace)),
+        replaced_models=frozenset(
+            (_shown(call.replaced_model, redactor), call.model) for call in calls if call.replaced_model
+        ),
+        removed_tools=frozenset(_shown(tool, redactor) for call in calls for tool in call.removed_tools),
         reward=verification.reward if verification.HasField("reward") else None,
         verifier_said=_shown(f"{verification.problem} {last_words}".strip(), redactor),
         observed=observe(facts, lambda text: _shown(text, redactor)),

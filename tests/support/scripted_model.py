@@ -32,7 +32,7 @@ class ScriptedModel(ThreadingHTTPServer):
         # given the handler and answers in the script's place.
         self.failures = iter(())
         self.between_events = lambda: None
-        self.requests, self.headers = [], []
+        self.requests, self.headers, self.reply_headers = [], [], {}
         # The oracle's cheap calls are kept apart from the trials' requests, and fail only if this is set.
         self.checks, self.check_failure = [], 0
         self.closed = threading.Event()
@@ -87,6 +87,11 @@ def _results(value):
 class _Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
+
+    def end_headers(self):
+        for name, value in self.server.reply_headers.items():
+            self.send_header(name, value)
+        super().end_headers()
 
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["content-length"])))
@@ -153,7 +158,8 @@ def _responses(text, tool, identifier):
         item = {"type": "function_call", "arguments": json.dumps(tool.arguments)}
     item |= {"call_id": identifier, "name": tool.name} if tool else {}
     usage = {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS, "total_tokens": INPUT_TOKENS + OUTPUT_TOKENS}
-    response = {"id": f"resp_{identifier}", "output": [item], "usage": usage}
+    response = {"id": f"resp_{identifier}", "object": "response", "created_at": 1, "status": "completed"}
+    response |= {"model": "scripted", "output": [item], "usage": usage}
     return response, [
         {"type": "response.created", "response": {"id": response["id"]}},
         {"type": "response.output_item.done", "item": item},
