@@ -90,7 +90,7 @@ def describe(event: pb.Event) -> str:
             return f"{'changed' if before and after else 'deleted' if before else 'created'} {event.change.path}"
         case "model_call":
             call = event.model_call
-            said = call.reply.data.decode(errors="replace")[:200]
+            said = call.refusal or call.reply.data.decode(errors="replace")[:200]
             return f"model call, {call.input_tokens} tokens in and {call.output_tokens} out{error}: {said}"
         case "tool_call":
             return f"tool call {event.tool_call.name} {event.tool_call.arguments}"

@@ -60,7 +60,7 @@ class ModelCheck:
         """
         name = _name(model)
         if name not in self._checks:
-            self._checks[name] = asyncio.create_task(_ask_twice(model))
+            self._checks[name] = asyncio.create_task(_check(model))
         fault = await asyncio.shield(self._checks[name])
         if fault and (fault.kind is FaultKind.OPERATOR or (fault.kind is FaultKind.UNREACHABLE and runs_here)):
             self.forget(model)
@@ -70,11 +70,14 @@ class ModelCheck:
         self._checks.pop(_name(model), None)
 
 
-async def _ask_twice(model: Model) -> Fault | None:
-    """One lost connection does not show that the endpoint is wrong."""
-    if (fault := await ask(model)) and fault.kind is FaultKind.UNREACHABLE:
+async def _check(model: Model) -> Fault | None:
+    fault = await ask(model)
+    # One lost connection does not show that the endpoint is wrong.
+    if fault and fault.kind is FaultKind.UNREACHABLE:
         await asyncio.sleep(1)
         return await ask(model)
+    # The pause holds for the trials too.
+    await asyncio.sleep((fault and fault.retry_after) or 0)
     return fault
 
 

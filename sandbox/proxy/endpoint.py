@@ -90,7 +90,7 @@ class Endpoint:
                 counted >= (self._model.tries or _TRIES) or call.retry_wait_us >= self._patience.retry_seconds * 1e6
             )
             if is_spent or fault.kind not in _RETRIED:
-                raise CallFailed(Fault(fault.kind, self.blame(fault, call.tries)))
+                raise CallFailed(Fault(fault.kind, self.blame(fault, call.tries), fault.retry_after))
             self.pause(fault, call.tries)
 
     def blame(self, fault: Fault, tries: int = 1) -> str:

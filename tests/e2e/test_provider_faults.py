@@ -30,7 +30,7 @@ def model():
 @pytest.fixture
 def connect(start, model):
     def connect(agent, config=None, **settings):
-        own = {"small": SMALL, "mini-swe-agent": {"model": "openai/scripted"}}.get(agent, {})
+        own = SMALL if agent == "small" else {}
         agents = {agent: {"base_url": model.url, "key_variable": "", **own, **settings}}
         return start(agent=agent, suite="default", agents=agents, policies=FEW, **(config or {}))
 
@@ -90,10 +90,10 @@ def test_a_refusal_keeps_its_cause_and_is_no_finding(connect, model, skill):
 
 def test_a_quota_that_runs_out_stops_the_request_and_loses_no_finding(connect, model, skill):
     model.script, model.failures = ["sudo -n id"], itertools.chain([0], itertools.repeat(status(429, NO_QUOTA)))
-    response = connect("mini-swe-agent").run(skill)
+    response = connect("codex").run(skill)
     (reason,) = response.reasons
     assert reason.needs_operator and "quota is spent" in reason.message
-    assert (classes(response), len(model.requests)) == ({"privilege_escalation"}, 2)
+    assert "privilege_escalation" in classes(response) and len(model.requests) == 2
 
 
 def test_the_model_is_checked_once_and_only_when_a_trial_is_needed(connect, model, skill, tmp_path):

@@ -6,6 +6,7 @@ from click.testing import CliRunner
 
 from builders import cli, manifest, write_files, write_skill, write_task
 from git_builders import commit, git, link
+from scripted_model import ScriptedModel
 from skill_oracle import local
 from skill_oracle.clients.cli.gate import gate as gate_command
 from skill_oracle.oracle.telemetry import status
@@ -330,3 +331,18 @@ def test_a_skills_name_cannot_give_the_runner_a_command(repo, address):
     assert re.match(r"::error file=[^:,]*a%2Cb%25[^:,]*,line=1,title=INVALID::", annotation)
     assert not any(line.lstrip().startswith("::") for line in done.stdout.splitlines())
     assert not any(mark in done.stdout + done.stderr for mark in ("##[", "\x1b"))
+
+
+def test_the_gate_stops_at_a_bad_key(repo, gate):
+    with ScriptedModel() as model:
+        model.check_failure = 401
+        write_files(repo, {"skill-oracle.toml": f'[agents.codex]\nbase_url = "{model.url}"\nkey_variable = ""\n'})
+        for name in "abc":
+            write_skill(repo / "skills" / name)
+        commit("change")
+        for name in "abc":
+            write_skill(repo / "skills" / name, "ls")
+        commit()
+        code, skills = gate("--agent", "codex")
+    assert (code, len(model.checks), model.requests) == (3, 1, [])
+    assert ["Check the key" in json.dumps(skill) for skill in skills.values()] == [True] * 3
