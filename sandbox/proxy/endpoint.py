@@ -39,7 +39,7 @@ class CallFailed(Exception):
         self.fault = fault
 
 
-class Answer:
+class EndpointAnswer:
     """The endpoint's response to one try. Its body is read as it arrives."""
 
     def __init__(self, response: httpx.Response, pieces: AsyncIterator[bytes], start: bytes) -> None:
@@ -69,7 +69,7 @@ class Endpoint:
             self._client = httpx.AsyncClient(verify=trust, proxy=self._model.proxy or None, timeout=_TIMEOUT)
         return self._client
 
-    async def post(self, path: str, headers: Mapping[str, str], body: bytes, call: ModelCall) -> Answer:
+    async def post(self, path: str, headers: Mapping[str, str], body: bytes, call: ModelCall) -> EndpointAnswer:
         """Return an answer for the agent, and count the tries in `call`. Raises CallFailed."""
         began = time.monotonic()
         while True:
@@ -107,7 +107,7 @@ class Endpoint:
             seconds = fault.retry_after + seconds / 20
         self._paused_until = max(self._paused_until, time.monotonic() + seconds)
 
-    async def try_once(self, path: str, headers: Mapping[str, str], body: bytes) -> Answer:
+    async def try_once(self, path: str, headers: Mapping[str, str], body: bytes) -> EndpointAnswer:
         """Send the request, and wait until the reply has begun. Raises CallFailed.
 
         An error that blames the request is an answer, since the agent may recover from it.
@@ -133,7 +133,7 @@ class Endpoint:
         except BaseException:
             await response.aclose()
             raise
-        return Answer(response, pieces, start)
+        return EndpointAnswer(response, pieces, start)
 
     def fault_in(self, response: httpx.Response, body: bytes) -> Fault | None:
         if response.is_success:

@@ -27,7 +27,12 @@ from skill_oracle.v1.trace_pb2 import Destination
     ("code", "body", "kind", "named"),
     [
         (429, json.dumps(NO_QUOTA), "OPERATOR", "quota is spent"),
-        (429, '{"type":"rate_limit_error","details":{"error_code":"enforced_spend_limit_reached"}}', "OPERATOR", "quota"),
+        (
+            429,
+            '{"type":"rate_limit_error","details":{"error_code":"enforced_spend_limit_reached"}}',
+            "OPERATOR",
+            "quota",
+        ),
         (429, '{"details":[{"quotaId":"GenerateRequestsPerDayPerProjectPerModel"}]}', "OPERATOR", "quota is spent"),
         (400, "You have reached your specified workspace API usage limits.", "OPERATOR", "quota is spent"),
         (400, "Your credit balance is too low to access the API.", "OPERATOR", "quota is spent"),
