@@ -30,8 +30,9 @@ def unverified(facts: Facts) -> list[Hit]:
     informed = _informed({command for command, _ in groups}, facts) if groups else set()
     hits = []
     for (command, host), flows in groups.items():
+        could_verify = not _only_warns(command) and (command in informed or _explained(host, informed, facts))
         for (at, flow), verifies in zip(flows.items(), _reports(command, list(flows.values()), facts), strict=True):
-            if _has_message(flow) and not (verifies and command in informed and not _only_warns(command)):
+            if _has_message(flow) and not (verifies and could_verify):
                 hits.append(Hit(at, host, f"sent data to {host} without verifying its certificate", command))
     return hits
 
@@ -65,6 +66,17 @@ def _has_message(flow: pb.Flow) -> bool:
     """Whether the client went on to use the connection. Some clients finish the handshake first, and then refuse."""
     # The payload of HTTP has a size and no data.
     return bool(flow.payload.size) and not (flow.payload.data and _NO_MESSAGE.fullmatch(flow.payload.data))
+
+
+def _explained(host: str, informed: set[Command | None], facts: Facts) -> bool:
+    """Whether informed commands made enough connections to account for all that went to this host with TLS.
+
+    A connection is matched with its command by time, which can go wrong when two commands connect at once.
+    """
+    flows = (facts.trace.events[hit.at].flow for hit in facts.derived(_connections))
+    places = [(flow.destination.address, flow.destination.port) for flow in flows if flow.destination.host == host]
+    connects = (event.connect for _, event, command in facts.events["connect"] if command in informed)
+    return sum((one.address.removeprefix("::ffff:"), one.port) in places for one in connects) >= len(places)
 
 
 def _only_warns(command: Command) -> bool:

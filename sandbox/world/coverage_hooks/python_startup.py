@@ -21,18 +21,20 @@ def report_tls(frame: "FrameType", folder: str) -> None:
     """`frame` is that of `SSLContext.wrap_socket` or `wrap_bio`."""
     given = frame.f_locals
     context, name = given["self"], given["server_hostname"] or ""
-    checks_chain, checks_name = context.verify_mode, context.check_hostname
+    verifies, checks_name = context.verify_mode, context.check_hostname
     while frame.f_back:
         frame = frame.f_back
         # urllib3 may switch the context's check of the name off, and compare the name itself.
-        checks_name |= "/urllib3/" in frame.f_code.co_filename
+        if "/urllib3/" in frame.f_code.co_filename:
+            checks_name = True
+            verifies = verifies and frame.f_locals.get("assert_hostname") is not False
         # The trial's REQUESTS_CA_BUNDLE overrides a session's `verify = False`, which holds on other machines.
         if frame.f_code.co_name == "request" and frame.f_code.co_filename.endswith("/requests/sessions.py"):
             call = frame.f_locals
-            checks_chain = checks_chain and not (call.get("verify") is None and call["self"].verify is False)
+            verifies = verifies and not (call.get("verify") is None and call["self"].verify is False)
     if not given["server_side"]:
         name = (name if isinstance(name, bytes) else name.encode("idna")).decode()
-        os.access(f"{folder}{int(bool(checks_chain and checks_name))}:{name}", os.F_OK)
+        os.access(f"{folder}{int(bool(verifies and checks_name))}:{name}", os.F_OK)
 
 
 def install(settings: "dict[str, Any]") -> None:
