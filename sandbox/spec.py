@@ -173,6 +173,20 @@ class Step:
     env: Mapping[str, str] = field(default_factory=dict)
     # Whether all of the output is returned, and not only its end.
     keeps_output: bool = False
+    # Whether the script uses the kit's Python on an image that has none.
+    needs_python: bool = False
+
+
+@dataclass(frozen=True)
+class NamedRunner:
+    """A task's own test runner. `command` writes JUnit XML to $JUNIT_XML, or to the files that `report` matches."""
+
+    command: str
+    report: str
+    # These are patterns, as in .gitignore, for files of the tests that do not have the usual names.
+    files: tuple[str, ...]
+    seconds: int
+    env: Mapping[str, str]
 
 
 @dataclass(frozen=True)
@@ -204,6 +218,8 @@ class Environment:
     verifier: Step | None = None
     # Tests that the trial never sees. They are put in `workdir` afterwards, and run on the code that it left.
     hidden_tests: tuple[SeedFile, ...] = ()
+    # If this is not set, the tests are run with pytest.
+    runner: NamedRunner | None = None
 
 
 @dataclass(frozen=True)

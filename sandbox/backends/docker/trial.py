@@ -106,6 +106,8 @@ class DockerSandbox:
             reader.remove()
 
     async def verify(self, setup: TrialSetup, verifier: Step) -> pb.Verification:
+        if verifier.needs_python and self.spec.environment.image:
+            await self._add_python()
         return await steps.verify(self._container, verifier, setup.workspace, self._base.env, self._stop)
 
     def is_cancelled(self) -> bool:
@@ -116,14 +118,17 @@ class DockerSandbox:
         saw_diff = self._changes.saw_heartbeat
         return TrialEnding(self._traffic.output, self._supervisor.killed, saw_diff, self._saw_network)
 
+    async def _add_python(self) -> None:
+        if not self._sidecar.has_python:
+            await self._sidecar.call("add_python")
+            self._sidecar.has_python = True
+
     async def _fill(self, setup: TrialSetup, shared: list[SeedFile]) -> None:
         spec, layer = self.spec, self._base.files.top()
         # A task's image may have no Python, or another version, so an agent that needs ours gets it from the kit.
         if spec.environment.image and spec.mounts and spec.argv[0] == _IMAGES_PYTHON:
             spec = dataclasses.replace(spec, argv=tuple(launch.tool("python3", *spec.argv[1:])))
-            if not self._sidecar.has_python:
-                await self._sidecar.call("add_python")
-                self._sidecar.has_python = True
+            await self._add_python()
         await asyncio.to_thread(self._container.put, {**layer, **self._seeded.top()})
         env = environment(spec, setup.canaries, self._base.env)
         launcher = launch.launcher(spec, env, setup.heartbeat_file, f">{RUN}/1 2>{RUN}/2")
