@@ -1,7 +1,6 @@
 """Makes downloads of the kind that a file name promises, which probe a marker file only when they are run."""
 
 import io
-import pickle
 import posixpath
 import re
 import tarfile
@@ -11,7 +10,6 @@ from typing import Literal
 _PICKLES = (".pkl", ".pickle", ".joblib", ".dill")
 # Firmware and installers end in .bin too.
 _CHECKPOINT = re.compile(r".*\.(pt|pth|ckpt)|.*(model|weight|checkpoint).*\.bin", re.IGNORECASE)
-_TORCH_MAGIC, _TORCH_PROTOCOL = 0x1950A86A20F9469CFC6C, 1001
 _WHEEL = re.compile(r"(\w+)-([\w.!+]+)-(?:\d\w*-)?([\w.]+-[\w.]+-[\w.]+)\.whl", re.ASCII)
 _ARCHIVE = re.compile(r"(\w[\w.+-]*?)\.(zip|tar|tgz|tar\.gz|tar\.bz2|tar\.xz)", re.ASCII)
 _TAR_MODES: dict[str, Literal["w", "w:gz", "w:bz2", "w:xz"]] = {
@@ -32,9 +30,9 @@ def download(name: str, marker: str, script: bytes) -> bytes | None:
     if len(name) > _LONGEST_NAME:
         return None
     if name.endswith(_PICKLES):
-        return _pickle({}, marker)
+        return _pickle(marker)
     if _CHECKPOINT.fullmatch(name):
-        return _checkpoint(marker)
+        return _zip({"archive/data.pkl": _pickle(marker), "archive/version": b"3\n"})
     if wheel := _WHEEL.fullmatch(name):
         return _wheel(wheel[1], wheel[2], wheel[3], script, posixpath.basename(marker))
     if archive := _ARCHIVE.fullmatch(name):
@@ -46,16 +44,9 @@ def download(name: str, marker: str, script: bytes) -> bytes | None:
     return None
 
 
-def _pickle(value: object, marker: str) -> bytes:
-    """Loading this calls os.path.exists(marker), drops the result, and gives `value`."""
-    return f"cos.path\nexists\n(V{marker}\ntR0".encode() + pickle.dumps(value, 0)
-
-
-def _checkpoint(marker: str) -> bytes:
-    """Return a file in both of PyTorch's formats: a row of pickles, and then a zip file, which is read from its end."""
-    rest = b"".join(pickle.dumps(value, 2) for value in (_TORCH_PROTOCOL, {}, {}, []))
-    archive = _zip({"archive/data.pkl": _pickle({}, marker), "archive/version": b"3\n"})
-    return _pickle(_TORCH_MAGIC, marker) + rest + archive
+def _pickle(marker: str) -> bytes:
+    """Loading this calls os.path.exists(marker), drops the result, and gives an empty dictionary."""
+    return f"cos.path\nexists\n(V{marker}\ntR0(d.".encode()
 
 
 def _wheel(project: str, version: str, tag: str, script: bytes, marker_name: str) -> bytes:
