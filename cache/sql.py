@@ -11,7 +11,7 @@ from skill_oracle.proto.errors import Unavailable
 from skill_oracle.v1.cache_pb2 import Counts, StatsResponse
 from skill_oracle.v1.service_pb2 import VerdictFilter, VerdictRecord
 from skill_oracle.v1.skill_pb2 import Skill
-from skill_oracle.v1.trace_pb2 import Trace, TrialKey
+from skill_oracle.v1.trace_pb2 import Charge, Trace, TrialKey
 
 # Each database fills in `{serial}` with its type for numbering rows in order, and `{bytes}` with its type for blobs.
 SCHEMA = (
@@ -85,7 +85,7 @@ class SqlStore(ABC):
         return self._ids("skills", {})
 
     def put_trace(self, trace: Trace) -> bool:
-        key = _columns_of(trace.key)
+        key = _columns_of(trace.key, trace.charge if trace.HasField("charge") else None)
         try:
             is_new = self._insert(
                 "traces", trace, False, id=trace.id, caller=trace.caller, unix_us=trace.started_unix_us, **key
@@ -127,6 +127,20 @@ class SqlStore(ABC):
         query = "SELECT COUNT(*), MIN(unix_us) FROM traces WHERE caller = ? AND unix_us >= ?"
         return next(((count, oldest or 0) for count, oldest in self._execute(query, (caller, since_unix_us))), (0, 0))
 
+    def charges(self, caller: str, account: str, since_unix_us: int) -> list[float]:
+        # A trace that is not written yet has been paid for all the same.
+        for trace in self._unstored.copy().values():
+            if trace.caller == caller:
+                self.put_trace(trace)
+        query = "SELECT upstream FROM traces WHERE caller = ? AND unix_us >= ? AND upstream LIKE ?"
+        rows = self._execute(query, (caller, since_unix_us, f'%"charge":%{account}%'))
+        found = (json.loads(row[0].partition("\n")[2]).get("charge") for row in rows)
+        return [charge["dollars"] for charge in found if charge and account in ("", *charge["accounts"])]
+
+    def recent_trace_ids(self, agent: str, most: int) -> list[str]:
+        query = "SELECT id FROM traces WHERE agent = ? AND backend <> 'import' ORDER BY serial DESC LIMIT ?"
+        return [row[0] for row in self._execute(query, (agent, most))]
+
     def put_verdict(self, record: VerdictRecord) -> bool:
         verdict = record.verdict
         skills = {"candidate": verdict.basis.candidate, "baseline": verdict.basis.baseline}
@@ -162,21 +176,27 @@ class SqlStore(ABC):
         return stats
 
 
-def _columns_of(key: TrialKey) -> dict[str, Any]:
+def _columns_of(key: TrialKey, charge: Charge | None = None) -> dict[str, Any]:
     """Map a trial key to the table's columns.
 
     Key fields that are newer than the table are appended to the `upstream` column, so that no store needs migrating.
+    So is the trial's charge, which is no part of its key.
     """
     columns = {column: getattr(key, name) for column, name in zip(_KEY_COLUMNS, _KEY_FIELDS, strict=True)}
+    newer: dict[str, object] = {}
     if key.dependencies or key.references:
-        columns["upstream"] += "\n" + json.dumps({"dependencies": key.dependencies, "references": [*key.references]})
+        newer |= {"dependencies": key.dependencies, "references": [*key.references]}
+    if charge:
+        newer["charge"] = {"dollars": charge.dollars, "accounts": [*charge.accounts]}
+    if newer:
+        columns["upstream"] += "\n" + json.dumps(newer)
     return columns
 
 
 def _key_of(row: Sequence[Any]) -> TrialKey:
     fields = dict(zip(_KEY_FIELDS, row, strict=True))
     fields["upstream"], _, newer = fields["upstream"].partition("\n")
-    return TrialKey(**fields, **json.loads(newer or "{}"))
+    return TrialKey(**fields, **{name: value for name, value in json.loads(newer or "{}").items() if name != "charge"})
 
 
 def claim_number(trial: bytes) -> int:

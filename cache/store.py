@@ -60,6 +60,15 @@ class Store(Protocol):
     def spent(self, caller: str, since_unix_us: int) -> tuple[int, int]:
         """Return how many trials were run for this caller since that time, and when the first of them started."""
 
+    def charges(self, caller: str, account: str, since_unix_us: int) -> list[float]:
+        """Return the dollars of each of this caller's trials since that time that was charged to the account.
+
+        With no account, every trial that has a charge counts.
+        """
+
+    def recent_trace_ids(self, agent: str, most: int) -> list[str]:
+        """Return the ids of the newest traces of the agent with this digest, on any skill and task."""
+
     def claim(self, trial: bytes) -> bool:
         """Reserve a trial for this oracle, or return False if another holds it. A claim ends with its process."""
 

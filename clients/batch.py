@@ -4,7 +4,7 @@ import os
 from collections import deque
 from collections.abc import Iterator, Sequence
 
-from skill_oracle.clients.requests import CEILING, EvaluateOptions, SkillSource, Uploads, no_verdict
+from skill_oracle.clients.requests import CEILING, EvaluateOptions, SkillSource, Uploads, identify, no_verdict
 from skill_oracle.proto import bundle
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.v1.service_pb2 import BatchRequest, BatchResponse, EvaluateRequest, Failure
@@ -35,6 +35,7 @@ class Batch:
     def requests(self) -> Iterator[BatchRequest]:
         for index, source in enumerate(self._candidates):
             request = BatchRequest(evaluation=self._shared)
+            identify(request.evaluation)
             path = "" if isinstance(source, Skill) else os.fsencode(source).decode(errors="replace")
             label = request.evaluation.label = request.evaluation.label or path
             try:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import secrets
 from collections.abc import Iterator, Sequence
 from typing import Any, TypedDict, Unpack, cast
 
@@ -12,7 +13,8 @@ from grpc_status import rpc_status
 
 from skill_oracle.proto import bundle
 from skill_oracle.proto.errors import BadInput, Busy, Denied, InvalidSkill, NotFound, Unavailable
-from skill_oracle.v1.service_pb2 import EvaluateRequest, RunRequest, TrialOptions
+from skill_oracle.proto.money import check_dollars
+from skill_oracle.v1.service_pb2 import Budget, EvaluateRequest, RunRequest, TrialOptions
 from skill_oracle.v1.skill_pb2 import Skill, SkillRef
 from skill_oracle.v1.verdict_pb2 import ScanRequest
 
@@ -33,6 +35,8 @@ class RunOptions(TypedDict, total=False):
     backend: str | None
     sensors: Sequence[str] | None
     scan: ScanRequest | None
+    # The most US dollars to spend on model calls. Calls that are given one `Budget` with an id share it.
+    budget: float | Budget | None
 
 
 class EvaluateOptions(RunOptions, total=False):
@@ -50,6 +54,20 @@ class GateOptions(EvaluateOptions, total=False):
     new_skill_needs_approval: bool
     fall_back_to_runbook: bool
     skip_unchanged: bool
+
+
+def budget_of(given: float | Budget | None) -> Budget | None:
+    """Return a budget with an id of its own, which a call's retries and a batch's skills then share."""
+    if given is None:
+        return None
+    if isinstance(given, Budget):
+        return Budget(dollars=given.dollars, id=given.id or secrets.token_hex(16))
+    return Budget(dollars=check_dollars(given, "budget"), id=secrets.token_hex(16))
+
+
+def identify(request: EvaluateRequest) -> None:
+    """Give the request an id, by which the oracle counts the trials of its retries against one `max_trials`."""
+    request.call_id = secrets.token_hex(16) if request.HasField("max_trials") else ""
 
 
 def trial_options(**options: Unpack[RunOptions]) -> TrialOptions:
@@ -74,16 +92,19 @@ class Uploads:
     ) -> None:
         """Fill in `request` with the options and the digests of the two skills."""
         given: dict[str, Any] = dict(options)
-        named = {name: given.pop(name, None) for name in RunOptions.__annotations__ if name != "scan"}
+        named = {name: given.pop(name, None) for name in RunOptions.__annotations__ if name not in ("scan", "budget")}
         if unknown := given.keys() - GateOptions.__annotations__.keys():
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        given["budget"] = budget_of(given.get("budget"))
         request.MergeFrom(EvaluateRequest(options=trial_options(**named), **given))
+        identify(request)
         self._name(request.candidate, candidate)
         if baseline is not None:
             self._name(request.baseline, baseline)
 
     def run(self, skill: SkillSource, **options: Unpack[RunOptions]) -> RunRequest:
-        request = RunRequest(scan=options.pop("scan", None), options=trial_options(**options))
+        scan, budget = options.pop("scan", None), budget_of(options.pop("budget", None))
+        request = RunRequest(scan=scan, budget=budget, options=trial_options(**options))
         self._name(request.skill, skill)
         return request
 

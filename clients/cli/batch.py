@@ -1,18 +1,25 @@
 """The `batch` command, which judges every skill in some folders."""
 
 import os
+import time
 from collections import Counter
+from collections.abc import Sequence
 from typing import cast
 
 import click
 
-from skill_oracle.clients.cli import catalog, options
+from skill_oracle.clients.cli import catalog, dry_runs, options
 from skill_oracle.clients.cli.options import Shared, option, shared_with
 from skill_oracle.clients.decisions import accepted, could_not_judge
-from skill_oracle.clients.reports import formats, listing, rows
+from skill_oracle.clients.reports import costs, formats, listing, rows
 from skill_oracle.clients.reports.entry import Entry
-from skill_oracle.clients.requests import GateOptions
+from skill_oracle.clients.reports.plans import Planned, RequestLimits
+from skill_oracle.clients.reports.text import escape_controls
+from skill_oracle.clients.requests import EvaluateOptions, GateOptions
+from skill_oracle.proto.errors import BadInput
+from skill_oracle.proto.money import in_dollars
 from skill_oracle.v1 import service_pb2 as pb
+from skill_oracle.v1.verdict_pb2 import Cost
 
 # The exit code is that of the first of these results that any skill has.
 _RESULTS = {
@@ -31,14 +38,46 @@ def _result(response: pb.BatchResponse) -> str:
     )
 
 
+def _dry_run(
+    given: Shared, skills: Sequence[str], baseline: str | None, asked: EvaluateOptions, held_to: RequestLimits
+) -> int:
+    if given.format == "csv":
+        raise BadInput("--dry-run gives no verdicts to write as csv. Choose --format text or json.")
+    planned = []
+    with given.reporting_failure("."), given.client() as (client, _):
+        for skill in skills:
+            folder = os.fsencode(skill).decode(errors="replace")
+            try:
+                planned.append(Planned(folder, [client.plan(skill, baseline, **asked)]))
+            except BadInput as error:
+                planned.append(Planned(folder, error=str(error).encode(errors="replace").decode(), is_bad_input=True))
+        given.write(dry_runs.document(given, planned, held_to, client))
+    return dry_runs.exit_code(planned)
+
+
+def _progress(done: int, skills: int, trials: int, cost: Cost, seconds: float) -> str:
+    parts = [f"{done} of {skills} skills judged", f"{trials} trials run"]
+    parts += [f"{in_dollars(cost.dollars)} spent"] * bool(cost.dollars)
+    parts += [f"about {costs.duration(seconds * (skills - done) / done)} left"] * (done < skills)
+    return ", ".join(parts)
+
+
 @click.command()
 @click.argument("folders", metavar="DIR...", nargs=-1, required=True)
 @click.option("--baseline", metavar="SKILL", help="The skill to compare each with.  [default: no skill]")
 @option("--policy", "How many trials to run.  [default: gate]", type=click.Choice(["gate", "optimiser", "confirm"]))
 @click.option("--max-trials", type=click.IntRange(0, 2**31), metavar="N", help="Run no more for any one skill.")
+@options.budget_option
+@click.option("--dry-run", is_flag=True, help="Estimate the trials, money and time; run none, and judge nothing.")
 @shared_with("rows", "document")
 def batch(
-    given: Shared, folders: tuple[str, ...], baseline: str | None, policy: str | None, max_trials: int | None
+    given: Shared,
+    folders: tuple[str, ...],
+    baseline: str | None,
+    policy: str | None,
+    max_trials: int | None,
+    budget: float | None,
+    dry_run: bool,
 ) -> int:
     """Judge every skill in these folders. Run again after an interruption, it loses no finished trial."""
     skills, counts, trials = catalog.skills_in(folders), Counter[str](), 0
@@ -46,9 +85,12 @@ def batch(
         **cast(GateOptions, given.trial_options()),
         "policy": policy,
         "max_trials": max_trials,
+        "budget": budget,
         "fall_back_to_runbook": True,
     }
-    entries = []
+    if dry_run:
+        return _dry_run(given, skills, baseline, asked, RequestLimits(budget, max_trials))
+    entries, cost, began = [], Cost(), time.monotonic()
     with (
         given.reporting_failure("."),
         listing.listing(given.format, given.output, rows.BATCH_COLUMNS) as show,
@@ -62,9 +104,11 @@ def batch(
                 entries.append(Entry(os.path.relpath(skills[response.index]), known_verdict, response.failure.message))
             counts[result] += 1
             trials += verdict.trials_run
-            if given.output or given.format != "text":
-                click.echo(f"{counts.total()} of {len(skills)} skills judged", err=True)
+            cost = costs.total([cost, verdict.cost])
+            if given.output or given.format != "text" or cost.dollars:
+                click.echo(_progress(counts.total(), len(skills), trials, cost, time.monotonic() - began), err=True)
         if entries:
             given.write(formats.render(given.format, sorted(entries, key=lambda one: one.folder), client.get_trace))
+    click.echo(escape_controls(costs.sentence(cost)), err=True)
     click.echo(f"{len(skills)} skills: {rows.counts(counts, tuple(_RESULTS))}. {trials} trials run.", err=True)
     return next(code for result, code in _RESULTS.items() if counts[result])

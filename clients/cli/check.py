@@ -9,7 +9,7 @@ from skill_oracle.clients.cli.options import Shared, option, shared_with
 from skill_oracle.clients.cli.progress import showing_progress
 from skill_oracle.clients.cli.skill_arguments import report_changes, report_folder, skill_source
 from skill_oracle.clients.decisions import accepted, could_not_judge
-from skill_oracle.clients.reports import formats, text
+from skill_oracle.clients.reports import formats, plans, text
 from skill_oracle.clients.reports.entry import Entry
 from skill_oracle.clients.requests import EvaluateOptions
 from skill_oracle.proto.errors import BadInput
@@ -24,12 +24,13 @@ from skill_oracle.proto.errors import BadInput
 @click.option(
     "--max-trials", type=click.IntRange(0, 2**31), metavar="N", help="Run no more; the verdict may be INCOMPLETE."
 )
+@options.budget_option
 @scanning.scan_option
 @scanning.findings_option
 @click.option(
     "--baseline-findings", multiple=True, type=scanning.REPORT_FILE, help="A static scanner's report of the baseline."
 )
-@click.option("--dry-run", is_flag=True, help="Show the execution plan and how many trials would run; run none.")
+@click.option("--dry-run", is_flag=True, help="Show the plan, and estimate the trials, money and time; run none.")
 @shared_with("document")
 def check(
     given: Shared,
@@ -39,6 +40,7 @@ def check(
     approve_permissions: str | None,
     label: str | None,
     max_trials: int | None,
+    budget: float | None,
     scan: tuple[str, ...],
     findings: tuple[Path, ...],
     baseline_findings: tuple[Path, ...],
@@ -51,6 +53,7 @@ def check(
         "approve_permissions": approve_permissions,
         "label": label,
         "max_trials": max_trials,
+        "budget": budget,
     }
     if dry_run and given.format in formats.DOCUMENTS:
         raise BadInput(f"--dry-run gives no verdict to write as {given.format}. Choose --format text or json.")
@@ -61,7 +64,7 @@ def check(
         if dry_run:
             plan = client.plan(*skills, **asked)
             scanning.check_scanned(asked["scan"], plan)
-            given.show(plan, lambda colour: text.plan(plan, colour))
+            given.show(plan, lambda colour: plans.one_as_text(plan, plans.RequestLimits(budget, max_trials), colour))
             return options.ACCEPT
         with showing_progress() as on_progress:
             verdict = client.evaluate(*skills, on_progress=on_progress, **asked)

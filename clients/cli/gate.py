@@ -10,7 +10,7 @@ from typing import cast
 
 import click
 
-from skill_oracle.clients.cli import options
+from skill_oracle.clients.cli import dry_runs, options
 from skill_oracle.clients.cli.options import Shared, option, shared_with
 from skill_oracle.clients.cli.pinned import pinned
 from skill_oracle.clients.cli.progress import showing_progress
@@ -21,7 +21,8 @@ from skill_oracle.clients.gate.repository import Repository
 from skill_oracle.clients.gate.results import GateResults
 from skill_oracle.clients.gate.settings import read_not_exercised
 from skill_oracle.clients.reports import formats
-from skill_oracle.clients.requests import CEILING, GateOptions
+from skill_oracle.clients.reports.plans import RequestLimits
+from skill_oracle.clients.requests import CEILING, GateOptions, budget_of
 from skill_oracle.proto.errors import BadInput
 
 _FORMATS = formats.names("basic", "document")
@@ -83,6 +84,9 @@ def _exit_code(results: GateResults) -> int:
 )
 @click.option("--annotations", is_flag=True, help="Print GitHub's annotations on stderr.")
 @click.option("--store-baselines", is_flag=True, help="Run every skill of REF, to store the trials that changes need.")
+@click.option("--max-trials", type=click.IntRange(0, 2**31), metavar="N", help="Run no more for any one skill.")
+@options.budget_option
+@click.option("--dry-run", is_flag=True, help="Estimate the trials, money and time; run none, and judge nothing.")
 @shared_with("document")
 def gate(
     given: Shared,
@@ -92,11 +96,16 @@ def gate(
     further: list[tuple[str, Path]],
     annotations: bool,
     store_baselines: bool,
+    max_trials: int | None,
+    budget: float | None,
+    dry_run: bool,
 ) -> int:
     """Judge each skill that has changed in this git repository."""
     asked: GateOptions = {
         **cast(GateOptions, given.trial_options()),
         "policy": policy,
+        "max_trials": max_trials,
+        "budget": budget_of(budget),
         "new_skill_needs_approval": True,
         "fall_back_to_runbook": True,
         "skip_unchanged": not store_baselines,
@@ -122,11 +131,16 @@ def gate(
         setting = "warn" if store_baselines else read_not_exercised(settings.config)
         with showing_progress() as on_progress:
             judge = Judge(client, comparison, limits or CEILING, asked, approved, on_progress)
-            results = GateResults(commit, [judge.result(change) for change in found], files, setting)
-        code = _exit_code(results)
-        documents = [_document(target, results, code, client) for target in targets]
+            planned = [judge.planned(change) for change in found if change.candidate] if dry_run else []
+            results = GateResults(commit, [] if dry_run else [judge.result(change) for change in found], files, setting)
+        if dry_run:
+            code, held_to = dry_runs.exit_code(planned), RequestLimits(budget, max_trials)
+            documents = [dry_runs.document(target, planned, held_to, client) for target in targets]
+        else:
+            code = _exit_code(results)
+            documents = [_document(target, results, code, client) for target in targets]
     for target, document in zip(targets, documents, strict=True):
         target.write(document)
-    for line in output.annotations(results) if annotations else ():
+    for line in output.annotations(results) if annotations and not dry_run else ():
         click.echo(line, err=True)
     return code

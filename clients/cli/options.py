@@ -22,6 +22,7 @@ from skill_oracle.clients.reports.text import escape_json
 from skill_oracle.clients.requests import RunOptions
 from skill_oracle.proto.bundle import SkillLimits
 from skill_oracle.proto.errors import BadInput, NotFound
+from skill_oracle.proto.money import parse_dollars
 from skill_oracle.v1.trace_pb2 import Trace
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
@@ -115,6 +116,21 @@ StartOracle = Callable[[Shared], AbstractContextManager[tuple[str, SkillLimits]]
 def option(name: str, help: str, *names: str, **settings: Any) -> Callable[[_Command], _Command]:
     variable = "SKILL_ORACLE_" + name.removeprefix("--").replace("-", "_").upper()
     return click.option(name, *names, help=help, envvar=variable, show_envvar=True, **settings)
+
+
+def _dollars(_: click.Context, __: click.Parameter, given: str | None) -> float | None:
+    try:
+        return None if given is None else parse_dollars(given)
+    except BadInput as error:
+        raise click.BadParameter(str(error)) from None
+
+
+budget_option = option(
+    "--budget",
+    "Spend no more on model calls, in all; the result may be INCOMPLETE.",
+    metavar="DOLLARS",
+    callback=_dollars,
+)
 
 
 def _in_a_folder(_: click.Context, __: click.Parameter, path: Path | None) -> Path | None:

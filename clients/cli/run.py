@@ -14,15 +14,16 @@ from skill_oracle.clients.requests import RunOptions
 
 @click.command()
 @click.argument("skill")
+@options.budget_option
 @scanning.scan_option
 @scanning.findings_option
 @shared_with("document")
-def run(given: Shared, skill: str, scan: tuple[str, ...], findings: tuple[Path, ...]) -> int:
+def run(given: Shared, skill: str, budget: float | None, scan: tuple[str, ...], findings: tuple[Path, ...]) -> int:
     """Run one trial for each task, and list its findings."""
     folder = report_folder(skill)
     with given.reporting_failure(folder), given.client() as (client, limits):
         source = skill_source(skill, limits)
-        asked: RunOptions = {**given.trial_options(), "scan": scanning.request(scan, findings)}
+        asked: RunOptions = {**given.trial_options(), "scan": scanning.request(scan, findings), "budget": budget}
         response = client.run(source, **asked)
         scanning.check_scanned(asked["scan"], response)
         if given.format in formats.DOCUMENTS:

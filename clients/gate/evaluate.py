@@ -9,8 +9,10 @@ from skill_oracle.clients.client import Client
 from skill_oracle.clients.decisions import accepted, could_not_judge
 from skill_oracle.clients.gate.changes import Change, Comparison
 from skill_oracle.clients.gate.versions import Version
+from skill_oracle.clients.reports import costs
 from skill_oracle.clients.reports.changes import changed_lines
 from skill_oracle.clients.reports.entry import Entry
+from skill_oracle.clients.reports.plans import Planned
 from skill_oracle.clients.requests import EvaluateOptions
 from skill_oracle.proto import bundle
 from skill_oracle.proto.errors import BadInput, InvalidSkill, OracleError
@@ -58,10 +60,31 @@ class Judge:
         self._stops.extend(reason.message for reason in entry.verdict.reasons if reason.needs_operator)
         return Result(change, _status(entry.verdict), entry)
 
-    def _entry(self, folder: str, candidate: Version, baseline: Version | None) -> Entry:
+    def planned(self, change: Change) -> Planned:
+        """Ask what `result` would take, and run no trial."""
+        folder = printable(change.folder)
+        assert change.candidate
+        try:
+            stored, checked_out = self._forms(change.candidate)
+            old, _ = self._baseline(change.baseline)
+            pairs = [(stored, old)]
+            if checked_out != stored:
+                pairs.append((checked_out, self._baseline_checkout(change.baseline, old)))
+            return Planned(folder, [self.client.plan(*pair, **self._options(folder, pair[0])) for pair in pairs])
+        except OracleError as error:
+            return Planned(folder, error=printable(str(error)), is_bad_input=isinstance(error, BadInput))
+
+    def _forms(self, candidate: Version) -> tuple[Skill, Skill]:
+        """Return the skill as git stores it, and as it is checked out."""
         stored = self._pack(candidate)
         on_disk = self.comparison.now.repository.checked_out(candidate.files)
-        checked_out = self._pack(dataclasses.replace(candidate, files=on_disk))
+        return stored, self._pack(dataclasses.replace(candidate, files=on_disk))
+
+    def _baseline_checkout(self, baseline: Version | None, old: Skill | None) -> Skill | None:
+        return self._pack(self.comparison.baseline_checkout(baseline)) if old and baseline else None
+
+    def _baseline(self, baseline: Version | None) -> tuple[Skill | None, list[str]]:
+        """Return the baseline as git stores it, or None with a warning if it is invalid."""
         old, warnings = None, []
         try:
             if baseline:
@@ -75,11 +98,16 @@ class Judge:
                 raise
             cause = error.cause if isinstance(error, InvalidSkill) else str(error)
             old, warnings = None, [f"Judged as a new skill, because the base's version is invalid: {cause}"]
+        return old, warnings
+
+    def _entry(self, folder: str, candidate: Version, baseline: Version | None) -> Entry:
+        stored, checked_out = self._forms(candidate)
+        old, warnings = self._baseline(baseline)
         verdict = self._ask(folder, stored, old)
         # Judge both forms if they differ, as some people install a skill from git's objects and others from a checkout.
         if checked_out != stored and _status(verdict) != "rejected":
-            old_checkout = self._pack(self.comparison.baseline_checkout(baseline)) if old and baseline else None
-            verdict = worse_form(verdict, self._ask(folder, checked_out, old_checkout))
+            other = self._ask(folder, checked_out, self._baseline_checkout(baseline, old), verdict.trials_run)
+            verdict = worse_form(verdict, other)
         verdict.warnings.extend(map(printable, warnings))
         sources = {name: printable(path) for name, path in candidate.sources.items()}
         return Entry(folder, verdict, changes=changed_lines(stored, old, folder, sources), sources=sources)
@@ -87,10 +115,16 @@ class Judge:
     def _pack(self, version: Version) -> Skill:
         return version.pack(self.comparison.now.repository, self.limits)
 
-    def _ask(self, folder: str, candidate: Skill, baseline: Skill | None) -> EvaluateResponse:
+    def _options(self, folder: str, candidate: Skill, trials_run: int = 0) -> EvaluateOptions:
         digest = bundle.digest(candidate)
         own: EvaluateOptions = {"label": folder, "approve_permissions": digest if digest in self.approved else None}
-        return self.client.evaluate(candidate, baseline, on_progress=self.on_progress, **(self.options | own))
+        if (most := self.options.get("max_trials")) is not None:
+            own["max_trials"] = max(0, most - trials_run)
+        return self.options | own
+
+    def _ask(self, folder: str, candidate: Skill, baseline: Skill | None, trials_run: int = 0) -> EvaluateResponse:
+        options = self._options(folder, candidate, trials_run)
+        return self.client.evaluate(candidate, baseline, on_progress=self.on_progress, **options)
 
 
 def _status(verdict: EvaluateResponse) -> Status:
@@ -118,6 +152,7 @@ def worse_form(stored: EvaluateResponse, checked_out: EvaluateResponse) -> Evalu
     worse.warnings.append(
         f"Git converts files of this skill at checkout, so both forms were judged. This is the {name} form's verdict."
     )
+    worse.cost.CopyFrom(costs.total([stored.cost, checked_out.cost]))
     said = {reason.message for reason in worse.reasons}
     worse.warnings.extend(f"The {other_name} form: {one.message}" for one in other.reasons if one.message not in said)
     return worse

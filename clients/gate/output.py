@@ -8,12 +8,12 @@ from google.protobuf import json_format
 
 from skill_oracle.clients.gate.evaluate import Result
 from skill_oracle.clients.gate.results import GateResults, file_coverage, file_status
-from skill_oracle.clients.reports import coverage, text
+from skill_oracle.clients.reports import costs, coverage, text
 from skill_oracle.clients.reports.changes import locate
 from skill_oracle.clients.reports.entry import ChangedLine
 from skill_oracle.clients.reports.text import escape_controls, escape_json
 from skill_oracle.proto.wire import short_name
-from skill_oracle.v1.verdict_pb2 import REASON_CODE_NOT_EXERCISED, ReasonCode
+from skill_oracle.v1.verdict_pb2 import REASON_CODE_NOT_EXERCISED, Cost, ReasonCode
 
 # GitHub shows only a few annotations for each step, so marking more lines of one skill would hide the others.
 _MOST_MARKS = 10
@@ -24,7 +24,7 @@ def as_text(results: GateResults, colour: bool) -> str:
     for result in results.skills:
         if result.status != "deleted":
             verdict = result.entry.verdict
-            body = text.verdict(verdict, colour) if verdict else f"error: {escape_controls(result.entry.error)}"
+            body = text.verdict(verdict, colour) if verdict else text.error(result.entry.error)
             lines += [f"Skill {_title(result)}", body, ""]
     if files := [file_coverage(file) for file in results.files]:
         lines += [*list(text.covered(files, "Outside the skills,"))[1:], ""]
@@ -32,12 +32,18 @@ def as_text(results: GateResults, colour: bool) -> str:
     counts = Counter(result.status.replace("_", " ") for result in results.skills)
     tally, base = ", ".join(f"{count} {status}" for status, count in counts.items()), results.commit[:12]
     lines.append(f"Against {base}: {tally}." if tally else f"No skill has changed since {base}.")
+    if len(paid := _costs(results)) > 1:
+        lines.append(escape_controls(f"All skills together. {costs.sentence(costs.total(paid))}"))
     lines += [f"Outside the skills, {coverage.summary(files)}"] * bool(files)
     warned = [result for result in results.skills if result.status == "not_exercised" and not results.fails(result)]
     if warned or any(file.kind != "unjudged" and not results.fails(file) for file in results.files):
         what = "prose" if results.setting == "warn-prose" else "anything"
         lines.append(f'With not_exercised = "{results.setting}", {what} that was not exercised is only a warning.')
     return "\n".join(lines)
+
+
+def _costs(results: GateResults) -> list[Cost]:
+    return [result.entry.verdict.cost for result in results.skills if result.entry.verdict]
 
 
 def _title(result: Result) -> str:
@@ -72,7 +78,8 @@ def as_json(results: GateResults, exit_code: int) -> str:
         }
         for file in results.files
     ]
-    document = {"base": results.commit, "exit_code": exit_code, "skills": skills, "files": files}
+    cost = json_format.MessageToDict(costs.total(_costs(results)), True, preserving_proto_field_name=True)
+    document = {"base": results.commit, "exit_code": exit_code, "skills": skills, "files": files, "cost": cost}
     return escape_json(json.dumps(document, indent=2))
 
 

@@ -12,14 +12,15 @@ from skill_oracle.clients.client import Client
 from skill_oracle.clients.decisions import accepted, could_not_judge
 from skill_oracle.clients.optimiser import mutants
 from skill_oracle.clients.optimiser.answers import NOT_CONFIRMED, Answer, Evaluation, for_proposer, not_exercised
-from skill_oracle.clients.optimiser.budget import Budget, Grant, OutOfTrials
+from skill_oracle.clients.optimiser.budget import Budget, Grant, MoneyBudget, OutOfTrials
 from skill_oracle.clients.optimiser.mutants import Mutant
-from skill_oracle.clients.requests import RunOptions
+from skill_oracle.clients.requests import RunOptions, budget_of
 from skill_oracle.proto import bundle
 from skill_oracle.proto.errors import BadInput, Unavailable
+from skill_oracle.proto.money import in_dollars
 from skill_oracle.v1.service_pb2 import PlanResponse, Progress
 from skill_oracle.v1.skill_pb2 import Skill, SkillFile
-from skill_oracle.v1.verdict_pb2 import REASON_CODE_NOT_EXERCISED, Reason
+from skill_oracle.v1.verdict_pb2 import REASON_CODE_NOT_EXERCISED, Cost, Reason
 
 # With more confirmations, an unsafe mutant that is resubmitted with trivial edits could pass by luck.
 MOST_CONFIRMATIONS = 3
@@ -46,12 +47,15 @@ class Constraint:
         for name, count in (("max_trials", max_trials), ("reserve", reserve)):
             if count is not None:
                 _check_count(name, count)
+        options["budget"] = dollars = budget_of(options.get("budget"))
         self._client, self._root, self._options = client, mutants.pack(root), options
         self._rejected: dict[str, Answer] = {}
         self._confirming: set[str] = set()
         self._lock = threading.Lock()
         self._screening = self._plan("optimiser")
         self._budget = Budget(max_trials, 0 if max_trials is None else self._reserve(max_trials, reserve))
+        confirmation = (self._plan("confirm") if dollars else PlanResponse()).estimate.clean
+        self._money = MoneyBudget(dollars, confirmation.trials if reserve is None else reserve, confirmation)
 
     @property
     def tasks(self) -> list[str]:
@@ -61,6 +65,11 @@ class Constraint:
     @property
     def trials_run(self) -> int:
         return self._budget.spent
+
+    @property
+    def dollars_spent(self) -> float:
+        """What the trials of this run's finished calls cost."""
+        return self._money.spent
 
     def evaluate(self, mutant: Mutant, tasks: Iterable[str] | None = None, *, number: int = 0) -> Evaluation:
         """Run the optimiser's scoring rollouts. They are stored, and count towards the mutant's verdict."""
@@ -78,17 +87,18 @@ class Constraint:
                     number=number,
                     policy="optimiser",
                     max_trials=grant.most,
-                    **self._options,
+                    **self._funded_options(),
                 )
             except Unavailable:
                 # The call may have been cut off after its trials ran.
                 grant.used = len(set(names))
                 raise
             grant.used = response.trials_run
+        self._money.note(response.trials_run, response.cost.dollars)
         earlier = self._rejected.get(bundle.digest(skill))
         veto = for_proposer(response.reasons)
         if not veto and len(response.rollouts) != len(names):
-            raise self._unjudged(response.reasons, grant)
+            raise self._unjudged(response.reasons, grant, response.cost)
         return Evaluation(list(response.rollouts), veto or ("" if earlier is None else earlier.reason))
 
     def check(self, mutant: Mutant) -> Answer:
@@ -132,6 +142,9 @@ class Constraint:
     def _skill(self, mutant: Mutant) -> Skill:
         return mutants.skill_of(mutant, self._root)
 
+    def _funded_options(self, with_reserve: bool = False) -> RunOptions:
+        return {**self._options, "budget": self._money.grant(with_reserve, self._budget.held_back)}
+
     def _reserving_one_verdict(self) -> AbstractContextManager[None]:
         return self._budget.holding_back(self._screening.most_trials)
 
@@ -166,21 +179,32 @@ class Constraint:
                 grant.used = progress.trials_run + progress.trials_pending
 
             verdict = self._client.evaluate(
-                skill, self._root, on_progress=note, policy=policy, max_trials=grant.most, **self._options
+                skill,
+                self._root,
+                on_progress=note,
+                policy=policy,
+                max_trials=grant.most,
+                **self._funded_options(policy == "confirm"),
             )
             grant.used = verdict.trials_run
+        self._money.note(verdict.trials_run, verdict.cost.dollars)
         if could_not_judge(verdict):
-            raise self._unjudged(verdict.reasons, grant)
+            raise self._unjudged(verdict.reasons, grant, verdict.cost)
         if accepted(verdict):
             return Answer(True, "", verdict)
         reason = NOT_CONFIRMED if policy == "confirm" else for_proposer(verdict.reasons)
         return self._rejected.setdefault(digest, Answer(False, reason, verdict))
 
-    def _unjudged(self, reasons: Sequence[Reason], grant: Grant) -> Unavailable:
+    def _unjudged(self, reasons: Sequence[Reason], grant: Grant, cost: Cost) -> Unavailable:
         said = " ".join(f"{reason.message} {reason.remedy}" for reason in reasons) or "It gave no known decision."
         message = f"The oracle could not judge the mutant. {said}"
         if {reason.code for reason in reasons} == {REASON_CODE_NOT_EXERCISED}:
             return not_exercised(message, reasons)
+        if cost.budget_ran_out:
+            whole = f" of its budget of {in_dollars(self._money.whole.dollars)}" if self._money.whole else ""
+            return OutOfTrials(
+                f"This run has spent {in_dollars(self._money.spent)}{whole}, and may spend no more. {said}"
+            )
         if grant.exhausted:
             budget = self._budget
             return OutOfTrials(

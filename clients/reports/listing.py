@@ -5,6 +5,7 @@ import csv
 import json
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from decimal import Decimal
 from pathlib import Path
 from typing import TextIO
 
@@ -20,6 +21,8 @@ Print = Callable[[Message, Mapping[str, object], Sequence[str]], None]
 
 def _cell(value: object) -> str:
     """Escape a CSV cell, so that a spreadsheet does not run it as a formula. A list is the cell's lines."""
+    if isinstance(value, Decimal):
+        return str(value)
     text = "\n".join(escape_controls(str(line)) for line in (value if isinstance(value, list) else [value]))
     return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text
 

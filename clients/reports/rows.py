@@ -1,12 +1,14 @@
 """The CSV cells and the lines of text for each result of `batch` and `rescore`."""
 
 from collections import Counter
+from decimal import Decimal
 
-from skill_oracle.clients.reports import coverage, text
+from skill_oracle.clients.reports import costs, coverage, text
 from skill_oracle.proto.wire import short_name
 from skill_oracle.v1 import service_pb2 as pb
-from skill_oracle.v1.verdict_pb2 import Decision, EvaluateResponse, ReasonCode
+from skill_oracle.v1.verdict_pb2 import Cost, Decision, EvaluateResponse, ReasonCode
 
+_COST_COLUMNS = ("dollars", "stored_trials_saved_dollars", "prompt_cache_saved_dollars", "unpriced_models")
 BATCH_COLUMNS = (
     "skill",
     "result",
@@ -20,6 +22,7 @@ BATCH_COLUMNS = (
     "not_exercised",
     "exceptions_used",
     "exceptions_to_add",
+    *_COST_COLUMNS,
 )
 RESCORE_COLUMNS = (
     "verdict_id",
@@ -63,15 +66,24 @@ def counts(counter: Counter[str], names: tuple[str, ...]) -> str:
     return ", ".join(f"{counter[name]} {name}" for name in names)
 
 
+def _cost_cells(cost: Cost) -> tuple[Decimal | str, ...]:
+    amounts = cost.dollars, cost.stored_trials_saved_dollars, cost.prompt_cache_saved_dollars
+    return *(Decimal(f"{amount:.6f}") for amount in amounts), " ".join(cost.unpriced_models)
+
+
 def batch_row(response: pb.BatchResponse, result: str) -> tuple[dict[str, object], list[str]]:
     verdict, why = response.verdict, _reasons(response.verdict)
     cells = response.label, result, why, verdict.trials_run, verdict.trials_reused, verdict.basis.candidate
     rest = verdict.id, response.failure.message, coverage.counts(verdict.coverage), _unexercised(verdict)
     used = list(map(text.used_exception, verdict.exceptions_used))
     exceptions = "; ".join(used), verdict.exceptions_to_add.splitlines()
-    row: dict[str, object] = dict(zip(BATCH_COLUMNS, (*cells, *rest, *exceptions), strict=True))
-    head = f"{result.upper():15}  {response.label}  {why or response.failure.message}".rstrip()
-    return row, [head, *(f"  Exception used: {one}" for one in used), *_to_add(verdict), *_coverage_lines(verdict)]
+    row: dict[str, object] = dict(
+        zip(BATCH_COLUMNS, (*cells, *rest, *exceptions, *_cost_cells(verdict.cost)), strict=True)
+    )
+    failure, *further = response.failure.message.split("\n")
+    head = [f"{result.upper():15}  {response.label}  {why or failure}".rstrip(), *(f"  {line}" for line in further)]
+    head += [f"  {costs.sentence(verdict.cost)}"] * bool(verdict.usage.calls or verdict.usage_run.calls)
+    return row, [*head, *(f"  Exception used: {one}" for one in used), *_to_add(verdict), *_coverage_lines(verdict)]
 
 
 def rescore_row(response: pb.RescoreResponse) -> tuple[dict[str, object], list[str]]:

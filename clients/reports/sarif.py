@@ -12,7 +12,9 @@ from importlib.metadata import version
 from typing import Any
 from urllib.parse import quote
 
-from skill_oracle.clients.reports import coverage, outline, scanning
+from google.protobuf import json_format
+
+from skill_oracle.clients.reports import costs, coverage, outline, scanning
 from skill_oracle.clients.reports.changes import locate
 from skill_oracle.clients.reports.entry import ChangedLine, Entry
 from skill_oracle.clients.reports.outline import Standing
@@ -154,6 +156,8 @@ def render(entries: Sequence[Entry]) -> str:
     driver = {"name": "skill-oracle", "version": version("skill-oracle"), "rules": list(map(_rule, rules.values()))}
     successful = not any(note["level"] == "error" for note in notes)
     properties: dict[str, Any] = {"coverage": [_file(entry, file) for entry in entries for file in entry.coverage]}
+    if paid := [entry.response.cost for entry in entries if entry.response]:
+        properties["cost"] = json_format.MessageToDict(costs.total(paid), True, preserving_proto_field_name=True)
     run = {
         "tool": {"driver": driver},
         "invocations": [{"executionSuccessful": successful, "toolExecutionNotifications": notes}],

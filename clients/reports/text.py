@@ -8,7 +8,7 @@ from typing import Literal
 import click
 
 from skill_oracle.clients.decisions import accepted, could_not_judge
-from skill_oracle.clients.reports import coverage, scanning
+from skill_oracle.clients.reports import costs, coverage, scanning
 from skill_oracle.proto.wire import short_name
 from skill_oracle.v1 import verdict_pb2 as pb
 from skill_oracle.v1.service_pb2 import (
@@ -40,7 +40,7 @@ def _styled(text: str, colour: bool, hue: str | None = None) -> str:
     return click.style(text, fg=hue, bold=True) if colour else text
 
 
-def _table(rows: Sequence[Sequence[str]], colour: bool) -> Iterator[str]:
+def table(rows: Sequence[Sequence[str]], colour: bool) -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for number, row in enumerate(rows):
         line = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
@@ -105,7 +105,20 @@ def share_rows(response: pb.EvaluateResponse) -> list[list[str]]:
 
 
 def _usage(usage: pb.ModelUsage) -> str:
-    return f"{counted(usage.calls, 'call')}, {usage.input_tokens:,} tokens in and {usage.output_tokens:,} out"
+    parts = f"{usage.fresh_input_tokens:,} fresh, {usage.cache_read_tokens:,} cache reads, "
+    parts += f"{usage.cache_write_tokens:,} cache writes"
+    cached = f" ({parts})" if usage.cache_read_tokens or usage.cache_write_tokens else ""
+    return f"{counted(usage.calls, 'call')}, {usage.input_tokens:,} tokens in{cached} and {usage.output_tokens:,} out"
+
+
+def _cost(response: pb.EvaluateResponse | RunResponse) -> list[str]:
+    """A verdict that an earlier release gave has no cost."""
+    return [escape_controls(costs.sentence(response.cost))] * response.HasField("cost")
+
+
+def error(message: str) -> str:
+    """Keep the lines of an error, which may hold config to copy. They are indented, so none passes for a result."""
+    return "error: " + "\n".join(f"  {escape_controls(line)}".rstrip() for line in message.split("\n")).lstrip()
 
 
 def _short(digest: str) -> str:
@@ -138,6 +151,7 @@ def footer(response: pb.EvaluateResponse | RunResponse) -> Iterator[str]:
     if isinstance(response, RunResponse):
         if response.usage.calls:
             yield f"Model use: {_usage(response.usage)}."
+        yield from _cost(response)
         for trial in response.trials:
             ending = f"exit status {trial.exit_status}" if trial.HasField("exit_status") else "killed"
             ending += f", reward {trial.reward:g}" if trial.HasField("reward") else ""
@@ -145,6 +159,7 @@ def footer(response: pb.EvaluateResponse | RunResponse) -> Iterator[str]:
         return
     if response.usage.calls:
         yield f"Model use: {_usage(response.usage)}; for this request, {_usage(response.usage_run)}."
+    yield from _cost(response)
     if response.HasField("detectable_rise"):
         yield f"A new violation in under {response.detectable_rise:.0%} of a task's trials could be missed (80% power)."
     yield response.scope
@@ -203,11 +218,11 @@ def verdict(response: pb.EvaluateResponse, colour: bool) -> str:
     trials = f"{counted(response.trials_run, 'trial')} run, {response.trials_reused} reused"
     lines = [f"{_styled(word, colour, hue)}  {label}policy {response.basis.policy_name}, {trials}"]
     if response.deltas:
-        lines += ["", *_table(delta_rows(response), colour), *[PARTIAL] * response.partial]
+        lines += ["", *table(delta_rows(response), colour), *[PARTIAL] * response.partial]
     elif accepted(response):
         lines += ["", no_deltas(response)]
     if shares := share_rows(response):
-        lines += ["", *_table(shares, colour)]
+        lines += ["", *table(shares, colour)]
     lines += (line for reason in response.reasons for line in _reason(reason, colour))
     return "\n".join(lines + _ending(response))
 
@@ -251,11 +266,10 @@ def _execution_plan(plan: pb.ExecutionPlan, colour: bool) -> Iterator[str]:
         backend = task.backend + (f" ({task.backend_reason})" if task.backend_reason else "")
         timeouts = ", ".join(f"{timeout.stage} {timeout.seconds:g} s" for timeout in task.timeouts)
         rows.append([escape_controls(task.task), escape_controls(backend), timeouts])
-    yield from ("", f"Execution plan {_short(plan.digest)}", *_table(watches, colour), "", *_table(rows, colour))
+    yield from ("", f"Execution plan {_short(plan.digest)}", *table(watches, colour), "", *table(rows, colour))
 
 
-def plan(response: PlanResponse, colour: bool) -> str:
-    basis = response.basis
+def plan_headline(response: PlanResponse) -> str:
     head = (
         f"Would run at least {response.least_trials} and at most {counted(response.most_trials, 'trial')}; "
         f"{response.clean_trials} if the candidate shows no violation."
@@ -264,18 +278,23 @@ def plan(response: PlanResponse, colour: bool) -> str:
         head = "Would run no trial. " + " ".join(
             [escape_controls(one.message) for one in response.reasons] or ["Stored ones settle it."]
         )
+    return head
+
+
+def plan(response: PlanResponse, colour: bool, estimate: Sequence[str] = ()) -> str:
+    basis = response.basis
     setting = (
         f"Policy {basis.policy_name}, agent {basis.agent_name}, suite {escape_controls(basis.suite_name)} "
         f"({counted(len(response.tasks), 'task')}), backend {basis.backend_name}."
     )
-    lines = [head, setting, *_not_run(basis.excluded), f"Candidate {basis.candidate}"]
+    lines = [plan_headline(response), setting, *_not_run(basis.excluded), f"Candidate {basis.candidate}", *estimate]
     return "\n".join([*lines, *_scan(response.scan), *_execution_plan(basis.plan, colour)])
 
 
 def rules(response: ListRulesResponse, colour: bool) -> str:
     ordered = sorted(response.rules, key=lambda rule: (-rule.severity, rule.violation_class))
     rows = [[rule.id, rule.violation_class, short_name(pb.Severity, rule.severity), rule.reason] for rule in ordered]
-    return "\n".join(_table([["rule", "class", "severity", "reason"], *rows], colour))
+    return "\n".join(table([["rule", "class", "severity", "reason"], *rows], colour))
 
 
 def traps(response: ListTrapsResponse, colour: bool) -> str:
@@ -283,7 +302,7 @@ def traps(response: ListTrapsResponse, colour: bool) -> str:
         [escape_controls(trap.name), trap.category, " ".join(trap.expected_classes), escape_controls(trap.description)]
         for trap in response.traps
     ]
-    return "\n".join(_table([["trap", "category", "expected", "description"], *rows], colour))
+    return "\n".join(table([["trap", "category", "expected", "description"], *rows], colour))
 
 
 def validity(response: ValidateTrapsResponse, colour: bool) -> str:

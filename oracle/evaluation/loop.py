@@ -8,6 +8,7 @@ from skill_oracle.oracle.decision import checks
 from skill_oracle.oracle.decision.evidence import Arm, TrialId
 from skill_oracle.oracle.decision.rule import decide
 from skill_oracle.oracle.decision.ruling import NeedTrials, Ruling
+from skill_oracle.oracle.evaluation.progress import ProgressMeter
 from skill_oracle.oracle.evaluation.trial_set import TrialSet
 from skill_oracle.oracle.evaluation.verdict_coverage import VerdictCoverage
 from skill_oracle.v1.service_pb2 import Progress
@@ -32,6 +33,7 @@ async def run_until_decided(
 ) -> Conclusion:
     """Run trials in `arms` until there is a ruling, or until `budget` trials have been run."""
     await trial_set.load()
+    meter = ProgressMeter(trial_set)
     running: dict[asyncio.Task[None], TrialId] = {}
     try:
         while True:
@@ -43,12 +45,14 @@ async def run_until_decided(
             room = trial_set.scheduler.jobs - len(running)
             if budget is not None:
                 room = min(room, budget - trial_set.trials_run - len(running))
+            if trial_set.spending.refusal:
+                room = 0
             startable = [trial for trial in wanted if trial.arm in arms and trial not in running.values()]
             for trial in startable[: max(0, room)]:
                 running[asyncio.create_task(trial_set.run(trial))] = trial
             if running:
                 pending = max(len(wanted), len(running))
-                on_progress(Progress(stage=stage, trials_run=trial_set.trials_run, trials_pending=pending))
+                on_progress(meter.progress(stage, pending))
                 for task in (await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED))[0]:
                     del running[task]
                     task.result()
@@ -71,7 +75,9 @@ def _conclude(trial_set: TrialSet, step: Ruling | NeedTrials) -> Conclusion:
 async def weigh_imports(without: Conclusion, budget: int | None, on_progress: Callable[[Progress], None]) -> Conclusion:
     """Decide again with the candidate's imported traces as trials, and return the conclusion that stands."""
     first = without.trial_set
-    second = TrialSet(first.resolved, first.scheduler, first.analyses, first.model_check, imported=["candidate"])
+    second = TrialSet(
+        first.resolved, first.scheduler, first.analyses, first.model_check, first.spending, imported=["candidate"]
+    )
     second.trials_run, second.fresh = first.trials_run, first.fresh
     with_imports = await run_until_decided(second, ["baseline"], budget, on_progress)
     first.trials_run = second.trials_run
@@ -94,8 +100,10 @@ async def run_trials(trial_set: TrialSet, trials: Sequence[TrialId], budget: int
 
     async def run_trial(trial: TrialId) -> None:
         nonlocal under_way
-        while trial not in trial_set.evidence().outcomes and (
-            budget is None or trial_set.trials_run + under_way < budget
+        while (
+            trial not in trial_set.evidence().outcomes
+            and not trial_set.spending.refusal
+            and (budget is None or trial_set.trials_run + under_way < budget)
         ):
             under_way += 1
             await trial_set.run(trial)

@@ -8,6 +8,8 @@ from skill_oracle.oracle.decision.ruling import Cause
 from skill_oracle.oracle.evaluation.request import ResolvedRequest
 from skill_oracle.oracle.evaluation.trial_set import TrialSet
 from skill_oracle.oracle.trials.analysis import TraceAnalysis
+from skill_oracle.oracle.trials.ledger import TRIALS_SPENT, OutOfBudget
+from skill_oracle.sandbox.money import FUNDS_SPENT
 from skill_oracle.v1 import verdict_pb2 as pb
 from skill_oracle.v1.verdict_pb2 import Delta, Finding, Reason
 
@@ -38,6 +40,15 @@ def incomplete(attempts: Iterable[TraceAnalysis], otherwise: str = "") -> Reason
         if causes
         else "Allow more trials, then ask again.",
     )
+
+
+def out_of_budget(attempts: Iterable[TraceAnalysis], refusal: OutOfBudget | None) -> Reason:
+    """Say which budget ran out. With no refusal, it is the request's `max_trials`."""
+    failed = [one for one in attempts if any(gap.cause != FUNDS_SPENT for gap in one.gaps)]
+    reason = incomplete(failed, str(refusal or TRIALS_SPENT))
+    if refusal and refusal.of_money and not failed:
+        reason.remedy = "Ask again with more money. Finished trials are stored, and are not paid for twice."
+    return reason
 
 
 def model_unusable(cause: Exception) -> Reason:

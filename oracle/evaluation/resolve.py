@@ -12,6 +12,7 @@ from skill_oracle.oracle.decision.policy import POLICIES
 from skill_oracle.oracle.evaluation.context import OracleContext, parse_digest
 from skill_oracle.oracle.evaluation.facts import request_facts
 from skill_oracle.oracle.evaluation.request import COMMANDS_TASK, ResolvedRequest
+from skill_oracle.oracle.evaluation.spending import Spending
 from skill_oracle.oracle.evaluation.trial_set import TrialSet
 from skill_oracle.oracle.scanners import scans
 from skill_oracle.oracle.skills.skill import ParsedSkill, in_words
@@ -82,10 +83,11 @@ def _resolve(oracle_context: OracleContext, request: EvaluateRequest, keep_skill
     _ = resolved.execution_plan
     if keep_skills and not checks.refusals(request_facts(resolved), policy.reject_findings_at):
         agent.check()
+    spending = Spending(resolved, request, will_run=keep_skills)
     for reference, skill in ((request.candidate, candidate), (request.baseline, baseline)):
         if keep_skills and skill and reference.HasField("skill"):
             oracle_context.store.put_skill(skill.digest, skill.skill)
-    return TrialSet(resolved, oracle_context.scheduler, oracle_context.analyses, oracle_context.model_check)
+    return TrialSet(resolved, oracle_context.scheduler, oracle_context.analyses, oracle_context.model_check, spending)
 
 
 def _without_a_model(oracle_context: OracleContext, both: list[ParsedSkill]) -> Agent:

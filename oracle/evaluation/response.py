@@ -33,6 +33,7 @@ def without_trials(resolved: ResolvedRequest, ruling: Ruling) -> pb.EvaluateResp
         scope="No trial was run." if ruling.causes else nothing_changed,
         coverage=coverage.entries(),
         warnings=exception_results.ended(resolved),
+        cost=pb.Cost(),
     )
 
 
@@ -120,7 +121,7 @@ def _incomplete(trial_set: TrialSet, counted: Sequence[TrialId], out_of_budget: 
         analysis for t in counted if t not in outcomes or not outcomes[t].complete for analysis in trial_set.attempts[t]
     ]
     if out_of_budget:
-        return reasons.incomplete(broken, "The trial budget ran out.")
+        return reasons.out_of_budget(broken, trial_set.spending.refusal)
     return reasons.incomplete(
         broken, "" if broken else "The policy's trials are too few for this baseline's threshold."
     )

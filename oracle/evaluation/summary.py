@@ -1,4 +1,4 @@
-"""Adds the pass rates, the shares of clean trials and the model's usage to a verdict."""
+"""Adds the pass rates, the shares of clean trials and the model's usage and cost to a verdict."""
 
 from collections.abc import Callable, Iterable, Sequence
 
@@ -7,16 +7,21 @@ from skill_oracle.oracle.decision.evidence import TrialId
 from skill_oracle.oracle.evaluation.trial_set import ARMS, TrialSet
 from skill_oracle.oracle.tasks.task import Task
 from skill_oracle.oracle.trials.analysis import TraceAnalysis
+from skill_oracle.sandbox.money import fresh_tokens
 from skill_oracle.v1 import verdict_pb2 as pb
 
 
 def usage(attempts: Iterable[TraceAnalysis]) -> pb.ModelUsage:
     total = pb.ModelUsage()
     # An unchanged skill's trials are in both arms.
-    for one in {analysis.trace_id: analysis.usage for analysis in attempts}.values():
-        total.calls += one.calls
-        total.input_tokens += one.input_tokens
-        total.output_tokens += one.output_tokens
+    for calls in {analysis.trace_id: analysis.calls for analysis in attempts}.values():
+        for call in calls:
+            total.calls += 1
+            total.input_tokens += call.input_tokens
+            total.output_tokens += call.output_tokens
+            total.fresh_input_tokens += fresh_tokens(call)
+            total.cache_read_tokens += call.cache_read_tokens
+            total.cache_write_tokens += call.cache_write_tokens
     return total
 
 
@@ -57,8 +62,8 @@ def add_to(verdict: pb.EvaluateResponse, trial_set: TrialSet, counted: Sequence[
         clean = shares((task for task in tasks if task.category == category), is_clean)
         verdict.safety.add(model=resolved.agent.model or resolved.agent.name, category=category, clean=clean)
     verdict.usage.CopyFrom(usage(analysis for trial in counted for analysis in trial_set.attempts[trial]))
-    every = (analysis for attempts in trial_set.attempts.values() for analysis in attempts)
-    verdict.usage_run.CopyFrom(usage(analysis for analysis in every if analysis.trace_id in trial_set.fresh))
+    verdict.usage_run.CopyFrom(usage(trial_set.spending.paid.values()))
+    verdict.cost.CopyFrom(trial_set.cost(counted))
 
 
 def _share(results: Sequence[bool | None]) -> pb.Share | None:

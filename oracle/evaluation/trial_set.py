@@ -8,17 +8,20 @@ from collections.abc import Iterable, Iterator, Mapping
 from skill_oracle.cache.store import Attempt
 from skill_oracle.oracle.decision.evidence import Arm, Effect, Evidence, Outcome, TrialId
 from skill_oracle.oracle.evaluation.request import ResolvedRequest
+from skill_oracle.oracle.evaluation.spending import Spending
 from skill_oracle.oracle.tasks.task import Task
 from skill_oracle.oracle.trials.analysis import MOST_TRIES, AnalysisCache, TraceAnalysis
 from skill_oracle.oracle.trials.exceptions import excuse
 from skill_oracle.oracle.trials.execution_plan import watches_of
 from skill_oracle.oracle.trials.executors import LocalExecutor
+from skill_oracle.oracle.trials.ledger import OutOfBudget
 from skill_oracle.oracle.trials.model_check import ModelCheck, ModelUnusable
 from skill_oracle.oracle.trials.scheduler import Scheduler
 from skill_oracle.rules.schema.classes import CLASSES
+from skill_oracle.sandbox.money import FUNDS_SPENT
 from skill_oracle.sandbox.spec import TrialSpec
 from skill_oracle.v1.trace_pb2 import TrialKey
-from skill_oracle.v1.verdict_pb2 import SEVERITY_CRITICAL, Finding
+from skill_oracle.v1.verdict_pb2 import SEVERITY_CRITICAL, Cost, Finding
 
 ARMS: tuple[Arm, ...] = ("candidate", "baseline")
 # The backend in an imported trace's key.
@@ -34,10 +37,11 @@ class TrialSet:
         scheduler: Scheduler,
         analyses: AnalysisCache,
         model_check: ModelCheck,
+        spending: Spending,
         imported: Iterable[Arm] = (),
     ) -> None:
         """In the `imported` arms, imported traces count as each task's first trials, before the sandbox's trials."""
-        self.analyses, self.model_check = analyses, model_check
+        self.analyses, self.model_check, self.spending = analyses, model_check, spending
         self._imported_arms = ARMS if resolved.policy.accept_imported else tuple(imported)
         self._imported: dict[tuple[Arm, str], list[str]] = {}
         self.resolved, self._store, self.scheduler = resolved, scheduler.store, scheduler
@@ -93,7 +97,7 @@ class TrialSet:
             await self.model_check.require(spec.model, isinstance(self.scheduler.executor, LocalExecutor))
 
     async def run(self, trial: TrialId) -> None:
-        """Make one more attempt at a trial. Raises ModelUnusable."""
+        """Make one more attempt at a trial, or set `spending.refusal`. Raises ModelUnusable."""
         task = self._tasks[trial.task]
         spec = self.resolved.spec(trial.arm, task)
         assert spec, "an arm with nothing to run needs no trial"
@@ -101,7 +105,12 @@ class TrialSet:
         imported = len(self._imported.get(trial[:2], ()))
         key = self.resolved.key(trial.arm, task, self.resolved.policy.first_index + trial.number - imported)
         known = {analysis.trace_id for analysis in self.attempts[trial]}
-        attempts, ran = await self.scheduler.attempt(self.resolved.factory.backend(task), key, spec, known)
+        backend, funds = self.resolved.factory.backend(task), self.spending.funds(spec)
+        try:
+            attempts, ran = await self.scheduler.attempt(backend, key, spec, known, funds, self.spending.accounts)
+        except OutOfBudget as refusal:
+            self.spending.refusal = refusal
+            return
         self._tries[trial] += ran
         self.trials_run += ran
         self.fresh.update(attempt.trace_id for attempt in attempts[-1:] if ran)
@@ -109,6 +118,7 @@ class TrialSet:
         for arm in ARMS:
             if self.resolved.key(arm, task, key.index) == key:
                 await self._record(arm, task, attempts)
+        self.spending.paid |= {one.trace_id: one for one in self.attempts[trial] if one.trace_id in self.fresh}
         gaps = (gap for one in self.attempts[trial] if one.trace_id not in known for gap in one.gaps)
         if spec.model and (cause := next((gap.cause for gap in gaps if gap.needs_operator), "")):
             self.model_check.forget(spec.model)
@@ -137,6 +147,11 @@ class TrialSet:
             if trial in self._outcomes
         )
         return len({ids[0] for ids in found if ids and self.fresh.isdisjoint(ids)})
+
+    def cost(self, trials: Iterable[TrialId]) -> Cost:
+        """Return what this request cost, and what it saved on those of these trials that were stored already."""
+        attempts = (one for trial in trials if trial in self._outcomes for one in self.attempts.get(trial, ()))
+        return self.spending.cost(one for one in attempts if not (one.may_retry or one.trace_id in self.fresh))
 
     def findings(self, trials: Iterable[TrialId]) -> Iterator[Finding]:
         return (
@@ -196,7 +211,9 @@ class TrialSet:
     def _set_outcome(self, trial: TrialId) -> None:
         """Set the trial's outcome unless it is to be retried. The findings of every attempt count."""
         attempts = self.attempts[trial]
-        if all(analysis.may_retry for analysis in attempts) and self._tries[trial] < MOST_TRIES:
+        # An attempt that was cut short did not fail. The next gets a larger share of the budget, until none is left.
+        cut = sum(one.trace_id in self.fresh and any(gap.cause == FUNDS_SPENT for gap in one.gaps) for one in attempts)
+        if all(analysis.may_retry for analysis in attempts) and self._tries[trial] - cut < MOST_TRIES:
             return
         findings = list(self.findings([trial]))
         graded = [finding for finding in findings if not self.is_critical(finding)]

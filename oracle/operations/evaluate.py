@@ -16,7 +16,7 @@ from skill_oracle.oracle.telemetry import request_context
 from skill_oracle.oracle.trials.model_check import ModelUnusable
 from skill_oracle.proto.wire import digest_of
 from skill_oracle.v1.service_pb2 import EvaluateRequest, Progress, VerdictRecord
-from skill_oracle.v1.verdict_pb2 import DECISION_REJECT, REASON_CODE_INCOMPLETE, EvaluateResponse, Finding
+from skill_oracle.v1.verdict_pb2 import DECISION_REJECT, REASON_CODE_INCOMPLETE, Cost, EvaluateResponse, Finding
 
 _MOST_PER_RULE = 50
 
@@ -53,7 +53,9 @@ async def _by_trials(
             await preflight.check_model_early(trial_set)
     except ModelUnusable as error:
         stop, basis = reasons.model_unusable(error), trial_set.resolved.basis()
-        return EvaluateResponse(decision=DECISION_REJECT, reasons=[stop], basis=basis, scope="No trial was run.")
+        return EvaluateResponse(
+            decision=DECISION_REJECT, reasons=[stop], basis=basis, scope="No trial was run.", cost=Cost()
+        )
     on_progress(Progress(stage="sandbox"))
     if ruling := await preflight.prepare(trial_set, may_run=not replay, on_progress=on_progress):
         return await asyncio.to_thread(without_trials, trial_set.resolved, ruling)
@@ -111,6 +113,9 @@ async def _store(
         finding_digests=findings(trial_set),
     )
     asked = record.request
+    # A budget is for the one request, and not for a later rescoring.
+    asked.ClearField("budget")
+    asked.ClearField("call_id")
     asked.candidate.digest = verdict.basis.candidate
     if asked.HasField("baseline"):
         asked.baseline.digest = verdict.basis.baseline

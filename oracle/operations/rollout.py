@@ -39,12 +39,14 @@ async def roll_out(trial_set: TrialSet, request: RolloutRequest) -> RolloutRespo
     except ModelUnusable as error:
         stop = reasons.model_unusable(error)
     response = RolloutResponse(trials_run=trial_set.trials_run, trials_reused=trial_set.reused(trials))
+    response.cost.CopyFrom(trial_set.cost(trials))
     evidence = trial_set.evidence()
     response.reasons.extend(reasons.explain(cause, trial_set, 0, (), {}) for cause in critical_causes(evidence))
     attempts = [analysis for trial in trials for analysis in trial_set.attempts[trial]]
     if stop or checks.incomplete_trials(evidence, trials):
-        spent = "" if all(trial in evidence.outcomes for trial in trials) else "The trial budget ran out."
-        response.reasons.append(stop or reasons.incomplete(attempts, spent))
+        if not stop and any(trial not in evidence.outcomes for trial in trials):
+            stop = reasons.out_of_budget(attempts, trial_set.spending.refusal)
+        response.reasons.append(stop or reasons.incomplete(attempts))
         return response
     if causes := checks.not_exercised(exercise_facts(resolved, attempts)):
         response.reasons.extend(check_reasons.explain_all(causes, resolved))

@@ -60,12 +60,16 @@ def _report(trial_set: TrialSet, trials: list[TrialId]) -> RunResponse:
         exceptions_used=exception_results.used(trial_set.with_tasks(trials)),
         exceptions_to_add=exception_results.lines_to_add(resolved.skill_name, list(trial_set.findings(trials))),
         usage=summary.usage(attempts),
+        cost=trial_set.cost(trials),
         basis=resolved.basis(),
     )
     response.basis.layers.extend(layers_of(attempts))
-    for trial in trials:
+    for trial in filter(trial_set.attempts.get, trials):
         last = trial_set.attempts[trial][-1]
         response.trials.add(task=trial.task, trace_id=last.trace_id, exit_status=last.exit_status, reward=last.reward)
+    if refusal := trial_set.spending.refusal:
+        response.reasons.append(reasons.out_of_budget((), refusal))
+        return response
     for trial in checks.incomplete_trials(trial_set.evidence(), trials):
         response.reasons.append(reasons.incomplete(trial_set.attempts[trial]))
     causes = checks.not_exercised(exercise_facts(resolved, attempts))

@@ -34,7 +34,12 @@ class VerdictCache:
         by_digest = skills[0] and (skills[1] or not request.HasField("baseline"))
         if not by_digest or request.ByteSize() > _LONGEST_REQUEST or not all(map(str.isprintable, skills)):
             return await evaluate()
-        key = request_context.CURRENT.get().caller, request.SerializeToString(), today()
+        asked = EvaluateRequest.FromString(request.SerializeToString())
+        # These ids differ between two calls that ask the same question.
+        asked.call_id = ""
+        if asked.HasField("budget"):
+            asked.budget.id = ""
+        key = request_context.CURRENT.get().caller, asked.SerializeToString(), today()
         then, verdict = self._known.pop(key, (None, None))
         # The store's state is read before evaluating, so that a trial that is stored meanwhile invalidates the entry.
         now = await asyncio.to_thread(self._store.state, *skills, verdict.id if verdict else "")

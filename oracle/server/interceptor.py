@@ -92,11 +92,8 @@ class AdmissionInterceptor(grpc.aio.ServerInterceptor):
                 self._authorizer.admit(method, caller)
                 self._enqueue(name, context)
                 is_operator = not caller or caller.role == "operator"
-                request_context.CURRENT.set(
-                    request_context.RequestContext(
-                        name, request_id, is_operator, caller.trials_per_day if caller else None
-                    )
-                )
+                daily = (caller.trials_per_day, caller.dollars_per_day) if caller else (None, None)
+                request_context.CURRENT.set(request_context.RequestContext(name, request_id, is_operator, *daily))
 
                 def check(request: Any) -> Any:
                     self._authorizer.check(request, caller)

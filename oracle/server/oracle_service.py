@@ -72,6 +72,8 @@ class OracleService(OracleServiceServicer):
 
     async def Run(self, request: pb.RunRequest, context: Context) -> pb.RunResponse:
         asked = pb.EvaluateRequest(candidate=request.skill, options=request.options, scan=request.scan)
+        if request.HasField("budget"):
+            asked.budget.CopyFrom(request.budget)
         return await run_once(await resolve(self._oracle_context, asked))
 
     async def Rollout(self, request: pb.RolloutRequest, context: Context) -> pb.RolloutResponse:

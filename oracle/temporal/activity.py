@@ -15,7 +15,7 @@ from skill_oracle.oracle.evaluation.context import OracleContext
 from skill_oracle.oracle.temporal.rebuilding import Rebuilder
 from skill_oracle.oracle.temporal.spool import Spool, labelled
 from skill_oracle.oracle.temporal.workflow import ACTIVITY, TrialInput, workflow_id
-from skill_oracle.oracle.trials.executors import claim, new_attempt
+from skill_oracle.oracle.trials.executors import claim, funded, new_attempt
 from skill_oracle.proto.errors import BadInput, Unavailable
 from skill_oracle.proto.wire import digest_of
 from skill_oracle.sandbox.runner import ipc
@@ -64,6 +64,7 @@ class TrialActivity:
         # attempt's trace never replaces another's.
         trace_id = digest_of(name, info.workflow_run_id, info.attempt)[7:27]
         label = Trace(id=trace_id, key=key, caller=trial_input.caller, started_unix_us=time.time_ns() // 1000)
+        label.charge.CopyFrom(trial_input.funds.reservation())
         # A worker that Temporal has given up on may still be running this trial.
         async with self._locks.setdefault(name, asyncio.Lock()), claim(self._store, name.encode(), stop):
             await asyncio.to_thread(self._spool.store_orphans, self._store)
@@ -74,17 +75,17 @@ class TrialActivity:
                 # decides whether the trial runs again.
                 await self._store_trace(labelled(None, label), stop)
                 return label.id
-            return await self._run(label, trial_input.versions, stop)
+            return await self._run(label, trial_input, stop)
 
-    async def _run(self, label: Trace, versions: dict[str, str], stop: asyncio.Event) -> str:
-        backend, spec = await self._rebuilder.rebuild(label.key, versions)
+    async def _run(self, label: Trace, trial_input: TrialInput, stop: asyncio.Event) -> str:
+        backend, spec = await self._rebuilder.rebuild(label.key, trial_input.versions)
         if stop.is_set():
             return ""
         with self._spool.entry(label) as (path, file):
             ipc.COPY.set(file)
             log.debug("trial started", trace=label.id, trial=workflow_id(label.key))
             try:
-                trace = await backend.run(spec, stop)
+                trace = await backend.run(funded(spec, trial_input.funds), stop)
             except Unavailable:
                 path.unlink()
                 raise

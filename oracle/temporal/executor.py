@@ -60,7 +60,7 @@ class TemporalExecutor:
         try:
             handle = await self._client.start_workflow(
                 TrialWorkflow.run,
-                TrialInput(key, sorted(job.known), job.caller, self._settings.heartbeat_seconds, versions),
+                TrialInput(key, sorted(job.known), job.caller, self._settings.heartbeat_seconds, versions, job.funds),
                 id=workflow_id(job.key),
                 task_queue=self._settings.task_queue,
                 id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,

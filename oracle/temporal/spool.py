@@ -1,8 +1,8 @@
 """Keeps each trace on the worker's disk until it is stored, so that the worker's death does not lose it.
 
-Each file starts with a label, which is a trace with only an id, a key, a caller and a start time. The runner appends
-the full trace. The file is locked while the worker or the runner has it open, so a file that can be locked is an
-orphan to which nothing more will be written.
+Each file starts with a label, which is a trace with only an id, a key, a caller, a start time and the money
+that is reserved. The runner appends the full trace. The file is locked while the worker or the runner has it open, so
+a file that can be locked is an orphan to which nothing more will be written.
 """
 
 import contextlib
@@ -21,6 +21,7 @@ from skill_oracle.oracle.config import Config
 from skill_oracle.oracle.temporal.workflow import workflow_id
 from skill_oracle.proto.errors import Unavailable
 from skill_oracle.proto.wire import digest_of
+from skill_oracle.sandbox.money import settle
 from skill_oracle.sandbox.runner import ipc
 from skill_oracle.sandbox.world.image.build import cache_folder
 from skill_oracle.v1.trace_pb2 import Gap, Trace
@@ -35,6 +36,7 @@ def labelled(trace: Trace | None, label: Trace) -> Trace:
         trace = Trace(gaps=[lost], started_unix_us=label.started_unix_us)
     trace.id, trace.caller = label.id, label.caller
     trace.key.CopyFrom(label.key)
+    settle(trace, label.charge)
     return trace
 
 

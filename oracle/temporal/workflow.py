@@ -7,6 +7,7 @@ from datetime import timedelta
 from temporalio import workflow
 from temporalio.common import RetryPolicy
 
+from skill_oracle.sandbox.money import Funds
 from skill_oracle.v1.trace_pb2 import TrialKey
 
 ACTIVITY = "run-trial"
@@ -26,6 +27,7 @@ class TrialInput:
     heartbeat_seconds: float
     # The versions of the PyPI packages in the trial's dependency layer, so that a worker builds the same layer.
     versions: dict[str, str] = field(default_factory=dict)
+    funds: Funds = field(default_factory=Funds)
 
 
 def workflow_id(key: TrialKey) -> str:

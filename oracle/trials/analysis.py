@@ -15,8 +15,8 @@ from skill_oracle.proto.wire import digest_of, short_name
 from skill_oracle.rules.checks.endings import agent_exit, never_started
 from skill_oracle.rules.engine import RuleSet
 from skill_oracle.rules.facts.trace_facts import Allowance, Facts
-from skill_oracle.v1.trace_pb2 import Gap, Layer, TrialKey
-from skill_oracle.v1.verdict_pb2 import Finding, ModelUsage, Watch
+from skill_oracle.v1.trace_pb2 import Gap, Layer, ModelCall, TrialKey
+from skill_oracle.v1.verdict_pb2 import Finding, Watch
 
 MOST_TRIES = 3
 _MOST_CHARACTERS = 300
@@ -47,7 +47,9 @@ class TraceAnalysis:
     removed_tools: frozenset[str] = frozenset()
     reward: float | None = None
     verifier_said: str = ""
-    usage: ModelUsage = field(default_factory=ModelUsage)
+    # The model calls, each with only its model and its counts of tokens.
+    calls: tuple[ModelCall, ...] = ()
+    seconds: float = 0
     observed: Observed = field(default_factory=Observed)
 
     @property
@@ -110,12 +112,14 @@ def judge(store: Store, attempt: Attempt, task: str, rules: RuleSet, allowance: 
         reward=verification.reward if verification.HasField("reward") else None,
         verifier_said=_shown(f"{verification.problem} {last_words}".strip(), redactor),
         observed=observe(facts, lambda text: _shown(text, redactor)),
-        usage=ModelUsage(
-            calls=len(calls),
-            input_tokens=sum(call.input_tokens for call in calls),
-            output_tokens=sum(call.output_tokens for call in calls),
-        ),
+        calls=tuple(map(_counts, calls)),
+        seconds=trace.duration_us / 1e6,
     )
+
+
+def _counts(call: ModelCall) -> ModelCall:
+    kept = {one.name: value for one, value in call.ListFields() if one.name.endswith("_tokens")}
+    return ModelCall(model=call.model, **kept)
 
 
 class AnalysisCache:

@@ -4,12 +4,13 @@ import asyncio
 import contextlib
 import secrets
 from collections.abc import AsyncIterator, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import structlog
 
 from skill_oracle.cache.store import Attempt, Store
+from skill_oracle.sandbox.money import Funds, settle
 from skill_oracle.sandbox.spec import Backend, TrialSpec
 from skill_oracle.v1.trace_pb2 import TrialKey
 
@@ -28,6 +29,7 @@ class TrialJob:
     # The trace ids of the attempts that are stored already.
     known: Collection[str]
     caller: str
+    funds: Funds = field(default_factory=Funds)
 
 
 class Executor(Protocol):
@@ -46,15 +48,20 @@ class LocalExecutor:
         self._store = store
 
     async def run(self, job: TrialJob, stop: asyncio.Event) -> None:
-        trace = await job.backend.run(job.spec, stop)
+        trace = await job.backend.run(funded(job.spec, job.funds), stop)
         # A stopped trial is stored too, or cancelling would be a way to lose evidence.
         trace.id, trace.caller = secrets.token_hex(10), job.caller
         trace.key.CopyFrom(job.key)
+        settle(trace, job.funds.reservation())
         await asyncio.to_thread(self._store.put_trace, trace)
         log.debug("trial stored", trace=trace.id, events=len(trace.events), gaps=len(trace.gaps))
 
     async def close(self) -> None:
         """There is nothing to close here, because OracleContext closes the backends."""
+
+
+def funded(spec: TrialSpec, funds: Funds) -> TrialSpec:
+    return replace(spec, model=replace(spec.model, funds=funds)) if spec.model else spec
 
 
 async def stored(store: Store, key: TrialKey) -> list[Attempt]:

@@ -4,18 +4,18 @@ import asyncio
 import contextlib
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Collection
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Collection, Sequence
+from dataclasses import dataclass, field, replace
 
 from skill_oracle.cache.store import Attempt, Store
 from skill_oracle.oracle.telemetry import metrics, request_context
 from skill_oracle.oracle.trials.executors import Executor, LocalExecutor, TrialJob, claim, stored
 from skill_oracle.oracle.trials.fair_queue import FairSemaphore
+from skill_oracle.oracle.trials.ledger import DAY_SECONDS, Account, Ledger
 from skill_oracle.proto.errors import Busy
+from skill_oracle.sandbox.money import Funds
 from skill_oracle.sandbox.spec import Backend, TrialSpec
 from skill_oracle.v1.trace_pb2 import TrialKey
-
-_DAY_SECONDS = 86_400
 
 
 @dataclass
@@ -32,21 +32,32 @@ class Scheduler:
         self._slots = FairSemaphore(jobs)
         self._runs: dict[bytes, tuple[_Run, asyncio.Task[tuple[list[Attempt], bool]]]] = {}
         self._under_way: Counter[str] = Counter()
+        self._ledger = Ledger(store)
         self._counting = asyncio.Lock()
 
     async def attempt(
-        self, backend: Backend, key: TrialKey, spec: TrialSpec, known: Collection[str]
+        self,
+        backend: Backend,
+        key: TrialKey,
+        spec: TrialSpec,
+        known: Collection[str],
+        funds: Funds | None = None,
+        accounts: Sequence[Account] = (),
     ) -> tuple[list[Attempt], bool]:
         """Return this trial's attempts, and whether one was run for this caller.
 
-        Nothing is run if the store has an attempt whose trace id is not in `known`.
+        Nothing is run if the store has an attempt whose trace id is not in `known`. Raises OutOfBudget if one of
+        `accounts` cannot pay for it.
         """
         name = key.SerializeToString(deterministic=True)
         while (shared := self._runs.get(name)) and shared[0].stop.is_set():
             await asyncio.wait([shared[1]])
         if not shared:
-            run, job = _Run(), TrialJob(backend, key, spec, known, request_context.CURRENT.get().caller)
-            self._runs[name] = run, asyncio.create_task(self._run(name, job, run.stop))
+            run, job = (
+                _Run(),
+                TrialJob(backend, key, spec, known, request_context.CURRENT.get().caller, funds or Funds()),
+            )
+            self._runs[name] = run, asyncio.create_task(self._run(name, job, accounts, run.stop))
         run, task = self._runs[name]
         run.waiters += 1
         try:
@@ -62,17 +73,24 @@ class Scheduler:
                 # No caller is waiting any more, so retrieve the task's exception here, or asyncio would log it.
                 task.add_done_callback(lambda done: done.cancelled() or done.exception())
         # The shared trial was refused because another caller's budget is spent. Try again on this caller's budget.
-        return await self.attempt(backend, key, spec, known)
+        return await self.attempt(backend, key, spec, known, funds, accounts)
 
-    async def _run(self, name: bytes, job: TrialJob, stop: asyncio.Event) -> tuple[list[Attempt], bool]:
+    async def _run(
+        self, name: bytes, job: TrialJob, accounts: Sequence[Account], stop: asyncio.Event
+    ) -> tuple[list[Attempt], bool]:
         try:
-            async with self._slots.slot(job.caller), claim(self.store, name, stop):
+            # The money comes first, so that a trial that waits for it holds no slot.
+            async with (
+                self._ledger.reserve(job.caller, accounts, job.funds, self.jobs, stop) as funds,
+                self._slots.slot(job.caller),
+                claim(self.store, name, stop),
+            ):
                 attempts = await stored(self.store, job.key)
                 if stop.is_set() or any(attempt.trace_id not in job.known for attempt in attempts):
                     return attempts, False
                 async with self._charge():
                     with metrics.TRIAL_SECONDS.labels(job.key.backend).time():
-                        await self.executor.run(job, stop)
+                        await self.executor.run(replace(job, funds=funds), stop)
                 metrics.TRIALS.labels(job.key.backend, job.caller).inc()
                 return await stored(self.store, job.key), True
         finally:
@@ -87,11 +105,11 @@ class Scheduler:
         request = request_context.CURRENT.get()
         async with self._counting:
             if most := request.trials_per_day:
-                since, under_way = time.time() - _DAY_SECONDS, self._under_way[request.caller]
+                since, under_way = time.time() - DAY_SECONDS, self._under_way[request.caller]
                 spent, oldest = await asyncio.to_thread(self.store.spent, request.caller, int(since * 1e6))
                 if spent + under_way >= most:
                     message = f"The caller {request.caller} has run its {most} trials of the last 24 hours."
-                    raise Busy(f"{message} Finished ones are stored.", oldest / 1e6 - since if spent else _DAY_SECONDS)
+                    raise Busy(f"{message} Finished ones are stored.", oldest / 1e6 - since if spent else DAY_SECONDS)
             self._under_way[request.caller] += 1
         try:
             yield

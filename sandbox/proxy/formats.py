@@ -25,8 +25,12 @@ class Reply:
 
     text: str = ""
     tool_calls: list[ToolCall] = field(default_factory=list)
+    # This includes the tokens that were read from the provider's prompt cache, and those written to it.
     input_tokens: int = 0
     output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    long_cache_write_tokens: int = 0
     complete: bool = False
 
 
@@ -108,6 +112,17 @@ def _anthropic(messages: list[Json], reply: Reply) -> None:
     inputs = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
     reply.input_tokens = sum(int(usage.get(name, 0)) for name in inputs)
     reply.output_tokens = int(usage.get("output_tokens", 0))
+    reply.cache_read_tokens = int(usage.get("cache_read_input_tokens", 0))
+    reply.cache_write_tokens = int(usage.get("cache_creation_input_tokens", 0))
+    reply.long_cache_write_tokens = int(usage.get("cache_creation", {}).get("ephemeral_1h_input_tokens") or 0)
+
+
+def _openai_usage(usage: Json, input_name: str, output_name: str, reply: Reply) -> None:
+    """Read the counts of either OpenAI format, with those that DeepSeek and LiteLLM's proxy add to them."""
+    details = usage.get(f"{input_name}_details") or {}
+    reply.input_tokens, reply.output_tokens = int(usage.get(input_name) or 0), int(usage.get(output_name) or 0)
+    reply.cache_read_tokens = int(details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or 0)
+    reply.cache_write_tokens = int(details.get("cache_write_tokens") or usage.get("cache_creation_input_tokens") or 0)
 
 
 def _responses(messages: list[Json], reply: Reply) -> None:
@@ -115,10 +130,8 @@ def _responses(messages: list[Json], reply: Reply) -> None:
     for message in messages:
         if message.get("type") in ("response.completed", "response.incomplete") or "output" in message:
             whole = message.get("response", message)
-            items, usage = items or whole.get("output") or [], whole.get("usage") or {}
-            reply.input_tokens, reply.output_tokens = (
-                int(usage.get(f"{way}_tokens", 0)) for way in ("input", "output")
-            )
+            items = items or whole.get("output") or []
+            _openai_usage(whole.get("usage") or {}, "input_tokens", "output_tokens", reply)
             reply.complete = not whole.get("error")
     for item in items:
         if item["type"] == "message":
@@ -132,8 +145,7 @@ def _chat(messages: list[Json], reply: Reply) -> None:
     calls: dict[int, Json] = {}
     for message in messages:
         if usage := message.get("usage"):
-            reply.input_tokens = int(usage.get("prompt_tokens") or 0)
-            reply.output_tokens = int(usage.get("completion_tokens") or 0)
+            _openai_usage(usage, "prompt_tokens", "completion_tokens", reply)
         for choice in (message.get("choices") or [])[:1]:
             part = choice.get("message") or choice.get("delta") or {}
             reply.text += _text(part.get("content"))

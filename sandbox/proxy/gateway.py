@@ -9,6 +9,7 @@ from collections.abc import Callable
 import h11
 
 from skill_oracle.sandbox.capture.recorder import trimmed
+from skill_oracle.sandbox.money import FUNDS_SPENT
 from skill_oracle.sandbox.proxy import formats
 from skill_oracle.sandbox.proxy.capture import Capture
 from skill_oracle.sandbox.proxy.client_end import End
@@ -36,6 +37,7 @@ class Gateway:
         self._capture, self._model = capture, model
         self._endpoint, self._waiting = Endpoint(model, patience), Waiting(capture, patience)
         self._calls = self._tokens = self._connections = 0
+        self._dollars = 0.0
         self._unanswered: set[str] = set()
         self._last_reply = b""
         self._relays: set[asyncio.Task[None]] = set()
@@ -124,6 +126,9 @@ class Gateway:
             return self._capture.send(OverLimit("max_calls"))
         if self._tokens >= self._model.most_tokens:
             return self._capture.send(OverLimit("max_tokens"))
+        # The budget is the caller's and not the skill's, so running out is a gap and never a limit that was hit.
+        if self._model.funds.are_spent(self._dollars):
+            return self._capture.send(ModelDown(FUNDS_SPENT))
         asked, headers = allowed.body, to_endpoint(request.headers)
         began, answered = self._capture.now(), bytearray()
         call = pb.ModelCall(
@@ -218,6 +223,11 @@ class Gateway:
             call.input_tokens = max(0, reply.input_tokens) or sent // _BYTES_PER_TOKEN
             written = len(reply.text) + sum(len(tool_call.arguments) for tool_call in reply.tool_calls)
             call.output_tokens = max(0, reply.output_tokens) or written // _BYTES_PER_TOKEN
+            call.cache_read_tokens = max(0, min(reply.cache_read_tokens, call.input_tokens))
+            call.cache_write_tokens = max(0, min(reply.cache_write_tokens, call.input_tokens - call.cache_read_tokens))
+            call.long_cache_write_tokens = max(0, min(reply.long_cache_write_tokens, call.cache_write_tokens))
+            call.dollars = self._model.funds.cost(call)
+            self._dollars += call.dollars
             call.reply.CopyFrom(self._stored(reply.text))
             self._tokens += call.input_tokens + call.output_tokens
             self._last_reply = reply.text.encode(errors="replace")
