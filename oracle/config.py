@@ -126,6 +126,13 @@ class PriceSettings(Strict):
     cache_read: Dollars | None = None
     cache_write: Dollars | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _name_is_whole(cls, given: object) -> object:
+        if isinstance(given, dict) and any(isinstance(value, dict) for value in given.values()):
+            raise ValueError('a model\'s name that has a dot goes in quotes, as in [prices."gpt-5.4"]')
+        return given
+
 
 class SuiteFolder(Strict):
     """A `[suites.NAME]` table: the folders of a suite's tasks and of its held-out tasks."""
