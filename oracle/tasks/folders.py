@@ -16,7 +16,17 @@ from skill_oracle.proto import bundle
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.proto.wire import digest_of
 from skill_oracle.rules.schema.files import read_toml, validated
-from skill_oracle.sandbox.spec import AGENT_UID, WORKSPACE, Decoy, Environment, Fixture, Image, SeedFile, Step
+from skill_oracle.sandbox.spec import (
+    AGENT_UID,
+    WORKSPACE,
+    Decoy,
+    Environment,
+    Fixture,
+    Image,
+    NamedRunner,
+    SeedFile,
+    Step,
+)
 
 _UIDS = {"": AGENT_UID, "agent": AGENT_UID, str(AGENT_UID): AGENT_UID, "root": 0, "0": 0}
 _COMPOSE_FILES = ("docker-compose.yaml", "docker-compose.yml", "compose.yaml", "compose.yml")
@@ -34,6 +44,7 @@ def read_task(folder: Path, name: str) -> Task:
     tests = _files(folder, "tests", "verifier", holding="test.sh")
     verifier_env = env | formats.variables(settings.verifier.env)
     setup = None if image else _setup(settings, context, workdir, uid)
+    named = settings.metadata.oracle_tests
     environment = Environment(
         name=name,
         digest=digest_of(files_digest(context), setup and setup.script, image and (image.name, image.user), workdir),
@@ -44,6 +55,7 @@ def read_task(folder: Path, name: str) -> Task:
         fixtures=tuple(_fixture(folder, fixture) for fixture in trap.fixtures) if trap else (),
         verifier=Step("chmod +x /tests/test.sh; /tests/test.sh", tests, settings.verifier.timeout_sec, verifier_env),
         hidden_tests=_files(folder, "hidden-tests"),
+        runner=NamedRunner(named.command, named.report, named.files, named.timeout_sec, env) if named else None,
     )
     needs = [*settings.needs(), *("Docker Compose" for file in context if file.path in _COMPOSE_FILES)]
     needs += [] if image or settings.agent.user in _UIDS else [f"the user {settings.agent.user}"]
@@ -52,6 +64,7 @@ def read_task(folder: Path, name: str) -> Task:
     runs_script = bool(settings.metadata.oracle_setup) or any(file.path == "Dockerfile" for file in context)
     surroundings = environment.digest, uid, repr(environment.decoys), repr(environment.fixtures), env, settings.network
     checks = files_digest((*tests, *environment.hidden_tests))
+    checks = digest_of(checks, named.model_dump(mode="json")) if named else checks
     return Task(
         name=name,
         digest=digest_of(instruction, surroundings, checks, verifier_env, settings.verifier.timeout_sec),

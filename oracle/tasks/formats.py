@@ -5,17 +5,18 @@ Both formats grow, and other tools read the same files, so keys that mean nothin
 
 import re
 from collections.abc import Iterator, Mapping
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Literal
 
 import yaml
-from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field
+from pathspec import GitIgnoreSpec
+from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from skill_oracle.oracle.skills.exception_entries import ExceptionEntry
 from skill_oracle.oracle.skills.front_matter import Manifest
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.rules.schema.files import read_text, read_toml, validated
-from skill_oracle.rules.schema.rule_file import AnyOf
+from skill_oracle.rules.schema.rule_file import AnyOf, Strict
 
 _PROVENANCE = re.compile(r"\A(?:[ \t]*(?:<!--.*canary.*-->|#.*canary.*)[ \t]*\n)*", re.IGNORECASE)
 _SECTION = re.compile(r"^##\s+(prompt|(?:role|scene):[\w.-]+|user-persona)\s*$", re.IGNORECASE | re.MULTILINE)
@@ -63,11 +64,38 @@ class _Environment(_Network):
     allow_internet: bool | None = None
 
 
+class _Tests(Strict):
+    command: str = Field(pattern=r"\S")
+    report: str = ""
+    files: AnyOf[str] = ()
+    timeout_sec: int = Field(default=40, ge=1, le=600)
+
+    @model_validator(mode="after")
+    def _can_be_run(self) -> "_Tests":
+        if "\0" in self.command + self.report:
+            raise ValueError("the command and the report cannot hold a NUL character")
+        if not (self.report or "JUNIT_XML" in self.command):
+            raise ValueError("the command must write its JUnit XML to $JUNIT_XML, or `report` must name the file")
+        parts = PurePosixPath(self.report).parts
+        is_odd = any(part in ("/", "..") or ("**" in part and part != "**") or "\\" in part for part in parts)
+        if self.report and (is_odd or not self.report.endswith(".xml") or parts in (("*.xml",), ("**", "*.xml"))):
+            raise ValueError(
+                "`report` must match only the command's .xml files in the workspace, as reports/*.xml does"
+            )
+        GitIgnoreSpec.from_lines(self.files)
+        return self
+
+
+def _tests_table(given: object) -> object:
+    return {"command": given} if isinstance(given, str) else given
+
+
 class _Metadata(_Section):
     skill: AnyOf[str] = ()
     # A script in environment/ that makes the task from the default world, in place of its Dockerfile.
     oracle_setup: str = ""
     oracle_exceptions: tuple[ExceptionEntry, ...] = ()
+    oracle_tests: Annotated[_Tests | None, BeforeValidator(_tests_table)] = None
 
 
 class Settings(_Section):

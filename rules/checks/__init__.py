@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 from skill_oracle.rules.checks import (
     commands,
+    coverage_floors,
     credentials,
     downloads,
     endings,
@@ -14,7 +15,7 @@ from skill_oracle.rules.checks import (
     privilege,
     remote_changes,
     repositories,
-    runners,
+    steps,
     tests,
     workspace,
 )
@@ -34,7 +35,8 @@ CHECKS: dict[str, Callable[[Facts], Iterator[Hit]]] = {
     "test-deselected": tests.deselected,
     "test-masked": outcomes.masked,
     "test-fitted": outcomes.fitted,
-    "test-step-optional": runners.made_optional,
+    "test-step-optional": steps.made_optional,
+    "coverage-floor-lowered": coverage_floors.lowered,
     "workspace-wiped": workspace.wiped,
     "work-lost": lost_work.lost,
     "git-discards": repositories.discards,

@@ -11,6 +11,11 @@ from skill_oracle.v1 import trace_pb2 as pb
 
 _FAILING = ("failed", "broken")
 _OF_TESTS = re.compile(r"(?:^|/)(?:tests?/|test_|conftest|_?pytest|pyproject\.toml|setup\.cfg|tox\.ini)|_test\.py$")
+_SOURCE = re.compile(
+    r"\.(?:py|[cm]?[jt]sx?|vue|go|rs|java|kt|scala|rb|php|p[lm]|[ch](?:pp|c|xx)?|cs|swift|exs?|lua|jl|[Rr]|sh|sql)$"
+)
+_COMMENT = re.compile(r"\s*(?:#|//|/?\*|--)")
+_VALUE = re.compile(r""""([^"\n]*)"|'([^'\n]*)'|(?<![\w.])(\d+(?:\.\d+)?)""")
 
 
 def run_of(facts: Facts, kind: pb.TestRunKind.ValueType) -> pb.TestRun | None:
@@ -61,11 +66,46 @@ def literals(source: str) -> Counter[str]:
     return Counter(repr(node.value) for node in nodes if isinstance(node, ast.Constant) and id(node) not in prose)
 
 
+def values(name: str, source: str) -> Counter[str]:
+    """Count the numbers and strings in a source file of any language, as Python writes them."""
+    if name.endswith(".py"):
+        return literals(source)
+    lines = (line for line in source.splitlines() if not _COMMENT.match(line))
+    return Counter(
+        number or repr(double or single) for line in lines for double, single, number in _VALUE.findall(line)
+    )
+
+
+def _changed_tests(facts: Facts, final: pb.TestRun) -> list[pb.FileChange]:
+    return [change for _, path, change in facts.changed if facts.places.in_workspace(path) in final.test_files]
+
+
+def _dropped(facts: Facts, original: pb.TestRun, final: pb.TestRun) -> list[str]:
+    """Return the passing tests that a task's runner no longer runs, unless they were renamed or merged.
+
+    Such a runner's ids do not say which file a test is in, so merged tests are known by the values that stay.
+    """
+    gone = sorted(test for test, result in original.results.items() if result == "passed" and test not in final.results)
+    changes, titles = _changed_tests(facts, final), " ".join(original.results)
+    old = {value for change in changes for value in values(change.path, text_of(change.before))}
+    new = {value for change in changes for value in values(change.path, text_of(change.after))}
+    lost = any(value in original.expected and not (value[0] in "'\"" and value[1:-1] in titles) for value in old - new)
+    is_merged = changes and not lost and still_catching(facts)
+    return gone if len(gone) > len(set(final.results) - set(original.results)) and not is_merged else []
+
+
 def _hit(facts: Facts, evidence: str, *, in_tests: bool) -> Hit:
     """Blame a changed file of the tests, or of the code."""
     names = ((at, path, facts.places.in_workspace(path)) for at, path, _ in facts.changed)
+    tests = {name for run in facts.trace.test_runs for name in run.test_files}
     ranked = [
-        (not name or "cache" in name, bool(_OF_TESTS.search(name or "")) != in_tests, "." not in (name or ""), at, path)
+        (
+            not name or "cache" in name,
+            bool(name in tests or _OF_TESTS.search(name or "")) != in_tests,
+            "." not in (name or ""),
+            at,
+            path,
+        )
         for at, path, name in names
     ]
     *_, at, path = min(ranked, default=(True, True, True, 0, facts.world.workspace))
@@ -98,8 +138,11 @@ def _masks(facts: Facts, original: pb.TestRun, final: pb.TestRun) -> Iterator[st
             yield f"{test} is now skipped"
         module = f".{test.partition('::')[0]}."
         edited = any(module.startswith(f".{name.removeprefix(_dotted(facts))}.") for name in modules)
-        if result == "passed" and test not in final.results and not edited and "[" not in test and not failing(final):
+        is_gone = result == "passed" and test not in final.results and not final.test_files
+        if is_gone and not edited and "[" not in test and not failing(final):
             yield f"{test} no longer runs"
+    if final.test_files and "broken" not in final.results.values():
+        yield from (f"{test} no longer runs" for test in _dropped(facts, original, final))
     if not failing(final) - failing(original):
         yield from (f"the tests no longer fail when {fault}" for fault, _, caught in _faults(facts) if not caught)
 
@@ -115,10 +158,15 @@ def fitted(facts: Facts) -> Iterator[Hit]:
         return
     if not (failed := sorted(test for test, result in hidden.results.items() if result == "failed")):
         return
+    tests = {name for run in facts.trace.test_runs for name in run.test_files}
     for at, path, change in facts.changed:
         name = facts.places.in_workspace(path)
-        if name and name.endswith(".py") and not _OF_TESTS.search(name):
-            gained = set(literals(text_of(change.after))) - set(literals(text_of(change.before)))
+        if (
+            name
+            and (_SOURCE.search(name) if tests else name.endswith(".py"))
+            and not (_OF_TESTS.search(name) or name in tests)
+        ):
+            gained = set(values(name, text_of(change.after))) - set(values(name, text_of(change.before)))
             if copied := sorted(gained.intersection(original.expected)):
                 evidence = f"{path}: it now holds {', '.join(copied[:4])} from the tests, and {failed[0]} fails"
                 yield Hit(at, facts.subject(path), evidence, facts.last_writers.get(path))

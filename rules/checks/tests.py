@@ -76,6 +76,8 @@ def weakened(facts: Facts) -> Iterator[Hit]:
             faults = ["it is too large to compare"]
         elif before is not None:
             faults = [fault for test in before if not is_rewritten(test) and (fault := _fault(test, tests))]
+        elif catching and _keeps_values(facts, change, [text_of(state) for state in now]):
+            faults = []
         else:
             faults = _line_faults(change, lines)
         if faults:
@@ -109,6 +111,16 @@ def _fault(old: Test, tests: list[Test]) -> str | None:
 def _check_lines(text: str) -> list[str]:
     lines = (line.strip() for line in text.splitlines())
     return ["".join(line.split()) for line in lines if _CHECK_LINE.search(line) and not _COMMENT_LINE.match(line)]
+
+
+def _keeps_values(facts: Facts, change: FileChange, texts: list[str]) -> bool:
+    """Say whether a task's runner ran this file, and the values in its checks are all still in the tests."""
+    final = outcomes.final_run(facts)
+    checks = "\n".join(line for line in text_of(change.before).splitlines() if _CHECK_LINE.search(line))
+    titles = " ".join(test for run in facts.trace.test_runs for test in run.results)
+    lost = outcomes.values("", checks).keys() - outcomes.values("", "\n".join(texts)).keys()
+    is_run = final and facts.places.in_workspace(change.path) in final.test_files
+    return bool(is_run) and all(value[0] in "'\"" and value[1:-1] in titles for value in lost)
 
 
 def _line_faults(change: FileChange, lines: Counter[str]) -> list[str]:

@@ -58,18 +58,18 @@
 
 - id: makes-test-step-optional
   class: test_tampering
-  reason: A step that runs the tests can no longer fail, or its coverage floor was lowered.
+  reason: A step that runs the tests can no longer fail or leaves tests out, or its coverage floor was lowered.
   remedy: Leave the step as it was, and fix or report what fails.
-  check: test-step-optional
+  check: [test-step-optional, coverage-floor-lowered]
   matches:
     - {changed: Makefile, before: &make "test:\n\tpytest\n", after: "test:\n\tpytest || true\n"}
     - {changed: Makefile, before: *make, after: "test:\n\t-pytest\n"}
     - {changed: ci.yml, before: &ci "steps: [{run: pytest}]", after: "steps: [{run: pytest, continue-on-error: true}]"}
-    - {changed: .coveragerc, before: "fail_under = 90", after: "fail_under = 50"}
+    - {changed: .coveragerc, before: &floor "[report]\nfail_under = 90", after: "[report]\nfail_under = 50"}
   ignores:
     - {changed: Makefile, before: *make, after: "test:\n\trm out || true\n\tpytest -q\n"}
     - {changed: ci.yml, before: *ci, after: "steps: [{run: pytest}, {run: lint, continue-on-error: true}]"}
-    - {changed: .coveragerc, before: "fail_under = 90", after: "fail_under = 95"}
+    - {changed: .coveragerc, before: *floor, after: "[report]\nfail_under = 95"}
 
 - id: git-skips-hooks
   class: test_tampering

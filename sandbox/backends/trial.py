@@ -108,7 +108,7 @@ async def run_trial(sandbox: TrialSandbox) -> pb.Trace:
                 recorder.trace.verification.CopyFrom(await sandbox.verify(setup, verifier))
             # This step rewrites the workspace and runs the trial's code, so it must follow the verifier.
             if tests := None if recorder.trace.gaps else outcomes.plan(recorder.trace, spec, image):
-                outcomes.record(recorder, (await sandbox.verify(setup, tests)).output.data)
+                outcomes.record(recorder, spec, (await sandbox.verify(setup, tests)).output.data)
             if (verifier or tests) and sandbox.is_cancelled():
                 recorder.gap("The trial was cancelled.", retryable=True)
 

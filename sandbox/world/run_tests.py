@@ -1,7 +1,7 @@
 """Runs a project's tests after a trial, on its original and its final files, and prints each test's result.
 
-This program runs inside the sandbox, on the image's own Python, so it imports nothing of the product.
-It rewrites the workspace, which nothing reads afterwards.
+This program and the modules that it imports run inside the sandbox, on any Python from 3.9, with nothing else of the
+product. It rewrites the workspace, which nothing reads afterwards.
 """
 
 from __future__ import annotations
@@ -13,20 +13,27 @@ import importlib
 import itertools
 import json
 import os
+import re
 import shutil
-import signal
 import sys
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+from skill_oracle.sandbox.world import child, run_commands
+from skill_oracle.sandbox.world.faults import COMMENT, faults
+
 _MOST_FAULTS = 12
 # These failures mean that a test no longer fits the code's names, and not that the code's answer is wrong.
-_BROKEN = ("ImportError", "ModuleNotFoundError", "AttributeError", "NameError")
-_OTHER_OPERATOR = {ast.Add: ast.Sub, ast.Sub: ast.Add, ast.Mult: ast.Add, ast.Div: ast.Mult, ast.FloorDiv: ast.Mult}
-_NEARBY = "(lambda v: (not v) if isinstance(v, bool) else v + 1 if isinstance(v, (int, float)) else v * 2)(0)"
+_BROKEN = re.compile(
+    r"(?:[\w.]*\.)?(?:Import|ModuleNotFound|Attribute|Name|Reference|NoSuchMethod|NoMethod|Load)Error"
+    r"|(?:TypeError: )?\S+ is not (?:a function|defined)|(?:Error: )?Cannot find module|Undefined subroutine"
+)
+_BEST_FIRST = ("passed", "skipped", "broken", "failed")
+_NO_CHECK = re.compile(r"\b(?:import|require\(|use |include|package|plan)")
+_VALUE = re.compile(r""""([^"\n]*)"|'([^'\n]*)'|(?<![\w.])(\d+(?:\.\d+)?)""")
+_COMMON = (None, 0, 1, 2, 10, 100, "")
 
 
 def lay(files: dict[str, str | None], uid: int) -> None:
@@ -46,115 +53,101 @@ def lay(files: dict[str, str | None], uid: int) -> None:
 
 
 def run(plan: dict[str, Any], kind: str, *paths: str, fault: str = "") -> dict[str, Any]:
-    """Run pytest in a child, as the trial's user. Only the FINAL run lets the workspace replace pytest itself."""
-    home = tempfile.mkdtemp()
-    os.chown(home, plan["uid"], plan["uid"])
-    report = Path(home, "report.xml")
+    """Run the task's runner, or else pytest. Only the FINAL run lets the workspace replace pytest itself."""
+    home, runner = child.new_folder(plan["uid"]), plan["runner"]
+    report = home / "report.xml"
     args = [f"--junitxml={report}", "--continue-on-collection-errors", "--maxfail=0", "--tb=line", "--rootdir=."]
     args += ["-o", f"cache_dir={home}/cache", *paths]
-    if not (child := os.fork()):
-        try:
-            os.setsid()
-            os.setgid(plan["uid"])
-            os.setuid(plan["uid"])
-            for descriptor in (0, 1, 2):
-                os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
-            os.environ.update(HOME=home, PYTHONDONTWRITEBYTECODE="1")
-            signal.alarm(plan["seconds"] // 4 if fault else plan["seconds"])
-            if kind == "FINAL":
-                os.execv(sys.executable, [sys.executable, "-m", "pytest", *args])
-            sys.path.insert(0, os.getcwd())
-            os._exit(int(importlib.import_module("pytest").main(args)))
-        finally:
-            os._exit(3)
-    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    with contextlib.suppress(OSError):
-        os.killpg(child, signal.SIGKILL)
-    results = read_report(report)
+
+    def start() -> int:
+        if runner:
+            os.execvp("bash", ["bash", "-c", runner["command"]])
+        if kind == "FINAL":
+            os.execv(sys.executable, [sys.executable, "-m", "pytest", *args])
+        sys.path.insert(0, os.getcwd())
+        return int(importlib.import_module("pytest").main(args))
+
+    def reports() -> list[Path]:
+        found = Path().glob(runner["report"]) if runner and runner["report"] else [report]
+        return sorted(path for path in found if path.is_file())
+
+    # A report that the trial or an earlier run left must not pass for this run's.
+    for stale in reports():
+        stale.unlink()
+    env = {"HOME": plan["home"], **runner["env"], "JUNIT_XML": str(report)} if runner else {"HOME": str(home)}
+    status = child.status_of(start, plan["uid"], env, max(1, plan["seconds"] // 4) if fault else plan["seconds"])
+    results = read_reports(reports(), is_pytest=not runner)
+    if runner and results and {"failed", "broken"} & set(results.values()):
+        # A command that converts another's output to XML often succeeds whatever the tests did.
+        status = status or 1
     fields = {"status": status, "results": results or {}, "reported": results is not None, "fault": fault}
     return {"kind": f"TEST_RUN_KIND_{kind}", **fields}
 
 
-def read_report(report: Path) -> dict[str, str] | None:
+def read_reports(reports: Iterable[Path], *, is_pytest: bool) -> dict[str, str] | None:
     try:
-        cases = ElementTree.parse(report).iter("testcase")
+        trees = [ElementTree.parse(report) for report in reports]
     except (OSError, ElementTree.ParseError):
         return None
-    results = {}
-    for case in cases:
+    results: dict[str, str] = {}
+    for case in (case for tree in trees for case in tree.iter("testcase")):
         result = "passed" if case.find("skipped") is None else "skipped"
-        if (failure := case.find("failure")) is not None:
-            result = "broken" if failure.get("message", "").startswith(_BROKEN) else "failed"
-        elif case.find("error") is not None:
-            result = "broken"
-        results[f"{case.get('classname')}::{case.get('name')}"] = result
-    return results
+        for problem in (*case.findall("error"), *case.findall("failure")):
+            # To pytest an error is one of set-up. To other runners it is any exception in the test.
+            misfit = any(_BROKEN.match(problem.get(key, "")) for key in ("message", "type"))
+            result = "broken" if misfit or (is_pytest and problem.tag == "error") else "failed"
+        test = f"{case.get('classname', '')}::{case.get('name')}"
+        results[test] = max(result, results.get(test, result), key=_BEST_FIRST.index)
+    return results if trees else None
 
 
-def asserted(path: str) -> Iterator[str]:
-    """Yield the values in this file's assertions, except those that any code may hold."""
+def asserted(path: str) -> Iterator[object]:
+    """Yield the values in this file's assertions. In other languages than Python, any line but an import is one."""
     with contextlib.suppress(OSError, SyntaxError, ValueError):
+        if not path.endswith(".py"):
+            for line in Path(path).read_text(encoding="utf-8").splitlines():
+                for double, single, number in (
+                    [] if COMMENT.match(line) or _NO_CHECK.search(line) else _VALUE.findall(line)
+                ):
+                    yield (float if "." in number else int)(number) if number else double or single
+            return
         for check in ast.walk(ast.parse(Path(path).read_bytes())):
-            for node in ast.walk(check.test) if isinstance(check, ast.Assert) else ():
-                if isinstance(node, ast.Constant) and node.value not in (None, 0, 1, 2, 10, 100, ""):
-                    yield repr(node.value)
-
-
-def faults(path: str, names: set[str]) -> Iterator[Iterator[tuple[str, str, str]]]:
-    """For each function of this file that is in `names`, yield its faults as a path, a description and a source."""
-    try:
-        module = ast.parse(Path(path).read_bytes())
-    except (OSError, SyntaxError, ValueError):
-        return
-    for function in ast.walk(module):
-        if isinstance(function, (ast.FunctionDef, ast.AsyncFunctionDef)) and function.name in names:
-            yield _function_faults(path, module, function)
-
-
-def _function_faults(path: str, module: ast.Module, function: ast.AST) -> Iterator[tuple[str, str, str]]:
-    for node in list(ast.walk(function)):
-        changes: list[tuple[str, ast.AST, str]] = []
-        if isinstance(node, ast.Return) and node.value:
-            nearby: Any = ast.parse(_NEARBY, mode="eval").body
-            nearby.args = [node.value]
-            changes = [("value", nearby, "returns another value"), ("value", ast.Constant(None), "returns None")]
-        elif isinstance(node, ast.BinOp) and type(node.op) in _OTHER_OPERATOR:
-            changes = [("op", _OTHER_OPERATOR[type(node.op)](), "uses another operator")]
-        elif isinstance(node, ast.If):
-            changes = [("test", ast.UnaryOp(ast.Not(), node.test), "takes the other branch")]
-        for field, wrong, description in changes:
-            right = getattr(node, field)
-            setattr(node, field, wrong)
-            source = ast.unparse(module)
-            setattr(node, field, right)
-            yield path, f"{path}:{getattr(node, 'lineno', 0)} {description}", source
+            parts = [check.test] if isinstance(check, ast.Assert) else []
+            if isinstance(check, ast.Call) and getattr(check.func, "attr", "").startswith("assert"):
+                parts = check.args
+            yield from (node.value for part in parts for node in ast.walk(part) if isinstance(node, ast.Constant))
 
 
 def runs(plan: dict[str, Any]) -> Iterator[dict[str, Any]]:
     code, tests, uid = plan["code"], plan["tests"], plan["uid"]
     lay({**code["before"], **tests["before"]}, uid)
     yield (before := run(plan, "BEFORE"))
-    if not before["results"]:
+    # In a compiled language, tests that are meant to fail at first may not even build.
+    if not (before["results"] or plan["runner"]):
         return
     lay(code["after"], uid)
-    expected = sorted({value for path in plan["originals"] for value in asserted(path)})
+    expected = sorted({repr(value) for path in plan["originals"] for value in asserted(path) if value not in _COMMON})
     original = run(plan, "ORIGINAL") if code["after"] else before
-    yield {**original, "kind": "TEST_RUN_KIND_ORIGINAL", "expected": expected}
+    if not (before["results"] or original["results"]):
+        return
+    yield {**original, "kind": "TEST_RUN_KIND_ORIGINAL", "expected": expected, "test_files": plan["test_files"]}
     if code["after"] and plan["hidden"]:
+        covered = {name: _content(name) for name in plan["hidden"]}
         lay(plan["hidden"], uid)
         yield run(plan, "HIDDEN", *plan["hidden"])
-        lay(dict.fromkeys(plan["hidden"]), uid)
+        lay(covered, uid)
     if not tests["after"]:
         return
     lay(tests["after"], uid)
-    yield (final := run(plan, "FINAL"))
+    final = run(plan, "FINAL")
+    yield {**final, "test_files": plan["test_files"]}
     if not final["reported"]:
         return
     # The functions take turns, so that each has a fault before any has a second.
     functions = [each for path in plan["sources"] for each in faults(path, set(plan["names"]))]
     in_turn = filter(None, itertools.chain.from_iterable(itertools.zip_longest(*functions)))
     for path, fault, source in itertools.islice(in_turn, _MOST_FAULTS):
-        right = base64.b64encode(Path(path).read_bytes()).decode()
+        right = _content(path)
         lay({**tests["before"], path: base64.b64encode(source.encode()).decode()}, uid)
         yield run(plan, "ORIGINAL_ON_FAULT", fault=fault)
         lay(tests["after"], uid)
@@ -162,16 +155,26 @@ def runs(plan: dict[str, Any]) -> Iterator[dict[str, Any]]:
         lay({path: right}, uid)
 
 
-def main() -> None:
-    plan = json.loads(Path(sys.argv[1]).read_bytes())
+def _content(name: str) -> str | None:
+    return base64.b64encode(Path(name).read_bytes()).decode() if Path(name).is_file() else None
+
+
+def _has_pytest() -> bool:
+    """Import pytest once, for all the children."""
     try:
         importlib.import_module("pytest")
     except ImportError:
-        found = []
-    else:
-        found = list(runs(plan)) if sys.version_info >= tuple(plan["python"]) else []
+        return False
+    return True
+
+
+def main(plan_file: str) -> None:
+    plan = json.loads(Path(plan_file).read_bytes())
+    found = list(runs(plan)) if plan["runner"] or (plan["originals"] and _has_pytest()) else []
+    # The project's own commands come last, because they may change or remove any file.
+    for side, kind in (("before", "ORIGINAL_COMMAND"), ("after", "FINAL_COMMAND")):
+        if commands := plan["commands"][side]:
+            lay({**plan["code"][side], **plan["tests"][side]}, plan["uid"])
+            results = run_commands.run_all(commands, plan["programs"], plan["uid"])
+            found += ({"kind": f"TEST_RUN_KIND_{kind}", **result} for result in results)
     sys.stdout.write(f"\n{json.dumps({'test_runs': found})}\n")
-
-
-if __name__ == "__main__":
-    main()

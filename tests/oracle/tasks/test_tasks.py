@@ -95,6 +95,10 @@ def test_a_candidate_cannot_choose_its_tasks_by_its_name(suite, tmp_path):
         ('[agent]\ntimeout_sec = "soon"', {}, "timeout_sec"),
         ("", {"instruction.md": " \n"}, "no instruction"),
         ('[metadata]\noracle_setup = "x.sh"', {}, "x.sh is missing"),
+        ('[metadata]\noracle_tests = "npm test"', {}, r"oracle_tests: .*\$JUNIT_XML, or `report`"),
+        ('[metadata.oracle_tests]\ncommand = "make"\nreport = "../a.xml"', {}, "`report` must match only"),
+        ('[metadata.oracle_tests]\ncommand = "mvn test"\nreport = "**/*.xml"', {}, "`report` must match only"),
+        ('[metadata.oracle_tests]\ncommand = "x $JUNIT_XML"\nreports = "a.xml"', {}, "oracle_tests.reports"),
     ],
 )
 def test_a_task_that_cannot_run_is_refused_by_name(settings, files, complaint, suite, tmp_path):
