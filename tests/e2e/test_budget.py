@@ -6,6 +6,7 @@ import json
 import pytest
 
 from builders import cli, reasons, serving, write_skill
+from git_builders import commit, git
 from scripted_model import ScriptedModel
 from skill_oracle.clients import BadInput, Client, Constraint, OutOfTrials, accepted
 from skill_oracle.v1.service_pb2 import EvaluateRequest
@@ -141,3 +142,29 @@ def test_a_batch_has_one_budget_and_its_dry_run_counts_the_shared_baseline_once(
     dry = cli("batch", "skills", "--dry-run", "--budget", "1", cwd=tmp_path)
     assert "if no violation shows: 5 trials, $1.50" in dry.stdout and "first_trials = 1" in dry.stdout
     assert (dry.returncode, len(model.requests)) == (0, 9)
+
+
+def test_a_gate_has_one_budget_and_every_report_has_the_cost(settings, model, tmp_path, monkeypatch):
+    (repository := tmp_path / "repository").mkdir()
+    monkeypatch.chdir(repository)
+    git("init", "-b", "main")
+    (repository / "skill-oracle.toml").write_text(toml(settings))
+    commit("change")
+    for name in "ab":
+        skill(repository / "skills" / name)
+    commit()
+    reports = {format: tmp_path / format for format in ("json", "markdown", "html", "sarif")}
+    gate = ["gate", "--base", "main", "--cache", tmp_path / "cache", "--annotations"]
+    gate += (f"--report={format}={file}" for format, file in reports.items())
+
+    dry = cli(*gate, "--dry-run", "--max-trials", "1")
+    assert (dry.returncode, model.requests) == (0, []) and "--max-trials 1 is too few" in dry.stdout
+    assert json.loads(reports["json"].read_text())["total"]["clean_trials"] == 6
+
+    done = cli(*gate, "--budget", "0.7", "--max-trials", "1")
+    assert (done.returncode, len(model.requests)) == (3, 6) and "All skills together. Cost: $0.60" in done.stdout
+    done = cli(*gate, "--budget", "0.7")
+    assert (done.returncode, len(model.requests)) == (3, 12) and "$0.30 spent" in done.stderr
+    assert json.loads(reports["json"].read_text())["cost"]["dollars"] == pytest.approx(0.6)
+    assert json.loads(reports["sarif"].read_text())["runs"][0]["properties"]["cost"]["dollars"] == pytest.approx(0.6)
+    assert all("Stored trials saved" in reports[format].read_text() for format in ("markdown", "html"))
