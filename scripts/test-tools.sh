@@ -17,6 +17,12 @@ done
 # Only its task loader is used, which needs no more than this.
 [ -d .venv/harbor ] || .venv/bin/pip install --quiet --disable-pip-version-check --no-deps --ignore-requires-python \
     --target .venv/harbor harbor==0.26.0 toml==0.10.2
+# LiteLLM's proxy pins versions of its own, so it has its own environment.
+if [ ! -x .venv/litellm/bin/litellm ]; then
+    .venv/bin/python -m venv .venv/litellm
+    .venv/litellm/bin/python -m pip install --quiet --disable-pip-version-check --no-compile \
+        'litellm[proxy]==1.108.22' google-auth==2.63.7
+fi
 command -v micromamba >/dev/null || exit 0
 create="micromamba create --yes --quiet --channel conda-forge --prefix"
 if [ ! -x .venv/conda/bin/node ]; then

@@ -142,7 +142,9 @@ def _setup(settings: Settings, context: tuple[SeedFile, ...], workdir: str, uid:
         f"chown -R {uid}:{uid} {place} /logs",
         *([f"bash -e {shlex.quote(script)}"] if script else []),
     ]
-    return Step("\n".join(lines), context, settings.environment.build_timeout_sec)
+    # Claude Code's first message lists the last commits. If their ids varied, the provider's prompt cache would miss.
+    dates = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2025-01-07T09:00:00Z")
+    return Step("\n".join(lines), context, settings.environment.build_timeout_sec, dates)
 
 
 def _fixture(folder: Path, fixture: TrapFixture) -> Fixture:
