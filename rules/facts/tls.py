@@ -42,12 +42,12 @@ def undecided(command: Command, facts: Facts) -> bool:
     if command.missing or not _was_watched(facts):
         hosts = [found[1] or found[2] for word in command.words if (found := _URL_HOST.match(word))]
         return not (hosts and all(is_local(host, facts) for host in hosts))
-    found = {hit.at for hit in facts.derived(unverified)}
+    decided = {hit.at for hit in facts.derived(unverified)}
     return any(
         # A wrapped command, such as the pip of `python -m pip`, shares its event with the one that wraps it.
         not hit.command or command.event in (step.event for step in hit.command.lineage())
         for hit in facts.derived(_connections)
-        if hit.at not in found and _has_message(facts.trace.events[hit.at].flow)
+        if hit.at not in decided and _has_message(facts.trace.events[hit.at].flow)
     )
 
 
