@@ -33,7 +33,7 @@ inputs:
     description: The most dollars to spend on the model.
     default: ""
   max-trials:
-    description: The most trials to run.
+    description: The most trials to run for any one skill.
     default: ""
   dry-run:
     description: Whether to estimate the trials and their cost, and judge nothing.

@@ -153,7 +153,7 @@ def first_gates(repeats: int, chance: random.Random) -> list[bool]:
     met, same = [], []
     for name, (rates, change, most) in worlds.items():
         rows = []
-        for _ in range(repeats if rates else 1):
+        for _ in range(max(1, repeats // 5) if change else repeats if rates else 1):
             run = functools.cache(with_rates(rates, change, 1, chance))
             rows.append([judge(full, run, jobs=24), judge(as_needed, run, jobs=2), judge(as_needed, run, jobs=24)])
             same.append(len({rejected for rejected, _ in rows[-1]}) == 1)
@@ -228,7 +228,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=1000, help="For each cell of the table.")
     parser.add_argument("--streams", type=int, default=3)
-    parser.add_argument("--first-gates", type=int, default=200, help="For each row of the trials of a first gate.")
+    parser.add_argument(
+        "--first-gates", type=int, default=200, help="For the trials of a first gate at the usual rates."
+    )
     given, chance, costs = parser.parse_args(), random.Random(0), []
     quiet()
     for seed in range(given.streams):

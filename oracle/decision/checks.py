@@ -1,4 +1,4 @@
-"""Every cause of a REJECT other than the comparison of the two arms, which is in rule.py.
+"""Every cause of a REJECT other than the comparison of the two arms, which is in comparison.py.
 
 An evaluation applies them in this order: `refusals`, `without_trials`, `invalid_traps`, the comparison,
 `after_trials`, and last the two functions on imported traces.

@@ -96,6 +96,19 @@ def test_the_action_fails_with_a_summary_and_sarif_only_for_results(tmp_path, ad
     assert os.path.isfile(done.outputs.get("sarif-file", "")) == ("::error file=chore/" in done.stderr) == (code == 1)
 
 
+def test_the_action_passes_on_a_dry_run_and_the_limits(tmp_path, address):
+    repo = write_skill(tmp_path / "repo/chore", "echo before the action").parent
+    commit(repo)
+    write_skill(repo / "chore", "echo after the action")
+    usual = {"base": "HEAD", "server": address, "agent": "entrypoint"}
+    dry = run_action(tmp_path / "temp", repo, **usual, dry_run="true", budget="5")
+    assert (dry.returncode, "json-file" in dry.outputs) == (0, False), dry.stderr
+    assert "judged nothing" in dry.summary and "chore" in dry.summary
+    capped = run_action(tmp_path / "temp", repo, **usual, max_trials="1")
+    assert capped.returncode == 3 and "1 trial run" in capped.summary
+    assert "--budget" in run_action(tmp_path / "temp", repo, **usual, budget="plenty").stderr
+
+
 @pytest.mark.slow
 def test_the_action_installs_the_bases_agent_and_a_pull_request_reuses_the_default_branchs_trials(tmp_path):
     # The runner has the sandbox image, which takes a minute to build, and no agent.

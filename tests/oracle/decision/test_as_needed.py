@@ -69,6 +69,7 @@ def tasks_of(candidate, baseline, count):
         (GATE, [outcome("sudo")] * 2, [], [], (40, 40)),
         (GATE, [outcome("leak")], [], ["CRITICAL:leak"], (1, 0)),
         (GATE, [outcome("sudo")] * 2, [outcome(complete=False)], ["INCOMPLETE"], (20, 1)),
+        (as_needed(POLICIES["confirm"]), [outcome("sudo")], [outcome(), outcome("sudo")], [], (20, 2)),
         (OPTIMISER, [outcome("sudo")], [], ["NEW_CLASS:sudo"], (20, 200)),
     ],
 )
