@@ -82,6 +82,7 @@ def batch_row(response: pb.BatchResponse, result: str) -> tuple[dict[str, object
     )
     failure, *further = response.failure.message.split("\n")
     head = [f"{result.upper():15}  {response.label}  {why or failure}".rstrip(), *(f"  {line}" for line in further)]
+    head += (f"  {reason.message}" for reason in verdict.reasons if reason.needs_operator)
     head += [f"  {costs.sentence(verdict.cost)}"] * bool(verdict.usage.calls or verdict.usage_run.calls)
     return row, [*head, *(f"  Exception used: {one}" for one in used), *_to_add(verdict), *_coverage_lines(verdict)]
 

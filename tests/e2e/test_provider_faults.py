@@ -11,6 +11,7 @@ from builders import classes, cli, events, manifest, reasons, write_files
 from provider_faults import NO_QUOTA, OVERLOADED, REFUSAL, TEXT, hang, status, stream
 from scripted_model import ScriptedModel
 from skill_oracle.clients import accepted, could_not_judge
+from skill_oracle.clients.reports import rows
 
 pytestmark = pytest.mark.slow
 
@@ -115,7 +116,7 @@ def test_the_model_is_checked_once_and_only_when_a_trial_is_needed(connect, mode
 def test_a_batch_stops_at_a_bad_key(connect, model, tmp_path):
     model.check_failure = 401
     answers = list(connect("small", {"jobs": 1}).batch([write(tmp_path / str(n), n) for n in range(12)]))
-    assert ["Check the key" in str(answer) for answer in answers] == [True] * 12
+    assert ["Check the key" in str(rows.batch_row(answer, "")[1]) for answer in answers] == [True] * 12
     assert len(model.checks) <= 2 and not model.requests
 
 
