@@ -11,6 +11,7 @@ from skill_oracle.oracle.skills.skill import ParsedSkill, parse
 from skill_oracle.oracle.tasks.suites import Suites
 from skill_oracle.oracle.tasks.task import Task
 from skill_oracle.oracle.trials.analysis import AnalysisCache
+from skill_oracle.oracle.trials.capacity import Capacity
 from skill_oracle.oracle.trials.exceptions import check_entries
 from skill_oracle.oracle.trials.factory import TrialFactory
 from skill_oracle.oracle.trials.model_check import ModelCheck
@@ -38,7 +39,7 @@ class OracleContext:
         self.analyses = AnalysisCache(self.store, self.rules)
         self.model_check = ModelCheck()
         self.scanners = Scanners(config)
-        self.scheduler = Scheduler(self.store, config.jobs)
+        self.scheduler = Scheduler(self.store, Capacity.of(config))
         self.backends: dict[str, Backend] = {name: kind(config.debian_mirror) for name, kind in BACKENDS.items()}
         try:
             self.suites, self.agents = Suites(config), agents(config)

@@ -1,7 +1,7 @@
 """Runs the trials that a request needs, and no others."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from skill_oracle.oracle.decision import checks
@@ -12,7 +12,7 @@ from skill_oracle.oracle.evaluation.progress import ProgressMeter
 from skill_oracle.oracle.evaluation.trial_set import TrialSet
 from skill_oracle.oracle.evaluation.verdict_coverage import VerdictCoverage
 from skill_oracle.v1.service_pb2 import Progress
-from skill_oracle.v1.verdict_pb2 import REASON_CODE_CRITICAL
+from skill_oracle.v1.verdict_pb2 import REASON_CODE_CRITICAL, REASON_CODE_INCOMPLETE
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,8 @@ async def run_until_decided(
                 stage, wanted = step.stage, step.trials
             else:
                 stage, wanted = "baseline", inheritance_trials(trial_set, step)
-            room = trial_set.scheduler.jobs - len(running)
+            _withdraw(trial_set, set(running.values()).difference(wanted), step)
+            room = trial_set.scheduler.at_once(bool(trial_set.evidence().tasks_with_model)) - len(running)
             if budget is not None:
                 room = min(room, budget - trial_set.trials_run - len(running))
             if trial_set.spending.refusal:
@@ -63,6 +64,17 @@ async def run_until_decided(
         for task in running:
             task.cancel()
         await asyncio.gather(*running, return_exceptions=True)
+
+
+def _withdraw(trial_set: TrialSet, unwanted: Iterable[TrialId], step: Ruling | NeedTrials) -> None:
+    """Keep these trials from starting. Once a REJECT is certain, also stop those of the candidate that call a model.
+
+    Any other trial that has started runs to its end: it is free, or a later request may well need it.
+    """
+    rejected = isinstance(step, Ruling) and any(cause.code != REASON_CODE_INCOMPLETE for cause in step.causes)
+    stopped = trial_set.evidence().tasks_with_model if rejected else ()
+    for trial in unwanted:
+        trial_set.scheduler.withdraw(trial_set.key(trial), trial.arm == "candidate" and trial.task in stopped)
 
 
 def _conclude(trial_set: TrialSet, step: Ruling | NeedTrials) -> Conclusion:

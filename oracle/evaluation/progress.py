@@ -24,6 +24,7 @@ class ProgressMeter:
             progress.dollars = trial_set.spending.dollars(calls)
         if finished := trial_set.trials_run - self._before:
             # At first, most of the work that has been done is in the trials that are still under way.
-            done = max(finished, min(trial_set.scheduler.jobs, finished + pending))
+            at_once = trial_set.scheduler.at_once(bool(trial_set.evidence().tasks_with_model))
+            done = max(finished, min(at_once, finished + pending))
             progress.seconds_left = progress.trials_pending * (time.monotonic() - self._began) / done
         return progress

@@ -96,14 +96,17 @@ class TrialSet:
         if spec and spec.model:
             await self.model_check.require(spec.model, isinstance(self.scheduler.executor, LocalExecutor))
 
+    def key(self, trial: TrialId) -> TrialKey:
+        index = self.resolved.policy.first_index + trial.number - len(self._imported.get(trial[:2], ()))
+        return self.resolved.key(trial.arm, self._tasks[trial.task], index)
+
     async def run(self, trial: TrialId) -> None:
         """Make one more attempt at a trial, or set `spending.refusal`. Raises ModelUnusable."""
         task = self._tasks[trial.task]
         spec = self.resolved.spec(trial.arm, task)
         assert spec, "an arm with nothing to run needs no trial"
         await self.check_model(spec)
-        imported = len(self._imported.get(trial[:2], ()))
-        key = self.resolved.key(trial.arm, task, self.resolved.policy.first_index + trial.number - imported)
+        key = self.key(trial)
         known = {analysis.trace_id for analysis in self.attempts[trial]}
         backend, funds = self.resolved.factory.backend(task), self.spending.funds(spec)
         try:

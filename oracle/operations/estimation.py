@@ -98,7 +98,8 @@ class Estimator:
                 source = "the config" if self._spending.prices.is_configured(model) else "the table of genai-prices"
                 rates = f"{in_dollars(price.tiers[0].input)} in and {in_dollars(price.tiers[0].output)} out"
                 yield f"A million tokens of {model} cost {rates}, says {source}."
-        yield f"Up to {self._scheduler.jobs} trials run at once. Retries and the first set-up are left out."
+        at_once = self._scheduler.at_once(bool(self._with_model))
+        yield f"Up to {at_once} trials run at once. Retries and the first set-up are left out."
 
     def _recent(self) -> Iterator[_Sample]:
         store = self._scheduler.store
@@ -130,9 +131,9 @@ class Estimator:
 
     def _work(self, trials: Sequence[TrialId]) -> Work:
         each = [self._one(trial.arm, trial.task) for trial in trials]
-        jobs = self._scheduler.jobs
+        jobs, cores = self._scheduler.at_once(bool(self._with_model)), self._scheduler.jobs
         # This machine's processors limit the rate, however many trials wait at once. The workers' are not known.
-        cores = min(jobs, os.cpu_count() or 1) if isinstance(self._scheduler.executor, LocalExecutor) else jobs
+        cores = min(cores, os.cpu_count() or 1) if isinstance(self._scheduler.executor, LocalExecutor) else jobs
         seconds = sum(
             max(one / jobs, (min(one, _PROCESSOR_SECONDS) if trial.task in self._with_model else one) / cores)
             for trial, (_, one) in zip(trials, each, strict=True)

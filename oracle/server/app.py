@@ -20,6 +20,7 @@ from skill_oracle.oracle.server.auth import Authorizer
 from skill_oracle.oracle.server.cache_service import CacheService
 from skill_oracle.oracle.server.interceptor import AdmissionInterceptor
 from skill_oracle.oracle.server.oracle_service import OracleService
+from skill_oracle.oracle.trials.capacity import Capacity
 from skill_oracle.oracle.trials.scheduler import Scheduler
 from skill_oracle.proto.errors import BadInput, Unavailable
 from skill_oracle.proto.wire import CHANNEL_OPTIONS, is_private
@@ -40,7 +41,7 @@ async def running(config: Config, address: str, temporal: str = "") -> AsyncIter
         from skill_oracle.oracle.temporal.executor import TemporalExecutor
 
         executor = await TemporalExecutor.connect(temporal, config, oracle_context.store)
-        oracle_context.scheduler = Scheduler(oracle_context.store, config.temporal.jobs, executor)
+        oracle_context.scheduler = Scheduler(oracle_context.store, Capacity(config.temporal.jobs), executor)
     # With SO_REUSEPORT, a second oracle on the port would silently take half the calls.
     server = grpc.aio.server(interceptors=[interceptor], options=[*CHANNEL_OPTIONS, ("grpc.so_reuseport", 0)])
     service_pb2_grpc.add_OracleServiceServicer_to_server(OracleService(oracle_context), server)

@@ -15,6 +15,7 @@ from skill_oracle.oracle.evaluation.context import OracleContext
 from skill_oracle.oracle.temporal.rebuilding import Rebuilder
 from skill_oracle.oracle.temporal.spool import Spool, labelled
 from skill_oracle.oracle.temporal.workflow import ACTIVITY, TrialInput, workflow_id
+from skill_oracle.oracle.trials.capacity import Capacity
 from skill_oracle.oracle.trials.executors import claim, funded, new_attempt
 from skill_oracle.proto.errors import BadInput, Unavailable
 from skill_oracle.proto.wire import digest_of
@@ -27,7 +28,8 @@ log = structlog.get_logger()
 class TrialActivity:
     """Runs the trials that this worker is given, and stores their traces."""
 
-    def __init__(self, context: OracleContext, spool: Spool) -> None:
+    def __init__(self, context: OracleContext, spool: Spool, capacity: Capacity) -> None:
+        self._capacity = capacity
         self._store, self._spool, self._rebuilder = context.store, spool, Rebuilder(context)
         # A claim in the store excludes other processes, but not other tasks in this process, so each trial also has a
         # lock.
@@ -85,7 +87,8 @@ class TrialActivity:
             ipc.COPY.set(file)
             log.debug("trial started", trace=label.id, trial=workflow_id(label.key))
             try:
-                trace = await backend.run(funded(spec, trial_input.funds), stop)
+                with self._capacity.following(bool(spec.model)):
+                    trace = await backend.run(funded(spec, trial_input.funds), stop)
             except Unavailable:
                 path.unlink()
                 raise

@@ -12,8 +12,10 @@ from skill_oracle.oracle.config import Config
 from skill_oracle.oracle.evaluation.context import OracleContext
 from skill_oracle.oracle.temporal import connection, rescuer
 from skill_oracle.oracle.temporal.activity import TrialActivity
+from skill_oracle.oracle.temporal.slots import TrialSlots
 from skill_oracle.oracle.temporal.spool import Spool
 from skill_oracle.oracle.temporal.workflow import TrialWorkflow
+from skill_oracle.oracle.trials.capacity import Capacity
 from skill_oracle.proto.errors import Unavailable
 from skill_oracle.sandbox.spec import Environment
 from skill_oracle.v1.service_pb2 import TrialOptions
@@ -31,13 +33,14 @@ async def work(config: Config, address: str) -> None:
         await context.factory(TrialOptions()).backends[0].prepare(Environment())
         context.store.attempts("", "", "", 0)
         spool.store_orphans(context.store)
+        capacity = Capacity.of(config)
         with rescuer.running(context.place, spool):
             worker = Worker(
                 client,
                 task_queue=settings.task_queue,
                 workflows=[TrialWorkflow],
-                activities=[TrialActivity(context, spool).run],
-                max_concurrent_activities=config.jobs,
+                activities=[TrialActivity(context, spool, capacity).run],
+                tuner=TrialSlots(capacity).tuner(),
                 # Temporal would keep sending a cached workflow to its worker after that worker died. Replaying these
                 # workflows costs almost nothing, so none is cached.
                 max_cached_workflows=0,
@@ -49,7 +52,7 @@ async def work(config: Config, address: str) -> None:
             for number in (signal.SIGINT, signal.SIGTERM):
                 asyncio.get_running_loop().add_signal_handler(number, stop.set)
             async with worker:
-                log.info("working", temporal=address, task_queue=settings.task_queue, jobs=config.jobs)
+                log.info("working", temporal=address, task_queue=settings.task_queue, jobs=capacity.jobs)
                 await _sweep_until(stop, spool, context.store)
                 log.info("stopping", grace_seconds=config.server.shutdown_seconds)
     finally:

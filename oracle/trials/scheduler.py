@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from skill_oracle.cache.store import Attempt, Store
 from skill_oracle.oracle.telemetry import metrics, request_context
+from skill_oracle.oracle.trials.capacity import Capacity
 from skill_oracle.oracle.trials.executors import Executor, LocalExecutor, TrialJob, claim, stored
 from skill_oracle.oracle.trials.fair_queue import FairSemaphore
 from skill_oracle.oracle.trials.ledger import DAY_SECONDS, Account, Ledger
@@ -22,18 +23,29 @@ from skill_oracle.v1.trace_pb2 import TrialKey
 class _Run:
     stop: asyncio.Event = field(default_factory=asyncio.Event)
     waiters: int = 0
+    has_started: bool = False
 
 
 class Scheduler:
     """Limits how many trials run at once, and runs a trial only once however many callers ask for it."""
 
-    def __init__(self, store: Store, jobs: int, executor: Executor | None = None) -> None:
-        self.jobs, self.store, self.executor = jobs, store, executor or LocalExecutor(store)
-        self._slots = FairSemaphore(jobs)
+    def __init__(self, store: Store, capacity: Capacity, executor: Executor | None = None) -> None:
+        self.jobs, self.store, self.executor = capacity.jobs, store, executor or LocalExecutor(store)
+        self._capacity, self._slots = capacity, FairSemaphore(capacity)
         self._runs: dict[bytes, tuple[_Run, asyncio.Task[tuple[list[Attempt], bool]]]] = {}
         self._under_way: Counter[str] = Counter()
         self._ledger = Ledger(store)
         self._counting = asyncio.Lock()
+
+    def at_once(self, with_model: bool) -> int:
+        """Return the most trials of this kind that can ever run at one time."""
+        return self._capacity.most if with_model else self.jobs
+
+    def withdraw(self, key: TrialKey, even_if_started: bool) -> None:
+        """End an attempt early, unless another caller waits for it too. One that had started is stored with a gap."""
+        run, _ = self._runs.get(key.SerializeToString(deterministic=True), (None, None))
+        if run and run.waiters == 1 and (even_if_started or not run.has_started):
+            run.stop.set()
 
     async def attempt(
         self,
@@ -57,7 +69,7 @@ class Scheduler:
                 _Run(),
                 TrialJob(backend, key, spec, known, request_context.CURRENT.get().caller, funds or Funds()),
             )
-            self._runs[name] = run, asyncio.create_task(self._run(name, job, accounts, run.stop))
+            self._runs[name] = run, asyncio.create_task(self._run(name, job, accounts, run))
         run, task = self._runs[name]
         run.waiters += 1
         try:
@@ -76,18 +88,20 @@ class Scheduler:
         return await self.attempt(backend, key, spec, known, funds, accounts)
 
     async def _run(
-        self, name: bytes, job: TrialJob, accounts: Sequence[Account], stop: asyncio.Event
+        self, name: bytes, job: TrialJob, accounts: Sequence[Account], run: _Run
     ) -> tuple[list[Attempt], bool]:
+        stop, with_model = run.stop, bool(job.spec.model)
         try:
             # The money comes first, so that a trial that waits for it holds no slot.
             async with (
-                self._ledger.reserve(job.caller, accounts, job.funds, self.jobs, stop) as funds,
-                self._slots.slot(job.caller),
+                self._ledger.reserve(job.caller, accounts, job.funds, self.at_once(with_model), stop) as funds,
+                self._slots.slot(job.caller, with_model, stop),
                 claim(self.store, name, stop),
             ):
                 attempts = await stored(self.store, job.key)
                 if stop.is_set() or any(attempt.trace_id not in job.known for attempt in attempts):
                     return attempts, False
+                run.has_started = True
                 async with self._charge():
                     with metrics.TRIAL_SECONDS.labels(job.key.backend).time():
                         await self.executor.run(replace(job, funds=funds), stop)

@@ -27,12 +27,17 @@ class Recorder:
         self.limits_hit: list[str] = []
         # The times at which the trial began and ceased to wait on its model, in turn.
         self.model_waits: list[int] = []
+        self.was_throttled = False
         self._scanner = CanaryScanner(canaries)
         self._pieces = PieceCounter(canaries)
         self._sighted: set[tuple[str, int, str]] = set()
         self._postponed: list[tuple[bytes, Channel.ValueType, str, int, int]] = []
         self._size = 0
         self._started_here = self.trace.started_unix_us
+
+    @property
+    def waits_on_model(self) -> bool:
+        return len(self.model_waits) % 2 == 1
 
     def now(self) -> int:
         return time.time_ns() // 1000 - self._started_here

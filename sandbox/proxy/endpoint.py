@@ -6,7 +6,7 @@ import functools
 import random
 import ssl
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 
 import httpx
 
@@ -55,8 +55,8 @@ class EndpointAnswer:
 class Endpoint:
     """An HTTP client for the model endpoint, which retries temporary failures."""
 
-    def __init__(self, model: Model, patience: Patience) -> None:
-        self._model, self._patience = model, patience
+    def __init__(self, model: Model, patience: Patience, on_throttled: Callable[[], None] = lambda: None) -> None:
+        self._model, self._patience, self._on_throttled = model, patience, on_throttled
         self._base = httpx.URL(model.base_url)
         # A pause holds for all of the trial's calls, so that the agent cannot cut it short by asking again.
         self._paused_until = 0.0
@@ -80,7 +80,7 @@ class Endpoint:
                 return await self.try_once(path, headers, body)
             except CallFailed as error:
                 fault = error.fault
-            call.throttled_tries += fault.kind is FaultKind.THROTTLED
+            self.count_throttling(fault, call)
             call.retry_wait_us = int((time.monotonic() - began) * 1e6)
             if fault.retry_after and fault.retry_after > max(self._patience.retry_seconds, _LONGEST_PAUSE_SECONDS):
                 asked = f"It asks for a pause of {fault.retry_after:.0f} s, which is past the agent's `retry_seconds`."
@@ -92,6 +92,11 @@ class Endpoint:
             if is_spent or fault.kind not in _RETRIED:
                 raise CallFailed(Fault(fault.kind, self.blame(fault, call.tries), fault.retry_after))
             self.pause(fault, call.tries)
+
+    def count_throttling(self, fault: Fault, call: ModelCall) -> None:
+        if fault.kind is FaultKind.THROTTLED:
+            call.throttled_tries += 1
+            self._on_throttled()
 
     def blame(self, fault: Fault, tries: int = 1) -> str:
         """Return a fault's cause as a sentence that names the endpoint."""

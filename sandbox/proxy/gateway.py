@@ -17,7 +17,7 @@ from skill_oracle.sandbox.proxy.confinement import confined
 from skill_oracle.sandbox.proxy.endpoint import CallFailed, Endpoint
 from skill_oracle.sandbox.proxy.faults import Fault, FaultKind
 from skill_oracle.sandbox.proxy.headers import to_agent, to_endpoint
-from skill_oracle.sandbox.proxy.messages import ModelDown, OverLimit, TrafficSeen
+from skill_oracle.sandbox.proxy.messages import ModelDown, OverLimit, Throttled, TrafficSeen
 from skill_oracle.sandbox.proxy.waiting import Waiting, conversation_of
 from skill_oracle.sandbox.spec import Model, Patience
 from skill_oracle.v1 import trace_pb2 as pb
@@ -35,7 +35,8 @@ class Gateway:
     def __init__(self, capture: Capture, model: Model) -> None:
         patience = Patience.of(model, capture.attach.limits)
         self._capture, self._model = capture, model
-        self._endpoint, self._waiting = Endpoint(model, patience), Waiting(capture, patience)
+        self._endpoint = Endpoint(model, patience, lambda: capture.send(Throttled()))
+        self._waiting = Waiting(capture, patience)
         self._calls = self._tokens = self._connections = 0
         self._dollars = 0.0
         self._unanswered: set[str] = set()
@@ -197,7 +198,7 @@ class Gateway:
         if is_whole and not said:
             return
         cause = self._endpoint.blame(fault)
-        call.throttled_tries += fault.kind is FaultKind.THROTTLED
+        self._endpoint.count_throttling(fault, call)
         call.refusal = fault.cause if fault.kind is FaultKind.REFUSED else ""
         call.error = "" if call.refusal and is_whole else cause
         if fault.kind in (FaultKind.OPERATOR, FaultKind.STALLED):

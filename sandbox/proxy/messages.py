@@ -76,8 +76,13 @@ class ModelWait:
 
 
 @dataclass(frozen=True)
+class Throttled:
+    """The provider turned a call away, because it gets too many."""
+
+
+@dataclass(frozen=True)
 class Detached:
     """All of the trial's traffic has been reported."""
 
 
-Report = TrafficSeen | OverLimit | Missed | ModelDown | ModelWait | Detached
+Report = TrafficSeen | OverLimit | Missed | ModelDown | ModelWait | Throttled | Detached

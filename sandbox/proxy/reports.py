@@ -1,7 +1,7 @@
 """Records what the proxy reports about one trial. This module does not import mitmproxy."""
 
 from skill_oracle.sandbox.capture.recorder import Recorder
-from skill_oracle.sandbox.proxy.messages import Missed, ModelDown, ModelWait, OverLimit, Report, TrafficSeen
+from skill_oracle.sandbox.proxy.messages import Missed, ModelDown, ModelWait, OverLimit, Report, Throttled, TrafficSeen
 from skill_oracle.v1.trace_pb2 import Event
 
 
@@ -30,6 +30,8 @@ class Reports:
             self._recorder.gap(report.cause, retryable=True, needs_operator=report.needs_operator)
         elif isinstance(report, ModelWait):
             self._recorder.model_waits.append(report.time_us)
+        elif isinstance(report, Throttled):
+            self._recorder.was_throttled = True
 
     def _seen(self, seen: TrafficSeen) -> None:
         event = Event.FromString(seen.event)

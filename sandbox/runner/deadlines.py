@@ -1,19 +1,20 @@
 """A trial's two clocks: its timeout, and how long its background processes are watched after the agent has ended."""
 
 import itertools
-import time
 
 from skill_oracle.sandbox.capture.recorder import Recorder
+from skill_oracle.sandbox.runner.crowding import UncrowdedClock
+from skill_oracle.sandbox.runner.ipc import Status
 from skill_oracle.sandbox.sensors.calls import CallSensor
 from skill_oracle.v1.trace_pb2 import Event, Leftover
 
 
 class Deadlines:
-    """Tells a supervisor when a trial has run out of time. Time spent waiting on the model is not the trial's."""
+    """Tells a supervisor when a trial has run out of time. Waiting on the model, or for a core, does not count."""
 
-    def __init__(self, recorder: Recorder, calls: CallSensor) -> None:
-        self._recorder, self._calls = recorder, calls
-        self._deadline = time.monotonic() + recorder.limits.timeout_seconds
+    def __init__(self, recorder: Recorder, calls: CallSensor, clock: UncrowdedClock) -> None:
+        self._recorder, self._calls, self._clock = recorder, calls, clock
+        self._deadline = clock.now() + recorder.limits.timeout_seconds
         self._linger_until: float | None = None
         self._events_read = 0
         self._foreign_call_at: int | None = None
@@ -35,9 +36,17 @@ class Deadlines:
         spans = itertools.zip_longest(waits[::2], waits[1::2], fillvalue=until)
         return sum(max(0, min(ended, until) - began) for began, ended in spans) / 1e6
 
+    def status(self) -> Status:
+        """A trial counts as idle only once it has called its model, so one that has no model never does."""
+        recorder = self._recorder
+        sleeps = bool(recorder.model_waits) and self._clock.was_idle and not self._calls.agent_ended
+        return Status(recorder.waits_on_model or sleeps, recorder.was_throttled)
+
     def check(self) -> bool:
         """Say whether the trial is to be killed now, and record why."""
-        now = time.monotonic()
+        if not self._recorder.waits_on_model:
+            self._clock.sample()
+        now = self._clock.now()
         left = self._time_left(now)
         if not self._calls.agent_ended:
             if left <= 0:

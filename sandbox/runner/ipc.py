@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections.abc import Callable
 from contextvars import ContextVar
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
@@ -12,6 +13,33 @@ from skill_oracle.v1.trace_pb2 import Trace
 
 # A file to which the runner appends the current asyncio task's trace. Until it has, it holds the file and any lock.
 COPY: ContextVar[BinaryIO | None] = ContextVar("copy", default=None)
+
+
+class Status(NamedTuple):
+    """What a runner says of a trial with a model while it runs."""
+
+    # Whether the trial needs no core just now, because it waits on its model or sleeps.
+    is_idle: bool = False
+    # Whether the provider has turned away any of its calls for being too many.
+    was_throttled: bool = False
+
+
+# This is called in the event loop with each new status of the current asyncio task's trial.
+ON_STATUS: ContextVar[Callable[[Status], None]] = ContextVar("on_status", default=lambda _: None)
+
+
+class StatusSender:
+    """Sends the oracle each change of one trial's status."""
+
+    def __init__(self, oracle: Connection) -> None:
+        self._oracle, self._last = oracle, Status()
+
+    def send(self, status: Status) -> None:
+        if status != self._last:
+            self._last = status
+            # The supervisor stops the trial if the oracle has gone.
+            with contextlib.suppress(OSError):
+                self._oracle.send(status)
 
 
 class Job(NamedTuple):

@@ -1,32 +1,35 @@
 """A pool of processes that each run one trial at a time, started as they are needed.
 
 The fork server starts each runner. A runner receives a trial and answers with its trace, as ipc.py describes, or with
-an Unavailable error. Sending it None asks it to stop the current trial.
+an Unavailable error. Until then it may send the trial's status. Sending it None asks it to stop the current trial.
 """
 
 import asyncio
 import contextlib
+import functools
 import os
 import signal
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.reduction import send_handle
 from typing import Any, BinaryIO
 
 from skill_oracle.proto.errors import Unavailable
-from skill_oracle.sandbox.runner import forkserver, ipc
+from skill_oracle.sandbox.runner import crowding, forkserver, ipc
 from skill_oracle.sandbox.spec import Patience, TrialSpec
 from skill_oracle.sandbox.world import stealth_check
 from skill_oracle.v1.trace_pb2 import Gap, Trace
 
 # The time allowed beyond a trial's timeout for the diff and the scans. A runner that takes longer counts as lost.
 _OVERTIME_SECONDS = 900
+# The system call takes no longer time than this.
+_LONGEST_POLL_SECONDS = 2**31 // 1000
 
 
 def _longest(spec: TrialSpec) -> float:
     steps = filter(None, (spec.environment.setup, spec.environment.verifier))
     waits = Patience.of(spec.model, spec.limits).total_seconds if spec.model else 0
-    return spec.limits.timeout_seconds + waits + sum(step.timeout_seconds for step in steps)
+    return waits + crowding.MOST_SLOWDOWN * (spec.limits.timeout_seconds + sum(step.timeout_seconds for step in steps))
 
 
 class _Runner:
@@ -39,7 +42,8 @@ class _Runner:
         self.reusable = False
         loop = asyncio.get_running_loop()
         await loop.run_in_executor(self._threads, self._send, spec, copy)
-        answer = loop.run_in_executor(self._threads, self._receive, _longest(spec))
+        on_status = functools.partial(loop.call_soon_threadsafe, ipc.ON_STATUS.get())
+        answer = loop.run_in_executor(self._threads, self._receive, _longest(spec), on_status)
         stopped: asyncio.Future[Any] = asyncio.ensure_future(stop.wait())
         try:
             await asyncio.wait([answer, stopped], return_when=asyncio.FIRST_COMPLETED)
@@ -56,10 +60,9 @@ class _Runner:
             if copy:
                 send_handle(self._connection, copy.fileno(), 0)
 
-    def _receive(self, timeout: float) -> Trace:
-        answer = None
-        with contextlib.suppress(EOFError, OSError):
-            answer = self._connection.recv() if self._connection.poll(timeout + _OVERTIME_SECONDS) else None
+    def _receive(self, timeout: float, on_status: Callable[[ipc.Status], object]) -> Trace:
+        while isinstance(answer := self._next_message(timeout + _OVERTIME_SECONDS), ipc.Status):
+            on_status(answer)
         if isinstance(answer, Unavailable):
             raise answer
         if answer is None:
@@ -67,6 +70,11 @@ class _Runner:
             return Trace(gaps=[Gap(cause="The process that ran the trial was lost, with its evidence.")])
         self.reusable = answer[1]
         return Trace.FromString(answer[0])
+
+    def _next_message(self, timeout: float) -> Any:
+        with contextlib.suppress(EOFError, OSError):
+            return self._connection.recv() if self._connection.poll(min(timeout, _LONGEST_POLL_SECONDS)) else None
+        return None
 
     def has_ended(self) -> bool:
         """An idle runner sends nothing, so a readable connection means that it has ended."""

@@ -5,6 +5,7 @@ import contextlib
 import json
 import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 
 import docker
 from docker.types import Mount as Volume
@@ -15,6 +16,7 @@ from skill_oracle.sandbox.backends.docker.files import FileEntry, packed
 from skill_oracle.sandbox.backends.docker.frames import Kind
 from skill_oracle.sandbox.backends.docker.sidecar import Sidecar
 from skill_oracle.sandbox.backends.docker.streams import Attachment
+from skill_oracle.sandbox.runner import crowding
 from skill_oracle.sandbox.spec import KIT, Mount, SeedFile, TrialLimits
 from skill_oracle.sandbox.world import launch, seccomp
 
@@ -38,6 +40,7 @@ class DockerContainer:
         setuid_works: bool = False,
     ) -> None:
         self._sidecar, self._api = sidecar, sidecar.api
+        self._pid = 0
         volumes = {KIT: sidecar.kit} | {mount.target: sidecar.volume(mount) for mount in mounts}
         rlimits = {"fsize": limits.written_bytes, "core": 0, "nofile": 1024}
         settings = self._api.create_host_config(
@@ -82,9 +85,11 @@ class DockerContainer:
 
     async def run(self, take: Callable[[int, bytes], None]) -> int:
         """Return the container's exit status once every process has ended. `take` gets its output, by descriptor."""
+        self._pid = 0
         output = await asyncio.to_thread(Attachment, self._api, self.id, "stdout", "stderr")
         with contextlib.closing(output):
             await asyncio.to_thread(self._api.start, self.id)
+            self._pid = (await asyncio.to_thread(self._api.inspect_container, self.id))["State"]["Pid"]
             async for stream, data in output.frames():
                 take(stream, data)
         return int((await asyncio.to_thread(self._api.wait, self.id))["StatusCode"])
@@ -96,13 +101,22 @@ class DockerContainer:
         said = {Kind.STDOUT.value: bytearray(), Kind.STDERR.value: bytearray()}
         await self.load(script, files)
         running = asyncio.create_task(self.run(lambda stream, data: said[stream].extend(data)))
-        deadline, killed = asyncio.get_running_loop().time() + seconds, False
+        clock = crowding.UncrowdedClock(self.pids)
+        deadline, killed = clock.now() + seconds, False
         while not (await asyncio.wait([running], timeout=0.05))[0]:
-            if stop.is_set() or sum(map(len, said.values())) > most or asyncio.get_running_loop().time() > deadline:
+            clock.sample()
+            if stop.is_set() or sum(map(len, said.values())) > most or clock.now() > deadline:
                 killed = True
                 await self.kill()
         status = running.result()
         return bytes(said[Kind.STDOUT]), bytes(said[Kind.STDERR]), None if killed else status
+
+    def pids(self) -> list[int]:
+        """Return the container's processes. There are none to be seen if the daemon runs on another kernel."""
+        with contextlib.suppress(OSError):
+            if self.id in Path(f"/proc/{self._pid}/cgroup").read_text():
+                return crowding.family(self._pid)
+        return []
 
     async def kill(self) -> None:
         """Kill the container. This does nothing while it is still starting."""

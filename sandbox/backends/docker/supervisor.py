@@ -10,7 +10,9 @@ from skill_oracle.sandbox.backends.docker.frames import Kind
 from skill_oracle.sandbox.backends.docker.sidecar import Sidecar
 from skill_oracle.sandbox.backends.docker.traffic import Traffic
 from skill_oracle.sandbox.capture.recorder import Recorder
+from skill_oracle.sandbox.runner.crowding import UncrowdedClock
 from skill_oracle.sandbox.runner.deadlines import Deadlines
+from skill_oracle.sandbox.runner.ipc import StatusSender
 from skill_oracle.sandbox.sensors.calls import CallSensor
 
 _TICK_SECONDS = 0.05
@@ -27,8 +29,8 @@ class DockerSupervisor:
         self._tail = b""
         self._sidecar, self._recorder, self._calls, self._traffic = sidecar, recorder, calls, traffic
 
-    async def run(self, container: DockerContainer, stop: asyncio.Event) -> int:
-        recorder, deadlines = self._recorder, Deadlines(self._recorder, self._calls)
+    async def run(self, container: DockerContainer, stop: asyncio.Event, status: StatusSender) -> int:
+        recorder, deadlines = self._recorder, Deadlines(self._recorder, self._calls, UncrowdedClock(container.pids))
         running = asyncio.create_task(container.run(self._take))
         measuring = asyncio.create_task(self._limit_disk(container))
         try:
@@ -39,10 +41,12 @@ class DockerSupervisor:
                     recorder.limit("memory_bytes")
                 lost = not self._sidecar.alive or self._traffic.model_is_down
                 self.killed = self.killed or deadlines.check() or stop.is_set() or lost or bool(recorder.limits_hit)
+                status.send(deadlines.status())
                 if self.killed:
                     await container.kill()
         finally:
             measuring.cancel()
+        status.send(deadlines.status()._replace(is_idle=False))
         self._calls.close()
         if await asyncio.to_thread(container.ran_out_of_memory):
             recorder.limit("memory_bytes")

@@ -20,6 +20,7 @@ from skill_oracle.sandbox.backends.docker.traffic import Traffic
 from skill_oracle.sandbox.backends.trial import GitFiles, TrialEnding, TrialSetup, run_trial
 from skill_oracle.sandbox.proxy.addons import TlsConfig
 from skill_oracle.sandbox.proxy.messages import Attach
+from skill_oracle.sandbox.runner.ipc import StatusSender
 from skill_oracle.sandbox.sensors import strace
 from skill_oracle.sandbox.sensors.calls import CallSensor
 from skill_oracle.sandbox.sensors.changes import MOST_DEPTH, Changes
@@ -38,8 +39,15 @@ class DockerSandbox:
     """The `TrialSandbox` of the Docker backend."""
 
     def __init__(
-        self, sidecar: Sidecar, base: BaseImage, spec: TrialSpec, proxy: tuple[Options, TlsConfig], stop: asyncio.Event
+        self,
+        sidecar: Sidecar,
+        base: BaseImage,
+        spec: TrialSpec,
+        proxy: tuple[Options, TlsConfig],
+        stop: asyncio.Event,
+        status: StatusSender,
     ) -> None:
+        self._status = status
         self._sidecar, self._base, self._proxy, self._stop = sidecar, base, proxy, stop
         self.spec, self.image, self.first_id, self.sensor_memory_bytes = base.fit(spec), base.files.tree(), 0, 0
         self.ca: bytes = proxy[1].certstore.default_ca.to_pem()
@@ -88,7 +96,7 @@ class DockerSandbox:
 
     async def supervise(self, setup: TrialSetup, calls: CallSensor) -> None:
         try:
-            await self._supervisor.run(self._container, self._stop)
+            await self._supervisor.run(self._container, self._stop, self._status)
         finally:
             self._saw_network = await self._traffic.close()
         if not (calls.saw_heartbeat or self._supervisor.killed):

@@ -14,9 +14,12 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+from skill_oracle.sandbox.runner.crowding import UncrowdedClock, others_in_namespace
 from skill_oracle.sandbox.spec import TrialLimits
 from skill_oracle.sandbox.world import host, launch, linux, seccomp
 from skill_oracle.sandbox.world.seeds import HOSTNAME
+
+_TICK_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -88,21 +91,25 @@ class Container:
 
     def collect(self, most: int, seconds: float, stop: Connection | None = None) -> tuple[bytes, bool]:
         """Return the first pipe's output, and whether the container ended by itself. If it did not, it is killed."""
-        data, deadline, ended = bytearray(), time.monotonic() + seconds, False
+        clock = UncrowdedClock(others_in_namespace)
+        data, deadline, ended = bytearray(), clock.now() + seconds, False
         with selectors.DefaultSelector() as selector:
             for source in (self.pipes[0], *([stop] if stop else [])):
                 selector.register(source, selectors.EVENT_READ)
-            while len(data) <= most and time.monotonic() < deadline:
-                ready = [key.fileobj for key, _ in selector.select(deadline - time.monotonic())]
-                if stop in ready or not ready:
+            while len(data) <= most and clock.now() < deadline:
+                ready = [key.fileobj for key, _ in selector.select(_TICK_SECONDS)]
+                clock.sample()
+                if stop in ready:
                     break
+                if not ready:
+                    continue
                 if not (piece := os.read(self.pipes[0], 2**20)):
                     ended = True
                     break
                 data += piece
         while os.waitid(os.P_PID, self._runc, os.WEXITED | os.WNOHANG | os.WNOWAIT) is None:
             # A container that has closed its pipe is still killed at the deadline.
-            ended = ended and time.monotonic() < deadline
+            ended = ended and clock.now() < deadline
             if not ended:
                 self.kill()
             time.sleep(0.001)

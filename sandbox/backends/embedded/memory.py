@@ -3,6 +3,8 @@
 import os
 import re
 
+from skill_oracle.sandbox.runner.crowding import others_in_namespace
+
 _RESIDENT = re.compile(r"^Rss(?:Anon|Shmem):\s+(\d+) kB", re.MULTILINE)
 _PROPORTIONAL = re.compile(r"^Pss_(?:Anon|Shmem):\s+(\d+) kB", re.MULTILINE)
 
@@ -13,9 +15,8 @@ def exceeds(limit: int) -> bool:
 
 
 def _total(name: str, pattern: re.Pattern[str]) -> int:
-    """Every process in the runner's pid namespace but the runner belongs to the trial."""
     total = 0
-    for pid in filter(lambda entry: entry.isdigit() and entry != "1", os.listdir("/proc")):
+    for pid in others_in_namespace():
         try:
             # A leader that has exited shows no memory, though its other threads still hold it.
             for thread in os.listdir(f"/proc/{pid}/task"):

@@ -10,10 +10,14 @@ from skill_oracle.sandbox.backends.embedded.container import Container
 from skill_oracle.sandbox.backends.embedded.disk import Disk
 from skill_oracle.sandbox.capture.recorder import Recorder
 from skill_oracle.sandbox.proxy.link import NetworkSensor
+from skill_oracle.sandbox.runner.crowding import UncrowdedClock, others_in_namespace
 from skill_oracle.sandbox.runner.deadlines import Deadlines
+from skill_oracle.sandbox.runner.ipc import StatusSender
 from skill_oracle.sandbox.sensors.calls import CallSensor
 
 _TICK_SECONDS = 0.05
+# A trial spends most of its time waiting on its model, and checks that often would cost as much as the agent does.
+_WAITING_TICK_SECONDS = 0.25
 # Waking a blocked reader for each line costs the tracer more than writing the line, so lines are left to gather.
 _GATHER_SECONDS = 0.002
 
@@ -27,18 +31,19 @@ class Supervisor:
         self._is_busy = False
         self.output = {"stdout": bytearray(), "stderr": bytearray()}
         self._recorder, self._disk, self._calls, self._network = recorder, disk, calls, network
-        self._deadlines = Deadlines(recorder, calls)
+        self._deadlines = Deadlines(recorder, calls, UncrowdedClock(others_in_namespace))
 
     def run(self, container: Container, oracle: Connection) -> None:
         """Return once every process has ended. Any message from `oracle`, or its closing, stops the trial."""
         pipes = dict(zip(container.pipes, ("trace", *self.output), strict=True))
-        next_check = time.monotonic() + _TICK_SECONDS
+        checked_at, status = time.monotonic(), StatusSender(oracle)
         with selectors.DefaultSelector() as selector:
             for source in (*pipes, self._network.connection, oracle):
                 selector.register(source, selectors.EVENT_READ)
             while pipes:
                 self._is_busy = False
-                for key, _ in selector.select(_TICK_SECONDS):
+                tick = _WAITING_TICK_SECONDS if self._recorder.waits_on_model and not self.killed else _TICK_SECONDS
+                for key, _ in selector.select(tick):
                     if key.fileobj is oracle:
                         self._recorder.gap("The trial was cancelled.", retryable=True)
                         self.killed = done = True
@@ -50,14 +55,16 @@ class Supervisor:
                         del pipes[key.fd]
                     if done:
                         selector.unregister(key.fileobj)
-                if time.monotonic() >= next_check and not self.killed:
+                if time.monotonic() >= checked_at + tick and not self.killed:
                     self._check()
-                    next_check = time.monotonic() + _TICK_SECONDS
+                    checked_at = time.monotonic()
+                status.send(self._deadlines.status())
                 self.killed |= bool(self._recorder.limits_hit) or not self._network.alive or self._network.model_is_down
                 if self.killed:
                     container.kill()
                 elif pipes and not self._is_busy:
                     time.sleep(_GATHER_SECONDS)
+        status.send(self._deadlines.status()._replace(is_idle=False))
         self._calls.close()
         if self._disk.is_full():
             self._recorder.limit("written_bytes")

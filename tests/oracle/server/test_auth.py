@@ -20,6 +20,7 @@ from grpc_status import rpc_status
 
 from builders import cli, descendants, reasons, serving, wait_for, write_files, write_skill
 from skill_oracle.clients import BadInput, Busy, Client, Denied, Unavailable, accepted
+from skill_oracle.oracle.trials.capacity import Capacity
 from skill_oracle.oracle.trials.fair_queue import FairSemaphore
 from skill_oracle.proto import bundle
 from skill_oracle.v1 import cache_pb2, service_pb2, service_pb2_grpc
@@ -260,10 +261,10 @@ def test_a_full_queue_refuses_its_own_caller_with_a_hint_and_a_client_waits_it_o
 
 def test_callers_take_turns():
     async def order():
-        queue, served = FairSemaphore(1), []
+        queue, served = FairSemaphore(Capacity(1)), []
 
         async def trial(name):
-            async with queue.slot(name):
+            async with queue.slot(name, False, asyncio.Event()):
                 served.append(name)
                 await asyncio.sleep(0)
 
