@@ -67,7 +67,7 @@ def budget_of(given: float | Budget | None) -> Budget | None:
 
 def identify(request: EvaluateRequest) -> None:
     """Give the request an id, by which the oracle counts the trials of its retries against one `max_trials`."""
-    request.call_id = secrets.token_hex(16) if request.HasField("max_trials") else ""
+    request.call_id = secrets.token_hex(16)
 
 
 def trial_options(**options: Unpack[RunOptions]) -> TrialOptions:

@@ -64,15 +64,16 @@ async def rescore(
             asked = (await stored(oracle_context, response.verdict_id)).request
             asked.max_trials = left
             try:
-                ran = (await run_evaluation(asked)).trials_run
+                completed = await run_evaluation(asked)
             except Exception as error:
                 # The number of trials that ran before the failure is unknown, so the budget counts as spent.
                 response.failure.CopyFrom(failure(error))
                 left = 0
             else:
-                left -= ran
+                left -= completed.trials_run
                 response = await replay(oracle_context, response.verdict_id)
-                response.verdict.trials_run = ran
+                response.verdict.trials_run = completed.trials_run
+                response.verdict.cost.CopyFrom(completed.cost)
         yield response
 
 

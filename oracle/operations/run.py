@@ -24,6 +24,7 @@ async def run_once(trial_set: TrialSet) -> RunResponse:
         response = await asyncio.to_thread(_report, trial_set, [one for one in trials if trial_set.attempts[one]])
         del response.reasons[:]
         response.reasons.append(reasons.model_unusable(error))
+    response.cost.SetInParent()
     await add_scan(response, trial_set)
     return response
 

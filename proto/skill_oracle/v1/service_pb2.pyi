@@ -401,7 +401,7 @@ class PlanResponse(_message.Message):
 
     @_builtins.property
     def smaller_policies(self) -> _containers.RepeatedCompositeFieldContainer[Global___Estimate]:
-        """The same for smaller sizes of the policy, largest first. Empty unless the request has a budget."""
+        """The same for smaller sizes of the policy, largest first. Empty for an agent with no model."""
 
     @_builtins.property
     def assumptions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:

@@ -404,7 +404,7 @@ class TestRun(_message.Message):
 
     @_builtins.property
     def test_files(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The files that counted as tests, of those that the trial changed. Only the FINAL run of a task's runner has them."""
+        """The files that counted as holding tests. Only the ORIGINAL and FINAL runs of a task's own runner have them."""
 
     def __init__(
         self,
