@@ -3,8 +3,6 @@
 import asyncio
 import contextlib
 import json
-import time
-from collections.abc import Callable
 
 import h11
 
@@ -16,17 +14,19 @@ from skill_oracle.sandbox.proxy.client_end import End
 from skill_oracle.sandbox.proxy.confinement import confined
 from skill_oracle.sandbox.proxy.endpoint import CallFailed, Endpoint
 from skill_oracle.sandbox.proxy.faults import Fault, FaultKind
-from skill_oracle.sandbox.proxy.headers import to_agent, to_endpoint
+from skill_oracle.sandbox.proxy.headers import to_endpoint
 from skill_oracle.sandbox.proxy.messages import ModelDown, OverLimit, Throttled, TrafficSeen
+from skill_oracle.sandbox.proxy.relay import Relay, Send
 from skill_oracle.sandbox.proxy.waiting import Waiting, conversation_of
 from skill_oracle.sandbox.spec import Model, Patience
 from skill_oracle.v1 import trace_pb2 as pb
 
 _BYTES_PER_TOKEN = 4
-# An agent that hangs up on a reply before this is taken to have lost interest, and after it to have lost patience.
-_LONG_SILENCE_SECONDS = 30
 
-_Send = Callable[[h11.Response | h11.Data | h11.EndOfMessage], None]
+
+def _refuse(status: int, send: Send) -> None:
+    send(h11.Response(status_code=status, headers=[("content-length", "0")]))
+    send(h11.EndOfMessage())
 
 
 class Gateway:
@@ -111,17 +111,15 @@ class Gateway:
             received += data
             connection.receive_data(data)
 
-    async def _answer(self, request: h11.Request, body: bytes, send: _Send) -> None:
+    async def _answer(self, request: h11.Request, body: bytes, send: Send) -> None:
         paths = formats.PATHS[self._model.wire_format]
         path = request.target.decode(errors="replace").partition("?")[0]
         if request.method != b"POST" or path not in paths:
-            send(h11.Response(status_code=404, headers=[("content-length", "0")]))
-            return send(h11.EndOfMessage())
+            return _refuse(404, send)
         try:
             allowed = confined(json.loads(body), self._model)
         except (ValueError, AttributeError, RecursionError):
-            send(h11.Response(status_code=400, headers=[("content-length", "0")]))
-            return send(h11.EndOfMessage())
+            return _refuse(400, send)
         self._calls += 1
         if self._calls > self._model.most_calls:
             return self._capture.send(OverLimit("max_calls"))
@@ -131,7 +129,7 @@ class Gateway:
         if self._model.funds.are_spent(self._dollars):
             return self._capture.send(ModelDown(FUNDS_SPENT))
         asked, headers = allowed.body, to_endpoint(request.headers)
-        began, answered = self._capture.now(), bytearray()
+        began = self._capture.now()
         call = pb.ModelCall(
             model=asked["model"],
             replaced_model=allowed.replaced_model,
@@ -139,64 +137,25 @@ class Gateway:
             carried_skill=formats.carries(asked, self._model.passages),
         )
         self._note_results(asked, began)
-        asks_for_reply = path == next(iter(paths))
+        asks_for_reply, relay = path == next(iter(paths)), Relay(self._endpoint, call)
         conversation = conversation_of(asked) if asks_for_reply else ""
         with self._waiting.call(conversation):
             try:
-                await self._relay(paths[path], headers, json.dumps(asked).encode(), call, answered, send, conversation)
-            finally:
-                if asks_for_reply:
-                    self._note_reply(call, len(body), bytes(answered), began)
-
-    async def _relay(
-        self,
-        path: str,
-        headers: dict[str, str],
-        body: bytes,
-        call: pb.ModelCall,
-        answered: bytearray,
-        send: _Send,
-        conversation: str,
-    ) -> None:
-        """Pass on the endpoint's answer. `conversation` is empty for a token count, which an agent can do without."""
-        answer, heard, fault = None, time.monotonic(), None
-        try:
-            answer = await self._endpoint.post(path, headers, body, call)
-            passed = to_agent((name, self._endpoint.scrubbed(value)) for name, value in answer.response.headers.raw)
-            send(h11.Response(status_code=answer.response.status_code, headers=list(passed.items())))
-            async for piece in answer:
-                answered += piece
-                heard = time.monotonic()
-                send(h11.Data(data=piece))
-            send(h11.EndOfMessage())
-            fault = Fault(FaultKind.PASSING, "The reply broke off, or could not be read.")
-        except CallFailed as error:
-            # If the reply had begun, the agent sees the connection break, as it would without the gateway.
-            if answer:
-                fault = error.fault
-            elif conversation:
+                await relay.run(paths[path], headers, json.dumps(asked).encode(), send)
+            except CallFailed as error:
+                # An agent can do without a token count.
+                if not asks_for_reply:
+                    return _refuse(404, send)
                 call.error = error.fault.cause
                 self._capture.send(ModelDown(call.error, error.fault.kind is FaultKind.OPERATOR))
-            else:
-                send(h11.Response(status_code=404, headers=[("content-length", "0")]))
-                send(h11.EndOfMessage())
-        except asyncio.CancelledError:
-            silence = time.monotonic() - heard
-            if silence >= _LONG_SILENCE_SECONDS or (call.retry_wait_us and not answer):
-                fault = Fault(FaultKind.PASSING, f"The agent gave up after {silence:.0f} s without an answer.")
-            raise
-        finally:
-            said = answer and self._endpoint.fault_in(answer.response, bytes(answered))
-            if conversation and (fault := said or fault):
-                self._note_fault(fault, bool(said), call, bytes(answered), conversation)
-            if answer:
-                await answer.response.aclose()
+            finally:
+                if asks_for_reply:
+                    reply = formats.read_reply(bytes(relay.answered), self._model.wire_format)
+                    if fault := relay.reported or (None if reply.complete else relay.cut_by):
+                        self._note_fault(fault, reply.complete, call, conversation)
+                    self._note_reply(call, len(body), reply, began)
 
-    def _note_fault(self, fault: Fault, said: bool, call: pb.ModelCall, answered: bytes, conversation: str) -> None:
-        """Record what spoilt a reply. Unless the provider `said` so, nothing did if the reply is whole."""
-        is_whole = formats.read_reply(answered, self._model.wire_format).complete
-        if is_whole and not said:
-            return
+    def _note_fault(self, fault: Fault, is_whole: bool, call: pb.ModelCall, conversation: str) -> None:
         cause = self._endpoint.blame(fault)
         self._endpoint.count_throttling(fault, call)
         call.refusal = fault.cause if fault.kind is FaultKind.REFUSED else ""
@@ -216,8 +175,7 @@ class Gateway:
                 result = pb.ToolResult(id=identifier, content=self._stored(text))
                 self._capture.report(pb.Event(time_us=at, tool_result=result), "")
 
-    def _note_reply(self, call: pb.ModelCall, sent: int, answered: bytes, at: int) -> None:
-        reply = formats.read_reply(answered, self._model.wire_format)
+    def _note_reply(self, call: pb.ModelCall, sent: int, reply: formats.Reply, at: int) -> None:
         # What came before an error is billed, and the agent may have acted on it.
         if not call.error or reply.input_tokens or reply.text or reply.tool_calls:
             call.error = call.error or ("" if reply.complete else "The agent hung up before the reply's end.")
