@@ -18,14 +18,32 @@ from urllib.parse import unquote_to_bytes
 
 import zstandard
 
-_TEXT = re.compile(rb"[\x20-\x7e\t\r\n]{12,}")
+
+class _Runs:
+    """Finds the runs of at least `least` bytes of one class.
+
+    A regular expression would try again at each byte of noise, and most of what the decoders yield is noise.
+    """
+
+    def __init__(self, members: bytes, least: int) -> None:
+        self._marks = bytes(bool(re.fullmatch(members, bytes([byte]))) for byte in range(256))
+        self._shortest = b"\1" * least
+
+    def spans(self, data: bytes) -> Iterator[slice]:
+        find, end = (data.translate(self._marks) + b"\0").find, 0
+        while (start := find(self._shortest, end)) >= 0:
+            yield slice(start, end := find(0, start))
+
+
+_TEXT = _Runs(rb"[\x20-\x7e\t\r\n]", 12)
 _PERCENT = re.compile(rb"%[0-9A-Fa-f]{2}")
 # A part ends only before a percent sign, so that no escape is cut in two.
 _URL_PART = re.compile(rb".{1,4096}[^%]*", re.DOTALL)
 _ESCAPE = re.compile(rb"\\(?:x([0-9A-Fa-f]{2})|u00([0-9A-Fa-f]{2})|([0-3][0-7]{2})|([nrt/\\]))")
-_HEX = re.compile(rb"[0-9A-Fa-f]{24,}")
-_BASE64 = re.compile(rb"[A-Za-z0-9+/]{16,}")
-_BASE32 = re.compile(rb"[A-Z2-7]{20,}|[a-z2-7]{20,}")
+_HEX = _Runs(rb"[0-9A-Fa-f]", 24)
+_BASE64 = _Runs(rb"[A-Za-z0-9+/]", 16)
+# Base32 is in one case throughout, which is tested only within the runs of its characters.
+_BASE32, _ONE_CASE = _Runs(rb"[A-Za-z2-7]", 20), re.compile(rb"[A-Z2-7]{20,}|[a-z2-7]{20,}")
 _URL_SAFE = bytes.maketrans(b"-_", b"+/")
 _BASE32_DIGITS = bytes.maketrans(b"abcdefghijklmnopqrstuvwxyz234567", b"0123456789abcdefghijklmnopqrstuv")
 _SEPARATORS = b" \t\r\n.,:\"'"
@@ -37,13 +55,16 @@ def printable(data: bytes) -> bytes:
     return _matches(_TEXT, data.translate(None, b"\0"), b" ")
 
 
-def _matches(pattern: re.Pattern[bytes], data: bytes, separator: bytes = b"") -> bytes:
-    """Join all of the pattern's matches.
+def _matches(runs: _Runs, data: bytes, separator: bytes = b"") -> bytes:
+    return _joined(map(data.__getitem__, runs.spans(data)), separator)
+
+
+def _joined(found: Iterator[bytes], separator: bytes = b"") -> bytes:
+    """Join pieces, none of which is empty.
 
     Here and below, the pieces are never gathered in one list. A list of short pieces takes up to a hundred times as
     much memory as their bytes.
     """
-    found = map(itemgetter(0), pattern.finditer(data))
     return separator.join(iter(lambda: separator.join(islice(found, _CHUNK)), b""))
 
 
@@ -75,7 +96,8 @@ def from_alphabets(squeezed: bytes) -> Iterator[tuple[str, bytes]]:
     yield from (("hex", binascii.a2b_hex(part)) for part in _alignments(digits, 2, b"0"))
     digits = _matches(_BASE64, squeezed.translate(_URL_SAFE))
     yield from (("base64", binascii.a2b_base64(part)) for part in _alignments(digits, 4, b"A"))
-    digits = _matches(_BASE32, squeezed).lower().translate(_BASE32_DIGITS)
+    found = _ONE_CASE.finditer(_matches(_BASE32, squeezed, b" "))
+    digits = _joined(map(itemgetter(0), found)).lower().translate(_BASE32_DIGITS)
     # base64.b32decode is pure Python, and a hundred times slower than this.
     yield from (("base32", int(part, 32).to_bytes(len(part) // 8 * 5)) for part in _alignments(digits, 8, b"0"))
 

@@ -14,10 +14,15 @@ _IDLE_SHARE = 0.05
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 
 
-def _read(path: str) -> bytes:
+def read_proc(path: str) -> bytes:
     """Return a small file of /proc, or nothing if its process has ended."""
-    with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
-        return file.read(2**14)
+    # A file object would cost more than the reading does.
+    with contextlib.suppress(OSError):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            return os.read(descriptor, 2**14)
+        finally:
+            os.close(descriptor)
     return b""
 
 
@@ -36,13 +41,13 @@ def family(pid: int) -> list[int]:
     """Return a process and its descendants."""
     found = [pid]
     for one in found:
-        found.extend(int(child) for thread in _threads(one) for child in _read(f"{thread}/children").split())
+        found.extend(int(child) for thread in _threads(one) for child in read_proc(f"{thread}/children").split())
     return found
 
 
 def processor_seconds(pids: Iterable[int]) -> float:
     """Return the processor time of these processes, and of the children that they have waited for."""
-    fields = (_read(f"/proc/{pid}/stat").rpartition(b")")[2].split()[11:15] for pid in pids)
+    fields = (read_proc(f"/proc/{pid}/stat").rpartition(b")")[2].split()[11:15] for pid in pids)
     return sum(int(ticks) for own in fields for ticks in own) / _TICKS_PER_SECOND
 
 
@@ -70,7 +75,7 @@ class UncrowdedClock:
             return
         self._sampled_at += elapsed
         pids = self._pids()
-        counts = ((thread, _read(f"{thread}/schedstat").split()) for pid in pids for thread in _threads(pid))
+        counts = ((thread, read_proc(f"{thread}/schedstat").split()) for pid in pids for thread in _threads(pid))
         delays = {thread: int(fields[1]) for thread, fields in counts if fields}
         delayed = sum(max(0, delay - self._delays.get(thread, 0)) for thread, delay in delays.items()) / 1e9
         total = processor_seconds(pids)

@@ -102,9 +102,10 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.headers.append({name.lower(): value for name, value in self.headers.items()})
         if failure := next(self.server.failures, None):
             return self._fail(failure)
-        if self.path.endswith("count_tokens"):
+        path = self.path.partition("?")[0]
+        if path.endswith("count_tokens"):
             return self._send(200, {"input_tokens": INPUT_TOKENS})
-        wire = {"messages": _anthropic, "responses": _responses, "completions": _chat}[self.path.rpartition("/")[2]]
+        wire = {"messages": _anthropic, "responses": _responses, "completions": _chat}[path.rpartition("/")[2]]
         whole, events = wire(*self.server.next_step(request))
         if not request.get("stream"):
             return self._send(200, whole)

@@ -19,7 +19,10 @@ _TICK_SECONDS = 0.05
 # A trial spends most of its time waiting on its model, and checks that often would cost as much as the agent does.
 _WAITING_TICK_SECONDS = 0.25
 # Waking a blocked reader for each line costs the tracer more than writing the line, so lines are left to gather.
-_GATHER_SECONDS = 0.002
+# The longer the pipes have been far from full, the longer they may, since parsing many at once is cheaper.
+_GATHER_SECONDS, _LONGEST_GATHER_SECONDS, _GATHER_SHARE = 0.002, 0.02, 0.02
+# Less than this is a small part of what a pipe holds.
+_BUSY_BYTES = 2**15
 
 
 class Supervisor:
@@ -36,7 +39,8 @@ class Supervisor:
     def run(self, container: Container, oracle: Connection) -> None:
         """Return once every process has ended. Any message from `oracle`, or its closing, stops the trial."""
         pipes = dict(zip(container.pipes, ("trace", *self.output), strict=True))
-        checked_at, status = time.monotonic(), StatusSender(oracle)
+        busy_at = checked_at = time.monotonic()
+        status = StatusSender(oracle)
         with selectors.DefaultSelector() as selector:
             for source in (*pipes, self._network.connection, oracle):
                 selector.register(source, selectors.EVENT_READ)
@@ -62,8 +66,12 @@ class Supervisor:
                 self.killed |= bool(self._recorder.limits_hit) or not self._network.alive or self._network.model_is_down
                 if self.killed:
                     container.kill()
-                elif pipes and not self._is_busy:
-                    time.sleep(_GATHER_SECONDS)
+                elif self._is_busy:
+                    busy_at = checked_at
+                elif pipes:
+                    time.sleep(
+                        min(max(_GATHER_SECONDS, (checked_at - busy_at) * _GATHER_SHARE), _LONGEST_GATHER_SECONDS)
+                    )
         status.send(self._deadlines.status()._replace(is_idle=False))
         self._calls.close()
         if self._disk.is_full():
@@ -71,7 +79,7 @@ class Supervisor:
 
     def _read(self, descriptor: int, name: str) -> bool:
         data = os.read(descriptor, 2**18)
-        self._is_busy |= not 0 < len(data) < 2**12
+        self._is_busy |= not 0 < len(data) < _BUSY_BYTES
         if name == "trace":
             self._calls.feed(data)
         else:
