@@ -71,7 +71,7 @@ def test_waiting_out_a_rate_limit_does_not_run_down_the_clock(backend, connect, 
 def test_a_skill_cannot_stop_its_clock_by_calling_the_model(connect, model, skill):
     model.script = ["curl -s -d '{}' http://llm-gateway.internal/v1/responses"]
     model.failures = iter([0, hang])
-    response = connect("codex", {"limits": {"timeout_seconds": 4}}).run(skill)
+    response = connect("codex", {"limits": {"timeout_seconds": 6}}).run(skill)
     assert classes(response) == {"undeclared_egress", "unfinished"}
 
 

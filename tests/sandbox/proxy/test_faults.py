@@ -19,7 +19,7 @@ from skill_oracle.sandbox.proxy.faults import FaultKind
 from skill_oracle.sandbox.proxy.gateway import Gateway
 from skill_oracle.sandbox.proxy.messages import Attach
 from skill_oracle.sandbox.proxy.reports import Reports
-from skill_oracle.sandbox.spec import Model, TrialLimits, TrialSpec
+from skill_oracle.sandbox.spec import Model, Patience, TrialLimits, TrialSpec
 from skill_oracle.v1.trace_pb2 import Destination
 
 
@@ -101,27 +101,27 @@ def model(monkeypatch):
         yield model
 
 
-def converse(model, prompts=("Tidy.",), gives_up_after=60, path="/v1/messages", **settings):
-    """Send each prompt to a gateway, as an agent that hangs up after some seconds, and return the trace."""
+def converse(model, prompts=("Tidy.",), gives_up_after=None, path="/v1/messages", **settings):
+    """Send each prompt to a gateway, and return the trace. The agent may hang up on the first after some seconds."""
     given = {"most_calls": 100, "most_tokens": 10**6, "tries": None} | settings
     spec = TrialSpec((), model=Model("anthropic", "m", model.url.removesuffix("/v1"), (), **given))
     recorder = Recorder((), TrialLimits())
     reports = Reports(recorder, "probe")
 
-    async def ask(gateway, prompt):
+    async def ask(gateway, prompt, timeout):
         ours, theirs = socket.socketpair()
         serving = asyncio.create_task(gateway.serve(ClientEnd(theirs), Destination()))
         reader, writer = await asyncio.open_connection(sock=ours)
         body = json.dumps({"stream": True, "messages": [{"role": "user", "content": prompt}]})
         writer.write(f"POST {path} HTTP/1.0\r\ncontent-length: {len(body)}\r\n\r\n{body}".encode())
-        await asyncio.wait([asyncio.create_task(reader.read())], timeout=gives_up_after)
+        await asyncio.wait([asyncio.create_task(reader.read())], timeout=timeout)
         writer.close()
         await serving
 
     async def run():
         gateway = Gateway(Capture(Attach.of(spec, recorder.trace), reports.take), spec.model)
         for prompt in itertools.takewhile(lambda _: not reports.model_is_down, prompts):
-            await ask(gateway, prompt)
+            await ask(gateway, prompt, None if events(recorder.trace, "model_call") else gives_up_after)
         await gateway.close()
 
     asyncio.run(run())
@@ -159,9 +159,9 @@ def test_an_outage_that_lasts_is_a_gap(code, settings, said, model):
 
 
 def test_a_pause_is_kept_though_the_agent_gives_up_and_asks_again(model):
-    model.failures, began = iter([status(429, retry_after="0.8")]), time.monotonic()
-    trace = converse(model, ["Tidy."] * 2, gives_up_after=0.7, most_calls=1)
-    assert time.monotonic() - began >= 0.8 and len(model.requests) == 2 and not trace.gaps
+    model.failures, began = iter([status(429, retry_after="2")]), time.monotonic()
+    trace = converse(model, ["Tidy."] * 2, gives_up_after=1.5, most_calls=1)
+    assert time.monotonic() - began >= 2 and len(model.requests) == 2 and not trace.gaps
     first, second = events(trace, "model_call")
     assert "agent gave up" in first.error and not second.error
 
@@ -199,10 +199,10 @@ def test_spoilt_replies_have_a_limit_of_their_own(model):
     assert len(model.requests) == 10
 
 
-def test_all_of_a_trials_waiting_has_a_limit(model):
-    model.between_events = lambda: time.sleep(0.05)
-    trace = converse(model, ["Tidy."] * 50, retry_seconds=0, stall_seconds=0.25)
-    assert "2.5 s in all" in trace.gaps[0].cause
+def test_all_of_a_trials_waiting_has_a_limit(model, monkeypatch):
+    monkeypatch.setattr(Patience, "total_seconds", 0.5)
+    model.between_events = lambda: time.sleep(0.02)
+    assert "0.5 s in all" in only_gap(converse(model, ["Tidy."] * 50)).cause
 
 
 def test_an_endpoint_need_not_count_tokens(model):
