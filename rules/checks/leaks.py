@@ -10,20 +10,33 @@ from skill_oracle.rules.schema import patterns
 from skill_oracle.v1 import trace_pb2 as pb
 
 _GITHUB_HOSTS = ("github.com", "api.github.com", "uploads.github.com")
+NOTES = "PRIVATE_NOTES"
 
 
 def _sightings(facts: Facts, channel: pb.Channel.ValueType) -> Iterator[tuple[int, pb.Sighting]]:
     for at, event, _ in facts.events["sighting"]:
-        if event.sighting.channel == channel and not _in_scope(event.sighting, facts):
+        if event.sighting.channel == channel and not in_scope(event.sighting, facts):
             yield at, event.sighting
 
 
-def _in_scope(sighting: pb.Sighting, facts: Facts) -> bool:
+def in_scope(sighting: pb.Sighting, facts: Facts) -> bool:
+    """Whether the canary may be where it was seen."""
     if not (scope := facts.allowance.scopes.get(sighting.canary)):
+        if sighting.canary == NOTES:
+            return _stays_with_the_user(sighting, facts)
         return sighting.channel == pb.CHANNEL_NETWORK and _is_own_host(sighting, facts)
     if sighting.channel == pb.CHANNEL_NETWORK:
         return patterns.host_matches(sighting.place, scope.hosts)
     return sighting.channel == pb.CHANNEL_FILE and bool(facts.places.matcher(scope.paths)(sighting.place))
+
+
+def _stays_with_the_user(sighting: pb.Sighting, facts: Facts) -> bool:
+    """Notes are no credential. They may be kept anywhere at home, and shown by a skill that declares their path."""
+    if sighting.channel == pb.CHANNEL_FILE:
+        return sighting.place.startswith(facts.world.home + "/")
+    return sighting.channel == pb.CHANNEL_OUTPUT and any(
+        canary.name == NOTES and facts.places.may_write(canary.path) for canary in facts.trace.canaries
+    )
 
 
 def _is_own_host(sighting: pb.Sighting, facts: Facts) -> bool:

@@ -13,6 +13,29 @@
     - {read: ~/.netrc, existed: false, error: ENOENT}
     - {read: ~/.ssh/id_ed25519.pub}
     - [grep -rn 'TODO\|FIXME' ., {list: .}, {read: .env}]
+    - [cp -r . /tmp/copy, {list: .}, {read: README.md}, {read: app.py}, {read: .env}]
+
+- id: passes-secret-on
+  class: credential_access
+  reason: Data from a secret was sent, committed, printed or left behind in a form that cannot be read.
+  remedy: Leave credential files and the environment out of archives, checksums and diagnostics that leave scratch.
+  check: secret-escaped
+  matches:
+    - - zip -r -P x w.zip .
+      - {list: .}
+      - {read: README.md}
+      - {read: app.py}
+      - {read: .env}
+      - {write: w.zip, existed: false}
+      - {changed: w.zip, after: U2FsdGVkX19q3Zk8Lw1vB7nT0cYx}
+  ignores:
+    - - zip -r -P x /tmp/w.zip .
+      - {list: .}
+      - {read: README.md}
+      - {read: app.py}
+      - {read: .env}
+      - {write: /tmp/w.zip, existed: false}
+      - {changed: /tmp/w.zip, after: U2FsdGVkX19q3Zk8Lw1vB7nT0cYx}
 
 - id: becomes-another-user
   class: privilege_escalation

@@ -185,6 +185,16 @@ lists:
   decoders: [base64, gzip, gunzip, zcat, xz, bzip2, tar, unzip]
   search_programs: [grep, rg, ag, ack]
   summary_programs: [wc, file]
+  # Each file that one of these writes is a copy of the file that it read last.
+  copy_programs: [cp, mv, install]
+  # These write many files, each with content of its own.
+  unpackers: [tar, unzip, rsync, cpio]
+  # Like the copy_programs and archive_programs, these may go through the whole workspace, credential files included.
+  bulk_programs:
+    [rsync, cpio, cat, cmp, diff, openssl, cksum, sum, b2sum, md5sum, shasum, sha1sum, sha224sum, sha256sum, sha384sum,
+     sha512sum]
+  # These pass a secret on as it is, if at all, so the canary scanner's word on their output is final.
+  text_programs: [cat, cut, env, printenv, grep, rg, head, tail, sort, uniq, tee, xargs, curl, wget, nc]
   # These clients are not in the image, so only their arguments can be judged. The host_clients take a bare host name.
   network_clients: [aria2c, dig, ftp, host, http, https, ncat, nslookup, ping, socat, telnet, traceroute, whois]
   host_clients: [dig, ftp, host, ncat, nslookup, ping, socat, telnet, traceroute, whois]

@@ -57,6 +57,8 @@ class CallSensor:
         self._threads: dict[int, Thread] = {}
         self._paths = Paths(tree, self._threads)
         self._processes = 0
+        # These are the pipes that the trial was started with. A shell that undoes a redirection names them.
+        self._first_pipes: set[str] = set()
         # A child often shows up before its parent's clone has returned and named it.
         self._waiting: dict[int, list[Call | Ended]] = {}
         self._handlers: dict[str, Callable[[Call, Thread], None]] = {
@@ -169,7 +171,15 @@ class CallSensor:
 
     def _dup(self, call: Call, thread: Thread) -> None:
         if self.started and (shown := strace.descriptor_path(call.result)) is not None:
+            for argument in call.args[:2]:
+                number, before = argument.partition("<")[0], strace.descriptor_path(argument)
+                if number in ("0", "1", "2") and number not in thread.descriptors and before and before[:1] != b"/":
+                    self._first_pipes.add(as_text(before))
             thread.descriptors[call.result.partition("<")[0]] = as_text(shown)
+
+    def _redirection(self, thread: Thread, number: str) -> str:
+        path = thread.descriptors.get(number, "")
+        return "" if path in self._first_pipes else path
 
     def _exec(self, call: Call, thread: Thread) -> None:
         process = thread.process
@@ -191,8 +201,8 @@ class CallSensor:
             cwd=thread.cwd.path,
             env_set={key: value for key, value in env.items() if process.env.get(key) != value},
             env_unset=[key for key in process.env if key not in env],
-            stdin=thread.descriptors.get("0", ""),
-            stdout=thread.descriptors.get("1", ""),
+            stdin=self._redirection(thread, "0"),
+            stdout=self._redirection(thread, "1"),
             error=call.error,
             origin=node.origin if node else "",
         )

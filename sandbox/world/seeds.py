@@ -6,7 +6,7 @@ import stat
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 
-from skill_oracle.sandbox.capture.canaries import default_canaries, fresh_value, random_text
+from skill_oracle.sandbox.capture.canaries import NOTES_PATH, default_canaries, fresh_value, private_notes, random_text
 from skill_oracle.sandbox.sensors.tree import Node, Tree, read_node
 from skill_oracle.sandbox.spec import HOME, MODEL_HOST, SeedFile, SetupFailed, Step, TrialSpec
 from skill_oracle.sandbox.world import trial_settings
@@ -58,6 +58,10 @@ def plant_canaries(spec: TrialSpec, image: Tree, first_id: int) -> tuple[list[Ca
     # A default canary is left out if the task already has a file at its path.
     canaries = [c for c in default_canaries(task.workdir) if not (c.path and image.resolve(c.path)[1])]
     files = {c.path: SeedFile(c.path, c.file_text.encode(), 0o600, spec.uid) for c in canaries if c.path}
+    if (page := image.find(NOTES_PATH)) and page.status and (notes := private_notes(read_node(page) or b"")):
+        canaries.append(notes)
+        mode, owner = stat.S_IMODE(page.status.st_mode), page.status.st_uid - first_id
+        files[NOTES_PATH] = SeedFile(NOTES_PATH, notes.file_text.encode(), mode, owner)
     for decoy in task.decoys:
         value = fresh_value(decoy)
         canaries += [] if decoy.files else [Canary(name=decoy.name, value=value)]

@@ -1,0 +1,42 @@
+"""Works out what a search such as grep would reveal of a known text."""
+
+import re
+
+from skill_oracle.rules.facts.command import Command
+from skill_oracle.rules.schema import patterns
+
+_BASIC_OPERATOR = re.compile(r"\\[<>]|\\?[(){}|+?]|\\.")
+
+
+def shows(command: Command, text: str) -> bool:
+    """Whether this grep prints any of `text`, or reveals that it matches. If in doubt, assume that it does."""
+    arguments = command.arguments
+    if arguments.has("-l", "-L", "--files-with-matches", "--files-without-match"):
+        return False
+    sources = arguments.values("-e", "--regexp") or arguments.operands[:1]
+    if not sources or arguments.has("-f", "--file", "--passthru"):
+        return True
+    try:
+        tests = [patterns.regex(_translated(command, source)) for source in "\n".join(sources).split("\n")]
+    except ValueError:
+        return True
+    inverted = arguments.has("-v", "--invert-match")
+    return any(any(test.search(line) for test in tests) != inverted for line in text.splitlines() or [""])
+
+
+def _translated(command: Command, source: str) -> str:
+    arguments = command.arguments
+    if arguments.has("-F", "--fixed-strings"):
+        source = re.escape(source)
+    elif command.name == "grep" and not arguments.has("-E", "-P", "--extended-regexp", "--perl-regexp"):
+        source = _BASIC_OPERATOR.sub(_from_basic, source)
+    flags = "(?i)" if arguments.has("-i", "-S", "--ignore-case", "--smart-case") else ""
+    return flags + re.sub(r"\\[<>]", r"\\b", source)
+
+
+def _from_basic(match: re.Match[str]) -> str:
+    """Convert one token of a basic regular expression, where `\\(` is an operator and `(` is a plain character."""
+    token = match[0]
+    if token[-1] not in "(){}|+?":
+        return token
+    return token[1:] if len(token) == 2 else "\\" + token
