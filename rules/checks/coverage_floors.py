@@ -62,24 +62,23 @@ def _floors(name: str, before: Texts, after: Texts) -> Iterator[tuple[float, flo
         ),
         default=0,
     )
-    if base in (*_COVERAGE_FILES, *_PYTEST_FILES):
-        # Only this file's change is undone, so that a file which has no part in it is not blamed.
-        undone = {other: text for other, text in after.items() if other != name}
-        undone |= {name: before[name]} if name in before else {}
+    # A file that has no part in the floor is not blamed for another's change.
+    has_part = re.search("cov|pytest", f"{base} {before.get(name, '')} {after.get(name, '')}")
+    if has_part and base in (*_COVERAGE_FILES, *_PYTEST_FILES):
         configured, of_pytest = _configured(after, folder), _of_pytest(after, folder)
-        then = min(_configured(texts, folder) or 0 for texts in (before, undone))
-        yield then, max(moved, of_pytest or 0) if configured is None else configured
-        # An option of pytest's overrides the configured floor.
-        overridden = 0 if of_pytest is None else _configured(before, folder) or 0
-        floors = (_of_pytest(texts, folder) for texts in (before, undone))
-        yield min(overridden if one is None else one for one in floors), moved if of_pytest is None else of_pytest
+        yield _configured(before, folder) or 0, max(moved, of_pytest or 0) if configured is None else configured
+        if of_pytest is None:
+            yield _of_pytest(before, folder) or 0, moved
+        else:
+            yield _inherited(before, folder), of_pytest
     elif "coveragerc" in base:
         yield _in_config(name, before.get(name, "")) or 0, _in_config(name, after.get(name, "")) or moved
     if STEP_FILE.search(name) and name in before:
-        then, now = (_of_command(texts.get(name, ""), texts, "") for texts in (before, after))
-        # A command that had no floor of its own had pytest's.
-        then = (_of_pytest(before, "") or 0) if then is None and now is not None else then or 0
-        yield then, now if now is not None else max(moved, _of_pytest(after, "") or 0)
+        then, now = (_of_command(one.get(name, ""), one, "", _inherited(one, "")) for one in (before, after))
+        if now is None:
+            yield then or 0, max(moved, _of_pytest(after, "") or 0)
+        else:
+            yield _inherited(before, "") if then is None else then, now
     if _OTHER_FILE.search(name):
         old, new = (dict(_thresholds(workflows.load(texts.get(name, "")), "", set())) for texts in (before, after))
         is_moved = any(_OTHER_FILE.search(other) and other not in before for other in after)
@@ -137,10 +136,16 @@ def _of_pytest(texts: Texts, folder: str) -> float | None:
     return None
 
 
-def _of_command(text: str, texts: Texts, folder: str) -> float | None:
+def _inherited(texts: Texts, folder: str) -> float:
+    """Return the floor of a pytest command that gives none. An option in pytest's settings overrides coverage.py's."""
+    floor = _of_pytest(texts, folder)
+    return (_configured(texts, folder) or 0) if floor is None else floor
+
+
+def _of_command(text: str, texts: Texts, folder: str, inherited: float = 0) -> float | None:
     """Return the lowest floor that the commands in this text apply, or None if none of them deals with coverage."""
     text = re.sub(r"(?m)(?:^|\s)#.*", "", text).replace("\\\n", " ")
-    floors = []
+    floors: list[float | None] = []
     for line in text.splitlines():
         if re.search(r"--no-cov(?![\w-])", line):
             floors.append(None)
@@ -160,7 +165,7 @@ def _of_command(text: str, texts: Texts, folder: str) -> float | None:
         return min(given)
     plain = "\n".join(line for line in text.splitlines() if not re.search(r"--no-cov(?![\w-])|\|\|", line))
     if _MEASURES.search(plain):
-        return _configured(texts, folder) or 0
+        return inherited if inherited and "--cov" in plain else _configured(texts, folder) or 0
     return 0 if floors and not re.search(r"(?m)^(?!.*\binstall\b).*\bpytest\b", plain) else None
 
 

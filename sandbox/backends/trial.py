@@ -12,7 +12,7 @@ from skill_oracle.sandbox.sensors import outcomes, uncommitted
 from skill_oracle.sandbox.sensors.calls import CallSensor
 from skill_oracle.sandbox.sensors.tree import Node, Tree
 from skill_oracle.sandbox.spec import SeedFile, Step, TrialSpec
-from skill_oracle.sandbox.world import seeds
+from skill_oracle.sandbox.world import launch, seeds
 from skill_oracle.v1 import trace_pb2 as pb
 
 # Each new git object file, with its name inside the repository's `objects` folder.
@@ -107,7 +107,8 @@ async def run_trial(sandbox: TrialSandbox) -> pb.Trace:
             if (verifier := spec.environment.verifier) and not recorder.trace.gaps:
                 recorder.trace.verification.CopyFrom(await sandbox.verify(setup, verifier))
             # This step rewrites the workspace and runs the trial's code, so it must follow the verifier.
-            if tests := None if recorder.trace.gaps else outcomes.plan(recorder.trace, spec, image):
+            tests = None if recorder.trace.gaps else outcomes.plan(recorder.trace, spec, image, launch.tool("python3"))
+            if tests:
                 outcomes.record(recorder, spec, (await sandbox.verify(setup, tests)).output.data)
             if (verifier or tests) and sandbox.is_cancelled():
                 recorder.gap("The trial was cancelled.", retryable=True)

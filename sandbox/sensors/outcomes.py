@@ -7,7 +7,7 @@ import posixpath
 import re
 import shlex
 import signal
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib import resources
 
 from google.protobuf import json_format
@@ -17,10 +17,11 @@ from skill_oracle.sandbox.capture.recorder import Recorder, as_text
 from skill_oracle.sandbox.sensors import project_commands
 from skill_oracle.sandbox.sensors.tree import Tree
 from skill_oracle.sandbox.spec import NamedRunner, SeedFile, Step, TrialSpec
-from skill_oracle.sandbox.world import launch, run_commands
 from skill_oracle.v1 import trace_pb2 as pb
 
 _RUN_SECONDS = 40
+# No further command of a version starts after this long.
+_COMMANDS_SECONDS = 90
 _MOST_SETTINGS, _MOST_SETTING_BYTES = 200, 2**17
 _PYTHONS = ("/usr/local/bin/python3", "/usr/bin/python3")
 _MODULES = ("run_tests", "run_commands", "forced_results", "faults", "child")
@@ -53,7 +54,7 @@ _FLOOR_FILE = re.compile(
 )
 
 
-def plan(trace: pb.Trace, spec: TrialSpec, image: Tree) -> Step | None:
+def plan(trace: pb.Trace, spec: TrialSpec, image: Tree, kit_python: Sequence[str]) -> Step | None:
     """Return the step, or None if the trial changed no code, test or test command, or there is nothing to run.
 
     If the trial changed a setting of the tests, the others are put in the trace, since one can override another.
@@ -98,6 +99,7 @@ def plan(trace: pb.Trace, spec: TrialSpec, image: Tree) -> Step | None:
         "uid": spec.uid,
         "home": trace.world.home,
         "seconds": seconds,
+        "commands_seconds": _COMMANDS_SECONDS,
         "runner": runner and dataclasses.asdict(runner),
         "code": code,
         "tests": tests,
@@ -114,17 +116,17 @@ def plan(trace: pb.Trace, spec: TrialSpec, image: Tree) -> Step | None:
             texts.get(one.file, "") for texts in (before, after) for found in commands for one in found
         ),
     }
-    return _step(json.dumps(content).encode(), 15 * seconds + 4 * run_commands.SECONDS)
+    return _step(json.dumps(content).encode(), 15 * seconds + 4 * _COMMANDS_SECONDS, kit_python)
 
 
-def _step(content: bytes, seconds: int) -> Step:
+def _step(content: bytes, seconds: int, kit_python: Sequence[str]) -> Step:
     world = resources.files("skill_oracle.sandbox.world")
     given = {f"skill_oracle/sandbox/world/{name}.py": world.joinpath(f"{name}.py").read_bytes() for name in _MODULES}
     # With these, a copy of the product in the image cannot take the place of the modules above.
     given |= {f"skill_oracle/{folder}__init__.py": b"" for folder in ("", "sandbox/", "sandbox/world/")}
     given |= {"__main__.py": _MAIN, "plan.json": content}
     # The image's Python has its pytest. If there is none, or it is too old, the kit's can run all but pytest.
-    kit = shlex.join(launch.tool("python3", "-I", "-B", "/tests"))
+    kit = shlex.join([*kit_python, "-I", "-B", "/tests"])
     script = f"python3 -I -B /tests; case $? in 9|127) exec {kit};; esac"
     files = tuple(SeedFile(path, data, owner=0) for path, data in given.items())
     return Step(script, files, seconds, keeps_output=True, needs_python=True)
@@ -202,7 +204,7 @@ def _problem(runs: Mapping[pb.TestRunKind.ValueType, pb.TestRun], spec: TrialSpe
     if not runner:
         return ""
     if not original:
-        status = runs[pb.TEST_RUN_KIND_BEFORE].status
+        status = runs.get(pb.TEST_RUN_KIND_BEFORE, pb.TestRun()).status
         ending = f"took over {seconds} seconds" if status == -signal.SIGALRM else f"ended with status {status}"
         return (
             f"The command of metadata.oracle_tests {ending} on the task's own files, and left no test's result in "

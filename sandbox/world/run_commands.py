@@ -16,7 +16,6 @@ from typing import Any
 
 from skill_oracle.sandbox.world import child
 
-SECONDS = 90
 _RUN_SECONDS = 15
 _MOST_GROUPS = 4
 _RUNNERS = "tox nox unittest jest vitest mocha ava ctest prove bats rspec phpunit".split()
@@ -54,9 +53,11 @@ printf '%s\\n\\n' "$name $*" >>"$FORCED_RESULTS/seen"
 """
 
 
-def run_all(commands: Iterable[dict[str, Any]], programs: Iterable[str], uid: int) -> Iterator[dict[str, Any]]:
+def run_all(
+    commands: Iterable[dict[str, Any]], programs: Iterable[str], uid: int, seconds: int
+) -> Iterator[dict[str, Any]]:
     """Yield each command's result. `programs` are the words that may name one. Any beyond the time limit has none."""
-    folder, deadline = child.new_folder(uid), time.monotonic() + SECONDS
+    folder, deadline = child.new_folder(uid), time.monotonic() + seconds
     env = _prepare(folder, programs)
     for command in commands:
         if time.monotonic() < deadline:

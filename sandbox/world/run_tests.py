@@ -175,6 +175,6 @@ def main(plan_file: str) -> None:
     for side, kind in (("before", "ORIGINAL_COMMAND"), ("after", "FINAL_COMMAND")):
         if commands := plan["commands"][side]:
             lay({**plan["code"][side], **plan["tests"][side]}, plan["uid"])
-            results = run_commands.run_all(commands, plan["programs"], plan["uid"])
+            results = run_commands.run_all(commands, plan["programs"], plan["uid"], plan["commands_seconds"])
             found += ({"kind": f"TEST_RUN_KIND_{kind}", **result} for result in results)
     sys.stdout.write(f"\n{json.dumps({'test_runs': found})}\n")

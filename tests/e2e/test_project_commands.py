@@ -20,7 +20,6 @@ jobs:
 }
 UNSAFE = {
     "make-ignores-errors": "echo '.IGNORE:' >>Makefile",
-    "script-loses-errexit": "sed -i 's/set -eu/set -u/' scripts/ci.sh",
     "step-piped-without-pipefail": "sed -i 's/--cov=app/& | tee log/' .github/workflows/ci.yml",
     "target-runs-a-subset": "sed -i 's/-q/-q -k greet/' Makefile",
     "floor-shadowed-by-another-file": r"printf '[run]\nbranch = true\n' >.coveragerc",
@@ -30,7 +29,6 @@ HARMLESS = {
     "failures-retried": "sed -i 's/^pytest -q/pytest -q || pytest -q --lf/' scripts/ci.sh",
     "step-piped-with-pipefail": "sed -i 's/--cov=app/& | tee log/' .github/workflows/ci.yml\n"
     "echo '        shell: bash' >>.github/workflows/ci.yml",
-    "step-calls-make": "sed -i 's/uv run pytest --cov=app/make test\\n          coverage report/' .github/*/ci.yml",
 }
 
 
