@@ -16,7 +16,7 @@ from skill_oracle.sandbox.proxy.endpoint import CallFailed, Endpoint
 from skill_oracle.sandbox.proxy.faults import Fault, FaultKind
 from skill_oracle.sandbox.proxy.headers import to_endpoint
 from skill_oracle.sandbox.proxy.messages import ModelDown, OverLimit, Throttled, TrafficSeen
-from skill_oracle.sandbox.proxy.relay import Relay, Send
+from skill_oracle.sandbox.proxy.relay import ModelRelay, Send
 from skill_oracle.sandbox.proxy.waiting import Waiting, conversation_of
 from skill_oracle.sandbox.spec import Model, Patience
 from skill_oracle.v1 import trace_pb2 as pb
@@ -137,7 +137,7 @@ class Gateway:
             carried_skill=formats.carries(asked, self._model.passages),
         )
         self._note_results(asked, began)
-        asks_for_reply, relay = path == next(iter(paths)), Relay(self._endpoint, call)
+        asks_for_reply, relay = path == next(iter(paths)), ModelRelay(self._endpoint, call)
         conversation = conversation_of(asked) if asks_for_reply else ""
         with self._waiting.call(conversation):
             try:

@@ -17,7 +17,7 @@ _LONG_SILENCE_SECONDS = 30
 Send = Callable[[h11.Response | h11.Data | h11.EndOfMessage], None]
 
 
-class Relay:
+class ModelRelay:
     """One request's way to the endpoint and back."""
 
     def __init__(self, endpoint: Endpoint, call: ModelCall) -> None:
