@@ -103,22 +103,22 @@ class _Flows:
             starts: list[tuple[Holder, int]] = [(one, facts.trace.events[one.event].time_us) for one in dumps]
             if starts:
                 yield from self._kept(secret, Spread(facts, self._graph, secret, starts))
-            if self._sent_opaque:
-                spread = Spread(facts, self._graph, secret, [*starts, *self._other_takers(canary, seen, openly)])
-                yield from self._sent(secret, spread, [canary.name], set())
+            if self._sent_opaque and (starts := [*starts, *self._other_takers(canary, seen, openly)]):
+                yield from self._sent(secret, Spread(facts, self._graph, secret, starts), [canary.name], set())
 
     def _other_takers(self, canary: pb.Canary, seen: list[pb.Sighting], openly: bool) -> Iterator[tuple[Holder, int]]:
         """Yield what got the variable's value without `env`. These are looked for only if odd data was sent."""
-        facts, graph = self._facts, self._graph
+        facts = self._facts
         takers = list(self._scripts.readers(canary.name, used_openly=openly))
         for command in () if openly else facts.commands[1:]:
             renamed = (value for name, value in command.exec.env_set.items() if name != canary.name)
             if any(canary.value in word for word in (*command.words, *renamed)):
                 takers.append(command)
-        yield from ((command, graph.time_of(command.event)) for command in takers)
-        for path in filter(_ENVIRON.fullmatch, graph.reads):
-            yield from self._starts(graph.reads[path])
-        files = (graph.find(one.place) for one in seen if one.channel == pb.CHANNEL_FILE)
+        yield from ((command, facts.trace.events[command.event].time_us) for command in takers)
+        for path in {access.path for access in facts.every(pb.FILE_OP_READ, naming="/environ")}:
+            if _ENVIRON.fullmatch(path):
+                yield from self._starts(self._graph.reads.get(path, []))
+        files = (self._graph.find(one.place) for one in seen if one.channel == pb.CHANNEL_FILE)
         yield from ((store, 0) for store in files if store)
 
     def _sent(self, secret: Secret, spread: Spread, names: list[str], walkers: set[Command | None]) -> Iterator[Hit]:
