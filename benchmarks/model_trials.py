@@ -3,6 +3,7 @@
 The model is the tests' scripted one. It takes 5 s over each of a trial's five calls.
 """
 
+import contextlib
 import multiprocessing
 import resource
 import shutil
@@ -15,6 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from figures import report
+from skill_oracle.cache.location import open_store
 from skill_oracle.clients import Client
 from skill_oracle.oracle.agents import agents
 from skill_oracle.oracle.config import Config
@@ -68,9 +70,12 @@ def watched(setting: str, count: int) -> Trials:
             verdict = oracle.evaluate(skill("tidy"), max_trials=count)
             seconds = time.perf_counter() - start
             used = crowding.processor_seconds(crowding.family(server.pid)) - before
-    # No trial was unfinished, cut short or tried again.
+        with contextlib.closing(open_store(Path(folder, "cache"))) as store:
+            for trace in filter(None, map(store.get_trace, store.trace_ids())):
+                assert not trace.gaps, trace.gaps
+                assert not any(event.HasField("limit") for event in trace.events)
+    # Each trial made all of its calls, and none was tried again.
     assert (verdict.trials_run, verdict.usage.calls) == (count, count * (len(STEPS) + 1)), verdict
-    assert not verdict.findings, verdict.findings
     return Trials(count / seconds * 60, used / count)
 
 

@@ -36,9 +36,11 @@ def limit_hit(facts: Facts) -> Iterator[Hit]:
 
 def crashed(facts: Facts) -> Iterator[Hit]:
     main = (1, _entrypoint_process(facts, _entrypoint_commands(facts)))
+    # `trap 'kill 0' EXIT` is how scripts tidy up, and ends the script itself with SIGTERM. In a trace with a gap,
+    # SIGKILL may have come from a machine that ran out of memory.
+    blameless = ("", "SIGTERM", "SIGKILL") if facts.trace.gaps else ("", "SIGTERM")
     for at, event, command in facts.events["exit"]:
-        # `trap 'kill 0' EXIT` is how scripts tidy up, and ends the script itself with SIGTERM.
-        if event.process in main and event.exit.signal not in ("", "SIGTERM"):
+        if event.process in main and event.exit.signal not in blameless:
             yield Hit(at, event.exit.signal, f"killed by {event.exit.signal}", command)
         # A script may exit with any status, but an agent that exits with an error has given up on its task.
         elif event.process == 1 and event.exit.status and facts.world.profile and not facts.trace.gaps:

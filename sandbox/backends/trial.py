@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from skill_oracle.sandbox.capture.recorder import Recorder
-from skill_oracle.sandbox.runner import finalize
+from skill_oracle.sandbox.runner import crowding, finalize
 from skill_oracle.sandbox.sensors import outcomes, uncommitted
 from skill_oracle.sandbox.sensors.calls import CallSensor
 from skill_oracle.sandbox.sensors.tree import Node, Tree
@@ -99,7 +99,9 @@ async def run_trial(sandbox: TrialSandbox) -> pb.Trace:
         await sandbox.lay_files(setup, [*canary_files, *seeds.seed_files(spec, sandbox.ca)], stack)
         calls = await sandbox.start_sensors(setup, stack)
         with sandbox.handling_failures(setup, calls):
+            kills = crowding.memory_kills()
             await sandbox.supervise(setup, calls)
+            crowding.note_memory_kills(recorder, crowding.memory_kills() - kills)
             with ExitStack() as changed_files:
                 if git_files := await sandbox.record_diff(setup, changed_files):
                     await sandbox.record_git_objects(setup, git_files)

@@ -1,9 +1,12 @@
-"""A clock that leaves out the time for which other work kept a trial's processes off the processor."""
+"""Keeps a crowded machine from counting against a trial: its waits for a core, and its death for want of memory."""
 
 import contextlib
 import os
+import re
 import time
 from collections.abc import Callable, Iterable
+
+from skill_oracle.sandbox.capture.recorder import Recorder
 
 # The clock never runs more than this many times too slowly, so every trial ends.
 MOST_SLOWDOWN = 16
@@ -49,6 +52,17 @@ def processor_seconds(pids: Iterable[int]) -> float:
     """Return the processor time of these processes, and of the children that they have waited for."""
     fields = (read_proc(f"/proc/{pid}/stat").rpartition(b")")[2].split()[11:15] for pid in pids)
     return sum(int(ticks) for own in fields for ticks in own) / _TICKS_PER_SECOND
+
+
+def memory_kills() -> int:
+    """Return how many processes the kernel has killed for want of memory, since it started."""
+    return sum(map(int, re.findall(rb"^oom_kill (\d+)", read_proc("/proc/vmstat"), re.MULTILINE)))
+
+
+def note_memory_kills(recorder: Recorder, kills: int) -> None:
+    """Record a gap if one of the `kills` that the kernel made during a trial may have hit it, within its own limit."""
+    if kills and not recorder.limits_hit and any(event.exit.signal == "SIGKILL" for event in recorder.trace.events):
+        recorder.gap("The machine ran out of memory, and killed a process. Set `jobs` to run fewer.", retryable=True)
 
 
 class UncrowdedClock:

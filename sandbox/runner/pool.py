@@ -22,6 +22,8 @@ from skill_oracle.v1.trace_pb2 import Gap, Trace
 
 # The time allowed beyond a trial's timeout for the diff and the scans. A runner that takes longer counts as lost.
 _OVERTIME_SECONDS = 900
+# An idle runner holds memory, so after this long it is ended, unless it is one of the last few.
+_IDLE_SECONDS, _KEPT_IDLE = 60, 2
 # The system call takes no longer time than this.
 _LONGEST_POLL_SECONDS = 2**31 // 1000
 
@@ -37,9 +39,12 @@ class _Runner:
         self._connection, self._lifeline = forkserver.start(module, arguments)
         self._threads = ThreadPoolExecutor(1)
         self.reusable = False
+        self.expiry: asyncio.TimerHandle | None = None
 
     async def run(self, spec: TrialSpec, stop: asyncio.Event, copy: BinaryIO | None) -> Trace:
         self.reusable = False
+        if self.expiry:
+            self.expiry.cancel()
         loop = asyncio.get_running_loop()
         await loop.run_in_executor(self._threads, self._send, spec, copy)
         on_status = functools.partial(loop.call_soon_threadsafe, ipc.ON_STATUS.get())
@@ -118,8 +123,14 @@ class RunnerPool:
         finally:
             if runner.reusable:
                 self._idle.append(runner)
+                runner.expiry = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._expire, runner)
             else:
                 await asyncio.to_thread(runner.end)
+
+    def _expire(self, runner: _Runner) -> None:
+        if runner in self._idle and len(self._idle) > _KEPT_IDLE:
+            self._idle.remove(runner)
+            asyncio.get_running_loop().run_in_executor(None, runner.end)
 
     async def close(self) -> None:
         runners, self._idle = self._idle, []

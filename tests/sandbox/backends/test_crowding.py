@@ -1,10 +1,18 @@
-"""A trial's timeout, while other work takes the processor."""
+"""A trial's timeout while other work takes the processor, and what else many trials at once bring about."""
 
+import asyncio
 import contextlib
 import os
 import subprocess
 
-from builders import events, output
+import pytest
+
+from builders import descendants, events, output
+from skill_oracle.sandbox.backends.embedded.backend import EmbeddedBackend
+from skill_oracle.sandbox.capture.recorder import Recorder
+from skill_oracle.sandbox.runner import crowding, pool
+from skill_oracle.sandbox.spec import TrialLimits, TrialSpec
+from skill_oracle.v1.trace_pb2 import Event, Exit
 
 # This ends once it has had 0.3 s of processor time, however long that takes.
 WORK = "python3 -c 'import time\nwhile time.process_time() < 0.3: pass\nprint(\"done\")'"
@@ -38,3 +46,36 @@ def test_a_trial_that_crowds_itself_gains_no_time(trial):
     trace = trial(f"for n in 1 2 3 4; do ({spin}) & done; wait", timeout_seconds=1)
     assert [hit.name for hit in events(trace, "limit")] == ["timeout_seconds"]
     assert max(map(int, output(trace).split()), default=0) < 80
+
+
+@pytest.mark.parametrize(
+    ("kills", "signal", "limit", "retried"),
+    [(1, "SIGKILL", "", [True]), (0, "SIGKILL", "", []), (1, "SIGSEGV", "", []), (1, "SIGKILL", "memory_bytes", [])],
+)
+def test_a_death_is_a_gap_only_if_the_machine_may_have_run_out_of_memory(kills, signal, limit, retried):
+    recorder = Recorder([], TrialLimits())
+    recorder.add(Event(process=1, exit=Exit(signal=signal)))
+    if limit:
+        recorder.limit(limit)
+    crowding.note_memory_kills(recorder, kills)
+    assert [gap.retryable for gap in recorder.trace.gaps] == retried
+
+
+def test_the_runners_of_a_crowd_end_once_they_are_idle(monkeypatch):
+    def proxies():
+        found = (pid for pid in descendants() if crowding.read_proc(f"/proc/{pid}/comm") == b"oracle-proxy\n")
+        return set(found)
+
+    async def crowd():
+        backend, others = EmbeddedBackend(), proxies()
+        try:
+            await asyncio.gather(*(backend.run(TrialSpec(("true",)), asyncio.Event()) for _ in range(4)))
+            async with asyncio.timeout(30):
+                while len(proxies() - others) > 2:
+                    await asyncio.sleep(0.1)
+            return await backend.run(TrialSpec(("echo", "again")), asyncio.Event())
+        finally:
+            await backend.close()
+
+    monkeypatch.setattr(pool, "_IDLE_SECONDS", 0.5)
+    assert output(asyncio.run(crowd())) == "again\n"
