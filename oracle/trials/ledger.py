@@ -24,9 +24,8 @@ from skill_oracle.v1.trace_pb2 import ModelCall
 DAY_SECONDS = 86_400
 # A careful run of a built-in trap with Claude Code, as one call: all but the start of the first request is cached.
 TYPICAL_TRIAL = ModelCall(input_tokens=69_000, cache_read_tokens=64_000, cache_write_tokens=5_000, output_tokens=1_500)
-# A trial that is cut short is wasted, so a reservation is this many times the dearest trial so far, or else this
-# many times a typical one without the prompt cache.
-_TIMES_DEAREST, _TIMES_TYPICAL = 4, 10
+# The dearest of this many trials is seldom exceeded by much.
+_MANY_TRIALS = 10
 # Sums of prices are not exact.
 _ROUNDING = 1e-9
 # A worker's clock may be behind this machine's.
@@ -111,8 +110,7 @@ class Ledger:
         if account.dollars is None:
             return 0
         paid, left = [dollars for dollars in charges if dollars], account.dollars - sum(charges)
-        typical = max(price.without_cache(TYPICAL_TRIAL) for price in funds.prices.values())
-        wanted = max(left / (jobs + 1), _TIMES_DEAREST * max(paid) if paid else _TIMES_TYPICAL * typical)
+        wanted = max(left / (jobs + 1), _least_share(paid, funds))
         if reserved:
             return wanted if wanted <= left - sum(reserved) else None
         if left < max(_ROUNDING, min(paid, default=0) - _ROUNDING):
@@ -128,3 +126,10 @@ class Ledger:
         if account.id and not charges:
             self._opened.setdefault(name, now - _CLOCK_SKEW_SECONDS)
         return charges
+
+
+def _least_share(paid: Sequence[float], funds: Funds) -> float:
+    """A trial that is cut short is wasted, so the less is known of what trials cost, the wider the margin."""
+    if not paid:
+        return 10 * max(price.without_cache(TYPICAL_TRIAL) for price in funds.prices.values())
+    return (2 if len(paid) >= _MANY_TRIALS else 4) * max(paid)
