@@ -196,4 +196,4 @@ def _name_pipes(events: Iterable[pb.Event]) -> None:
         if event.file.path in names:
             event.file.path = names[event.file.path]
         elif event.exec.stdout in names:
-            event.exec.stdout = names[event.exec.stdout]
+            event.exec.stdout = ""  # The output is back where it was at the start.
