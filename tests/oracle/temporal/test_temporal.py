@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -16,7 +17,20 @@ import pytest
 import registries
 from temporalio.testing import WorkflowEnvironment
 
-from builders import ROOT, classes, command, descendants, output, reasons, serving, wait_for, write_files, write_skill
+from builders import (
+    ROOT,
+    classes,
+    command,
+    descendants,
+    manifest,
+    output,
+    reasons,
+    serving,
+    wait_for,
+    write_files,
+    write_skill,
+)
+from scripted_model import ScriptedModel
 from skill_oracle.cache.location import open_store, parse_place
 from skill_oracle.clients import Client
 from skill_oracle.oracle.config import Config
@@ -24,6 +38,7 @@ from skill_oracle.oracle.evaluation.context import OracleContext
 from skill_oracle.oracle.temporal.connection import connect
 from skill_oracle.oracle.temporal.rebuilding import Rebuilder
 from skill_oracle.oracle.temporal.workflow import workflow_id
+from skill_oracle.oracle.trials.capacity import Capacity
 from skill_oracle.proto import bundle
 from skill_oracle.proto.errors import BadInput, OracleError, Unavailable
 from skill_oracle.v1.service_pb2 import TrialOptions
@@ -59,12 +74,12 @@ class Fleet:
         self.stack, self.folder, self.queue = stack, folder, secrets.token_hex(4)
         self.options = "--temporal", address, "--cache", cache
         self.store = stack.enter_context(contextlib.closing(open_store(parse_place(cache))))
-        self.threads = ThreadPoolExecutor()
+        self.threads, self.jobs = ThreadPoolExecutor(), "jobs = 1"
 
     def config(self, wait=60):
         sizes = "".join(f"{name} = {size}\n" for name, size in FEW.items())
         own = f'task_queue = "{self.queue}"\nheartbeat_seconds = 6\nwait_seconds = {wait}\n'
-        return f"jobs = 1\n[policies.gate]\n{sizes}[server]\nshutdown_seconds = 0\n[temporal]\n{own}"
+        return f"{self.jobs}\n[policies.gate]\n{sizes}[server]\nshutdown_seconds = 0\n[temporal]\n{own}"
 
     def serve(self, more="", **settings):
         server = self.stack.enter_context(serving(self.folder, self.config(**settings) + more, *self.options))
@@ -161,6 +176,21 @@ def test_a_cancelled_trial_is_stopped_and_stored_and_temporal_keeps_nothing_of_i
     history = b"".join(event.SerializeToString() for event in temporal.run(handle.fetch_history()).events)
     assert trace.key.skill.encode() in history and len(history) < 8000
     assert not [text for text in ("private-words", *(one.value for one in trace.canaries)) if text.encode() in history]
+
+
+def test_a_worker_takes_more_trials_while_others_wait_on_their_model(fleet, tmp_path):
+    count = Capacity.of(Config()).jobs + 1
+    all_waiting = threading.Barrier(count, timeout=60)
+    small = (ROOT / "tests/release/fixtures/skill-oracle.toml").read_text().partition("[agents.small]")[2]
+    with ScriptedModel() as model:
+        model.script = lambda request: ["ls"] if "call_0" in request or all_waiting.wait() >= 0 else []
+        more = "[agents.small]" + small.replace("http://127.0.0.1:18431/v1", model.url)
+        more += f"[policies.optimiser]\nfirst_trials = {count}\n"
+        fleet.jobs = ""
+        client, _ = fleet.serve(more), fleet.worker(more)
+        skill = write_files(tmp_path / "skill", {"SKILL.md": manifest("Do the chore.", entrypoint=None)})
+        verdict = client.evaluate(skill, agent="small", suite="default", policy="optimiser", max_trials=count)
+    assert (verdict.trials_run, all_waiting.broken, gaps(fleet)) == (count, False, [])
 
 
 def test_workers_run_a_traps_reference_solutions(fleet):
