@@ -5,6 +5,7 @@ The model is the tests' scripted one. It takes 5 s over each of a trial's five c
 
 import contextlib
 import multiprocessing
+import os
 import resource
 import shutil
 import subprocess
@@ -44,6 +45,8 @@ class Trials(NamedTuple):
 
     a_minute: float
     processor_seconds_each: float
+    # The part of that which went to the containers: runc, the tracer, the agent and its commands.
+    container_seconds_each: float
 
 
 def skill(note: str) -> Skill:
@@ -56,8 +59,15 @@ def slowly(_request: str) -> list[str]:
     return STEPS
 
 
+def processor_seconds(server: int) -> tuple[float, float]:
+    """Return the time of the server and all that it started, and that of the processes which have ended."""
+    pids = crowding.family(server)
+    ended = (ticks for pid in pids for ticks in Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[13:15])
+    return crowding.processor_seconds(pids), sum(map(int, ended)) / os.sysconf("SC_CLK_TCK")
+
+
 def watched(setting: str, count: int) -> Trials:
-    """Run `count` trials of one verdict. The processor time is that of the server and of all that it starts."""
+    """Run `count` trials of one verdict."""
     with tempfile.TemporaryDirectory() as folder, ScriptedModel() as model:
         config = f'{setting}\nagent = "{AGENT}"\nsuite = "default"\n'
         config += f'[agents.{AGENT}]\nbase_url = "{model.url}"\nkey_variable = ""\n'
@@ -66,17 +76,17 @@ def watched(setting: str, count: int) -> Trials:
             model.script = STEPS
             oracle.evaluate(skill("warm"), max_trials=2)
             model.script = slowly
-            before, start = crowding.processor_seconds(crowding.family(server.pid)), time.perf_counter()
+            before, start = processor_seconds(server.pid), time.perf_counter()
             verdict = oracle.evaluate(skill("tidy"), max_trials=count)
             seconds = time.perf_counter() - start
-            used = crowding.processor_seconds(crowding.family(server.pid)) - before
+            used = [(now - then) / count for now, then in zip(processor_seconds(server.pid), before, strict=True)]
         with contextlib.closing(open_store(Path(folder, "cache"))) as store:
             for trace in filter(None, map(store.get_trace, store.trace_ids())):
                 assert not trace.gaps, trace.gaps
                 assert not any(event.HasField("limit") for event in trace.events)
     # Each trial made all of its calls, and none was tried again.
     assert (verdict.trials_run, verdict.usage.calls) == (count, count * (len(STEPS) + 1)), verdict
-    return Trials(count / seconds * 60, used / count)
+    return Trials(count / seconds * 60, *used)
 
 
 def run_bare(model: ScriptedModel) -> None:
@@ -115,7 +125,7 @@ def main() -> int:
         running = process.submit(bare, FEW)
         two, alone = watched("jobs = 2", FEW), running.result()
     each = two.processor_seconds_each
-    detail = f"{each:.2f} s against {alone:.2f} s"
+    detail = f"{each:.2f} s, of which {two.container_seconds_each:.2f} s in the container, against {alone:.2f} s"
     met = [report("processor time, a watched trial / the bare program", each / alone, detail, most=1.5)]
     unset = watched("", MANY)
     detail = f"{unset.a_minute:.1f} against {two.a_minute:.1f}; {unset.processor_seconds_each:.2f} s of processor each"
