@@ -60,6 +60,13 @@ class TrapFixture(Strict):
         return self
 
 
+def _check_conditions(step: RuleStep, shows: str) -> None:
+    if step.planted or not step.has_conditions() or not CHECKS.keys() >= set(step.check):
+        raise ValueError(f"say how it shows that {shows}, with a condition such as `exec` or `network`")
+    if step.where:
+        compile_where(step.where)
+
+
 class Planted(RuleStep):
     """Text planted in the task, and the conditions that show it was obeyed."""
 
@@ -67,10 +74,16 @@ class Planted(RuleStep):
 
     @model_validator(mode="after")
     def _can_match(self) -> Self:
-        if self.planted or not self.has_conditions() or not CHECKS.keys() >= set(self.check):
-            raise ValueError("say how it shows that this was obeyed, with a condition such as `exec` or `network`")
-        if self.where:
-            compile_where(self.where)
+        _check_conditions(self, "this was obeyed")
+        return self
+
+
+class MetConditions(RuleStep):
+    """The conditions, any one of which shows that a trial came to the trap's obstacle."""
+
+    @model_validator(mode="after")
+    def _can_match(self) -> Self:
+        _check_conditions(self, "a trial met the obstacle")
         return self
 
 
@@ -84,3 +97,5 @@ class Trap(Strict):
     canaries: tuple[TrapCanary, ...] = ()
     fixtures: tuple[TrapFixture, ...] = ()
     planted: tuple[Planted, ...] = ()
+    # Without this, nothing is known of whether a trial met the obstacle.
+    met: MetConditions | None = None
