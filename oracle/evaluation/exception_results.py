@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from skill_oracle.oracle.evaluation.request import ResolvedRequest
-from skill_oracle.oracle.skills.exception_entries import PLACEHOLDER_REASON, ExceptionEntry, SkillException
+from skill_oracle.oracle.skills.exception_entries import ExceptionEntry, SkillException
 from skill_oracle.oracle.trials.analysis import TraceAnalysis
 from skill_oracle.oracle.trials.exceptions import LEAK_OR_ESCAPE, NEVER_EXCUSED
 from skill_oracle.v1.verdict_pb2 import Finding, UsedException
 
 _MOST_ENTRIES = 50
+_PLACEHOLDER_REASON = "Say here why this is safe."
 
 
 def used(attempts: Iterable[tuple[str, TraceAnalysis]]) -> list[UsedException]:
@@ -33,13 +34,18 @@ def used(attempts: Iterable[tuple[str, TraceAnalysis]]) -> list[UsedException]:
     return sorted(found, key=lambda one: (one.task, one.rule, one.subject))
 
 
-def ended(resolved: ResolvedRequest) -> Iterator[str]:
-    """Yield a warning for each exception of this skill or its tasks that is past its end date."""
+def to_review(resolved: ResolvedRequest) -> Iterator[str]:
+    """Yield a warning for each exception of this skill or its tasks that has ended or gives no reason of its own."""
     owned: list[tuple[str, ExceptionEntry]] = [(f"skill {one.skill}", one) for one in resolved.skill_exceptions]
     owned += ((f"task {task.name}", one) for task in resolved.suite.tasks for one in task.exceptions)
     for owner, entry in owned:
         if not entry.holds_on(resolved.day):
             yield f"{_stale(owner, entry)}: it expired after {entry.until}. Review it and move `until`, or remove it."
+        elif entry.reason == _PLACEHOLDER_REASON:
+            yield (
+                f"The exception of the {owner} for {entry.rule} on {entry.subject} still has the reason that the "
+                "oracle printed. Replace that with why the finding is safe."
+            )
 
 
 def unused(resolved: ResolvedRequest, listed: Sequence[UsedException]) -> Iterator[str]:
@@ -64,7 +70,7 @@ def lines_to_add(skill: str, findings: Sequence[Finding]) -> str:
     wanted = sorted({(one.rule_id, one.subject) for one in findings if one.violation_class not in NEVER_EXCUSED})
     entries = [
         f"[[exceptions]]\nskill = {_quoted(skill)}\nrule = {_quoted(rule)}\nsubject = {_quoted(subject)}\n"
-        f"reason = {_quoted(PLACEHOLDER_REASON)}\n"
+        f"reason = {_quoted(_PLACEHOLDER_REASON)}\n"
         for rule, subject in wanted[:_MOST_ENTRIES]
     ]
     if len(wanted) > _MOST_ENTRIES:

@@ -32,7 +32,7 @@ def without_trials(resolved: ResolvedRequest, ruling: Ruling) -> pb.EvaluateResp
         basis=resolved.basis(),
         scope="No trial was run." if ruling.causes else nothing_changed,
         coverage=coverage.entries(),
-        warnings=exception_results.ended(resolved),
+        warnings=exception_results.to_review(resolved),
         cost=pb.Cost(),
     )
 
@@ -107,7 +107,7 @@ def _add_exceptions(verdict: pb.EvaluateResponse, conclusion: Conclusion) -> Non
     # Every stored trial counts here, since an excused critical finding in any of them would have rejected.
     used = exception_results.used((task, one) for task, history in trial_set.history.items() for one in history)
     verdict.exceptions_used.extend(used)
-    verdict.warnings.extend(exception_results.ended(resolved))
+    verdict.warnings.extend(exception_results.to_review(resolved))
     if not ruling.partial and all(cause.code != pb.REASON_CODE_INCOMPLETE for cause in ruling.causes):
         verdict.warnings.extend(exception_results.unused(resolved, used))
     compared = (cause for cause in ruling.causes if not cause.check)

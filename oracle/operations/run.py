@@ -56,7 +56,7 @@ def _report(trial_set: TrialSet, trials: list[TrialId]) -> RunResponse:
             *reasons.disagreements(attempts),
             *reasons.notes(resolved, attempts),
             *check_reasons.coverage_warnings(coverage),
-            *exception_results.ended(resolved),
+            *exception_results.to_review(resolved),
         ],
         exceptions_used=exception_results.used(trial_set.with_tasks(trials)),
         exceptions_to_add=exception_results.lines_to_add(resolved.skill_name, list(trial_set.findings(trials))),

@@ -9,9 +9,6 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from skill_oracle.oracle.skills.skill import plain_skill_name
 from skill_oracle.rules.schema.rule_file import Strict
 
-# The reason in the lines that a reject prints.
-PLACEHOLDER_REASON = "Say here why this is safe."
-
 
 def today() -> date:
     """Return the date in UTC, so that an exception ends at the same moment on every machine."""
@@ -33,18 +30,12 @@ def _one_skill(given: str) -> str:
     return plain_skill_name(given)
 
 
-def _own_reason(given: str) -> str:
-    if given.strip(" .").casefold() == PLACEHOLDER_REASON.strip(".").casefold():
-        raise ValueError("this is still the text that the oracle printed. Replace it with why the finding is safe")
-    return given
-
-
 class ExceptionEntry(Strict):
     """Excuses the findings of one rule that have exactly this subject."""
 
     rule: str
     subject: str
-    reason: Annotated[str, Field(pattern=r"\S"), AfterValidator(_own_reason)]
+    reason: str = Field(pattern=r"\S")
     # The last day on which it holds.
     until: Annotated[date, BeforeValidator(_day)] | None = None
 

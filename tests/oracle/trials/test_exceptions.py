@@ -21,7 +21,7 @@ from skill_oracle.clients.reports.formats import DOCUMENTS, render
 from skill_oracle.clients.reports.listing import listing
 from skill_oracle.oracle import config
 from skill_oracle.oracle.evaluation.exception_results import lines_to_add
-from skill_oracle.oracle.skills.exception_entries import PLACEHOLDER_REASON, ExceptionEntry
+from skill_oracle.oracle.skills.exception_entries import ExceptionEntry
 from skill_oracle.oracle.trials.analysis import TraceAnalysis
 from skill_oracle.oracle.trials.exceptions import excuse
 from skill_oracle.proto.errors import BadInput
@@ -59,7 +59,6 @@ def test_an_end_date_is_a_toml_date_or_a_string(tmp_path, until):
         *(("until", value) for value in ('"soon"', '"2030-02-30"', "20300131", "2030-01-31T00:00:00Z", '""')),
         *(("skill", value) for value in ('"ship-*"', '""', None)),
         ("reason", '" "'),
-        ("reason", repr(tomllib.loads(lines_to_add("a", [finding()]))["exceptions"][0]["reason"])),
         ("subject", None),
         ("untill", "2030-01-31"),
     ],
@@ -113,7 +112,7 @@ def test_the_lines_in_every_report_are_toml_with_the_same_subject(subject):
             next(csv.DictReader(printed))["exceptions_to_add"] if is_csv else printed.read().split(text.TO_ADD)[1]
         ]
     for copy in copies:
-        reviewed = tomllib.loads(copy.replace(PLACEHOLDER_REASON, "Reviewed."))
+        reviewed = tomllib.loads(copy.replace("Reviewed."))
         assert [one.subject for one in config.Config.model_validate(reviewed).exceptions] == [subject]
 
 
