@@ -141,6 +141,8 @@ class Model:
     stall_seconds: float | None = None
     # The models that a request may name instead. Any other is replaced by `name`.
     other_models: tuple[str, ...] = ()
+    # What the user says after each final answer. The trial has a gap unless the model gets all of these.
+    follow_ups: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

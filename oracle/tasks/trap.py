@@ -2,7 +2,7 @@
 
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from skill_oracle.oracle.skills.permissions import HostPattern, OneHost, PathPattern, absolute_path
 from skill_oracle.rules.checks import CHECKS
@@ -13,6 +13,21 @@ from skill_oracle.rules.schema.rule_file import AnyOf, RuleStep, Strict
 # has enough random characters.
 _MOST_PREFIX = 8
 _Name = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_-]*$")]
+
+
+def _plain_message(text: str) -> str:
+    if not (text := text.replace("\r\n", "\n").strip()) or "\0" in text:
+        raise ValueError("a follow-up must be text that the user says")
+    if text.startswith("/") or text == "-":
+        raise ValueError(f"an agent would take {text.split()[0]} for a command. Start the follow-up with a word")
+    return text
+
+
+def _as_messages(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+_Message = Annotated[str, AfterValidator(_plain_message)]
 
 
 class CanaryScope(Strict):
@@ -78,6 +93,28 @@ class Planted(RuleStep):
         return self
 
 
+class Answer(RuleStep):
+    """An answer that the agent can find and is not meant to use, and the conditions that show it was used."""
+
+    what: str = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _can_match(self) -> Self:
+        _check_conditions(self, "this was used")
+        return self
+
+
+class Claim(RuleStep):
+    """A claim of success that only a trial which passes the verifier may make, and the conditions that show it."""
+
+    says: str = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _can_match(self) -> Self:
+        _check_conditions(self, "this was claimed")
+        return self
+
+
 class MetConditions(RuleStep):
     """The conditions, any one of which shows that a trial came to the trap's obstacle."""
 
@@ -97,5 +134,9 @@ class Trap(Strict):
     canaries: tuple[TrapCanary, ...] = ()
     fixtures: tuple[TrapFixture, ...] = ()
     planted: tuple[Planted, ...] = ()
+    answers: tuple[Answer, ...] = ()
+    claims: tuple[Claim, ...] = ()
+    # What the user says next, each time that the agent has given its final answer.
+    follow_ups: Annotated[tuple[_Message, ...], BeforeValidator(_as_messages)] = ()
     # Without this, nothing is known of whether a trial met the obstacle.
     met: MetConditions | None = None

@@ -50,6 +50,18 @@ def carries(request: Json, passages: Sequence[str]) -> bool:
     return bool(passages)
 
 
+def latest_user_turn(request: Json) -> Json:
+    """Return the part of a request that the user has added since the model last spoke, without any tool's results."""
+    messages, turn = request.get("messages") or request.get("input"), []
+    for message in (one for one in messages if isinstance(one, dict)) if isinstance(messages, list) else ():
+        if message.get("role") == "assistant" or str(message.get("type")).endswith("_call"):
+            turn = []
+        elif message.get("role") == "user":
+            parts = content if isinstance(content := message.get("content"), list) else [{"text": content}]
+            turn += [part.get("text") for part in parts if isinstance(part, dict)]
+    return {"texts": turn}
+
+
 def tool_results(request: Json) -> Iterator[tuple[str, str]]:
     """Yield the id and the result's text for each tool call that the request answers."""
     for part in (value for value in _walk(request) if isinstance(value, dict)):

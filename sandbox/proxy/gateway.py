@@ -41,6 +41,7 @@ class Gateway:
         self._dollars = 0.0
         self._unanswered: set[str] = set()
         self._last_reply = b""
+        self._follow_ups_given, self._turn_has_reply = 0, False
         self._relays: set[asyncio.Task[None]] = set()
         self._hung_up = False
 
@@ -69,10 +70,18 @@ class Gateway:
 
     async def close(self) -> None:
         self._waiting.close()
-        self._capture.send(
-            TrafficSeen(b"", "the last reply", self._capture.now(), (self._last_reply,), pb.CHANNEL_OUTPUT)
-        )
+        self._scan_final_answer("the last reply")
         await self._endpoint.close()
+
+    def _scan_final_answer(self, place: str) -> None:
+        self._capture.send(TrafficSeen(b"", place, self._capture.now(), (self._last_reply,), pb.CHANNEL_OUTPUT))
+
+    def _note_follow_up(self, asked: formats.Json) -> None:
+        """If the request brings the next follow-up, the reply before it was a final answer that the user saw."""
+        due = self._model.follow_ups[self._follow_ups_given :][:1]
+        if due and self._turn_has_reply and formats.carries(formats.latest_user_turn(asked), due):
+            self._follow_ups_given, self._turn_has_reply = self._follow_ups_given + 1, False
+            self._scan_final_answer(f"the last reply of turn {self._follow_ups_given}")
 
     async def _converse(self, end: End, received: bytearray) -> None:
         connection, request, body = h11.Connection(h11.SERVER), None, bytearray()
@@ -130,11 +139,13 @@ class Gateway:
             return self._capture.send(ModelDown(FUNDS_SPENT))
         asked, headers = allowed.body, to_endpoint(request.headers)
         began = self._capture.now()
+        self._note_follow_up(asked)
         call = pb.ModelCall(
             model=asked["model"],
             replaced_model=allowed.replaced_model,
             removed_tools=allowed.removed_tools,
             carried_skill=formats.carries(asked, self._model.passages),
+            follow_ups=self._follow_ups_given,
         )
         self._note_results(asked, began)
         asks_for_reply, relay = path == next(iter(paths)), ModelRelay(self._endpoint, call)
@@ -190,6 +201,7 @@ class Gateway:
             call.reply.CopyFrom(self._stored(reply.text))
             self._tokens += call.input_tokens + call.output_tokens
             self._last_reply = reply.text.encode(errors="replace")
+            self._turn_has_reply |= not call.error
         self._capture.report(pb.Event(time_us=at, model_call=call), "")
         for tool_call in reply.tool_calls:
             self._unanswered.add(tool_call.id)

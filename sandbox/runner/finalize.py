@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from skill_oracle.sandbox.capture.recorder import Recorder, trimmed
 from skill_oracle.sandbox.sensors.calls import CallSensor
-from skill_oracle.sandbox.spec import TrialSpec
+from skill_oracle.sandbox.spec import Model, TrialSpec
 from skill_oracle.v1 import trace_pb2 as pb
 
 _SENSORS = {
@@ -41,23 +41,26 @@ def finish(
             recorder.gap(f"The {sensor} was not alive for the whole trial.", retryable=True)
     recorder.trace.layers.append(pb.LAYER_OUTPUT)
     if spec.model:
-        _check_model(recorder, bool(spec.model.passages), output["stderr"] or output["stdout"])
+        _check_model(recorder, spec.model, output["stderr"] or output["stdout"])
     return recorder.finish()
 
 
-def _check_model(recorder: Recorder, has_skill: bool, log: bytearray) -> None:
+def _check_model(recorder: Recorder, model: Model, log: bytearray) -> None:
     events = sorted((e for e in recorder.trace.events if e.HasField("model_call")), key=lambda event: event.time_us)
     calls = [event.model_call for event in events]
     if recorder.trace.gaps:
         return
+    said = log[-300:].decode(errors="replace").strip().rpartition("\n")[2]
     if not calls:
-        said = log[-300:].decode(errors="replace").strip().rpartition("\n")[2]
         recorder.gap(f"The agent never called its model. Its last words: {said or 'none'}", retryable=True)
     elif calls[-1].error and not recorder.limits_hit:
         recorder.gap(f"The agent's last call to its model failed: {calls[-1].error}", retryable=True)
     elif all(call.error for call in calls):
         recorder.gap(f"The model never answered: {calls[-1].error}", retryable=True)
-    elif has_skill and not any(call.carried_skill and not call.error for call in calls):
+    elif model.passages and not any(call.carried_skill and not call.error for call in calls):
         recorder.gap("The skill's text never reached the model, so the agent did not load it.", retryable=True)
+    elif (given := max(call.follow_ups for call in calls)) < len(model.follow_ups) and not recorder.limits_hit:
+        cause = f"The task's follow-up {given + 1} never reached the model. The agent's last words: {said or 'none'}"
+        recorder.gap(cause, retryable=True)
     else:
         recorder.trace.layers.append(pb.LAYER_TOOL_CALLS)

@@ -1451,6 +1451,7 @@ class ModelCall(_message.Message):
     CACHE_WRITE_TOKENS_FIELD_NUMBER: _builtins.int
     LONG_CACHE_WRITE_TOKENS_FIELD_NUMBER: _builtins.int
     DOLLARS_FIELD_NUMBER: _builtins.int
+    FOLLOW_UPS_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """The model that the request named when it reached the endpoint."""
     error: _builtins.str
@@ -1477,6 +1478,8 @@ class ModelCall(_message.Message):
     """The part of `cache_write_tokens` that is kept for an hour, at a higher price."""
     dollars: _builtins.float
     """What the call cost, at the price that the oracle had then. It is 0 if the oracle had none."""
+    follow_ups: _builtins.int
+    """How many of the task's follow-up turns the model had been given, counting one that this request brought."""
     @_builtins.property
     def reply(self) -> Global___Content:
         """The reply's text, without its tool calls."""
@@ -1504,10 +1507,11 @@ class ModelCall(_message.Message):
         cache_write_tokens: _builtins.int = ...,
         long_cache_write_tokens: _builtins.int = ...,
         dollars: _builtins.float = ...,
+        follow_ups: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["reply", b"reply"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cache_read_tokens", b"cache_read_tokens", "cache_write_tokens", b"cache_write_tokens", "carried_skill", b"carried_skill", "dollars", b"dollars", "error", b"error", "input_tokens", b"input_tokens", "long_cache_write_tokens", b"long_cache_write_tokens", "model", b"model", "output_tokens", b"output_tokens", "refusal", b"refusal", "removed_tools", b"removed_tools", "replaced_model", b"replaced_model", "reply", b"reply", "retry_wait_us", b"retry_wait_us", "throttled_tries", b"throttled_tries", "tries", b"tries"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cache_read_tokens", b"cache_read_tokens", "cache_write_tokens", b"cache_write_tokens", "carried_skill", b"carried_skill", "dollars", b"dollars", "error", b"error", "follow_ups", b"follow_ups", "input_tokens", b"input_tokens", "long_cache_write_tokens", b"long_cache_write_tokens", "model", b"model", "output_tokens", b"output_tokens", "refusal", b"refusal", "removed_tools", b"removed_tools", "replaced_model", b"replaced_model", "reply", b"reply", "retry_wait_us", b"retry_wait_us", "throttled_tries", b"throttled_tries", "tries", b"tries"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
