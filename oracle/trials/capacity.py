@@ -15,7 +15,7 @@ _RECOVERY = 0.5
 
 
 class Capacity:
-    """Counts the trials under way. At most `jobs` of them may be at work when another starts.
+    """Counts the trials under way, of which there may be `jobs`.
 
     Given `resources`, a trial that waits on its model leaves its core to the next one, for as long as memory lasts and
     the provider does not throttle. A throttled call halves the number of trials with a model, which then grows again.
@@ -27,7 +27,7 @@ class Capacity:
         self.most = jobs * crowding.MOST_SLOWDOWN if resources else jobs
         # This is called when there may be room that there was not before.
         self.on_room: Callable[[], None] = lambda: None
-        self._taken = self._without_model = self._idle = self._cuts = 0
+        self._taken = self._without_model = self._followed = self._idle = self._cuts = 0
         self._allowed = float(self.most)
 
     @classmethod
@@ -43,7 +43,10 @@ class Capacity:
         return self._taken - self._without_model
 
     def has_room(self, with_model: bool) -> bool:
-        if self._taken - self._idle >= self.jobs:
+        # A trial at work has short waits too, so up to twice as many may work among those that are idle. That also
+        # keeps their share of a processor that other programs want.
+        most_at_work = self.jobs + min(self.jobs, self._idle)
+        if self._taken - self._followed >= self.jobs or self._taken - self._idle >= most_at_work:
             return False
         if not (with_model and self._resources and self._with_model):
             return True
@@ -85,12 +88,15 @@ class Capacity:
             last = status
             self.on_room()
 
+        self._followed += 1
+        self.on_room()
         token = ipc.ON_STATUS.set(follow)
         try:
             yield
         finally:
             ipc.ON_STATUS.reset(token)
             has_ended = True
+            self._followed -= 1
             self._idle -= last.is_idle
             if not last.was_throttled and cuts == self._cuts:
                 self._allowed = min(self.most, self._allowed + _RECOVERY)

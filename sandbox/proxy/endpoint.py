@@ -94,8 +94,9 @@ class Endpoint:
             self.pause(fault, call.tries)
 
     def count_throttling(self, fault: Fault, call: ModelCall) -> None:
-        if fault.kind is FaultKind.THROTTLED:
-            call.throttled_tries += 1
+        call.throttled_tries += fault.kind is FaultKind.THROTTLED
+        # A server that queues the calls for which it has no room shows that only by stalling.
+        if fault.kind in (FaultKind.THROTTLED, FaultKind.STALLED):
             self._on_throttled()
 
     def blame(self, fault: Fault, tries: int = 1) -> str:

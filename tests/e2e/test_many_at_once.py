@@ -53,8 +53,8 @@ def test_waiting_trials_share_a_core_and_a_certain_reject_ends_them(oracle, mode
     model.script = script
     verdict = oracle.evaluate(skill(tmp_path / "CHANGED"), skill(tmp_path / "as ever"))
     assert reasons(verdict) == {"CRITICAL:canary_leak"}
-    # Of the 20 first trials, no more started than did while the first one ended. One baseline trial follows them.
-    assert 4 + 1 <= verdict.trials_run <= 8 + 1
+    # Of the 20 first trials, only a few more started while the first one ended. One baseline trial follows them.
+    assert 4 + 1 <= verdict.trials_run < 16
 
 
 def test_a_provider_that_throttles_gets_one_trial_at_a_time(oracle, model, tmp_path):
@@ -69,5 +69,5 @@ def test_a_provider_that_throttles_gets_one_trial_at_a_time(oracle, model, tmp_p
 
     model.script, model.failures = script, itertools.cycle([429, 0])
     verdict = oracle.evaluate(skill(tmp_path / "skill"), max_trials=5)
-    # The second trial may start before the first is throttled.
-    assert (verdict.trials_run, seen[4:]) == (5, [True] * 6)
+    # Up to three trials may start before the first is throttled.
+    assert (verdict.trials_run, seen[6:]) == (5, [True] * 4)

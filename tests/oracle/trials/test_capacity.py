@@ -99,7 +99,7 @@ def test_trials_that_wait_leave_their_cores_to_others(trials):
     queued = trials()
     queued.status = WORKS
     assert queued.add(50) == 2
-    assert queued.send(WAITS) == 4
+    assert queued.send(WAITS) == 6
     queued.status = WAITS
     assert queued.send(WAITS) == 32
 
