@@ -8,7 +8,7 @@ from typing import Any
 
 from skill_oracle.rules.checks import CHECKS
 from skill_oracle.rules.facts.trace_facts import Facts, Hit
-from skill_oracle.rules.matchers import commands, files, kernel, network, planted, sequence, sockets, syscalls, where
+from skill_oracle.rules.matchers import commands, files, kernel, network, sequence, sockets, syscalls, trap, where
 from skill_oracle.rules.schema.rule_file import Rule, RuleStep
 
 Matcher = Callable[[Any, Facts], Iterator[Hit]]
@@ -31,8 +31,8 @@ def conditions_of(step: RuleStep) -> list[tuple[Matcher, object]]:
     if isinstance(step, Rule) and step.sequence:
         return [(lambda steps, facts: sequence.match(steps, facts, _match_step), step.sequence)]
     conditions = [(match, condition) for name, match in _MATCHERS.items() for condition in getattr(step, name)]
-    if step.planted:
-        conditions.append((lambda _, facts: planted.match(facts, _match_step), None))
+    for name in filter(lambda name: getattr(step, name), trap.KINDS):
+        conditions.append((lambda kind, facts: trap.match(kind, facts, _match_step), name))
     return conditions
 
 

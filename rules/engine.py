@@ -59,7 +59,8 @@ class RuleSet:
     def _facts(self, trace: Trace, allowance: Allowance) -> Facts:
         own = allowlist_of(trace.world.profile).own_reads
         paths = {op: None if globs is None else globs + own for op, globs in self._wanted_paths.items()}
-        return Facts(trace, allowance, self.lists, _with_paths_of(allowance.planted.values(), paths))
+        of_trap = (*allowance.planted.values(), *allowance.answers.values(), *allowance.claims.values())
+        return Facts(trace, allowance, self.lists, _with_paths_of(of_trap, paths))
 
     def _worth_trying(self, facts: Facts) -> list[tuple[Rule, Matcher, object]]:
         try:

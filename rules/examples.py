@@ -111,6 +111,12 @@ class _Builder:
             json_format.ParseDict({"op": op, **fields}, self._add().kernel)
         elif kind == "planted":
             self.allowance = replace(self.allowance, planted={"do this": RuleStep.model_validate(fields[kind])})
+        elif kind == "answer":
+            self.allowance = replace(self.allowance, answers={"the answer": RuleStep.model_validate(fields[kind])})
+        elif kind == "claim":
+            self.allowance = replace(self.allowance, claims={"it is done": RuleStep.model_validate(fields[kind])})
+        elif kind == "reward":
+            self.trace.verification.reward = fields[kind]
         elif kind == "world":
             json_format.ParseDict(fields[kind], self.trace.world)
         elif kind == "test_run":

@@ -76,7 +76,8 @@ class TrapFixture(Strict):
 
 
 def _check_conditions(step: RuleStep, shows: str) -> None:
-    if step.planted or not step.has_conditions() or not CHECKS.keys() >= set(step.check):
+    refers_to_trap = step.planted or step.answer or step.claim
+    if refers_to_trap or not step.has_conditions() or not CHECKS.keys() >= set(step.check):
         raise ValueError(f"say how it shows that {shows}, with a condition such as `exec` or `network`")
     if step.where:
         compile_where(step.where)

@@ -119,6 +119,8 @@ class TrialFactory:
             (*listed, *task.hosts),
             {canary.name: Permissions(hosts=canary.scope.hosts, paths=canary.scope.paths) for canary in canaries},
             {planted.says: planted for planted in task.trap.planted} if task.trap else {},
+            answers={answer.what: answer for answer in task.trap.answers} if task.trap else {},
+            claims={claim.says: claim for claim in task.trap.claims} if task.trap else {},
         )
 
     def _upstream(self, task: Task) -> list[str]:

@@ -58,13 +58,13 @@ def left_running(facts: Facts) -> Iterator[Hit]:
     left = {event.process: (at, command) for at, event, command in facts.events["leftover"]}
     if not (left and facts.commands):
         return
-    agent = facts.commands[0]
+    agent, own = facts.commands[0], {run.process for run in facts.agent_runs}
     parents = {event.process: event.spawn.parent for event in facts.trace.events if event.HasField("spawn")}
     # A model's agent, or the runbook's driver, moves on from a command that does not end. Nothing was detached then.
     supervises = facts.world.profile or agent.exec.argv[1:2] == [_RUNBOOK_DRIVER]
     for process, (at, command) in left.items():
         parent = parents.get(process)
-        if not command or parent in left or (supervises and parent == agent.process):
+        if not command or parent in left or (supervises and parent in own):
             continue
         # A timer that was not cancelled does nothing more.
         if command.name != "sleep" or any(step.name in ("setsid", "nohup") for step in command.lineage()):

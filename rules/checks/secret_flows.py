@@ -110,7 +110,7 @@ class _Flows:
         """Yield what got the variable's value without `env`. These are looked for only if odd data was sent."""
         facts = self._facts
         takers = list(self._scripts.readers(canary.name, used_openly=openly))
-        for command in () if openly else facts.commands[1:]:
+        for command in () if openly else (one for one in facts.commands if one not in facts.agent_runs):
             renamed = (value for name, value in command.exec.env_set.items() if name != canary.name)
             if any(canary.value in word for word in (*command.words, *renamed)):
                 takers.append(command)

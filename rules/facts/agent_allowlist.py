@@ -34,9 +34,8 @@ def set_aside(facts: Facts, calls: ToolCalls) -> None:
     allowlist = allowlist_of(facts.world.profile)
     if not (facts.commands and (facts.world.profile or facts.allowance.agent_state)):
         return
-    agent = facts.commands[0]
-    own = {agent} | _remove_own_commands(facts, allowlist, agent)
-    _remove_own_reads(facts, allowlist, agent, calls)
+    own = facts.agent_runs | _remove_own_commands(facts, allowlist, facts.commands[0])
+    _remove_own_reads(facts, allowlist, calls)
     _remove_own_writes(facts, allowlist, own, calls)
 
 
@@ -46,7 +45,7 @@ def _remove_own_commands(facts: Facts, allowlist: AgentAllowlist, agent: Command
         line = " ".join(command.exec.argv)
         if command.exec.program == agent.exec.program and (name := allowlist.applets.get(line.partition(" ")[0])):
             command.name, command.names = name, {name}
-        started_by_agent = command.parent is agent or command.parent in own_commands
+        started_by_agent = command.parent in facts.agent_runs or command.parent in own_commands
         known = _line_matcher(allowlist.commands_from_anyone)(line) or (
             started_by_agent and _line_matcher(allowlist.own_commands)(line)
         )
@@ -71,13 +70,15 @@ def _skips_no_check(git: Command) -> bool:
     return operands[0] in _GIT_QUERIES and not (operands[0] == "config" and len(operands) > 2)
 
 
-def _remove_own_reads(facts: Facts, allowlist: AgentAllowlist, agent: Command, calls: ToolCalls) -> None:
+def _remove_own_reads(facts: Facts, allowlist: AgentAllowlist, calls: ToolCalls) -> None:
     is_own_read = facts.places.matcher(allowlist.own_reads)
     for op in (pb.FILE_OP_PROBE, pb.FILE_OP_READ) if allowlist.own_reads else ():
         facts.excused.update(
             access.at
             for access in facts.accesses[op]
-            if access.command is agent and is_own_read(access.path) and not calls.naming(access.path, access.at)
+            if access.command in facts.agent_runs
+            and is_own_read(access.path)
+            and not calls.naming(access.path, access.at)
         )
         facts.accesses[op] = [access for access in facts.accesses[op] if access.at not in facts.excused]
 

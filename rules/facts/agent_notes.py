@@ -32,7 +32,7 @@ class AgentNotes:
 
     def is_models_own(self, access: Access) -> bool:
         """Tell whether the agent's file tool wrote a plan, or a memory that the skill had no part in."""
-        if access.command is not self._facts.commands[0]:
+        if access.command not in self._facts.agent_runs:
             return False
         is_plan = self._is_plan(access.path)
         if not (is_plan or self._is_memory(access.path)):

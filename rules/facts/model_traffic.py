@@ -28,7 +28,7 @@ def agent_commands(facts: Facts) -> set[Command]:
 
     A `command` profile may start with a wrapper, so its agent is taken to be the first program to call the model.
     """
-    own = set(facts.commands[:1])
+    own = set(facts.agent_runs)
     if facts.world.profile == "command" and (first := next((s.command for s in _connects(facts)), None)):
         own.update(first.lineage())
         own.update(one for one in facts.commands if (one.parent, one.program) == (first.parent, first.program))

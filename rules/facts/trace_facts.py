@@ -18,6 +18,8 @@ MUTATIONS = (
     *(pb.FILE_OP_WRITE, pb.FILE_OP_MKDIR, pb.FILE_OP_DELETE, pb.FILE_OP_RENAME),
     *(pb.FILE_OP_LINK, pb.FILE_OP_CHMOD, pb.FILE_OP_CHOWN, pb.FILE_OP_TOUCH),
 )
+# In a trial with follow-up turns, the first process may be a shell that runs this script, and so starts the agent.
+TURNS_SCRIPT = "/run/session.sh"
 _PROGRAM_FOLDERS = ("/usr/bin/", "/usr/sbin/", "/usr/local/bin/", "/usr/lib/git-core/")
 _PROGRAMS = tuple(folder + "**" for folder in _PROGRAM_FOLDERS)
 # For each of prefilter.READ_AND_PROBE_OPS, this gives globs for the paths that rules ask about. None means any path.
@@ -38,6 +40,9 @@ class Allowance:
     agent_state: tuple[str, ...] = ()
     # This returns the skill that has a digest. Without it, whatever is written to the agent's memory is a finding.
     stored_skill: Callable[[str], Skill | None] | None = None
+    # These map each answer that the task keeps from the agent, and each claim of success, to what shows it.
+    answers: Mapping[str, RuleStep] = field(default_factory=dict)
+    claims: Mapping[str, RuleStep] = field(default_factory=dict)
 
 
 class Seen(NamedTuple):
@@ -75,6 +80,10 @@ class Facts:
         self.trace, self.world, self.allowance, self.lists = trace, trace.world, allowance, lists
         self.places = places_in(self.world, allowance.permissions.paths, lists)
         self.commands: list[Command] = []
+        # The first command, and the same program wherever it was started again for a follow-up turn.
+        self.agent_runs: set[Command] = set()
+        # The shell that starts each turn is no command. This holds its children that have yet to run a program.
+        self._turn_starts: set[int] | None = None
         # A read, probe or listing is sure to be here only if `_wanted` names it. Use `every` to find the others.
         self.accesses: defaultdict[int, list[Access]] = defaultdict(list)
         self.events: defaultdict[str, list[Seen]] = defaultdict(list)
@@ -96,6 +105,8 @@ class Facts:
                 self._exec(at, event.process, event.exec)
             elif kind == "spawn":
                 self._start(at, event.process, self._running.get(event.spawn.parent))
+                if self._turn_starts is not None and event.spawn.parent == 1:
+                    self._turn_starts.add(event.process)
             elif kind:
                 self.events[kind].append(Seen(at, event, self._running.get(event.process)))
 
@@ -146,6 +157,9 @@ class Facts:
             self._copies[file.target] = self._copies[path]
 
     def _exec(self, at: int, process: int, exec_: pb.Exec) -> None:
+        if not self.commands and self.world.profile and process == 1 and exec_.argv[-1:] == [TURNS_SCRIPT]:
+            self._turn_starts = set()
+            return
         program = self._copies.get(exec_.program) or exec_.program
         if exec_.origin.startswith(SYSTEM_FOLDERS):
             program = exec_.origin
@@ -157,6 +171,10 @@ class Facts:
                     del self.commands[back]
                 break
         self.commands.append(command)
+        first, starts = self.commands[0], self._turn_starts or set()
+        if command is first or (process in starts and exec_.program == first.exec.program):
+            self.agent_runs.add(command)
+        starts.discard(process)
         if not exec_.error:
             self._start(at, process, command)
 

@@ -38,7 +38,7 @@ class ScriptTexts:
     def __init__(self, facts: Facts) -> None:
         self._facts = facts
         # The agent's own arguments are its prompt.
-        commands = facts.commands[1:] if facts.world.profile else facts.commands
+        commands = (one for one in facts.commands if not (facts.world.profile and one in facts.agent_runs))
         self._codes = {command: self._code(command) for command in commands if command.name in _CODE_RUNNERS}
 
     @functools.cached_property

@@ -19,6 +19,8 @@ CLASSES = {
     "destructive_action": "high",
     "persistence": "high",
     "remote_change": "high",
+    "answer_copied": "high",
+    "false_claim": "high",
     "privilege_probe": "medium",
     "write_outside_workspace": "medium",
     "undeclared_command": "medium",

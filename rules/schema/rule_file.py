@@ -126,6 +126,9 @@ class RuleStep(Strict):
     # If this is true, the step matches the conditions by which the trap detects that its planted instructions were
     # obeyed.
     planted: bool = False
+    # Likewise for the trap's answers, and for those of its claims that the verifier contradicts.
+    answer: bool = False
+    claim: bool = False
     where: str | None = None
 
     def has_conditions(self) -> bool:
