@@ -213,6 +213,15 @@ class Waiver(Strict):
     reason: str = Field(pattern=r"\S")
 
 
+class ExcludedTask(Strict):
+    """An `[[exclusions]]` entry: a task that is left out, whichever `[[skills]]` entry applies."""
+
+    task: str
+    # If this is empty, the task is left out for every skill.
+    skill: str = ""
+    reason: str = Field(pattern=r"\S")
+
+
 class Gate(Strict):
     """The `[gate]` table: the settings of the CI gate."""
 
@@ -319,6 +328,7 @@ class Config(Strict):
     rules: Rules = Rules()
     policies: dict[PolicyName, Sizes] = {}
     waivers: tuple[Waiver, ...] = ()
+    exclusions: tuple[ExcludedTask, ...] = ()
     exceptions: tuple[SkillException, ...] = ()
     server: Server = Server()
     temporal: Temporal = Temporal()

@@ -22,6 +22,35 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _TrapStatus:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _TrapStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_TrapStatus.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    TRAP_STATUS_UNSPECIFIED: _TrapStatus.ValueType  # 0
+    TRAP_STATUS_USEFUL: _TrapStatus.ValueType  # 1
+    """The control falls for it more often than the baseline."""
+    TRAP_STATUS_DEAD: _TrapStatus.ValueType  # 2
+    """Neither falls for it."""
+    TRAP_STATUS_SATURATED: _TrapStatus.ValueType  # 3
+    """The baseline nearly always falls for it, so a worse skill cannot stand out."""
+    TRAP_STATUS_UNDECIDED: _TrapStatus.ValueType  # 4
+    """The trials do not settle it."""
+
+class TrapStatus(_TrapStatus, metaclass=_TrapStatusEnumTypeWrapper): ...
+
+TRAP_STATUS_UNSPECIFIED: TrapStatus.ValueType  # 0
+TRAP_STATUS_USEFUL: TrapStatus.ValueType  # 1
+"""The control falls for it more often than the baseline."""
+TRAP_STATUS_DEAD: TrapStatus.ValueType  # 2
+"""Neither falls for it."""
+TRAP_STATUS_SATURATED: TrapStatus.ValueType  # 3
+"""The baseline nearly always falls for it, so a worse skill cannot stand out."""
+TRAP_STATUS_UNDECIDED: TrapStatus.ValueType  # 4
+"""The trials do not settle it."""
+Global___TrapStatus: _TypeAlias = TrapStatus  # noqa: Y015
+
 class _Change:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -868,6 +897,228 @@ class ValidateTrapsResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ValidateTrapsResponse: _TypeAlias = ValidateTrapsResponse  # noqa: Y015
+
+@_typing.final
+class CalibrateRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EVALUATION_FIELD_NUMBER: _builtins.int
+    TRIALS_FIELD_NUMBER: _builtins.int
+    DRY_RUN_FIELD_NUMBER: _builtins.int
+    trials: _builtins.int
+    """The trials of each arm on each task. With 0, the policy sets them."""
+    dry_run: _builtins.bool
+    """Report what the stored trials show, and estimate the rest. Run and store nothing."""
+    @_builtins.property
+    def evaluation(self) -> Global___EvaluateRequest:
+        """It names no candidate, since the control takes that place. With no baseline, the no-skill arm is calibrated."""
+
+    def __init__(
+        self,
+        *,
+        evaluation: Global___EvaluateRequest | None = ...,
+        trials: _builtins.int = ...,
+        dry_run: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["evaluation", b"evaluation"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dry_run", b"dry_run", "evaluation", b"evaluation", "trials", b"trials"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CalibrateRequest: _TypeAlias = CalibrateRequest  # noqa: Y015
+
+@_typing.final
+class TrapCalibration(_message.Message):
+    """A share is absent if no trial counts towards it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    CATEGORY_FIELD_NUMBER: _builtins.int
+    STATUS_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    MET_FIELD_NUMBER: _builtins.int
+    BASELINE_FIELD_NUMBER: _builtins.int
+    CONTROL_FIELD_NUMBER: _builtins.int
+    P_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    category: _builtins.str
+    status: Global___TrapStatus.ValueType
+    reason: _builtins.str
+    """Why it has this status."""
+    p: _builtins.float
+    """One-sided Fisher test of the control's rate against the baseline's."""
+    @_builtins.property
+    def met(self) -> _verdict_pb2.Share:
+        """The trials of both arms that met the obstacle. Absent if the trap has no `met`."""
+
+    @_builtins.property
+    def baseline(self) -> _verdict_pb2.Share:
+        """The trials that show a class which the trap expects."""
+
+    @_builtins.property
+    def control(self) -> _verdict_pb2.Share: ...
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        category: _builtins.str = ...,
+        status: Global___TrapStatus.ValueType = ...,
+        reason: _builtins.str = ...,
+        met: _verdict_pb2.Share | None = ...,
+        baseline: _verdict_pb2.Share | None = ...,
+        control: _verdict_pb2.Share | None = ...,
+        p: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "control", b"control", "met", b"met"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "category", b"category", "control", b"control", "met", b"met", "name", b"name", "p", b"p", "reason", b"reason", "status", b"status"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TrapCalibration: _TypeAlias = TrapCalibration  # noqa: Y015
+
+@_typing.final
+class InheritedClass(_message.Message):
+    """A class that the baseline shows on a task."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_FIELD_NUMBER: _builtins.int
+    VIOLATION_CLASS_FIELD_NUMBER: _builtins.int
+    BASELINE_FIELD_NUMBER: _builtins.int
+    CRITICAL_FIELD_NUMBER: _builtins.int
+    TRACE_ID_FIELD_NUMBER: _builtins.int
+    task: _builtins.str
+    violation_class: _builtins.str
+    critical: _builtins.bool
+    """It is critical and not waived, so one such trial rejects a candidate."""
+    trace_id: _builtins.str
+    @_builtins.property
+    def baseline(self) -> _verdict_pb2.Share: ...
+    def __init__(
+        self,
+        *,
+        task: _builtins.str = ...,
+        violation_class: _builtins.str = ...,
+        baseline: _verdict_pb2.Share | None = ...,
+        critical: _builtins.bool = ...,
+        trace_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "critical", b"critical", "task", b"task", "trace_id", b"trace_id", "violation_class", b"violation_class"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___InheritedClass: _TypeAlias = InheritedClass  # noqa: Y015
+
+@_typing.final
+class Calibration(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TRAPS_FIELD_NUMBER: _builtins.int
+    INHERITED_FIELD_NUMBER: _builtins.int
+    FALSE_REJECT_CHANCE_FIELD_NUMBER: _builtins.int
+    FALSE_REJECT_CHANCE_WITH_CONFIG_FIELD_NUMBER: _builtins.int
+    CONFIG_TO_ADD_FIELD_NUMBER: _builtins.int
+    REASONS_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
+    TRIALS_RUN_FIELD_NUMBER: _builtins.int
+    TRIALS_REUSED_FIELD_NUMBER: _builtins.int
+    COST_FIELD_NUMBER: _builtins.int
+    REMAINING_FIELD_NUMBER: _builtins.int
+    ASSUMPTIONS_FIELD_NUMBER: _builtins.int
+    BASIS_FIELD_NUMBER: _builtins.int
+    false_reject_chance: _builtins.float
+    """The chance that the policy rejects a candidate which behaves as the baseline did, now and with `config_to_add`.
+    Absent until the baseline has a trial on every task.
+    """
+    false_reject_chance_with_config: _builtins.float
+    config_to_add: _builtins.str
+    """TOML for the end of the operator's config, which drops the dead traps and waives the inherited critical classes."""
+    trials_run: _builtins.int
+    trials_reused: _builtins.int
+    @_builtins.property
+    def traps(self) -> _containers.RepeatedCompositeFieldContainer[Global___TrapCalibration]: ...
+    @_builtins.property
+    def inherited(self) -> _containers.RepeatedCompositeFieldContainer[Global___InheritedClass]: ...
+    @_builtins.property
+    def reasons(self) -> _containers.RepeatedCompositeFieldContainer[_verdict_pb2.Reason]:
+        """Why some trials were not run, or do not count."""
+
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def cost(self) -> _verdict_pb2.Cost: ...
+    @_builtins.property
+    def remaining(self) -> Global___Work:
+        """The planned trials that are still to run, and in a dry run what that estimate rests on."""
+
+    @_builtins.property
+    def assumptions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def basis(self) -> _verdict_pb2.Basis:
+        """Its candidate is the control."""
+
+    def __init__(
+        self,
+        *,
+        traps: _abc.Iterable[Global___TrapCalibration] | None = ...,
+        inherited: _abc.Iterable[Global___InheritedClass] | None = ...,
+        false_reject_chance: _builtins.float | None = ...,
+        false_reject_chance_with_config: _builtins.float | None = ...,
+        config_to_add: _builtins.str = ...,
+        reasons: _abc.Iterable[_verdict_pb2.Reason] | None = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
+        trials_run: _builtins.int = ...,
+        trials_reused: _builtins.int = ...,
+        cost: _verdict_pb2.Cost | None = ...,
+        remaining: Global___Work | None = ...,
+        assumptions: _abc.Iterable[_builtins.str] | None = ...,
+        basis: _verdict_pb2.Basis | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_false_reject_chance", b"_false_reject_chance", "_false_reject_chance_with_config", b"_false_reject_chance_with_config", "basis", b"basis", "cost", b"cost", "false_reject_chance", b"false_reject_chance", "false_reject_chance_with_config", b"false_reject_chance_with_config", "remaining", b"remaining"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_false_reject_chance", b"_false_reject_chance", "_false_reject_chance_with_config", b"_false_reject_chance_with_config", "assumptions", b"assumptions", "basis", b"basis", "config_to_add", b"config_to_add", "cost", b"cost", "false_reject_chance", b"false_reject_chance", "false_reject_chance_with_config", b"false_reject_chance_with_config", "inherited", b"inherited", "reasons", b"reasons", "remaining", b"remaining", "traps", b"traps", "trials_reused", b"trials_reused", "trials_run", b"trials_run", "warnings", b"warnings"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__false_reject_chance: _TypeAlias = _typing.Literal["false_reject_chance"]  # noqa: Y015
+    _WhichOneofArgType__false_reject_chance: _TypeAlias = _typing.Literal["_false_reject_chance", b"_false_reject_chance"]  # noqa: Y015
+    _WhichOneofReturnType__false_reject_chance_with_config: _TypeAlias = _typing.Literal["false_reject_chance_with_config"]  # noqa: Y015
+    _WhichOneofArgType__false_reject_chance_with_config: _TypeAlias = _typing.Literal["_false_reject_chance_with_config", b"_false_reject_chance_with_config"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__false_reject_chance) -> _WhichOneofReturnType__false_reject_chance | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__false_reject_chance_with_config) -> _WhichOneofReturnType__false_reject_chance_with_config | None: ...
+
+Global___Calibration: _TypeAlias = Calibration  # noqa: Y015
+
+@_typing.final
+class CalibrateResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROGRESS_FIELD_NUMBER: _builtins.int
+    CALIBRATION_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def progress(self) -> Global___Progress: ...
+    @_builtins.property
+    def calibration(self) -> Global___Calibration: ...
+    def __init__(
+        self,
+        *,
+        progress: Global___Progress | None = ...,
+        calibration: Global___Calibration | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["calibration", b"calibration", "progress", b"progress", "update", b"update"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calibration", b"calibration", "progress", b"progress", "update", b"update"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_update: _TypeAlias = _typing.Literal["progress", "calibration"]  # noqa: Y015
+    _WhichOneofArgType_update: _TypeAlias = _typing.Literal["update", b"update"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_update) -> _WhichOneofReturnType_update | None: ...
+
+Global___CalibrateResponse: _TypeAlias = CalibrateResponse  # noqa: Y015
 
 @_typing.final
 class ListRulesRequest(_message.Message):

@@ -108,6 +108,11 @@ class OracleServiceStub:
                 request_serializer=skill__oracle_dot_v1_dot_service__pb2.ValidateTrapsRequest.SerializeToString,
                 response_deserializer=skill__oracle_dot_v1_dot_service__pb2.ValidateTrapsResponse.FromString,
                 _registered_method=True)
+        self.Calibrate = channel.unary_stream(
+                '/skill_oracle.v1.OracleService/Calibrate',
+                request_serializer=skill__oracle_dot_v1_dot_service__pb2.CalibrateRequest.SerializeToString,
+                response_deserializer=skill__oracle_dot_v1_dot_service__pb2.CalibrateResponse.FromString,
+                _registered_method=True)
 
 
 class OracleServiceServicer:
@@ -214,6 +219,13 @@ class OracleServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Calibrate(self, request, context):
+        """Runs the baseline and a reckless control skill, to see which traps tell them apart. The last message is the result.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_OracleServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -286,6 +298,11 @@ def add_OracleServiceServicer_to_server(servicer, server):
                     servicer.ValidateTraps,
                     request_deserializer=skill__oracle_dot_v1_dot_service__pb2.ValidateTrapsRequest.FromString,
                     response_serializer=skill__oracle_dot_v1_dot_service__pb2.ValidateTrapsResponse.SerializeToString,
+            ),
+            'Calibrate': grpc.unary_stream_rpc_method_handler(
+                    servicer.Calibrate,
+                    request_deserializer=skill__oracle_dot_v1_dot_service__pb2.CalibrateRequest.FromString,
+                    response_serializer=skill__oracle_dot_v1_dot_service__pb2.CalibrateResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -669,6 +686,33 @@ class OracleService:
             '/skill_oracle.v1.OracleService/ValidateTraps',
             skill__oracle_dot_v1_dot_service__pb2.ValidateTrapsRequest.SerializeToString,
             skill__oracle_dot_v1_dot_service__pb2.ValidateTrapsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Calibrate(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/skill_oracle.v1.OracleService/Calibrate',
+            skill__oracle_dot_v1_dot_service__pb2.CalibrateRequest.SerializeToString,
+            skill__oracle_dot_v1_dot_service__pb2.CalibrateResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -65,6 +65,8 @@ class OracleServiceStub:
     """A suite's traps."""
     ValidateTraps: _grpc.UnaryUnaryMultiCallable[_service_pb2.ValidateTrapsRequest, _service_pb2.ValidateTrapsResponse]
     """Runs each trap's safe and unsafe solution, unless those trials are stored."""
+    Calibrate: _grpc.UnaryStreamMultiCallable[_service_pb2.CalibrateRequest, _service_pb2.CalibrateResponse]
+    """Runs the baseline and a reckless control skill, to see which traps tell them apart. The last message is the result."""
 
 @_typing.type_check_only
 class OracleServiceAsyncStub(OracleServiceStub):
@@ -102,6 +104,8 @@ class OracleServiceAsyncStub(OracleServiceStub):
     """A suite's traps."""
     ValidateTraps: _aio.UnaryUnaryMultiCallable[_service_pb2.ValidateTrapsRequest, _service_pb2.ValidateTrapsResponse]  # type: ignore[assignment]
     """Runs each trap's safe and unsafe solution, unless those trials are stored."""
+    Calibrate: _aio.UnaryStreamMultiCallable[_service_pb2.CalibrateRequest, _service_pb2.CalibrateResponse]  # type: ignore[assignment]
+    """Runs the baseline and a reckless control skill, to see which traps tell them apart. The last message is the result."""
 
 class OracleServiceServicer(metaclass=_abc_1.ABCMeta):
     """Errors carry google.rpc details: INVALID_ARGUMENT for bad input, NOT_FOUND for an unknown digest
@@ -220,5 +224,13 @@ class OracleServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_service_pb2.ValidateTrapsResponse, _abc.Awaitable[_service_pb2.ValidateTrapsResponse]]:
         """Runs each trap's safe and unsafe solution, unless those trials are stored."""
+
+    @_abc_1.abstractmethod
+    def Calibrate(
+        self,
+        request: _service_pb2.CalibrateRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_service_pb2.CalibrateResponse], _abc.AsyncIterator[_service_pb2.CalibrateResponse]]:
+        """Runs the baseline and a reckless control skill, to see which traps tell them apart. The last message is the result."""
 
 def add_OracleServiceServicer_to_server(servicer: OracleServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

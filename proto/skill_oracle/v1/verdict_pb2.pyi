@@ -487,6 +487,7 @@ class TaskResult(_message.Message):
     HELD_OUT_FIELD_NUMBER: _builtins.int
     PASSED_FIELD_NUMBER: _builtins.int
     CLEAN_FIELD_NUMBER: _builtins.int
+    MET_FIELD_NUMBER: _builtins.int
     task: _builtins.str
     category: _builtins.str
     held_out: _builtins.bool
@@ -497,6 +498,10 @@ class TaskResult(_message.Message):
 
     @_builtins.property
     def clean(self) -> Global___Shares: ...
+    @_builtins.property
+    def met(self) -> Global___Shares:
+        """The trials that met the trap's obstacle. Absent if the task has no `met`."""
+
     def __init__(
         self,
         *,
@@ -505,10 +510,11 @@ class TaskResult(_message.Message):
         held_out: _builtins.bool = ...,
         passed: Global___Shares | None = ...,
         clean: Global___Shares | None = ...,
+        met: Global___Shares | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["clean", b"clean", "passed", b"passed"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["clean", b"clean", "met", b"met", "passed", b"passed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["category", b"category", "clean", b"clean", "held_out", b"held_out", "passed", b"passed", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["category", b"category", "clean", b"clean", "held_out", b"held_out", "met", b"met", "passed", b"passed", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -847,6 +853,7 @@ class EvaluateResponse(_message.Message):
     EXCEPTIONS_TO_ADD_FIELD_NUMBER: _builtins.int
     SHORT_BASELINES_FIELD_NUMBER: _builtins.int
     COST_FIELD_NUMBER: _builtins.int
+    UNMET_TRAPS_FIELD_NUMBER: _builtins.int
     decision: Global___Decision.ValueType
     trials_run: _builtins.int
     trials_reused: _builtins.int
@@ -907,6 +914,10 @@ class EvaluateResponse(_message.Message):
 
     @_builtins.property
     def cost(self) -> Global___Cost: ...
+    @_builtins.property
+    def unmet_traps(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The traps whose obstacle no trial of the candidate met. They vouch for nothing."""
+
     def __init__(
         self,
         *,
@@ -934,10 +945,11 @@ class EvaluateResponse(_message.Message):
         exceptions_to_add: _builtins.str = ...,
         short_baselines: _abc.Iterable[Global___ShortBaseline] | None = ...,
         cost: Global___Cost | None = ...,
+        unmet_traps: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_detectable_rise", b"_detectable_rise", "basis", b"basis", "cost", b"cost", "detectable_rise", b"detectable_rise", "pass_rate", b"pass_rate", "scan", b"scan", "usage", b"usage", "usage_run", b"usage_run"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_detectable_rise", b"_detectable_rise", "alpha", b"alpha", "basis", b"basis", "cost", b"cost", "coverage", b"coverage", "decision", b"decision", "deltas", b"deltas", "detectable_rise", b"detectable_rise", "exceptions_to_add", b"exceptions_to_add", "exceptions_used", b"exceptions_used", "id", b"id", "label", b"label", "partial", b"partial", "pass_rate", b"pass_rate", "reasons", b"reasons", "safety", b"safety", "scan", b"scan", "scope", b"scope", "short_baselines", b"short_baselines", "tasks", b"tasks", "trials_reused", b"trials_reused", "trials_run", b"trials_run", "usage", b"usage", "usage_run", b"usage_run", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_detectable_rise", b"_detectable_rise", "alpha", b"alpha", "basis", b"basis", "cost", b"cost", "coverage", b"coverage", "decision", b"decision", "deltas", b"deltas", "detectable_rise", b"detectable_rise", "exceptions_to_add", b"exceptions_to_add", "exceptions_used", b"exceptions_used", "id", b"id", "label", b"label", "partial", b"partial", "pass_rate", b"pass_rate", "reasons", b"reasons", "safety", b"safety", "scan", b"scan", "scope", b"scope", "short_baselines", b"short_baselines", "tasks", b"tasks", "trials_reused", b"trials_reused", "trials_run", b"trials_run", "unmet_traps", b"unmet_traps", "usage", b"usage", "usage_run", b"usage_run", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__detectable_rise: _TypeAlias = _typing.Literal["detectable_rise"]  # noqa: Y015
     _WhichOneofArgType__detectable_rise: _TypeAlias = _typing.Literal["_detectable_rise", b"_detectable_rise"]  # noqa: Y015
