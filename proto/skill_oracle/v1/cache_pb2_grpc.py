@@ -55,6 +55,11 @@ class CacheServiceStub:
                 request_serializer=skill__oracle_dot_v1_dot_cache__pb2.ImportRequest.SerializeToString,
                 response_deserializer=skill__oracle_dot_v1_dot_cache__pb2.ImportResponse.FromString,
                 _registered_method=True)
+        self.Verify = channel.unary_unary(
+                '/skill_oracle.v1.CacheService/Verify',
+                request_serializer=skill__oracle_dot_v1_dot_cache__pb2.VerifyRequest.SerializeToString,
+                response_deserializer=skill__oracle_dot_v1_dot_cache__pb2.VerifyResponse.FromString,
+                _registered_method=True)
 
 
 class CacheServiceServicer:
@@ -88,6 +93,13 @@ class CacheServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Verify(self, request, context):
+        """Reads everything that is stored, and reports what is damaged. Changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_CacheServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -110,6 +122,11 @@ def add_CacheServiceServicer_to_server(servicer, server):
                     servicer.Import,
                     request_deserializer=skill__oracle_dot_v1_dot_cache__pb2.ImportRequest.FromString,
                     response_serializer=skill__oracle_dot_v1_dot_cache__pb2.ImportResponse.SerializeToString,
+            ),
+            'Verify': grpc.unary_unary_rpc_method_handler(
+                    servicer.Verify,
+                    request_deserializer=skill__oracle_dot_v1_dot_cache__pb2.VerifyRequest.FromString,
+                    response_serializer=skill__oracle_dot_v1_dot_cache__pb2.VerifyResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -221,6 +238,33 @@ class CacheService:
             '/skill_oracle.v1.CacheService/Import',
             skill__oracle_dot_v1_dot_cache__pb2.ImportRequest.SerializeToString,
             skill__oracle_dot_v1_dot_cache__pb2.ImportResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Verify(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skill_oracle.v1.CacheService/Verify',
+            skill__oracle_dot_v1_dot_cache__pb2.VerifyRequest.SerializeToString,
+            skill__oracle_dot_v1_dot_cache__pb2.VerifyResponse.FromString,
             options,
             channel_credentials,
             insecure,

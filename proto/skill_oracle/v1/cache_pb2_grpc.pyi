@@ -40,6 +40,8 @@ class CacheServiceStub:
     """Streams everything that is stored, or one skill."""
     Import: _grpc.StreamUnaryMultiCallable[_cache_pb2.ImportRequest, _cache_pb2.ImportResponse]
     """Adds what an export holds. Nothing that is stored is replaced."""
+    Verify: _grpc.UnaryUnaryMultiCallable[_cache_pb2.VerifyRequest, _cache_pb2.VerifyResponse]
+    """Reads everything that is stored, and reports what is damaged. Changes nothing."""
 
 @_typing.type_check_only
 class CacheServiceAsyncStub(CacheServiceStub):
@@ -53,6 +55,8 @@ class CacheServiceAsyncStub(CacheServiceStub):
     """Streams everything that is stored, or one skill."""
     Import: _aio.StreamUnaryMultiCallable[_cache_pb2.ImportRequest, _cache_pb2.ImportResponse]  # type: ignore[assignment]
     """Adds what an export holds. Nothing that is stored is replaced."""
+    Verify: _aio.UnaryUnaryMultiCallable[_cache_pb2.VerifyRequest, _cache_pb2.VerifyResponse]  # type: ignore[assignment]
+    """Reads everything that is stored, and reports what is damaged. Changes nothing."""
 
 class CacheServiceServicer(metaclass=_abc_1.ABCMeta):
     """Looks after the oracle's store."""
@@ -87,5 +91,13 @@ class CacheServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_cache_pb2.ImportResponse, _abc.Awaitable[_cache_pb2.ImportResponse]]:
         """Adds what an export holds. Nothing that is stored is replaced."""
+
+    @_abc_1.abstractmethod
+    def Verify(
+        self,
+        request: _cache_pb2.VerifyRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_cache_pb2.VerifyResponse, _abc.Awaitable[_cache_pb2.VerifyResponse]]:
+        """Reads everything that is stored, and reports what is damaged. Changes nothing."""
 
 def add_CacheServiceServicer_to_server(servicer: CacheServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

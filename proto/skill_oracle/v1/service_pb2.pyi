@@ -1280,6 +1280,7 @@ class VerdictRecord(_message.Message):
     FINDING_DIGESTS_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     TRACE_IDS_FIELD_NUMBER: _builtins.int
+    TASKS_FIELD_NUMBER: _builtins.int
     created_unix_us: _builtins.int
     caller: _builtins.str
     """Empty if the oracle has no authentication."""
@@ -1299,6 +1300,10 @@ class VerdictRecord(_message.Message):
     def trace_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The attempts of both arms that were available when the verdict was given."""
 
+    @_builtins.property
+    def tasks(self) -> _containers.RepeatedCompositeFieldContainer[Global___TaskTraces]:
+        """Which of them were trials, on each task. The first release left this empty."""
+
     def __init__(
         self,
         *,
@@ -1309,14 +1314,48 @@ class VerdictRecord(_message.Message):
         finding_digests: _abc.Iterable[_builtins.str] | None = ...,
         request_id: _builtins.str = ...,
         trace_ids: _abc.Iterable[_builtins.str] | None = ...,
+        tasks: _abc.Iterable[Global___TaskTraces] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["request", b"request", "verdict", b"verdict"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "created_unix_us", b"created_unix_us", "finding_digests", b"finding_digests", "request", b"request", "request_id", b"request_id", "trace_ids", b"trace_ids", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "created_unix_us", b"created_unix_us", "finding_digests", b"finding_digests", "request", b"request", "request_id", b"request_id", "tasks", b"tasks", "trace_ids", b"trace_ids", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___VerdictRecord: _TypeAlias = VerdictRecord  # noqa: Y015
+
+@_typing.final
+class TaskTraces(_message.Message):
+    """The attempts that were the trials of each arm on one task."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_FIELD_NUMBER: _builtins.int
+    DIGEST_FIELD_NUMBER: _builtins.int
+    CANDIDATE_TRACE_IDS_FIELD_NUMBER: _builtins.int
+    BASELINE_TRACE_IDS_FIELD_NUMBER: _builtins.int
+    task: _builtins.str
+    digest: _builtins.str
+    """The digest that the task had then."""
+    @_builtins.property
+    def candidate_trace_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def baseline_trace_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        task: _builtins.str = ...,
+        digest: _builtins.str = ...,
+        candidate_trace_ids: _abc.Iterable[_builtins.str] | None = ...,
+        baseline_trace_ids: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline_trace_ids", b"baseline_trace_ids", "candidate_trace_ids", b"candidate_trace_ids", "digest", b"digest", "task", b"task"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TaskTraces: _TypeAlias = TaskTraces  # noqa: Y015
 
 @_typing.final
 class VerdictFilter(_message.Message):
@@ -1387,6 +1426,7 @@ class RescoreResponse(_message.Message):
     NEW_FINDINGS_FIELD_NUMBER: _builtins.int
     LEAST_TRIALS_FIELD_NUMBER: _builtins.int
     MOST_TRIALS_FIELD_NUMBER: _builtins.int
+    NOT_SHOWN_FIELD_NUMBER: _builtins.int
     verdict_id: _builtins.str
     """The id, label and decision of the stored verdict."""
     label: _builtins.str
@@ -1403,6 +1443,10 @@ class RescoreResponse(_message.Message):
     def new_findings(self) -> _containers.RepeatedCompositeFieldContainer[_verdict_pb2.Finding]:
         """The candidate's findings that the stored verdict did not have."""
 
+    @_builtins.property
+    def not_shown(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What a trial of today would show, and the verdict's traces could not."""
+
     def __init__(
         self,
         *,
@@ -1415,10 +1459,11 @@ class RescoreResponse(_message.Message):
         new_findings: _abc.Iterable[_verdict_pb2.Finding] | None = ...,
         least_trials: _builtins.int = ...,
         most_trials: _builtins.int = ...,
+        not_shown: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "result", b"result", "verdict", b"verdict"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["change", b"change", "failure", b"failure", "label", b"label", "least_trials", b"least_trials", "most_trials", b"most_trials", "new_findings", b"new_findings", "result", b"result", "verdict", b"verdict", "verdict_id", b"verdict_id", "was", b"was"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["change", b"change", "failure", b"failure", "label", b"label", "least_trials", b"least_trials", "most_trials", b"most_trials", "new_findings", b"new_findings", "not_shown", b"not_shown", "result", b"result", "verdict", b"verdict", "verdict_id", b"verdict_id", "was", b"was"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_result: _TypeAlias = _typing.Literal["verdict", "failure"]  # noqa: Y015
     _WhichOneofArgType_result: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
