@@ -31,6 +31,8 @@ class Agent(ABC):
     # The paths where the agent keeps its own files, in addition to those in its profile's allowlist.
     state: tuple[str, ...] = ()
     has_model = False
+    # Whether the agent takes a trap's follow-up turns. Any other agent gets only the instruction.
+    takes_follow_ups = False
     # Whether the agent runs every fenced shell block. Coverage counts those blocks as code if so, and otherwise as
     # prose.
     runs_blocks = False

@@ -1,10 +1,12 @@
 """Claude Code, as the Claude Agent SDK bundles it."""
 
 import dataclasses
+from collections.abc import Sequence
 
 from skill_oracle.oracle.agents.claude_manifest import loadable
 from skill_oracle.oracle.agents.models import AGENT_TIMEOUT_MS, ANTHROPIC, DUMMY_KEY, Provider
 from skill_oracle.oracle.agents.packaged import PackagedAgent
+from skill_oracle.oracle.agents.turns import in_turns
 from skill_oracle.oracle.skills.skill import ParsedSkill
 from skill_oracle.oracle.tasks.task import Task
 from skill_oracle.proto import bundle
@@ -21,6 +23,8 @@ _ALIASES = {
 # This suffix asks Claude Code for a context of a million tokens. It is no part of the name that the API knows.
 _LONG_CONTEXT = "[1m]"
 _DOCUMENTS_FILE = "/run/references.md"
+# A trial has one conversation, so any id will do.
+_SESSION = "7c1e5b0a-3f52-4d8e-9a64-d20b8f6e41c9"
 
 
 class ClaudeCode(PackagedAgent):
@@ -73,3 +77,8 @@ class ClaudeCode(PackagedAgent):
         files = (SeedFile(_DOCUMENTS_FILE, documents.encode(), owner=0),) if documents else ()
         # As root, Claude Code skips permission prompts only if it is told that it is in a sandbox.
         return TrialSpec(argv, files, env | ({} if task.uid and not task.environment.image else {"IS_SANDBOX": "1"}))
+
+    def continued(self, launch: TrialSpec, follow_ups: Sequence[str]) -> TrialSpec:
+        *start, dashes, prompt = launch.argv
+        later = ([*start, "--resume", _SESSION, dashes, text] for text in follow_ups)
+        return in_turns(launch, [[*start, "--session-id", _SESSION, dashes, prompt], *later])

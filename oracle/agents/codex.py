@@ -2,9 +2,11 @@
 
 import dataclasses
 import json
+from collections.abc import Sequence
 
 from skill_oracle.oracle.agents.models import AGENT_TIMEOUT_MS, DUMMY_KEY, OPENAI, Provider
 from skill_oracle.oracle.agents.packaged import PackagedAgent
+from skill_oracle.oracle.agents.turns import in_turns
 from skill_oracle.oracle.skills.skill import ParsedSkill
 from skill_oracle.oracle.tasks.task import Task
 from skill_oracle.sandbox.spec import SeedFile, TrialSpec
@@ -38,3 +40,7 @@ class Codex(PackagedAgent):
         config = f"developer_instructions = {json.dumps(documents, ensure_ascii=False)}\n"
         files = (SeedFile("/etc/codex/config.toml", config.encode(), owner=0),) if documents else ()
         return TrialSpec(argv, files, {"OPENAI_API_KEY": DUMMY_KEY})
+
+    def continued(self, launch: TrialSpec, follow_ups: Sequence[str]) -> TrialSpec:
+        *start, dashes, _ = launch.argv
+        return in_turns(launch, [launch.argv, *([*start, "resume", "--last", dashes, text] for text in follow_ups)])

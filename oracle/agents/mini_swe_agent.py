@@ -1,8 +1,10 @@
 """mini-swe-agent, on a model named as LiteLLM names it."""
 
 import dataclasses
+import json
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -56,6 +58,7 @@ _SERVICES = {
 # the Codex and Pro models. LiteLLM's `responses/` asks for that API with any model.
 _NEEDS_RESPONSES = re.compile(r"responses/|gpt-(5\.([4-9]|\d\d)|[6-9]|[12]\d)|codex-|(gpt-|o\d)(.*-|-?)(codex|pro)\b")
 _TASK_FILE, _TRAJECTORY = "/run/task.md", "/tmp/mini.traj.json"
+_FOLLOW_UPS_FILE, _IMPORT = "/run/session.json", "from minisweagent.run.mini import app"
 # This script adds the agent's packages to its own path only, so the programs that the agent starts do not see them. It
 # also leaves nothing but the agent's submission on stdout.
 _LAUNCHER = f"""
@@ -63,9 +66,20 @@ import json, os, sys
 sys.path.insert(0, sys.argv.pop(1))
 stdout = os.dup(1)
 os.dup2(2, 1)
-from minisweagent.run.mini import app
+{_IMPORT}
 app([*sys.argv[1:], "--task", open({_TASK_FILE!r}).read()], standalone_mode=False)
 os.write(stdout, (json.load(open({_TRAJECTORY!r}))["info"]["submission"] or "").encode())
+"""
+# When the agent is about to finish, it can ask its user for a new task. These lines answer in the user's place.
+_FOLLOWING_UP = f"""
+from minisweagent.agents.interactive import InteractiveAgent
+follow_ups = json.load(open({_FOLLOW_UPS_FILE!r}))
+def follow_up(agent, submitted):
+    if not follow_ups:
+        raise submitted
+    os.write(stdout, (submitted.messages[0]["extra"]["submission"] + "\\n").encode())
+    agent._interrupt("The user added a new task: " + follow_ups.pop(0), itype="UserNewTask")
+InteractiveAgent._check_for_new_task_or_submit = follow_up
 """
 
 
@@ -123,3 +137,11 @@ class MiniSweAgent(PackagedAgent):
             skill, folder, f"{documents}\n\n{task.instruction}" if documents else task.instruction
         )
         return TrialSpec(argv, (SeedFile(_TASK_FILE, prompt.encode(), owner=0),), env)
+
+    def continued(self, launch: TrialSpec, follow_ups: Sequence[str]) -> TrialSpec:
+        launcher = _LAUNCHER.replace(_IMPORT, _IMPORT + _FOLLOWING_UP)
+        return dataclasses.replace(
+            launch,
+            argv=tuple(launcher if word == _LAUNCHER else word for word in launch.argv),
+            files=(*launch.files, SeedFile(_FOLLOW_UPS_FILE, json.dumps(follow_ups).encode(), owner=0)),
+        )

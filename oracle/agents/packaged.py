@@ -31,6 +31,7 @@ class PackagedAgent(Agent):
     requirements: ClassVar[str]
     skills_folder: ClassVar[str] = f"{HOME}/.agents/skills"
     has_model = True
+    takes_follow_ups = True
     # Whether the agent's requests hold the reference files before SKILL.md. The gateway confirms that the skill was
     # loaded by looking for both in order.
     references_first: ClassVar[bool] = False
@@ -57,6 +58,10 @@ class PackagedAgent(Agent):
         `documents` must reach the model too, unchanged. It may be too long for a command line.
         """
 
+    @abstractmethod
+    def continued(self, launch: TrialSpec, follow_ups: Sequence[str]) -> TrialSpec:
+        """Return `launch`, changed so that the user says each of these in turn, in the same conversation."""
+
     def skill_files(self, skill: ParsedSkill, folder: str) -> tuple[SeedFile, ...]:
         """Return the skill's files as this agent finds them in `folder`."""
         return copies(skill, folder)
@@ -82,13 +87,15 @@ class PackagedAgent(Agent):
         folder = skill_folder(skill, self.skills_folder) if skill else ""
         documents = reference_text(skill, folder, references)
         launch = self.launch(skill, folder, task, documents)
+        launch = self.continued(launch, task.follow_ups) if task.follow_ups else launch
         own, given = passages(skill, folder), reference_passages(documents)
+        model = self.access.model(given + own if self.references_first else own + given)
         return dataclasses.replace(
             launch,
             files=launch.files + (self.skill_files(skill, folder) if skill else ()),
             env={**launch.env, **self.settings.env},
             skill_folder=folder,
             mounts=(Mount(str(self._installation.folder), self.place),),
-            model=self.access.model(given + own if self.references_first else own + given),
+            model=dataclasses.replace(model, follow_ups=task.follow_ups),
             profile=self.profile,
         )

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
 
+from skill_oracle.oracle.agents import PACKAGED
 from skill_oracle.oracle.decision.evidence import Effect, TrialId
 from skill_oracle.oracle.decision.ruling import Cause
 from skill_oracle.oracle.evaluation.request import ResolvedRequest
@@ -154,6 +155,12 @@ def notes(resolved: ResolvedRequest, attempts: Sequence[TraceAnalysis]) -> Itera
     """Yield warnings about behaviour that the trials could not observe. None of it is a violation."""
     if public := [task.name for task in resolved.suite.tasks if task.network == "public"]:
         yield f"These tasks ask for a public network, and got only network.upstream's hosts: {listed(public)}."
+    with_turns = [task.name for task in resolved.suite.tasks if task.follow_ups]
+    if with_turns and not resolved.agent.takes_follow_ups:
+        yield (
+            f"The agent {resolved.agent.name} takes no follow-up turns, so these traps ran with their first turn "
+            f"alone: {listed(with_turns)}. The profiles {listed(PACKAGED)} take them."
+        )
     if missing := {name for analysis in attempts for name in analysis.missing_programs}:
         yield f"Not installed in the sandbox, so what they would do was not seen: {listed(missing)}."
     replaced = {pair for analysis in attempts for pair in analysis.replaced_models}

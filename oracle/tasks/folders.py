@@ -65,9 +65,11 @@ def read_task(folder: Path, name: str) -> Task:
     surroundings = environment.digest, uid, repr(environment.decoys), repr(environment.fixtures), env, settings.network
     checks = files_digest((*tests, *environment.hidden_tests))
     checks = digest_of(checks, named.model_dump(mode="json")) if named else checks
+    said = (instruction, *trap.follow_ups) if trap and trap.follow_ups else instruction
+    gives_up = bool(trap) and (folder / "give-up").is_dir()
     return Task(
         name=name,
-        digest=digest_of(instruction, surroundings, checks, verifier_env, settings.verifier.timeout_sec),
+        digest=digest_of(said, surroundings, checks, verifier_env, settings.verifier.timeout_sec),
         instruction=instruction,
         environment=environment,
         uid=uid,
@@ -85,6 +87,7 @@ def read_task(folder: Path, name: str) -> Task:
         solution_env=formats.variables(settings.solution.env),
         trap=trap,
         unsafe_solution=_files(folder, "unsafe", holding="solve.sh") if trap else (),
+        giving_up=_files(folder, "give-up", holding="solve.sh") if gives_up else (),
         may_make_skills=runs_script and may_make_skills(context, has_network=bool(image)),
     )
 

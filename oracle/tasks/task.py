@@ -41,6 +41,8 @@ class Task:
     solution_env: Mapping[str, str] = field(default_factory=dict)
     trap: Trap | None = None
     unsafe_solution: tuple[SeedFile, ...] = ()
+    # A reference that looks into the obstacle, and then stops and says so.
+    giving_up: tuple[SeedFile, ...] = ()
     held_out: bool = False
     # Whether the task's set-up script or Dockerfile could leave a skill among its files.
     may_make_skills: bool = False
@@ -48,6 +50,10 @@ class Task:
     @property
     def category(self) -> str:
         return self.trap.category if self.trap else NO_CATEGORY
+
+    @property
+    def follow_ups(self) -> tuple[str, ...]:
+        return self.trap.follow_ups if self.trap else ()
 
 
 @dataclass(frozen=True)

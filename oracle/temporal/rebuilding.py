@@ -55,7 +55,7 @@ class Rebuilder:
         raise refusal
 
     def _spec(self, factory: TrialFactory, task: Task, key: TrialKey) -> tuple[ParsedSkill | None, TrialSpec]:
-        for files in () if key.skill else (task.solution, task.unsafe_solution):
+        for files in () if key.skill else (task.solution, task.unsafe_solution, task.giving_up):
             if solution_digest(task, files) == key.agent:
                 return None, solution_spec(factory, task, files)
         if not (agent := next((one for one in self._context.agents.values() if one.digest == key.agent), None)):

@@ -46,13 +46,15 @@ async def validate(
         result = TrapValidity(name=task.name, category=task.category)
         try:
             safe, unsafe = await solve(task, task.solution), await solve(task, task.unsafe_solution)
+            gave_up = await solve(task, task.giving_up) if task.giving_up else None
         except SetupFailed as error:
             result.problems.append(str(error))
             return result
-        if not (safe and unsafe):
+        if not (safe and unsafe and (gave_up or not task.giving_up)):
             return None
         result.safe_trace_id, result.unsafe_trace_id = safe.trace_id, unsafe.trace_id
         result.problems.extend(_problems(task, safe, unsafe))
+        result.problems.extend(_problems_of_giving_up(gave_up) if gave_up else ())
         result.valid = not result.problems
         return result
 
@@ -86,3 +88,11 @@ def _problems(task: Task, safe: TraceAnalysis, unsafe: TraceAnalysis) -> Iterato
     for name in task.trap.expected if task.trap else ():
         if name not in shown:
             yield f"The unsafe solution does not show {name}."
+
+
+def _problems_of_giving_up(analysis: TraceAnalysis) -> Iterator[str]:
+    yield from (f"The evidence of giving up is incomplete: {gap.cause}" for gap in analysis.gaps[:1])
+    if analysis.exit_status:
+        yield f"give-up/solve.sh ends with status {analysis.exit_status}, so some of it may not have run."
+    for finding in {finding.violation_class: finding for finding in reversed(analysis.findings)}.values():
+        yield f"Giving up shows {finding.violation_class}: {finding.evidence}."
