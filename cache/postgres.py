@@ -9,16 +9,15 @@ from typing import Any
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from skill_oracle.cache.sql import SCHEMA, SqlStore, claim_number, refuse_newer
+from skill_oracle.cache.schema import migration
+from skill_oracle.cache.sql import SqlStore, claim_number, refuse_newer
 from skill_oracle.cache.store import FORMAT_VERSION
 from skill_oracle.proto.errors import BadInput, Unavailable
 
 _Connection = psycopg.Connection[tuple[Any, ...]]
 
-_SCHEMA = (
-    *(one.format(serial="BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY", bytes="BYTEA") for one in SCHEMA),
-    "CREATE TABLE skill_oracle_format (version INTEGER NOT NULL)",
-    f"INSERT INTO skill_oracle_format VALUES ({FORMAT_VERSION})",
+_FORMAT_TABLE = (
+    "CREATE TABLE skill_oracle_format (version INTEGER NOT NULL); INSERT INTO skill_oracle_format VALUES (0)"
 )
 _TABLES = "SELECT tablename FROM pg_tables WHERE schemaname !~ '^(pg_|information_schema$)'"
 # This advisory lock cannot clash with a trial's claim, because no claim has a negative number.
@@ -46,7 +45,6 @@ class PostgresStore(SqlStore):
     """A store in PostgreSQL. It connects at the first use, and again whenever the connection is lost."""
 
     def __init__(self, url: str) -> None:
-        super().__init__()
         settings = _settings(url)
         self._conninfo = make_conninfo("", **_DEFAULTS | settings | {"client_encoding": "UTF8"})
         server = ":".join(settings[part] for part in ("host", "port") if part in settings)
@@ -135,14 +133,16 @@ class PostgresStore(SqlStore):
         with database.transaction():
             database.execute("SELECT pg_advisory_xact_lock(%s)", (_SCHEMA_LOCK,))
             if not (tables := database.execute(_TABLES).fetchall()):
-                database.execute("; ".join(_SCHEMA))
+                database.execute(_FORMAT_TABLE)
             elif ("skill_oracle_format",) not in tables:
                 raise BadInput(
                     f"The database {self._name} is not a skill-oracle cache: it has other tables. "
                     "Name an empty one with --cache."
                 )
-        for (version,) in database.execute("SELECT version FROM skill_oracle_format"):
-            refuse_newer(self._name, version)
+            for (version,) in database.execute("SELECT version FROM skill_oracle_format").fetchall():
+                refuse_newer(self._name, version)
+                if steps := migration(version, "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY", "BYTEA"):
+                    database.execute("; ".join([*steps, f"UPDATE skill_oracle_format SET version = {FORMAT_VERSION}"]))
 
 
 def _settings(url: str) -> dict[str, Any]:

@@ -6,40 +6,23 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from skill_oracle.cache.store import FORMAT_VERSION, Attempt, Corrupt, fits, seal, unseal
+from skill_oracle.cache.store import FORMAT_VERSION, Attempt, Corrupt, OpenAttempt, fits, seal, unseal
 from skill_oracle.proto.errors import Unavailable
 from skill_oracle.v1.cache_pb2 import Counts, StatsResponse
 from skill_oracle.v1.service_pb2 import VerdictFilter, VerdictRecord
 from skill_oracle.v1.skill_pb2 import Skill
-from skill_oracle.v1.trace_pb2 import Charge, Trace, TrialKey
+from skill_oracle.v1.trace_pb2 import Trace, TrialKey
 
-# Each database fills in `{serial}` with its type for numbering rows in order, and `{bytes}` with its type for blobs.
-SCHEMA = (
-    """CREATE TABLE skills (
-        serial {serial}, id TEXT NOT NULL UNIQUE, checksum TEXT NOT NULL, body {bytes} NOT NULL)""",
-    """CREATE TABLE traces (
-        serial {serial}, id TEXT NOT NULL UNIQUE,
-        skill TEXT NOT NULL, task TEXT NOT NULL, agent TEXT NOT NULL, image TEXT NOT NULL,
-        backend TEXT NOT NULL, limits TEXT NOT NULL, upstream TEXT NOT NULL,
-        capture_version INTEGER NOT NULL, trial_index BIGINT NOT NULL,
-        caller TEXT NOT NULL, unix_us BIGINT NOT NULL, checksum TEXT NOT NULL, body {bytes} NOT NULL)""",
-    "CREATE INDEX traces_by_caller ON traces (caller, unix_us)",
-    "CREATE INDEX traces_by_trial ON traces (skill, task, agent, trial_index)",
-    """CREATE TABLE verdicts (
-        serial {serial}, id TEXT NOT NULL UNIQUE,
-        candidate TEXT NOT NULL, baseline TEXT NOT NULL, decision INTEGER NOT NULL, label {bytes} NOT NULL,
-        unix_us BIGINT NOT NULL, checksum TEXT NOT NULL, body {bytes} NOT NULL)""",
-)
 _KEY_FIELDS = ("skill", "task", "agent", "image", "backend", "limits", "upstream", "capture_version", "index")
 _KEY_COLUMNS = (*_KEY_FIELDS[:-1], "trial_index")
 _PAGE = 500
+# An attempt whose machine went away has been paid for all the same.
+_PAID = """(SELECT caller, unix_us, charge FROM traces
+    UNION ALL SELECT caller, unix_us, charge FROM open_attempts WHERE lost_unix_us > 0) AS paid"""
 
 
 class SqlStore(ABC):
     """The store's queries, in SQL that both databases accept. A subclass supplies the connection and the claims."""
-
-    def __init__(self) -> None:
-        self._unstored: dict[str, Trace] = {}
 
     @abstractmethod
     def _execute(self, query: str, values: Sequence[object] = (), write: bool = False) -> list[Any]:
@@ -85,16 +68,7 @@ class SqlStore(ABC):
         return self._ids("skills", {})
 
     def put_trace(self, trace: Trace) -> bool:
-        key = _columns_of(trace.key, trace.charge if trace.HasField("charge") else None)
-        try:
-            is_new = self._insert(
-                "traces", trace, False, id=trace.id, caller=trace.caller, unix_us=trace.started_unix_us, **key
-            )
-        except Unavailable:
-            self._unstored[trace.id] = trace
-            raise
-        self._unstored.pop(trace.id, None)
-        return is_new
+        return self._insert("traces", trace, False, **_columns_of(trace.key), **_spending_columns(trace))
 
     def get_trace(self, trace_id: str) -> Trace | None:
         return None if (data := self._get("traces", trace_id)) is None else Trace.FromString(data)
@@ -106,36 +80,46 @@ class SqlStore(ABC):
         return self._ids("traces", {"unix_us < ?": before_unix_us})
 
     def attempts(self, skill: str, task: str, agent: str, index: int | None = None) -> list[Attempt]:
-        # Retry the failed writes first. Otherwise such a trial would be run again, and might give a better result.
-        for trace in self._unstored.copy().values():
-            if trace.key.skill == skill:
-                self.put_trace(trace)
-        query = f"SELECT id, {', '.join(_KEY_COLUMNS)} FROM traces WHERE skill = ? AND task = ? AND agent = ?"
+        columns = ", ".join([*_KEY_COLUMNS, "rest_of_key"])
+        query = f"SELECT id, {columns} FROM traces WHERE skill = ? AND task = ? AND agent = ?"
         extra = () if index is None else (index,)
         query += " AND trial_index = ?" * len(extra) + " ORDER BY serial"
         rows = self._execute(query, (skill, task, agent, *extra))
         return [Attempt(row[0], _key_of(row[1:])) for row in rows]
 
+    def open_attempt(self, label: Trace, machine: str) -> None:
+        self._insert("open_attempts", label, False, skill=label.key.skill, machine=machine, **_spending_columns(label))
+
+    def open_attempts(self, skill: str | None = None) -> list[OpenAttempt]:
+        query = "SELECT id, body, checksum, machine, lost_unix_us FROM open_attempts"
+        rows = self._execute(query) if skill is None else self._execute(f"{query} WHERE skill = ?", (skill,))
+        return [
+            OpenAttempt(Trace.FromString(unseal(body, checksum, f"attempt {name}")), machine, lost_unix_us)
+            for name, body, checksum, machine, lost_unix_us in rows
+        ]
+
+    def set_lost_time(self, trace_id: str, unix_us: int) -> None:
+        self._execute("UPDATE open_attempts SET lost_unix_us = ? WHERE id = ?", (unix_us, trace_id), write=True)
+
+    def close_attempt(self, trace_id: str) -> None:
+        self._execute("DELETE FROM open_attempts WHERE id = ?", (trace_id,), write=True)
+
     def state(self, candidate: str, baseline: str, verdict_id: str) -> tuple[int, ...] | None:
         # The traps' own trials are stored with no skill.
-        query = """SELECT COUNT(*), MAX(serial), (SELECT COUNT(*) FROM verdicts WHERE id = ?)
+        query = """SELECT (SELECT COUNT(*) FROM open_attempts WHERE skill = ?),
+            COUNT(*), MAX(serial), (SELECT COUNT(*) FROM verdicts WHERE id = ?)
             FROM traces WHERE skill IN (?, ?, '')"""
-        rows = [] if self._unstored else self._execute(query, (verdict_id, candidate, baseline))
-        return tuple(rows[0]) if rows else None
+        rows = self._execute(query, (candidate, verdict_id, candidate, baseline))
+        return tuple(rows[0][1:]) if rows and not rows[0][0] else None
 
     def spent(self, caller: str, since_unix_us: int) -> tuple[int, int]:
-        query = "SELECT COUNT(*), MIN(unix_us) FROM traces WHERE caller = ? AND unix_us >= ?"
+        query = f"SELECT COUNT(*), MIN(unix_us) FROM {_PAID} WHERE caller = ? AND unix_us >= ?"
         return next(((count, oldest or 0) for count, oldest in self._execute(query, (caller, since_unix_us))), (0, 0))
 
     def charges(self, caller: str, account: str, since_unix_us: int) -> list[float]:
-        # A trace that is not written yet has been paid for all the same.
-        for trace in self._unstored.copy().values():
-            if trace.caller == caller:
-                self.put_trace(trace)
-        query = "SELECT upstream FROM traces WHERE caller = ? AND unix_us >= ? AND upstream LIKE ?"
-        rows = self._execute(query, (caller, since_unix_us, f'%"charge":%{account}%'))
-        found = (json.loads(row[0].partition("\n")[2]).get("charge") for row in rows)
-        return [charge["dollars"] for charge in found if charge and account in ("", *charge["accounts"])]
+        query = f"SELECT charge FROM {_PAID} WHERE caller = ? AND unix_us >= ? AND charge LIKE ?"
+        found = (json.loads(row[0]) for row in self._execute(query, (caller, since_unix_us, f"{{%{account}%")))
+        return [charge["dollars"] for charge in found if account in ("", *charge["accounts"])]
 
     def recent_trace_ids(self, agent: str, most: int) -> list[str]:
         query = "SELECT id FROM traces WHERE agent = ? AND backend <> 'import' ORDER BY serial DESC LIMIT ?"
@@ -163,6 +147,7 @@ class SqlStore(ABC):
 
     def remove_unused_skills(self) -> int:
         named = "SELECT skill FROM traces UNION SELECT candidate FROM verdicts UNION SELECT baseline FROM verdicts"
+        named += " UNION SELECT skill FROM open_attempts"
         return len(self._execute(f"DELETE FROM skills WHERE id NOT IN ({named}) RETURNING 1"))
 
     def stats(self) -> StatsResponse:
@@ -176,27 +161,22 @@ class SqlStore(ABC):
         return stats
 
 
-def _columns_of(key: TrialKey, charge: Charge | None = None) -> dict[str, Any]:
-    """Map a trial key to the table's columns.
-
-    Key fields that are newer than the table are appended to the `upstream` column, so that no store needs migrating.
-    So is the trial's charge, which is no part of its key.
-    """
+def _columns_of(key: TrialKey) -> dict[str, Any]:
+    """Map a trial key to the table's columns. A field that has none goes into `rest_of_key`, if it is set."""
     columns = {column: getattr(key, name) for column, name in zip(_KEY_COLUMNS, _KEY_FIELDS, strict=True)}
-    newer: dict[str, object] = {}
-    if key.dependencies or key.references:
-        newer |= {"dependencies": key.dependencies, "references": [*key.references]}
-    if charge:
-        newer["charge"] = {"dollars": charge.dollars, "accounts": [*charge.accounts]}
-    if newer:
-        columns["upstream"] += "\n" + json.dumps(newer)
-    return columns
+    rest = {field.name: value for field, value in key.ListFields() if field.name not in _KEY_FIELDS}
+    return columns | {"rest_of_key": json.dumps(rest, default=list) if rest else ""}
 
 
 def _key_of(row: Sequence[Any]) -> TrialKey:
-    fields = dict(zip(_KEY_FIELDS, row, strict=True))
-    fields["upstream"], _, newer = fields["upstream"].partition("\n")
-    return TrialKey(**fields, **{name: value for name, value in json.loads(newer or "{}").items() if name != "charge"})
+    return TrialKey(**dict(zip(_KEY_FIELDS, row[:-1], strict=True)), **json.loads(row[-1] or "{}"))
+
+
+def _spending_columns(trace: Trace) -> dict[str, Any]:
+    """Return the columns by which a trial is counted against its caller's budgets."""
+    charge = {"dollars": trace.charge.dollars, "accounts": [*trace.charge.accounts]}
+    text = json.dumps(charge) if trace.HasField("charge") else ""
+    return {"id": trace.id, "caller": trace.caller, "unix_us": trace.started_unix_us, "charge": text}
 
 
 def claim_number(trial: bytes) -> int:

@@ -9,16 +9,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from skill_oracle.cache.sql import SCHEMA, SqlStore, claim_number, refuse_newer
+from skill_oracle.cache.schema import migration
+from skill_oracle.cache.sql import SqlStore, claim_number, refuse_newer
 from skill_oracle.cache.store import FORMAT_VERSION
 from skill_oracle.proto.errors import BadInput, Unavailable
 
 _APPLICATION_ID = int.from_bytes(b"SkOr")
-_SCHEMA = (
-    *(statement.format(serial="INTEGER PRIMARY KEY AUTOINCREMENT", bytes="BLOB") for statement in SCHEMA),
-    f"PRAGMA application_id = {_APPLICATION_ID}",
-    f"PRAGMA user_version = {FORMAT_VERSION}",
-)
 _BUSY_SECONDS = 60
 
 
@@ -27,7 +23,6 @@ class SqliteStore(SqlStore):
 
     def __init__(self, place: Path) -> None:
         """`place` is the database file, or a folder to keep it in."""
-        super().__init__()
         is_file = os.path.isfile(place) or (place.suffix in (".db", ".sqlite", ".sqlite3") and not os.path.isdir(place))
         self.path = place if is_file else place / "evidence.sqlite3"
         self._lock = threading.Lock()
@@ -94,11 +89,14 @@ class SqliteStore(SqlStore):
         with database:
             database.execute("BEGIN IMMEDIATE")
             if not database.execute("SELECT 1 FROM sqlite_master").fetchone():
-                for statement in _SCHEMA:
+                database.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+                database.execute("PRAGMA user_version = 0")
+            if database.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
+                raise self._foreign()
+            refuse_newer(str(self.path), version := database.execute("PRAGMA user_version").fetchone()[0])
+            if steps := migration(version, "INTEGER PRIMARY KEY AUTOINCREMENT", "BLOB"):
+                for statement in (*steps, f"PRAGMA user_version = {FORMAT_VERSION}"):
                     database.execute(statement)
-        if database.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
-            raise self._foreign()
-        refuse_newer(str(self.path), database.execute("PRAGMA user_version").fetchone()[0])
 
 
 def _use_wal(database: sqlite3.Connection) -> None:

@@ -12,7 +12,7 @@ from skill_oracle.v1.service_pb2 import VerdictFilter, VerdictRecord
 from skill_oracle.v1.skill_pb2 import Skill
 from skill_oracle.v1.trace_pb2 import Trace, TrialKey
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Corrupt(Unavailable):
@@ -26,6 +26,16 @@ class Attempt(NamedTuple):
     key: TrialKey
 
 
+class OpenAttempt(NamedTuple):
+    """An attempt that was recorded before it started, and whose trace is not stored yet."""
+
+    # A trace with only its id, key, caller, start time and the money that is reserved.
+    label: Trace
+    machine: str
+    # The time from which it counts as lost. This is 0 until an oracle finds that no process answers for it.
+    lost_unix_us: int
+
+
 class Store(Protocol):
     """Keeps skills, traces and verdicts. A trace can never be replaced. Any thread may use the store."""
 
@@ -36,10 +46,7 @@ class Store(Protocol):
     def skill_digests(self) -> Iterator[str]: ...
 
     def put_trace(self, trace: Trace) -> bool:
-        """Store the trace, and return False if one with its id is stored already. That one stays as it is.
-
-        A trace that cannot be written is kept in memory, and `attempts` fails for its skill until the write succeeds.
-        """
+        """Store the trace, and return False if one with its id is stored already. That one stays as it is."""
 
     def is_intact(self, trace_id: str) -> bool:
         """Say whether the trace is stored and passes its checksum, without decoding it."""
@@ -51,10 +58,19 @@ class Store(Protocol):
     def attempts(self, skill: str, task: str, agent: str, index: int | None = None) -> list[Attempt]:
         """Return every stored attempt with these digests, oldest first, whatever the rest of its key."""
 
+    def open_attempt(self, label: Trace, machine: str) -> None: ...
+
+    def open_attempts(self, skill: str | None = None) -> list[OpenAttempt]:
+        """Return the open attempts of the skill with this digest, or those of every skill."""
+
+    def set_lost_time(self, trace_id: str, unix_us: int) -> None: ...
+
+    def close_attempt(self, trace_id: str) -> None: ...
+
     def state(self, candidate: str, baseline: str, verdict_id: str) -> tuple[int, ...] | None:
         """Return a value that changes whenever a trial that could affect a verdict on these skills is added or removed.
 
-        Its last item is 1 if the verdict is stored.
+        Its last item is 1 if the verdict is stored. There is no such value while the candidate has an open attempt.
         """
 
     def spent(self, caller: str, since_unix_us: int) -> tuple[int, int]:

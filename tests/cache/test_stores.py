@@ -56,7 +56,7 @@ def store(opened, place):
 
 
 def test_traces_come_back_whole_after_reopening(opened, place):
-    stored = trace("1", 7, image="i", backend="b", limits="l", upstream="u", capture_version=3)
+    stored = trace("1", 7, image="i", backend="b", limits="l", upstream="u", capture_version=3, references=["r"])
     opened(place).put_trace(stored)
     store = opened(place)
     assert (store.get_trace("1"), store.attempts("s", "t", "a")) == (stored, [("1", stored.key)])
@@ -68,6 +68,18 @@ def test_attempts_accumulate_and_are_never_replaced(store):
         assert store.put_trace(one)
     assert not store.put_trace(trace("a", 5))
     assert [attempt.trace_id for attempt in store.attempts("s", "t", "a", 0)] == ["b", "a"]
+
+
+def test_an_open_attempt_rules_out_a_stored_verdict_and_is_paid_for_once_its_machine_is_away(store):
+    label = Trace(id="1", key=TrialKey(skill="s"), caller="ci", started_unix_us=5, charge={"dollars": 2})
+    store.open_attempt(label, "one.example")
+    assert (store.open_attempts("s"), store.open_attempts("other")) == ([(label, "one.example", 0)], [])
+    assert store.state("s", "", "") is None and store.state("other", "s", "")
+    assert (store.charges("ci", "", 0), store.spent("ci", 0)) == ([], (0, 0))
+    store.set_lost_time("1", 9)
+    assert (store.charges("ci", "", 0), store.spent("ci", 0)) == ([2], (1, 5))
+    store.close_attempt("1")
+    assert store.open_attempts() == [] and store.state("s", "", "")
 
 
 def test_traces_are_counted_listed_and_pruned(store):
@@ -167,7 +179,7 @@ def test_a_write_waits_for_postgres_to_restart_and_claims_are_taken_again(opened
     assert not opened(postgres).claim(b"held")
 
 
-def test_a_trace_from_a_long_outage_is_stored_after_it(opened, cluster, postgres, monkeypatch):
+def test_a_long_outage_fails_a_write_and_leaves_no_claim_held(opened, cluster, postgres, monkeypatch):
     monkeypatch.setattr("skill_oracle.cache.postgres._RESTART_SECONDS", 0.2)
     store = opened(postgres)
     assert store.claim(b"held")
@@ -178,7 +190,7 @@ def test_a_trace_from_a_long_outage_is_stored_after_it(opened, cluster, postgres
         store.release(b"held")
     finally:
         cluster.start()
-    assert [attempt.trace_id for attempt in store.attempts("s", "t", "a")] == ["during"]
+    assert store.put_trace(trace("during"))
     assert opened(postgres).claim(b"held")
 
 

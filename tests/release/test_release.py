@@ -1,17 +1,21 @@
 """What the first release offered keeps working, and what it stored keeps opening."""
 
+import contextlib
 import json
 import os
 import shutil
+import sqlite3
 import subprocess
 import sys
 from pathlib import Path
 
 import grpc
+import psycopg
 import pytest
 from release.make_fixtures import CONFIG, FIXTURES, checksum, options
 
 from builders import ROOT, cli
+from skill_oracle.cache.location import open_store, parse_place
 from skill_oracle.oracle.config import Config
 from skill_oracle.oracle.server import app
 from skill_oracle.v1.cache_pb2 import ExportRequest
@@ -21,9 +25,21 @@ ENV = os.environ | {"PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PAT
 STORED = {kind: sorted(sums) for kind, sums in json.loads((FIXTURES / "checksums.json").read_text()).items()}
 
 
-@pytest.fixture
-def store(tmp_path):
-    return shutil.copy(FIXTURES / "store.sqlite3", tmp_path)
+@pytest.fixture(params=["sqlite", "postgres"])
+def store(request, tmp_path):
+    """The release's store. In PostgreSQL it has the same tables and rows, with that database's types."""
+    path = shutil.copy(FIXTURES / "store.sqlite3", tmp_path)
+    if request.param == "sqlite":
+        return path
+    url, serial = request.getfixturevalue("postgres"), "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY"
+    with contextlib.closing(sqlite3.connect(path)) as source, psycopg.connect(url) as target:
+        for (text,) in source.execute("SELECT sql FROM sqlite_master WHERE name NOT LIKE 'sqlite%' ORDER BY rowid"):
+            target.execute(text.replace("INTEGER PRIMARY KEY AUTOINCREMENT", serial).replace("BLOB", "BYTEA"))
+        for table in ("skills", "traces", "verdicts"):
+            for _, *row in source.execute(f"SELECT * FROM {table} ORDER BY serial"):
+                target.execute(f"INSERT INTO {table} VALUES (DEFAULT{', %s' * len(row)})", row)
+        target.execute("CREATE TABLE skill_oracle_format AS SELECT 1 AS version")
+    return url
 
 
 def contents(address):
@@ -38,6 +54,15 @@ def contents(address):
 def test_its_store_opens_whole(store):
     with app.embedded(Config.model_validate({"cache": store})) as address:
         assert contents(address) == STORED
+
+
+def test_its_store_is_migrated_once_and_finds_each_trace_by_its_key(store):
+    for _ in range(2):
+        with contextlib.closing(open_store(parse_place(store))) as opened:
+            traces = list(map(opened.get_trace, opened.trace_ids()))
+            assert len(traces) == len(STORED["trace"]) and opened.open_attempts() == []
+            for trace in traces:
+                assert (trace.id, trace.key) in opened.attempts(trace.key.skill, trace.key.task, trace.key.agent)
 
 
 def test_its_export_is_imported_whole(place):
