@@ -81,6 +81,13 @@ def test_an_exception_that_could_excuse_nothing_is_refused(oracle, rule, cause):
         oracle(ENTRY, ENTRY | {"rule": rule})
 
 
+def test_lines_pasted_unchanged_work_and_warn_of_their_reason(oracle, skill):
+    lines = oracle().evaluate(skill(READ), skill()).exceptions_to_add
+    verdict = oracle(*tomllib.loads(lines)["exceptions"]).evaluate(skill(READ), skill())
+    assert accepted(verdict)
+    assert any("still has the reason that the oracle printed" in warning for warning in verdict.warnings)
+
+
 def test_an_exception_that_ended_or_is_not_needed_is_stale(oracle, skill):
     ended = oracle(ENTRY | {"until": "2020-01-01"}).evaluate(skill(READ), skill())
     assert (reasons(ended), len(stale(ended)), list(ended.exceptions_used)) == (REJECTED, 1, [])

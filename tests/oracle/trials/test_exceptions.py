@@ -112,8 +112,7 @@ def test_the_lines_in_every_report_are_toml_with_the_same_subject(subject):
             next(csv.DictReader(printed))["exceptions_to_add"] if is_csv else printed.read().split(text.TO_ADD)[1]
         ]
     for copy in copies:
-        reviewed = tomllib.loads(copy.replace("Reviewed."))
-        assert [one.subject for one in config.Config.model_validate(reviewed).exceptions] == [subject]
+        assert [one.subject for one in config.Config.model_validate(tomllib.loads(copy)).exceptions] == [subject]
 
 
 def test_every_report_lists_the_exceptions_used():
