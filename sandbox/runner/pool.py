@@ -6,7 +6,6 @@ an Unavailable error. Until then it may send the trial's status. Sending it None
 
 import asyncio
 import contextlib
-import functools
 import os
 import signal
 from collections.abc import Callable, Sequence
@@ -47,8 +46,10 @@ class _Runner:
             self.expiry.cancel()
         loop = asyncio.get_running_loop()
         await loop.run_in_executor(self._threads, self._send, spec, copy)
-        on_status = functools.partial(loop.call_soon_threadsafe, ipc.ON_STATUS.get())
-        answer = loop.run_in_executor(self._threads, self._receive, _longest(spec), on_status)
+        follow = ipc.ON_STATUS.get()
+        answer = loop.run_in_executor(
+            self._threads, self._receive, _longest(spec), lambda status: loop.call_soon_threadsafe(follow, status)
+        )
         stopped: asyncio.Future[Any] = asyncio.ensure_future(stop.wait())
         try:
             await asyncio.wait([answer, stopped], return_when=asyncio.FIRST_COMPLETED)
