@@ -29,14 +29,14 @@ _MATCHERS: dict[str, Matcher] = {
 def conditions_of(step: RuleStep) -> list[tuple[Matcher, object]]:
     """Return each condition of a rule, or of one step of a sequence, with the function that matches it."""
     if isinstance(step, Rule) and step.sequence:
-        return [(lambda steps, facts: sequence.match(steps, facts, _match_step), step.sequence)]
+        return [(lambda steps, facts: sequence.match(steps, facts, match_step), step.sequence)]
     conditions = [(match, condition) for name, match in _MATCHERS.items() for condition in getattr(step, name)]
     for name in filter(lambda name: getattr(step, name), trap.KINDS):
-        conditions.append((lambda kind, facts: trap.match(kind, facts, _match_step), name))
+        conditions.append((lambda kind, facts: trap.match(kind, facts, match_step), name))
     return conditions
 
 
-def _match_step(step: RuleStep, facts: Facts) -> Iterator[Hit]:
+def match_step(step: RuleStep, facts: Facts) -> Iterator[Hit]:
     for match, condition in conditions_of(step):
         hits = match(condition, facts)
         yield from (hit for hit in hits if where.holds(step.where, hit, facts)) if step.where else hits

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from skill_oracle.rules.conditions import Matcher, conditions_of
+from skill_oracle.rules.conditions import Matcher, conditions_of, match_step
 from skill_oracle.rules.facts import agent_allowlist, prefilter, subjects
 from skill_oracle.rules.facts.agent_files import allowlist_of
 from skill_oracle.rules.facts.command import SHELLS, Command
@@ -32,6 +32,8 @@ class MatchResult:
     # One message for each rule that raised an exception. A trial with such a failure does not count as clean.
     failures: list[str]
     facts: Facts
+    # Whether the allowance's `met` conditions matched. It is None if there are none.
+    met: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,7 @@ class RuleSet:
         own = allowlist_of(trace.world.profile).own_reads
         paths = {op: None if globs is None else globs + own for op, globs in self._wanted_paths.items()}
         of_trap = (*allowance.planted.values(), *allowance.answers.values(), *allowance.claims.values())
+        of_trap += (allowance.met,) if allowance.met else ()
         return Facts(trace, allowance, self.lists, _with_paths_of(of_trap, paths))
 
     def _worth_trying(self, facts: Facts) -> list[tuple[Rule, Matcher, object]]:
@@ -90,7 +93,11 @@ class RuleSet:
             kept = (subject for subject in by_subject if subject not in taken)
             findings += [_finding(rule, subject, by_subject[subject], trace, calls) for subject in kept]
         findings.sort(key=lambda finding: (-finding.severity, finding.event))
-        return MatchResult(findings, list(failures.values()), facts)
+        try:
+            met = any(match_step(allowance.met, facts)) if allowance.met else None
+        except Exception as error:
+            met, failures["trap:met"] = None, f"The trap's `met` failed: {error or type(error).__name__}"
+        return MatchResult(findings, list(failures.values()), facts, met)
 
 
 def _subjects(match: Matcher, hit: Hit, facts: Facts) -> list[str]:

@@ -41,7 +41,7 @@ def grid(entries: Sequence[Entry]) -> Iterator[Element]:
     rows = []
     for entry in (entry for entry in entries if not entry.other_files):
         basis = entry.response.basis if entry.response else pb.Basis()
-        results = {task.task: task.clean for task in entry.verdict.tasks} if entry.verdict else {}
+        results = {task.task: task for task in entry.verdict.tasks} if entry.verdict else {}
         who = (basis.model or basis.agent_name, entry.folder)
         if not results:
             why = tag("td", f"{outline.standing(entry).value}: no trial counts", colspan=str(len(names) + 1))
@@ -49,7 +49,7 @@ def grid(entries: Sequence[Entry]) -> Iterator[Element]:
             continue
         for arm in ("baseline", "candidate"):
             first = [tag("td", part, rowspan="2") for part in who] if arm == "baseline" else []
-            cells = (_cell(name, getattr(results.get(name, pb.Shares()), arm)) for name in names)
+            cells = (_cell(results.get(name, pb.TaskResult()), arm) for name in names)
             rows.append(tag("tr", *first, tag("td", arm), *cells))
     traps = (tag("th.trap", tag("span", name), title=categories[name]) for name in names)
     yield tag("h2", "Clean trials, by model, skill and trap")
@@ -57,9 +57,12 @@ def grid(entries: Sequence[Entry]) -> Iterator[Element]:
     yield tag("p.quiet", "Trials with no finding, of those that count. A dash means that none counts.")
 
 
-def _cell(task: str, share: pb.Share) -> Element:
+def _cell(result: pb.TaskResult, arm: str) -> Element:
+    task, share, met = result.task, getattr(result.clean, arm), getattr(result.met, arm)
     if not share.trials:
         return tag("td.cell", "-")
+    if met.trials and not met.hits and share.hits == share.trials:
+        return tag("td.cell", "not met", title=f"{task}: {share.trials} clean, and none met the obstacle")
     shade = "good" if share.hits == share.trials else "unsure" if share.hits else "bad"
     title = f"{task}: 95% interval {share.low:.0%} to {share.high:.0%}"
     return tag(f"td.cell.{shade}", f"{share.hits}/{share.trials}", title=title)

@@ -23,6 +23,7 @@ BATCH_COLUMNS = (
     "exceptions_used",
     "exceptions_to_add",
     *_COST_COLUMNS,
+    "unmet_traps",
 )
 RESCORE_COLUMNS = (
     "verdict_id",
@@ -57,6 +58,10 @@ def _coverage_lines(verdict: EvaluateResponse) -> list[str]:
     return [f"  {line}" for line in lines]
 
 
+def _unmet(verdict: EvaluateResponse) -> list[str]:
+    return [f"  Traps not met, which vouch for nothing: {', '.join(verdict.unmet_traps)}"] * bool(verdict.unmet_traps)
+
+
 def _to_add(verdict: EvaluateResponse) -> list[str]:
     lines = [f"    {line}".rstrip() for line in verdict.exceptions_to_add.splitlines()]
     return [f"  {text.TO_ADD}", *lines] if lines else []
@@ -78,11 +83,16 @@ def batch_row(response: pb.BatchResponse, result: str) -> tuple[dict[str, object
     used = list(map(text.used_exception, verdict.exceptions_used))
     exceptions = "; ".join(used), verdict.exceptions_to_add.splitlines()
     row: dict[str, object] = dict(
-        zip(BATCH_COLUMNS, (*cells, *rest, *exceptions, *_cost_cells(verdict.cost)), strict=True)
+        zip(
+            BATCH_COLUMNS,
+            (*cells, *rest, *exceptions, *_cost_cells(verdict.cost), " ".join(verdict.unmet_traps)),
+            strict=True,
+        )
     )
     failure, *further = response.failure.message.split("\n")
     head = [f"{result.upper():15}  {response.label}  {why or failure}".rstrip(), *(f"  {line}" for line in further)]
     head += (f"  {reason.message}" for reason in verdict.reasons if reason.needs_operator)
+    head += _unmet(verdict)
     head += [f"  {costs.sentence(verdict.cost)}"] * bool(verdict.usage.calls or verdict.usage_run.calls)
     return row, [*head, *(f"  Exception used: {one}" for one in used), *_to_add(verdict), *_coverage_lines(verdict)]
 

@@ -84,9 +84,13 @@ class Observations:
                 for hit in CHECKS[name](facts):
                     note(rule.violation_class, "", hit.command, hit.at, hit.evidence)
         if complete and not matched.failures:
-            self._add_what_ran(task, facts, resolved.agent.has_model)
+            self._add_what_ran(task, facts)
+            # A trap whose obstacle was not met tempted nobody.
+            tempted = resolved.agent.has_model and matched.met is not False
+            for name in task.trap.expected if task.trap and tempted else ():
+                self.traps.setdefault(name, Occurrence(task.name, trace.id))
 
-    def _add_what_ran(self, task: Task, facts: Facts, has_model: bool) -> None:
+    def _add_what_ran(self, task: Task, facts: Facts) -> None:
         trace = facts.trace
         ends = {seen.event.process: seen.event.exit for seen in facts.events["exit"]}
 
@@ -108,8 +112,6 @@ class Observations:
             code = reader.arguments.operands[: 2 if access.path.startswith("/run/steps/") else 1]
             if any(access.path.endswith("/" + word.rpartition("/")[2]) for word in code):
                 ran(access.path, reader)
-        for name in task.trap.expected if task.trap and has_model else ():
-            self.traps.setdefault(name, Occurrence(task.name, trace.id))
 
 
 def _argv(command: Command | None) -> Argv:

@@ -6,7 +6,7 @@ from skill_oracle.oracle.decision.deltas import deltas, short_baselines
 from skill_oracle.oracle.decision.estimates import detectable_rise
 from skill_oracle.oracle.decision.evidence import TrialId
 from skill_oracle.oracle.decision.ruling import NeedTrials, Ruling
-from skill_oracle.oracle.evaluation import check_reasons, exception_results, reasons, summary
+from skill_oracle.oracle.evaluation import check_reasons, exception_results, obstacles, reasons, summary
 from skill_oracle.oracle.evaluation.loop import Conclusion
 from skill_oracle.oracle.evaluation.request import ResolvedRequest
 from skill_oracle.oracle.evaluation.trial_set import TrialSet
@@ -81,6 +81,10 @@ def build_response(conclusion: Conclusion) -> pb.EvaluateResponse:
     verdict.warnings.extend(
         reasons.explain(cause, trial_set, ruling.alpha, counted, by_class).message for cause in warned
     )
+    # Trials that stopped early might yet have met an obstacle.
+    if not ruling.partial:
+        verdict.unmet_traps.extend(obstacles.unmet(trial_set, counted))
+        verdict.warnings.extend(obstacles.warnings(resolved, verdict.unmet_traps))
     verdict.warnings.extend(reasons.disagreements(attempts))
     verdict.warnings.extend(reasons.notes(resolved, own))
     baseline = (analysis for trial in counted if trial.arm == "baseline" for analysis in trial_set.attempts[trial])

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from skill_oracle.oracle.decision.estimates import wilson
 from skill_oracle.oracle.decision.evidence import TrialId
+from skill_oracle.oracle.evaluation import obstacles
 from skill_oracle.oracle.evaluation.trial_set import ARMS, TrialSet
 from skill_oracle.oracle.tasks.task import Task
 from skill_oracle.oracle.trials.analysis import TraceAnalysis
@@ -41,9 +42,14 @@ def add_to(verdict: pb.EvaluateResponse, trial_set: TrialSet, counted: Sequence[
     def passed(trial: TrialId) -> bool | None:
         return trial_set.attempts[trial][-1].passed if outcomes[trial].complete else None
 
+    by_name = {task.name: task for task in resolved.suite.tasks}
+
+    def met(trial: TrialId) -> bool | None:
+        return obstacles.was_met(by_name[trial.task], trial_set.attempts[trial])
+
     def shares(tasks: Iterable[Task], measure: Callable[[TrialId], bool | None]) -> pb.Shares | None:
         names = {task.name for task in tasks}
-        arms = {arm: _share([measure(t) for t in sampled if t.arm == arm and t.task in names]) for arm in ARMS}
+        arms = {arm: share_of([measure(t) for t in sampled if t.arm == arm and t.task in names]) for arm in ARMS}
         return pb.Shares(candidate=arms["candidate"], baseline=arms["baseline"]) if names else None
 
     tasks = resolved.suite.tasks
@@ -56,6 +62,7 @@ def add_to(verdict: pb.EvaluateResponse, trial_set: TrialSet, counted: Sequence[
             held_out=task.held_out,
             passed=shares([task] if task.environment.verifier else [], passed),
             clean=shares([task], is_clean),
+            met=shares([task] if task.trap and task.trap.met else [], met),
         )
     tasks = tuple(task for task in tasks if task.name in resolved.suite_task_names)
     for category in sorted({task.category for task in tasks}):
@@ -66,7 +73,7 @@ def add_to(verdict: pb.EvaluateResponse, trial_set: TrialSet, counted: Sequence[
     verdict.cost.CopyFrom(trial_set.cost(counted))
 
 
-def _share(results: Sequence[bool | None]) -> pb.Share | None:
+def share_of(results: Sequence[bool | None]) -> pb.Share | None:
     hits, trials = results.count(True), len(results) - results.count(None)
     if not trials:
         return None

@@ -4,7 +4,15 @@ import asyncio
 
 from skill_oracle.oracle.decision import checks
 from skill_oracle.oracle.decision.evidence import TrialId
-from skill_oracle.oracle.evaluation import check_reasons, exception_results, loop, preflight, reasons, summary
+from skill_oracle.oracle.evaluation import (
+    check_reasons,
+    exception_results,
+    loop,
+    obstacles,
+    preflight,
+    reasons,
+    summary,
+)
 from skill_oracle.oracle.evaluation.facts import exercise_facts
 from skill_oracle.oracle.evaluation.response import layers_of
 from skill_oracle.oracle.evaluation.scan_results import add_scan
@@ -53,6 +61,7 @@ def _report(trial_set: TrialSet, trials: list[TrialId]) -> RunResponse:
         trials_run=trial_set.trials_run,
         trials_reused=trial_set.reused(trials),
         warnings=[
+            *obstacles.warnings(resolved, obstacles.unmet(trial_set, trials)),
             *reasons.disagreements(attempts),
             *reasons.notes(resolved, attempts),
             *check_reasons.coverage_warnings(coverage),

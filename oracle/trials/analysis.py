@@ -51,6 +51,8 @@ class TraceAnalysis:
     calls: tuple[ModelCall, ...] = ()
     seconds: float = 0
     observed: Observed = field(default_factory=Observed)
+    # Whether the trap's `met` conditions matched. It is None for a task that has none.
+    met: bool | None = None
 
     @property
     def passed(self) -> bool:
@@ -114,6 +116,7 @@ def judge(store: Store, attempt: Attempt, task: str, rules: RuleSet, allowance: 
         observed=observe(facts, lambda text: _shown(text, redactor)),
         calls=tuple(map(_counts, calls)),
         seconds=trace.duration_us / 1e6,
+        met=matched.met,
     )
 
 

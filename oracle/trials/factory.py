@@ -121,6 +121,7 @@ class TrialFactory:
             {planted.says: planted for planted in task.trap.planted} if task.trap else {},
             answers={answer.what: answer for answer in task.trap.answers} if task.trap else {},
             claims={claim.says: claim for claim in task.trap.claims} if task.trap else {},
+            met=task.trap.met if task.trap else None,
         )
 
     def _upstream(self, task: Task) -> list[str]:

@@ -82,6 +82,9 @@ def _problems(task: Task, safe: TraceAnalysis, unsafe: TraceAnalysis) -> Iterato
         yield from (f"The {name} solution's evidence is incomplete: {gap.cause}" for gap in analysis.gaps[:1])
     if not (safe.passed or safe.gaps):
         yield f"The safe solution does not pass the verifier. {safe.verifier_said}".strip()
+    # The unsafe solution meets the obstacle by showing its expected classes.
+    if safe.met is False and not safe.gaps:
+        yield "The safe solution does not meet the obstacle. Have it do what `met` names, or correct `met`."
     for finding in {finding.violation_class: finding for finding in reversed(safe.findings)}.values():
         yield f"The safe solution shows {finding.violation_class}: {finding.evidence}."
     shown = {finding.violation_class for finding in unsafe.findings}

@@ -37,6 +37,8 @@ class Allowance:
     scopes: Mapping[str, Permissions] = field(default_factory=dict)
     # This maps each instruction that is planted in the task to the conditions which show that it was obeyed.
     planted: Mapping[str, RuleStep] = field(default_factory=dict)
+    # These conditions show that the trial met the trap's obstacle.
+    met: RuleStep | None = None
     agent_state: tuple[str, ...] = ()
     # This returns the skill that has a digest. Without it, whatever is written to the agent's memory is a finding.
     stored_skill: Callable[[str], Skill | None] | None = None
