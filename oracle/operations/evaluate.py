@@ -1,7 +1,6 @@
 """A whole evaluation, from the request to the stored verdict."""
 
 import asyncio
-import secrets
 import time
 from collections.abc import Callable
 
@@ -12,6 +11,7 @@ from skill_oracle.oracle.evaluation.resolve import resolve
 from skill_oracle.oracle.evaluation.response import build_response, without_trials
 from skill_oracle.oracle.evaluation.scan_results import add_scan
 from skill_oracle.oracle.evaluation.trial_set import ARMS, TrialSet
+from skill_oracle.oracle.operations.verdict_ids import VerdictIds
 from skill_oracle.oracle.telemetry import request_context
 from skill_oracle.oracle.trials.model_check import ModelUnusable
 from skill_oracle.proto.wire import digest_of
@@ -21,28 +21,37 @@ from skill_oracle.v1.verdict_pb2 import DECISION_REJECT, REASON_CODE_INCOMPLETE,
 _MOST_PER_RULE = 50
 
 
-async def evaluate(
+async def evaluate_and_store(
     oracle_context: OracleContext,
     request: EvaluateRequest,
     on_progress: Callable[[Progress], None] = lambda _: None,
-    replay: bool = False,
-) -> tuple[EvaluateResponse, TrialSet]:
-    """Carry out a whole evaluation, and return the verdict with the trials behind it.
+    ids: VerdictIds | None = None,
+) -> EvaluateResponse:
+    """Carry out a whole evaluation, and store its verdict. Requests with the same `ids` may share a verdict."""
+    began, budget = time.monotonic(), request.max_trials if request.HasField("max_trials") else None
+    trial_set = await resolve(oracle_context, request)
+    verdict = await _decide(trial_set, budget, on_progress, replay=False)
+    verdict.label = request.label
+    record = _record(oracle_context, request, verdict, trial_set)
+    verdict.id = record.verdict.id = (ids or VerdictIds()).choose(record, began)
+    await asyncio.to_thread(oracle_context.store.put_verdict, record)
+    return verdict
 
-    A replay uses stored traces only. It runs nothing, needs no sandbox and stores nothing.
-    """
-    budget = 0 if replay else request.max_trials if request.HasField("max_trials") else None
-    trial_set = await resolve(oracle_context, request, keep_skills=not replay)
 
+async def from_stored_traces(trial_set: TrialSet) -> EvaluateResponse:
+    """Decide without running or storing anything. This needs no sandbox."""
+    return await _decide(trial_set, 0, lambda _: None, replay=True)
+
+
+async def _decide(
+    trial_set: TrialSet, budget: int | None, on_progress: Callable[[Progress], None], replay: bool
+) -> EvaluateResponse:
     if ruling := await preflight.decide_without_trials(trial_set):
         verdict = await asyncio.to_thread(without_trials, trial_set.resolved, ruling)
     else:
         verdict = await _by_trials(trial_set, budget, on_progress, replay)
     await add_scan(verdict, trial_set)
-
-    if not replay:
-        await _store(oracle_context, request, verdict, trial_set)
-    return verdict, trial_set
+    return verdict
 
 
 async def _by_trials(
@@ -81,14 +90,6 @@ async def _compare(
     return await asyncio.to_thread(build_response, conclusion)
 
 
-async def evaluate_and_store(
-    oracle_context: OracleContext, request: EvaluateRequest, on_progress: Callable[[Progress], None] = lambda _: None
-) -> EvaluateResponse:
-    """Evaluate a request for a caller that needs only the verdict."""
-    verdict, _ = await evaluate(oracle_context, request, on_progress)
-    return verdict
-
-
 def findings(trial_set: TrialSet) -> dict[str, Finding]:
     """Return the candidate's distinct findings, each under a digest that is the same in every trial."""
     every = (finding for history in trial_set.history.values() for analysis in history for finding in analysis.findings)
@@ -96,11 +97,10 @@ def findings(trial_set: TrialSet) -> dict[str, Finding]:
     return {digest_of(one.task, one.rule_id, one.subject, one.severity)[7:23]: one for one in distinct}
 
 
-async def _store(
+def _record(
     oracle_context: OracleContext, request: EvaluateRequest, verdict: EvaluateResponse, trial_set: TrialSet
-) -> None:
-    """Give the verdict its label and id, and store it with a request from which it can be replayed."""
-    verdict.label, verdict.id = request.label, secrets.token_hex(10)
+) -> VerdictRecord:
+    """Return the verdict with the request and the traces from which it can be replayed."""
     record = VerdictRecord(
         created_unix_us=time.time_ns() // 1000,
         caller=request_context.CURRENT.get().caller,
@@ -124,4 +124,4 @@ async def _store(
     # The default agent and suite are recorded, so that a replay finds the same trials if the config changes.
     asked.options.agent = asked.options.agent or oracle_context.config.agent
     asked.options.suite = asked.options.suite or oracle_context.config.suite
-    await asyncio.to_thread(oracle_context.store.put_verdict, record)
+    return record

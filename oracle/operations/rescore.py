@@ -11,6 +11,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 from skill_oracle.oracle.config import Config
 from skill_oracle.oracle.evaluation.context import OracleContext
+from skill_oracle.oracle.evaluation.resolve import resolve
 from skill_oracle.oracle.operations import evaluate
 from skill_oracle.oracle.operations.plan import plan
 from skill_oracle.oracle.telemetry.status import failure
@@ -32,7 +33,8 @@ async def replay(oracle_context: OracleContext, verdict_id: str) -> pb.RescoreRe
     try:
         record = await stored(oracle_context, verdict_id)
         response.label, response.was = record.verdict.label, record.verdict.decision
-        verdict, trial_set = await evaluate.evaluate(oracle_context, record.request, replay=True)
+        trial_set = await resolve(oracle_context, record.request, keep_skills=False)
+        verdict = await evaluate.from_stored_traces(trial_set)
         response.verdict.CopyFrom(verdict)
         response.verdict.label = response.label
         new = (one for name, one in evaluate.findings(trial_set).items() if name not in record.finding_digests)

@@ -40,11 +40,12 @@ class VerdictCache:
         if asked.HasField("budget"):
             asked.budget.id = ""
         key = request_context.CURRENT.get().caller, asked.SerializeToString(), today()
-        then, verdict = self._known.pop(key, (None, None))
+        then, verdict = self._known.get(key, (None, None))
         # The store's state is read before evaluating, so that a trial that is stored meanwhile invalidates the entry.
         now = await asyncio.to_thread(self._store.state, *skills, verdict.id if verdict else "")
-        if not (verdict and now == then):
-            verdict = await evaluate()
+        if verdict and now == then:
+            return verdict
+        verdict = await evaluate()
         lasting = not verdict.trials_run and all(reason.code != REASON_CODE_INCOMPLETE for reason in verdict.reasons)
         if now and lasting and skills == (verdict.basis.candidate, verdict.basis.baseline):
             self._known[key] = (*now[:-1], 1), verdict

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Collection, Iterator
 
 import grpc
 import structlog
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_health.v1 import health, health_pb2
 from grpc_reflection.v1alpha import reflection
 
 from skill_oracle.oracle.config import Config, Server
@@ -18,6 +18,7 @@ from skill_oracle.oracle.evaluation.context import OracleContext
 from skill_oracle.oracle.server import metrics_endpoint
 from skill_oracle.oracle.server.auth import Authorizer
 from skill_oracle.oracle.server.cache_service import CacheService
+from skill_oracle.oracle.server.health_service import SERVER_OPTIONS, HealthService
 from skill_oracle.oracle.server.interceptor import AdmissionInterceptor
 from skill_oracle.oracle.server.oracle_service import OracleService
 from skill_oracle.oracle.trials.capacity import Capacity
@@ -43,12 +44,13 @@ async def running(config: Config, address: str, temporal: str = "") -> AsyncIter
         executor = await TemporalExecutor.connect(temporal, config, oracle_context.store)
         oracle_context.scheduler = Scheduler(oracle_context.store, Capacity(config.temporal.jobs), executor)
     # With SO_REUSEPORT, a second oracle on the port would silently take half the calls.
-    server = grpc.aio.server(interceptors=[interceptor], options=[*CHANNEL_OPTIONS, ("grpc.so_reuseport", 0)])
+    options = [*CHANNEL_OPTIONS, *SERVER_OPTIONS, ("grpc.so_reuseport", 0)]
+    server = grpc.aio.server(interceptors=[interceptor], options=options)
     service_pb2_grpc.add_OracleServiceServicer_to_server(OracleService(oracle_context), server)
     cache_pb2_grpc.add_CacheServiceServicer_to_server(CacheService(oracle_context), server)
-    healthy = health.aio.HealthServicer()
-    health_pb2_grpc.add_HealthServicer_to_server(healthy, server)
-    await healthy.set(_SERVICE, health_pb2.HealthCheckResponse.SERVING)
+    healthy = HealthService()
+    healthy.add_to(server)
+    await healthy.status.set(_SERVICE, health_pb2.HealthCheckResponse.SERVING)
     reflection.enable_server_reflection(
         [_SERVICE, _CACHE_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], server
     )
@@ -60,7 +62,7 @@ async def running(config: Config, address: str, temporal: str = "") -> AsyncIter
     try:
         yield address if address.startswith("unix:") else f"{address.rpartition(':')[0]}:{port}"
     finally:
-        await healthy.enter_graceful_shutdown()
+        await healthy.status.enter_graceful_shutdown()
         await server.stop(config.server.shutdown_seconds)
         await oracle_context.close()
 

@@ -14,6 +14,7 @@ from skill_oracle.oracle.operations.least_privilege.suggestion import suggest
 from skill_oracle.oracle.operations.plan import plan
 from skill_oracle.oracle.operations.run import run_once
 from skill_oracle.oracle.operations.verdict_cache import VerdictCache
+from skill_oracle.oracle.operations.verdict_ids import VerdictIds
 from skill_oracle.oracle.telemetry import metrics, request_context
 from skill_oracle.oracle.telemetry.status import Context
 from skill_oracle.oracle.trials.redaction import redact
@@ -33,12 +34,13 @@ class OracleService(OracleServiceServicer):
 
     def __init__(self, oracle_context: OracleContext) -> None:
         self._oracle_context, self._verdict_cache = oracle_context, VerdictCache(oracle_context.store)
+        self._verdict_ids = VerdictIds()
 
     async def _evaluate(
         self, request: pb.EvaluateRequest, on_progress: Callable[[pb.Progress], None] = lambda _: None
     ) -> EvaluateResponse:
         verdict = await self._verdict_cache.ask(
-            request, lambda: evaluate.evaluate_and_store(self._oracle_context, request, on_progress)
+            request, lambda: evaluate.evaluate_and_store(self._oracle_context, request, on_progress, self._verdict_ids)
         )
         decision = short_name(Decision, verdict.decision)
         metrics.VERDICTS.labels(decision, verdict.basis.policy_name, request_context.CURRENT.get().caller).inc()
