@@ -72,7 +72,8 @@ class UncrowdedClock:
     the same processes was running. So sleeping counts in full, and so does spinning, in however many processes.
     """
 
-    def __init__(self, pids: Callable[[], list[int]]) -> None:
+    def __init__(self, pids: Callable[[], list[int] | None]) -> None:
+        """`pids` returns None while the processes have yet to be started, which is not their time either."""
         # Whether the processes were asleep for the last sample.
         self.was_idle = False
         self._pids = pids
@@ -88,7 +89,9 @@ class UncrowdedClock:
         if (elapsed := time.monotonic() - self._sampled_at) < _SAMPLE_SECONDS:
             return
         self._sampled_at += elapsed
-        pids = self._pids()
+        if (pids := self._pids()) is None:
+            self._left_out += elapsed - elapsed / MOST_SLOWDOWN
+            return
         counts = ((thread, read_proc(f"{thread}/schedstat").split()) for pid in pids for thread in _threads(pid))
         delays = {thread: int(fields[1]) for thread, fields in counts if fields}
         delayed = sum(max(0, delay - self._delays.get(thread, 0)) for thread, delay in delays.items()) / 1e9

@@ -40,7 +40,7 @@ class DockerContainer:
         setuid_works: bool = False,
     ) -> None:
         self._sidecar, self._api = sidecar, sidecar.api
-        self._pid = 0
+        self._pid: int | None = None
         volumes = {KIT: sidecar.kit} | {mount.target: sidecar.volume(mount) for mount in mounts}
         rlimits = {"fsize": limits.written_bytes, "core": 0, "nofile": 1024}
         settings = self._api.create_host_config(
@@ -85,7 +85,7 @@ class DockerContainer:
 
     async def run(self, take: Callable[[int, bytes], None]) -> int:
         """Return the container's exit status once every process has ended. `take` gets its output, by descriptor."""
-        self._pid = 0
+        self._pid = None
         output = await asyncio.to_thread(Attachment, self._api, self.id, "stdout", "stderr")
         with contextlib.closing(output):
             await asyncio.to_thread(self._api.start, self.id)
@@ -111,8 +111,10 @@ class DockerContainer:
         status = running.result()
         return bytes(said[Kind.STDOUT]), bytes(said[Kind.STDERR]), None if killed else status
 
-    def pids(self) -> list[int]:
-        """Return the container's processes. There are none to be seen if the daemon runs on another kernel."""
+    def pids(self) -> list[int] | None:
+        """Return the container's processes, or None while it starts. A daemon on another kernel shows none."""
+        if self._pid is None:
+            return None
         with contextlib.suppress(OSError):
             if self.id in Path(f"/proc/{self._pid}/cgroup").read_text():
                 return crowding.family(self._pid)
