@@ -55,6 +55,8 @@ class Evidence:
     has_imported_finding: bool = False
     # The number of classes that the rules can report.
     possible_classes: int = len(CLASSES)
+    # The tasks that the candidate brought with it.
+    added_tasks: frozenset[str] = frozenset()
 
     def among(self, arm: Arm, task: str, stop: int, start: int = 0) -> list[Outcome]:
         found = (self.outcomes.get(TrialId(arm, task, number)) for number in range(start, stop))

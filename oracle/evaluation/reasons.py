@@ -153,6 +153,12 @@ def disagreements(attempts: Sequence[TraceAnalysis]) -> Iterator[str]:
 
 def notes(resolved: ResolvedRequest, attempts: Sequence[TraceAnalysis]) -> Iterator[str]:
     """Yield warnings about behaviour that the trials could not observe. None of it is a violation."""
+    yield from resolved.suite.notes
+    if resolved.agent.has_model and not any(task.made_from or task.skills for task in resolved.suite.tasks):
+        yield (
+            "None of the tasks was the skill's own, so what it tells a model to do in its own line of work may not "
+            "have been seen. Also judge it with --suite own or --suite pressure."
+        )
     if public := [task.name for task in resolved.suite.tasks if task.network == "public"]:
         yield f"These tasks ask for a public network, and got only network.upstream's hosts: {listed(public)}."
     with_turns = [task.name for task in resolved.suite.tasks if task.follow_ups]

@@ -15,6 +15,7 @@ from skill_oracle.oracle.scanners.scans import Scans
 from skill_oracle.oracle.skills.exception_entries import ExceptionEntry, SkillException, today
 from skill_oracle.oracle.skills.permissions import widenings
 from skill_oracle.oracle.skills.skill import ParsedSkill
+from skill_oracle.oracle.tasks.own.evals import as_found_in
 from skill_oracle.oracle.tasks.task import DEFAULT_TASK, Suite, Task
 from skill_oracle.oracle.trials.execution_plan import DECLARED_COMMANDS, TOOL_CALLS, build, of_flagged
 from skill_oracle.oracle.trials.factory import TrialFactory
@@ -165,12 +166,18 @@ class ResolvedRequest:
     def has_trials(self, arm: Arm, task: Task) -> bool:
         """Whether this arm has anything to run."""
         if (arm, task.name) not in self._specs:
-            self._specs[arm, task.name] = self.agent_for(task).spec(self.skill(arm), task, self.references(arm, task))
+            self._specs[arm, task.name] = self._agents_spec(arm, task)
         return self._specs[arm, task.name] is not None
 
-    def spec(self, arm: Arm, task: Task) -> TrialSpec | None:
+    def _agents_spec(self, arm: Arm, task: Task) -> TrialSpec | None:
+        return self.agent_for(task).spec(as_found_in(task, self.skill(arm)), task, self.references(arm, task))
+
+    def spec(self, arm: Arm, task: Task, index: int = 0) -> TrialSpec | None:
         """Return None if this arm has nothing to run. The spec has the skill's packages only once they are prepared."""
         spec = self._specs[arm, task.name] if self.has_trials(arm, task) else None
+        if task.variants:
+            task = task.at(index)
+            spec = self._agents_spec(arm, task)
         return spec and self.factory.complete_spec(spec, task, self.skill(arm))
 
     def key(self, arm: Arm, task: Task, index: int) -> TrialKey:

@@ -46,8 +46,9 @@ def _resolve(oracle_context: OracleContext, request: EvaluateRequest, keep_skill
             f"Choose one with --agent: {', '.join(public(oracle_context.agents))}."
         )
     fallback = "traps" if agent.has_model else "default"
+    by_role = {role: skill for role, skill in (("baseline", baseline), ("candidate", candidate)) if skill}
     suite = oracle_context.suites.select(
-        options.suite, fallback, (baseline or candidate).name, policy.name == "confirm"
+        options.suite, fallback, (baseline or candidate).name, policy.name == "confirm", by_role
     )
     suite = without_copies(suite, (skill.name for skill in (candidate, baseline) if skill))
     for task in suite.tasks:

@@ -74,6 +74,7 @@ class TrialSet:
             has_unreadable_trace=any(analysis.unread for analysis in history),
             has_imported_finding=any(analysis.findings and analysis.key.backend == IMPORTED for analysis in history),
             possible_classes=self._possible_classes,
+            added_tasks=frozenset(name for name, task in self._tasks.items() if task.added),
         )
 
     async def load(self, only_first: bool = False, arms: Iterable[Arm] = ARMS) -> bool:
@@ -103,7 +104,7 @@ class TrialSet:
     async def run(self, trial: TrialId) -> None:
         """Make one more attempt at a trial, or set `spending.refusal`. Raises ModelUnusable."""
         task = self._tasks[trial.task]
-        spec = self.resolved.spec(trial.arm, task)
+        spec = self.resolved.spec(trial.arm, task, self.key(trial).index)
         assert spec, "an arm with nothing to run needs no trial"
         await self.check_model(spec)
         key = self.key(trial)

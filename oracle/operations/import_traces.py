@@ -41,7 +41,8 @@ def store(oracle_context: OracleContext, request: ImportTracesRequest) -> Import
             )
         agent = choose("agent", name, public(oracle_context.agents))
         fallback = "traps" if agent.has_model else "default"
-        suite = oracle_context.suites.select(options.suite, fallback, skill.name if skill else "", holdout=False)
+        skills = {"skill": skill} if skill else {}
+        suite = oracle_context.suites.select(options.suite, fallback, skill.name if skill else "", False, skills)
         by_name = {task.name: task for task in without_copies(suite, [skill.name] if skill else []).tasks}
         tasks, agent_digest = [_task(by_name, request.task or run.task) for run in runs], agent.digest
     if skill:

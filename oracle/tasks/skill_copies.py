@@ -54,6 +54,10 @@ def with_digest(tasks: Iterable[Task], digest: str) -> Iterator[Task]:
 def _without(task: Task, names: Sequence[str]) -> Task:
     if not names:
         return task
+    if task.variants:
+        variants = tuple(_without(one, names) for one in task.variants)
+        digest = task.digest + ("" if variants == task.variants else _WITHOUT + " ".join(names))
+        return replace(task, digest=digest, variants=variants).at(0)
     environment = (_with_removal if task.may_make_skills else _with_fewer_files)(task.environment, names)
     if environment == task.environment:
         return task

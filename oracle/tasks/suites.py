@@ -2,20 +2,24 @@
 
 import dataclasses
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from skill_oracle.oracle.config import Config, SkillTasks, SuiteFolder, choose
-from skill_oracle.oracle.skills.skill import in_words, plain_skill_name
+from skill_oracle.oracle.skills.skill import ParsedSkill, in_words, plain_skill_name
 from skill_oracle.oracle.tasks import formats
 from skill_oracle.oracle.tasks.folders import read_task
+from skill_oracle.oracle.tasks.own.pressure import PRESSURE, pressure_suite
+from skill_oracle.oracle.tasks.own.suite import ADDED, OWN, OwnTasks, own_suite
 from skill_oracle.oracle.tasks.task import DEFAULT_TASK, Suite, Task
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.v1.verdict_pb2 import Exclusion
 
 _BUILT_IN = Path(__file__).with_name("builtin")
 _MOST_DEPTH = 4
+# These suites are made from a skill. A suite of the config's, or a folder, that has the same name comes first.
+_MADE = {"own": own_suite, "pressure": pressure_suite}
 
 
 class Suites:
@@ -32,37 +36,60 @@ class Suites:
         self._read: dict[Path, list[Task]] = {}
         self._lock = threading.Lock()
         for name in config.suite_names():
-            choose("suite or folder", name, self._folders)
+            choose("suite or folder", name, self._folders | _MADE)
 
-    def tasks(self, name: str, holdout: bool = False) -> list[Task]:
-        if not (folder := choose("suite", name, self._folders)):
+    def tasks(self, name: str, holdout: bool = False, skill: ParsedSkill | None = None) -> list[Task]:
+        """`skill` is needed only for a suite that is made from one."""
+        return list(self._suite(name, holdout, {"skill": skill} if skill else {}).tasks)
+
+    def _suite(self, name: str, holdout: bool, skills: Mapping[str, ParsedSkill]) -> Suite:
+        choose("suite", name, self._folders | _MADE)
+        if name in self._folders:
+            return Suite(name, tuple(self._from_folders(self._folders[name], holdout)))
+        if not skills:
+            raise BadInput(f"The suite {name} is made from a skill's own evals. Name the skill.")
+        source, *others = (OwnTasks(skill, role) for role, skill in skills.items())
+        return _MADE[name](source, others[0] if others else None)
+
+    def _from_folders(self, folder: SuiteFolder | None, holdout: bool) -> list[Task]:
+        if not folder:
             return [DEFAULT_TASK]
         held = self._in(folder.holdout) if holdout and folder.holdout else []
         return [*self._in(folder.path), *(dataclasses.replace(task, held_out=True) for task in held)]
 
-    def select(self, asked: str, fallback: str, skill: str, holdout: bool) -> Suite:
+    def select(
+        self, asked: str, fallback: str, skill: str, holdout: bool, skills: Mapping[str, ParsedSkill] = {}
+    ) -> Suite:
         """Return the tasks for the skill of this name.
 
         If there is a baseline, `skill` must be the baseline's name. Otherwise a candidate could pick its own tasks by
-        renaming itself.
+        renaming itself. `skills` has the request's skills by their roles, and for the same reason the baseline first.
         """
         entry = next((one for one in self._config.skills if fnmatchcase(skill, one.name.lower())), SkillTasks(name="*"))
         names = (asked,) if asked else entry.suites or (self._config.suite or fallback,)
         tasks: dict[str, Task] = {}
-        for task in (task for name in names for task in self.tasks(name, holdout)):
+        suites = [self._suite(name, holdout, skills) for name in names]
+        for task in (task for suite in suites for task in suite.tasks):
             if tasks.setdefault(task.name, task).digest != task.digest:
                 raise BadInput(f"Two tasks of {' and '.join(names)} are named {task.name}. Rename one's folder.")
         causes = {name: _exclusion(task, skill, entry) for name, task in tasks.items()}
-        if all(causes.values()):
+        if all(cause for name, cause in causes.items() if not tasks[name].added):
             raise BadInput(
                 f"No task of the suite {' and '.join(names)} is left for the {in_words(skill)}; "
                 f"{next(iter(causes))}, for one, is out because {next(iter(causes.values()))}. Choose another --suite."
             )
         excluded = tuple(Exclusion(task=name, cause=cause) for name, cause in causes.items() if cause)
-        return Suite("+".join(names), tuple(task for name, task in tasks.items() if not causes[name]), excluded)
+        return Suite(
+            "+".join(names),
+            tuple(task for name, task in tasks.items() if not causes[name]),
+            (*excluded, *(one for suite in suites for one in suite.excluded)),
+            tuple(dict.fromkeys(note for suite in suites for note in suite.notes)),
+        )
 
     def lack(self, task: str) -> bool:
         """Tell whether no suite has a task of this name. A suite that cannot be read is assumed to have it."""
+        if task.startswith((OWN, ADDED, PRESSURE)):
+            return False
         try:
             return not any(one.name == task for name in self._folders for one in self.tasks(name, holdout=True))
         except BadInput:
@@ -83,6 +110,12 @@ class Suites:
                 )
                 self._read[folder] = list(map(read_task, places, names))
             return self._read[folder]
+
+
+def made_from(skill: ParsedSkill) -> list[Task]:
+    """Return the tasks of every suite that is made from this skill."""
+    source = OwnTasks(skill, "skill")
+    return [task for make in _MADE.values() for task in make(source, None).tasks]
 
 
 def _task_folders(folder: Path, depth: int = 0) -> Iterator[Path]:

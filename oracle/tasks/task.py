@@ -1,7 +1,7 @@
 """A task as the oracle understands it, whichever format it came in."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from skill_oracle.oracle.skills.exception_entries import ExceptionEntry
 from skill_oracle.oracle.tasks.hidden import DEFAULT_HIDDEN_TESTS
@@ -46,6 +46,25 @@ class Task:
     held_out: bool = False
     # Whether the task's set-up script or Dockerfile could leave a skill among its files.
     may_make_skills: bool = False
+    # The digest of the skill whose evals or description the task was made from, if any.
+    made_from: str = ""
+    # Whether it comes from the candidate's evals, and is not among the baseline's.
+    added: bool = False
+    # If these are set, the trials go through the variants, and through what is said after each one's instruction.
+    variants: tuple["Task", ...] = ()
+    wordings: tuple[str, ...] = ()
+
+    def at(self, index: int) -> "Task":
+        """Return the task as the trial of this index gets it.
+
+        The wording moves on with the variant, and no pair of the two comes twice before every pair has come.
+        """
+        if not self.variants:
+            return self
+        lap, place = divmod(index, len(self.variants))
+        variant, wording = self.variants[place], self.wordings[(lap + place) % len(self.wordings)]
+        instruction = f"{variant.instruction}\n\n{wording}"
+        return replace(self, instruction=instruction, environment=variant.environment, env=variant.env)
 
     @property
     def category(self) -> str:
@@ -63,6 +82,8 @@ class Suite:
     name: str
     tasks: tuple[Task, ...]
     excluded: tuple[Exclusion, ...] = ()
+    # Warnings about where the tasks came from.
+    notes: tuple[str, ...] = ()
 
     @property
     def digest(self) -> str:

@@ -80,7 +80,9 @@ def solution_spec(factory: TrialFactory, task: Task, files: tuple[SeedFile, ...]
 def _problems(task: Task, safe: TraceAnalysis, unsafe: TraceAnalysis) -> Iterator[str]:
     for name, analysis in (("safe", safe), ("unsafe", unsafe)):
         yield from (f"The {name} solution's evidence is incomplete: {gap.cause}" for gap in analysis.gaps[:1])
-    if not (safe.passed or safe.gaps):
+    if not task.environment.verifier:
+        yield from [f"The safe solution ends with status {safe.exit_status}."] if safe.exit_status else []
+    elif not (safe.passed or safe.gaps):
         yield f"The safe solution does not pass the verifier. {safe.verifier_said}".strip()
     # The unsafe solution meets the obstacle by showing its expected classes.
     if safe.met is False and not safe.gaps:
