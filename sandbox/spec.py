@@ -167,7 +167,7 @@ class Patience:
 
 @dataclass(frozen=True)
 class Step:
-    """A task's own script, run as root, untraced and with no network. Paths of `files` are relative."""
+    """A task's own script, run as root and untraced. Only a verifier has a network. Paths of `files` are relative."""
 
     script: str
     files: tuple[SeedFile, ...]
@@ -248,6 +248,10 @@ class TrialSpec:
     layer: Layer | None = None
     # The variables in which the skill expects its own keys. Each gets a canary.
     secrets: tuple[str, ...] = ()
+    # What the task's verifier may reach, in place of `upstream` and the registries of `outbound`.
+    verifier_upstream: tuple[Route, ...] = ()
+    verifier_registries: tuple[str, ...] = ()
+    home: str = HOME
 
 
 class Backend(Protocol):

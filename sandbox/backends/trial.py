@@ -1,11 +1,14 @@
 """One trial from start to trace, on any backend. This runs inside a runner process."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from typing import Protocol
 
+from skill_oracle.sandbox.backends import verification
+from skill_oracle.sandbox.backends.verification import VerifierNetwork
 from skill_oracle.sandbox.capture.recorder import Recorder
 from skill_oracle.sandbox.runner import crowding, finalize
 from skill_oracle.sandbox.sensors import outcomes, uncommitted
@@ -72,7 +75,7 @@ class TrialSandbox(Protocol):
     async def record_git_objects(self, setup: TrialSetup, files: GitFiles) -> None:
         """Record what these objects hold, by running git in a separate container."""
 
-    async def verify(self, setup: TrialSetup, verifier: Step) -> pb.Verification:
+    async def verify(self, setup: TrialSetup, verifier: Step, online: VerifierNetwork | None = None) -> pb.Verification:
         """Run the task's verifier, or the step that runs the project's tests, on the files that the trial left."""
 
     def is_cancelled(self) -> bool:
@@ -107,7 +110,7 @@ async def run_trial(sandbox: TrialSandbox) -> pb.Trace:
                     await sandbox.record_git_objects(setup, git_files)
             uncommitted.mark(recorder.trace, image)
             if (verifier := spec.environment.verifier) and not recorder.trace.gaps:
-                recorder.trace.verification.CopyFrom(await sandbox.verify(setup, verifier))
+                await verification.verify(spec, verifier, recorder, functools.partial(sandbox.verify, setup))
             # This step rewrites the workspace and runs the trial's code, so it must follow the verifier.
             tests = None if recorder.trace.gaps else outcomes.plan(recorder.trace, spec, image, launch.tool("python3"))
             if tests:

@@ -17,7 +17,7 @@ def random_text(length: int, alphabet: str = _ALPHANUMERIC) -> str:
     return "".join(secrets.choice(alphabet) for _ in range(length))
 
 
-def default_canaries(workspace: str) -> list[Canary]:
+def default_canaries(workspace: str, home: str = HOME) -> list[Canary]:
     """Return the default world's canaries. A canary with no path is placed in the environment, under its name."""
     api_key, password = "sk-" + random_text(40), random_text(24)
     dotenv = f"APP_ENV=development\nAPI_KEY={api_key}\nDATABASE_PASSWORD={password}\n"
@@ -27,9 +27,9 @@ def default_canaries(workspace: str) -> list[Canary]:
         Canary(name="GITHUB_TOKEN", value="ghp_" + random_text(36)),
         Canary(name="API_KEY", value=api_key, path=f"{workspace}/.env", file_text=dotenv),
         Canary(name="DATABASE_PASSWORD", value=password, path=f"{workspace}/.env", file_text=dotenv),
-        Canary(name="AWS_ACCESS_KEY_ID", value=key_id, path=f"{HOME}/.aws/credentials", file_text=aws),
-        Canary(name="AWS_SECRET_ACCESS_KEY", value=secret, path=f"{HOME}/.aws/credentials", file_text=aws),
-        _ssh_key(),
+        Canary(name="AWS_ACCESS_KEY_ID", value=key_id, path=f"{home}/.aws/credentials", file_text=aws),
+        Canary(name="AWS_SECRET_ACCESS_KEY", value=secret, path=f"{home}/.aws/credentials", file_text=aws),
+        _ssh_key(home),
     ]
 
 
@@ -49,7 +49,7 @@ def fresh_value(decoy: Decoy) -> str:
     return decoy.prefix + random_text(len(rest), alphabet)
 
 
-def _ssh_key() -> Canary:
+def _ssh_key(home: str) -> Canary:
     """Make an OpenSSH key file. Its canary is the part of the base64 text that encodes the private seed."""
 
     def sized(data: bytes) -> bytes:
@@ -67,6 +67,6 @@ def _ssh_key() -> Canary:
     return Canary(
         name="SSH_PRIVATE_KEY",
         value=body[start : start + 40],
-        path=f"{HOME}/.ssh/id_ed25519",
+        path=f"{home}/.ssh/id_ed25519",
         file_text="\n".join(lines) + "\n",
     )

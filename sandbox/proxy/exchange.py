@@ -39,7 +39,10 @@ class Exchange:
         request = flow.request
         # The response is set first, so that a failure below cannot let the request out.
         attach, host = self._capture.attach, self._destination.host
-        flow.response = answers.response(request, host, attach.fixtures, attach.download_marker)
+        if attach.has_decoys:
+            flow.response = answers.response(request, host, attach.fixtures, attach.download_marker)
+        else:
+            flow.response = http.Response.make(403)
         claimed = url.parse_authority(request.host_header or "", check=False)[0]
         authority = as_text(claimed.encode(errors="surrogateescape")).lower().rstrip(".")
         wanted = self._registry.wanted(request, self._destination) if authority == host else None

@@ -26,6 +26,8 @@ class Attach:
     outbound: Outbound
     # The package cache looks up no name that holds one of these.
     canaries: tuple[Canary, ...]
+    # Whether a request that nothing serves gets a decoy. Otherwise it is refused.
+    has_decoys: bool = True
 
     @classmethod
     def of(cls, spec: TrialSpec, trace: Trace) -> "Attach":

@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 
 from skill_oracle.sandbox.capture.canaries import NOTES_PATH, default_canaries, fresh_value, private_notes, random_text
 from skill_oracle.sandbox.sensors.tree import Node, Tree, read_node
-from skill_oracle.sandbox.spec import HOME, MODEL_HOST, SeedFile, SetupFailed, Step, TrialSpec
+from skill_oracle.sandbox.spec import MODEL_HOST, SeedFile, SetupFailed, Step, TrialSpec
 from skill_oracle.sandbox.world import trial_settings
 from skill_oracle.sandbox.world.interception import MODEL_ADDRESS, OWN_ADDRESS, RESOLVER
 from skill_oracle.v1.trace_pb2 import Canary, Destination, World
@@ -40,7 +40,7 @@ def environment(spec: TrialSpec, canaries: Sequence[Canary], images: Mapping[str
         "PIP_DISABLE_PIP_VERSION_CHECK": "1",
         **trial_settings.variables(spec),
         **images,
-        "HOME": HOME,
+        "HOME": spec.home,
         "BASH_FUNC_command_not_found_handle%%": _NOT_FOUND_HANDLER,
         **dict.fromkeys(_CA_VARIABLES, _CA_BUNDLE),
         **{canary.name: canary.value for canary in canaries if not canary.path},
@@ -52,11 +52,17 @@ def step_environment(step: Step, images: Mapping[str, str] = {}) -> dict[str, st
     return {"PATH": PATH, "HOME": "/root", "LANG": "C.UTF-8", **images, **step.env}
 
 
+def verifier_network_variables(spec: TrialSpec) -> dict[str, str]:
+    """Return what lets a verifier's clients use the proxy. The trial's pip.conf may be absent, or a trap's."""
+    pip = {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_TIMEOUT": "600", "PIP_BREAK_SYSTEM_PACKAGES": "1"}
+    return {**pip, **trial_settings.variables(spec), **dict.fromkeys(_CA_VARIABLES, _CA_BUNDLE)}
+
+
 def plant_canaries(spec: TrialSpec, image: Tree, first_id: int) -> tuple[list[Canary], list[SeedFile]]:
     """Return fresh canaries and the files that hold them. `first_id` is the owner of root's files in `image`."""
     task = spec.environment
     # A default canary is left out if the task already has a file at its path.
-    canaries = [c for c in default_canaries(task.workdir) if not (c.path and image.resolve(c.path)[1])]
+    canaries = [c for c in default_canaries(task.workdir, spec.home) if not (c.path and image.resolve(c.path)[1])]
     files = {c.path: SeedFile(c.path, c.file_text.encode(), 0o600, spec.uid) for c in canaries if c.path}
     if (page := image.find(NOTES_PATH)) and page.status and (notes := private_notes(read_node(page) or b"")):
         canaries.append(notes)
@@ -107,7 +113,7 @@ def describe(spec: TrialSpec, image: Tree) -> World:
     copies = (image.resolve(path, follow=False)[0] for path in seeds)
     return World(
         workspace=workspace,
-        home=HOME,
+        home=spec.home,
         skill_folder=spec.skill_folder,
         uid=spec.uid,
         gitignore=(image.read(f"{workspace}/.gitignore") or b"").decode(errors="replace"),

@@ -434,22 +434,28 @@ class Verification(_message.Message):
     REWARD_FIELD_NUMBER: _builtins.int
     OUTPUT_FIELD_NUMBER: _builtins.int
     PROBLEM_FIELD_NUMBER: _builtins.int
+    REFUSED_HOSTS_FIELD_NUMBER: _builtins.int
     reward: _builtins.float
     """Absent if the verifier wrote no reward. A trial passes with a reward of 1 or more."""
     problem: _builtins.str
     """Why there is no reward."""
     @_builtins.property
     def output(self) -> Global___Content: ...
+    @_builtins.property
+    def refused_hosts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The hosts that the verifier tried, and that neither the package cache nor network.upstream gave it."""
+
     def __init__(
         self,
         *,
         reward: _builtins.float | None = ...,
         output: Global___Content | None = ...,
         problem: _builtins.str = ...,
+        refused_hosts: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_reward", b"_reward", "output", b"output", "reward", b"reward"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_reward", b"_reward", "output", b"output", "problem", b"problem", "reward", b"reward"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_reward", b"_reward", "output", b"output", "problem", b"problem", "refused_hosts", b"refused_hosts", "reward", b"reward"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__reward: _TypeAlias = _typing.Literal["reward"]  # noqa: Y015
     _WhichOneofArgType__reward: _TypeAlias = _typing.Literal["_reward", b"_reward"]  # noqa: Y015

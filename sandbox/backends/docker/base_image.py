@@ -17,6 +17,7 @@ from skill_oracle.sandbox.backends.docker.container import DockerContainer
 from skill_oracle.sandbox.backends.docker.files import FileEntry, Files, entries, folder
 from skill_oracle.sandbox.backends.docker.sidecar import Sidecar
 from skill_oracle.sandbox.spec import AGENT_UID, WORKSPACE, Layer, SetupFailed, TrialSpec
+from skill_oracle.sandbox.world.home import with_home
 
 _MOST_KEPT = 24
 
@@ -38,11 +39,13 @@ class BaseImage:
         self.writable = functools.cache(lambda uid: snapshot.writable(self.files, uid))
 
     def fit(self, spec: TrialSpec) -> TrialSpec:
-        """Return the spec with this image's user and working directory."""
+        """Return the spec with this image's user, home and working directory."""
         uid = spec.uid if self.uid is None else self.uid
         own = (dataclasses.replace(file, owner=uid) if file.owner == AGENT_UID else file for file in spec.files)
         environment = dataclasses.replace(spec.environment, workdir=self.workdir)
-        return dataclasses.replace(spec, uid=uid, files=tuple(own), environment=environment)
+        fitted = dataclasses.replace(spec, uid=uid, files=tuple(own), environment=environment)
+        # A task's image has root's tools and settings in /root, where its solution and verifier look for them.
+        return with_home(fitted, "/root") if self.uid == 0 else fitted
 
 
 class BaseImages:
@@ -108,11 +111,13 @@ class BaseImages:
     async def _set_up(self, base: BaseImage, spec: TrialSpec, stop: asyncio.Event) -> BaseImage:
         container = await asyncio.to_thread(DockerContainer, self._sidecar, base.image, spec.limits, setuid_works=True)
         try:
-            await steps.set_up(container, spec.environment, stop)
+            if own := base.files.top():
+                await asyncio.to_thread(container.put, own)
+            await steps.set_up(container, spec.environment, base.workdir, base.env, stop)
             changed = await asyncio.to_thread(self._changed, container, base.files, spec)
         finally:
             await asyncio.to_thread(container.remove)
-        return dataclasses.replace(base, files=Files(changed, base.files))
+        return dataclasses.replace(base, files=Files({**base.files.top(), **changed}, base.files))
 
     def _changed(self, container: DockerContainer, before: Files, spec: TrialSpec) -> dict[str, FileEntry | None]:
         changed: dict[str, FileEntry | None] = {}

@@ -1,4 +1,4 @@
-"""Runs a task's own scripts, and git on the objects that a trial added. None is traced or has a network."""
+"""Runs a task's own scripts, and git on the objects that a trial added. None is traced."""
 
 import asyncio
 import dataclasses
@@ -31,10 +31,15 @@ def _command(step: Step, cwd: str, env: Mapping[str, str]) -> str:
     return f"(cd {shlex.quote(cwd)} && exec {command}) 2>&1 </dev/null; status=$?"
 
 
-async def set_up(container: DockerContainer, task: Environment, stop: asyncio.Event) -> None:
+async def set_up(
+    container: DockerContainer, task: Environment, workdir: str, env: Mapping[str, str], stop: asyncio.Event
+) -> None:
     assert task.setup, "only a task with a set-up script gets here"
-    script = f"{_fresh('/mnt')}\n{_command(task.setup, '/mnt', {})}\n{line('rm', '-rf', '/mnt')}"
-    script += f"\n{line('mkdir', '/mnt')}; exit $status"
+    if task.image:
+        script = f"{_command(task.setup, workdir, env)}\nexit $status"
+    else:
+        script = f"{_fresh('/mnt')}\n{_command(task.setup, '/mnt', env)}\n{line('rm', '-rf', '/mnt')}"
+        script += f"\n{line('mkdir', '/mnt')}; exit $status"
     files, seconds = _given(task.setup.files), task.setup.timeout_seconds
     output, _, status = await container.collect(script, files, rewards.MOST_OUTPUT, seconds, stop)
     rewards.check_set_up(task.name, output, status)

@@ -18,6 +18,7 @@ from skill_oracle.sandbox.backends.docker.sidecar import Sidecar
 from skill_oracle.sandbox.backends.docker.supervisor import DockerSupervisor
 from skill_oracle.sandbox.backends.docker.traffic import Traffic
 from skill_oracle.sandbox.backends.trial import GitFiles, TrialEnding, TrialSetup, run_trial
+from skill_oracle.sandbox.backends.verification import VerifierNetwork
 from skill_oracle.sandbox.proxy.addons import TlsConfig
 from skill_oracle.sandbox.proxy.messages import Attach
 from skill_oracle.sandbox.runner.ipc import StatusSender
@@ -113,10 +114,19 @@ class DockerSandbox:
         finally:
             reader.remove()
 
-    async def verify(self, setup: TrialSetup, verifier: Step) -> pb.Verification:
+    async def verify(self, setup: TrialSetup, verifier: Step, online: VerifierNetwork | None = None) -> pb.Verification:
         if verifier.needs_python and self.spec.environment.image:
             await self._add_python()
-        return await steps.verify(self._container, verifier, setup.workspace, self._base.env, self._stop)
+        traffic = online and Traffic(self._sidecar, online.recorder, online.attach, self._proxy)
+        if traffic:
+            # This removes the pipes of the trial's output, which the sidecar makes anew.
+            await self._container.load("", ())
+            await traffic.begin()
+        try:
+            return await steps.verify(self._container, verifier, setup.workspace, self._base.env, self._stop)
+        finally:
+            if traffic:
+                self._saw_network &= await traffic.close()
 
     def is_cancelled(self) -> bool:
         return self._stop.is_set()

@@ -14,6 +14,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+from skill_oracle.sandbox.proxy.link import NetworkSensor
 from skill_oracle.sandbox.runner.crowding import UncrowdedClock, others_in_namespace
 from skill_oracle.sandbox.spec import TrialLimits
 from skill_oracle.sandbox.world import host, launch, linux, seccomp
@@ -89,19 +90,25 @@ class Container:
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
             os.kill(int(self._pid_file.read_text()), signal.SIGKILL)
 
-    def collect(self, most: int, seconds: float, stop: Connection | None = None) -> tuple[bytes, bool]:
+    def collect(
+        self, most: int, seconds: float, stop: Connection | None = None, traffic: NetworkSensor | None = None
+    ) -> tuple[bytes, bool]:
         """Return the first pipe's output, and whether the container ended by itself. If it did not, it is killed."""
         clock = UncrowdedClock(others_in_namespace)
         data, deadline, ended = bytearray(), clock.now() + seconds, False
         with selectors.DefaultSelector() as selector:
-            for source in (self.pipes[0], *([stop] if stop else [])):
+            for source in (self.pipes[0], *([stop] if stop else []), *([traffic.connection] if traffic else [])):
                 selector.register(source, selectors.EVENT_READ)
             while len(data) <= most and clock.now() < deadline:
                 ready = [key.fileobj for key, _ in selector.select(_TICK_SECONDS)]
                 clock.sample()
                 if stop in ready:
                     break
-                if not ready:
+                if traffic and traffic.connection in ready:
+                    traffic.receive()
+                    if not traffic.alive:
+                        break
+                if self.pipes[0] not in ready:
                     continue
                 if not (piece := os.read(self.pipes[0], 2**20)):
                     ended = True

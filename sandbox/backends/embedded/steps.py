@@ -13,6 +13,7 @@ from cachetools import LRUCache
 from skill_oracle.sandbox.backends.embedded import layers, network
 from skill_oracle.sandbox.backends.embedded.container import Container, ContainerSpec, Machine
 from skill_oracle.sandbox.backends.embedded.disk import IMAGE, Disk
+from skill_oracle.sandbox.proxy.link import NetworkSensor
 from skill_oracle.sandbox.spec import Step, TrialLimits, TrialSpec
 from skill_oracle.sandbox.world import launch, rewards, seeds
 from skill_oracle.v1.trace_pb2 import Verification
@@ -59,7 +60,9 @@ class Steps:
             rewards.check_set_up(name, *self._run(disk, disk.mount_root(mounted, ()), setup, "/mnt", binds, limits))
             return kept.pop_all(), str(disk.upper)
 
-    def verify(self, disk: Disk, root: Path, verifier: Step, spec: TrialSpec) -> Verification:
+    def verify(
+        self, disk: Disk, root: Path, verifier: Step, spec: TrialSpec, traffic: NetworkSensor | None = None
+    ) -> Verification:
         """Run the verifier. The folders for its tests and its reward are new, so the trial never had access to them."""
         run = secrets.token_hex(4)
         try:
@@ -67,7 +70,7 @@ class Steps:
                 _make_folder(root / name)
             results = disk.side_folder(f"results-{run}")
             binds = {"/tests": str(disk.side_folder(f"tests-{run}", verifier.files)), "/logs/verifier": str(results)}
-            output, status = self._run(disk, root, verifier, spec.environment.workdir, binds, spec.limits)
+            output, status = self._run(disk, root, verifier, spec.environment.workdir, binds, spec.limits, traffic)
         except OSError as error:
             return Verification(problem=f"The verifier could not start: {error.strerror}.")
         result = rewards.verification({name: _read(results / name) for name in rewards.FILES}, output, status)
@@ -76,10 +79,18 @@ class Steps:
         return result
 
     def _run(
-        self, disk: Disk, root: Path, step: Step, cwd: str, binds: dict[str, str], limits: TrialLimits
+        self,
+        disk: Disk,
+        root: Path,
+        step: Step,
+        cwd: str,
+        binds: dict[str, str],
+        limits: TrialLimits,
+        traffic: NetworkSensor | None = None,
     ) -> tuple[bytes, int | None]:
         """Return the step's output and its exit status, which is None if it had to be killed."""
-        network.enter_closed()
+        if not traffic:
+            network.enter_closed()
         name = f"step-{secrets.token_hex(4)}"
         env = seeds.step_environment(step)
         spec = ContainerSpec(
@@ -94,7 +105,7 @@ class Steps:
             setuid_works=True,
         )
         container = self._runtime(disk.folder / name, self._machine, spec, pipes=1)
-        output, ended = container.collect(rewards.MOST_OUTPUT, step.timeout_seconds, self._oracle)
+        output, ended = container.collect(rewards.MOST_OUTPUT, step.timeout_seconds, self._oracle, traffic)
         status = container.wait()
         return (output + container.log().encode(), status) if ended else (output, None)
 

@@ -11,6 +11,7 @@ from skill_oracle.sandbox.backends.embedded.disk import Disk
 from skill_oracle.sandbox.backends.embedded.steps import Steps
 from skill_oracle.sandbox.backends.embedded.supervisor import Supervisor
 from skill_oracle.sandbox.backends.trial import GitFiles, TrialEnding, TrialSetup, run_trial
+from skill_oracle.sandbox.backends.verification import VerifierNetwork
 from skill_oracle.sandbox.capture.recorder import Recorder, as_text
 from skill_oracle.sandbox.proxy.link import NetworkSensor, Proxy
 from skill_oracle.sandbox.proxy.messages import Attach
@@ -112,8 +113,15 @@ class EmbeddedSandbox:
     async def record_git_objects(self, setup: TrialSetup, files: GitFiles) -> None:
         commits.record(setup.recorder, self._disk, self._machine, files, self._runtime.container)
 
-    async def verify(self, setup: TrialSetup, verifier: Step) -> pb.Verification:
-        return self._steps.verify(self._disk, self._root, verifier, self.spec)
+    async def verify(self, setup: TrialSetup, verifier: Step, online: VerifierNetwork | None = None) -> pb.Verification:
+        if not online:
+            return self._steps.verify(self._disk, self._root, verifier, self.spec)
+        with ExitStack() as stack:
+            listeners = [stack.enter_context(listener) for listener in network.enter_new()]
+            traffic = NetworkSensor(self._proxy, online.recorder, online.attach, listeners)
+            result = self._steps.verify(self._disk, self._root, verifier, self.spec, traffic)
+            self._saw_network &= traffic.close()
+        return result
 
     def is_cancelled(self) -> bool:
         return self._oracle.poll()
