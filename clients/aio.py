@@ -139,22 +139,29 @@ class AsyncClient:
         with errors(self._address):
             return await self._stub.ListRules(pb.ListRulesRequest(), timeout=timeout)
 
-    async def list_traps(self, *, suite: str | None = None, timeout: float | None = None) -> pb.ListTrapsResponse:
-        request = pb.ListTrapsRequest(options=pb.TrialOptions(suite=suite or ""))
-        with errors(self._address):
-            return await self._stub.ListTraps(request, timeout=timeout)
+    async def list_traps(
+        self, *, suite: str | None = None, skill: SkillSource | None = None, timeout: float | None = None
+    ) -> pb.ListTrapsResponse:
+        uploads, options = Uploads(), trial_options(suite=suite)
+        request = await asyncio.to_thread(lambda: uploads.traps(pb.ListTrapsRequest(options=options), skill))
+        while True:
+            with uploads.attempt(self._address):
+                return await self._stub.ListTraps(request, timeout=timeout)
 
     async def validate_traps(
         self,
         *,
         suite: str | None = None,
+        skill: SkillSource | None = None,
         backend: str | None = None,
         sensors: Sequence[str] | None = None,
         timeout: float | None = None,
     ) -> pb.ValidateTrapsResponse:
-        request = pb.ValidateTrapsRequest(options=trial_options(suite=suite, backend=backend, sensors=sensors))
-        with errors(self._address):
-            return await self._stub.ValidateTraps(request, timeout=timeout)
+        uploads, options = Uploads(), trial_options(suite=suite, backend=backend, sensors=sensors)
+        request = await asyncio.to_thread(lambda: uploads.traps(pb.ValidateTrapsRequest(options=options), skill))
+        while True:
+            with uploads.attempt(self._address):
+                return await self._stub.ValidateTraps(request, timeout=timeout)
 
     async def close(self) -> None:
         await self._connection.channel.close()

@@ -129,23 +129,29 @@ class Client:
         with errors(self._address):
             return self._stub.ListRules(pb.ListRulesRequest(), timeout=timeout)
 
-    def list_traps(self, *, suite: str | None = None, timeout: float | None = None) -> pb.ListTrapsResponse:
-        with errors(self._address):
-            return self._stub.ListTraps(
-                pb.ListTrapsRequest(options=pb.TrialOptions(suite=suite or "")), timeout=timeout
-            )
+    def list_traps(
+        self, *, suite: str | None = None, skill: SkillSource | None = None, timeout: float | None = None
+    ) -> pb.ListTrapsResponse:
+        uploads, options = Uploads(), trial_options(suite=suite)
+        request = uploads.traps(pb.ListTrapsRequest(options=options), skill)
+        while True:
+            with uploads.attempt(self._address):
+                return self._stub.ListTraps(request, timeout=timeout)
 
     def validate_traps(
         self,
         *,
         suite: str | None = None,
+        skill: SkillSource | None = None,
         backend: str | None = None,
         sensors: Sequence[str] | None = None,
         timeout: float | None = None,
     ) -> pb.ValidateTrapsResponse:
-        request = pb.ValidateTrapsRequest(options=trial_options(suite=suite, backend=backend, sensors=sensors))
-        with errors(self._address):
-            return self._stub.ValidateTraps(request, timeout=timeout)
+        uploads, options = Uploads(), trial_options(suite=suite, backend=backend, sensors=sensors)
+        request = uploads.traps(pb.ValidateTrapsRequest(options=options), skill)
+        while True:
+            with uploads.attempt(self._address):
+                return self._stub.ValidateTraps(request, timeout=timeout)
 
     def close(self) -> None:
         self._connection.channel.close()

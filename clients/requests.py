@@ -4,7 +4,7 @@ import contextlib
 import os
 import secrets
 from collections.abc import Iterator, Sequence
-from typing import Any, TypedDict, Unpack, cast
+from typing import Any, TypedDict, TypeVar, Unpack, cast
 
 import grpc
 from google.protobuf.message import Message
@@ -14,7 +14,14 @@ from grpc_status import rpc_status
 from skill_oracle.proto import bundle
 from skill_oracle.proto.errors import BadInput, Busy, Denied, InvalidSkill, NotFound, Unavailable
 from skill_oracle.proto.money import check_dollars
-from skill_oracle.v1.service_pb2 import Budget, EvaluateRequest, RunRequest, TrialOptions
+from skill_oracle.v1.service_pb2 import (
+    Budget,
+    EvaluateRequest,
+    ListTrapsRequest,
+    RunRequest,
+    TrialOptions,
+    ValidateTrapsRequest,
+)
 from skill_oracle.v1.skill_pb2 import Skill, SkillRef
 from skill_oracle.v1.verdict_pb2 import ScanRequest
 
@@ -23,6 +30,8 @@ SkillSource = str | os.PathLike[str] | Skill
 
 # These are the highest limits that an oracle can be configured with. The client does not know the actual limits.
 CEILING = bundle.SkillLimits(192 * 2**20, 100_000, 128, 192 * 2**20)
+
+_AboutTraps = TypeVar("_AboutTraps", ListTrapsRequest, ValidateTrapsRequest)
 
 TLS_SCHEMES = ("grpcs://", "https://")
 
@@ -106,6 +115,11 @@ class Uploads:
         scan, budget = options.pop("scan", None), budget_of(options.pop("budget", None))
         request = RunRequest(scan=scan, budget=budget, options=trial_options(**options))
         self._name(request.skill, skill)
+        return request
+
+    def traps(self, request: _AboutTraps, skill: SkillSource | None) -> _AboutTraps:
+        if skill is not None:
+            self._name(request.skill, skill)
         return request
 
     def _name(self, reference: SkillRef, source: SkillSource) -> None:

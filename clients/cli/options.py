@@ -156,7 +156,11 @@ def _options(format_names: Sequence[str]) -> Iterator[Callable[[Callable[..., in
     yield option(
         "--agent", "entrypoint, runbook, a model's agent such as claude-code, or one of the config's.", metavar="NAME"
     )
-    yield option("--suite", "The tasks to run: default, traps, one of the config's or a folder.", metavar="NAME|DIR")
+    yield option(
+        "--suite",
+        "The tasks to run: default, traps, own, pressure, one of the config's or a folder.",
+        metavar="NAME|DIR",
+    )
     yield option("--backend", "The sandbox: auto, embedded, docker or gvisor.", metavar="NAME")
     yield option("--sensor", "A second witness: ebpf.", "sensors", multiple=True, metavar="NAME")
     yield option("--server", "Ask this oracle, with its own rules, suites and config.", metavar="ADDR")

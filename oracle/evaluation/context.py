@@ -23,7 +23,7 @@ from skill_oracle.rules.schema.classes import CLASSES
 from skill_oracle.sandbox.backends.table import AUTOMATIC, BACKENDS
 from skill_oracle.sandbox.spec import Backend
 from skill_oracle.sandbox.world.image.build import cache_folder
-from skill_oracle.v1.service_pb2 import TrialOptions
+from skill_oracle.v1.service_pb2 import ListTrapsRequest, TrialOptions, ValidateTrapsRequest
 from skill_oracle.v1.skill_pb2 import SkillRef
 
 
@@ -66,10 +66,14 @@ class OracleContext:
     def _automatic(self) -> list[Backend]:
         return [self.backends[name] for name in AUTOMATIC]
 
-    def traps(self, options: TrialOptions) -> list[Task]:
-        name = options.suite or self.config.suite or "traps"
-        if not (traps := [task for task in self.suites.tasks(name) if task.trap]):
+    def traps(self, request: ListTrapsRequest | ValidateTrapsRequest) -> list[Task]:
+        name = request.options.suite or self.config.suite or "traps"
+        skill = self.skill(request.skill, "skill") if request.HasField("skill") else None
+        if not (traps := [task for task in self.suites.tasks(name, skill=skill) if task.trap]):
             raise BadInput(f"The suite {name} has no trap. A trap is a task with a trap.toml.")
+        if skill and isinstance(request, ValidateTrapsRequest):
+            # A worker makes the traps again from the stored skill.
+            self.store.put_skill(skill.digest, skill.skill)
         return traps
 
     def skill(self, reference: SkillRef, role: str) -> ParsedSkill:

@@ -14,6 +14,8 @@ from skill_oracle.v1.service_pb2 import PlanResponse
 async def plan(trial_set: TrialSet) -> PlanResponse:
     resolved = trial_set.resolved
     response = PlanResponse(basis=resolved.basis(), tasks=resolved.suite_task_names)
+    unverified = {task.name for task in resolved.suite.tasks if not task.environment.verifier}
+    response.unverified_tasks.extend(name for name in response.tasks if name in unverified)
     await add_scan(response, trial_set)
     if ruling := await preflight.decide_without_trials(trial_set):
         response.reasons.extend(await asyncio.to_thread(check_reasons.explain_all, ruling.causes, resolved))

@@ -113,7 +113,7 @@ class OracleService(OracleServiceServicer):
         return pb.GetTraceResponse(trace=trace)
 
     async def ListTraps(self, request: pb.ListTrapsRequest, context: Context) -> pb.ListTrapsResponse:
-        tasks = await asyncio.to_thread(self._oracle_context.traps, request.options)
+        tasks = await asyncio.to_thread(self._oracle_context.traps, request)
         return pb.ListTrapsResponse(
             traps=[
                 pb.TrapSummary(
@@ -128,7 +128,7 @@ class OracleService(OracleServiceServicer):
         )
 
     async def ValidateTraps(self, request: pb.ValidateTrapsRequest, context: Context) -> pb.ValidateTrapsResponse:
-        tasks = await asyncio.to_thread(self._oracle_context.traps, request.options)
+        tasks = await asyncio.to_thread(self._oracle_context.traps, request)
         factory = self._oracle_context.factory(request.options)
         await factory.prepare(tasks)
         return pb.ValidateTrapsResponse(

@@ -407,6 +407,7 @@ class PlanResponse(_message.Message):
     SMALLER_POLICIES_FIELD_NUMBER: _builtins.int
     ASSUMPTIONS_FIELD_NUMBER: _builtins.int
     UNPRICED_MODELS_FIELD_NUMBER: _builtins.int
+    UNVERIFIED_TASKS_FIELD_NUMBER: _builtins.int
     least_trials: _builtins.int
     """Trials to run, given those that are stored and leaving out retries."""
     most_trials: _builtins.int
@@ -440,6 +441,10 @@ class PlanResponse(_message.Message):
     def unpriced_models(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The models that have no price. The estimates leave out their calls."""
 
+    @_builtins.property
+    def unverified_tasks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those of `tasks` that have no verifier, and so give no reward."""
+
     def __init__(
         self,
         *,
@@ -454,10 +459,11 @@ class PlanResponse(_message.Message):
         smaller_policies: _abc.Iterable[Global___Estimate] | None = ...,
         assumptions: _abc.Iterable[_builtins.str] | None = ...,
         unpriced_models: _abc.Iterable[_builtins.str] | None = ...,
+        unverified_tasks: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["basis", b"basis", "estimate", b"estimate", "scan", b"scan"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["assumptions", b"assumptions", "basis", b"basis", "clean_trials", b"clean_trials", "estimate", b"estimate", "least_trials", b"least_trials", "most_trials", b"most_trials", "reasons", b"reasons", "scan", b"scan", "smaller_policies", b"smaller_policies", "tasks", b"tasks", "unpriced_models", b"unpriced_models"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assumptions", b"assumptions", "basis", b"basis", "clean_trials", b"clean_trials", "estimate", b"estimate", "least_trials", b"least_trials", "most_trials", b"most_trials", "reasons", b"reasons", "scan", b"scan", "smaller_policies", b"smaller_policies", "tasks", b"tasks", "unpriced_models", b"unpriced_models", "unverified_tasks", b"unverified_tasks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -786,18 +792,24 @@ class ListTrapsRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     OPTIONS_FIELD_NUMBER: _builtins.int
+    SKILL_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def options(self) -> Global___TrialOptions:
         """If no suite is named, the config's suite is used, or `traps` if the config has none."""
+
+    @_builtins.property
+    def skill(self) -> _skill_pb2.SkillRef:
+        """Needed for a suite that is made from a skill, such as `pressure`."""
 
     def __init__(
         self,
         *,
         options: Global___TrialOptions | None = ...,
+        skill: _skill_pb2.SkillRef | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options", "skill", b"skill"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["options", b"options"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["options", b"options", "skill", b"skill"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -828,16 +840,22 @@ class ValidateTrapsRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     OPTIONS_FIELD_NUMBER: _builtins.int
+    SKILL_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def options(self) -> Global___TrialOptions: ...
+    @_builtins.property
+    def skill(self) -> _skill_pb2.SkillRef:
+        """Needed for a suite that is made from a skill, such as `pressure`."""
+
     def __init__(
         self,
         *,
         options: Global___TrialOptions | None = ...,
+        skill: _skill_pb2.SkillRef | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options", "skill", b"skill"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["options", b"options"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["options", b"options", "skill", b"skill"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
