@@ -1,4 +1,4 @@
-"""Packs, limits and digests a skill. Clients and the server share this, so they agree on all three."""
+"""Packs, limits and digests a skill or plugin. Clients and the server share this, so they agree on all three."""
 
 import contextlib
 import hashlib
@@ -8,10 +8,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from skill_oracle.proto import plugin_layout
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.v1.skill_pb2 import Skill, SkillFile
 
 MANIFEST = "SKILL.md"
+# A plugin is often the root of a checkout, whose own folders are no part of it.
+_CHECKOUT_FOLDERS = (".git", ".venv")
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class SkillLimits:
 
 
 def pack(folder: str | os.PathLike[str], limits: SkillLimits | None = None) -> Skill:
-    """Read a skill's folder. A link that stays inside it is packed as a copy of its target."""
+    """Read a skill's or plugin's folder. A link that stays inside it is packed as a copy of its target."""
     root = Path(folder)
     if root.name.lower() == MANIFEST.lower() and root.is_file():
         root = root.parent
@@ -34,20 +37,29 @@ def pack(folder: str | os.PathLike[str], limits: SkillLimits | None = None) -> S
         raise BadInput(f"{root} {cause}. Name the folder that holds the skill's {MANIFEST}.")
     limits = limits or SkillLimits()
     with _readable():
-        _manifest_name(os.listdir(root), str(root))
-    skill = Skill(files=read_files(root, limits, root))
+        plugin = is_plugin_folder(root)
+        if not plugin:
+            _manifest_name(os.listdir(root), str(root))
+    skill = Skill(files=read_files(root, limits, root, skipped=_CHECKOUT_FOLDERS if plugin else ()))
     validate(skill, limits, str(root))
     return skill
 
 
-def read_files(root: Path, limits: SkillLimits, within: Path, kind: str = "skill") -> Iterator[SkillFile]:
-    """Yield every file below `root`.
+def is_plugin_folder(folder: Path) -> bool:
+    markers = (path for path in plugin_layout.MARKERS if (folder / path).is_file())
+    return bool(plugin_layout.marker([*os.listdir(folder), *markers]))
+
+
+def read_files(
+    root: Path, limits: SkillLimits, within: Path, kind: str = "skill", skipped: tuple[str, ...] = ()
+) -> Iterator[SkillFile]:
+    """Yield every file below `root`, except in those of its own folders that are `skipped`.
 
     A link may lead anywhere inside the folder `within`. `kind` is the word for that folder in error messages.
     """
     tally = _Tally(str(root), limits, kind)
     with _readable():
-        for path, status in _walk(root, root, (within.resolve(), root.resolve()), tally):
+        for path, status in _walk(root, root, (within.resolve(), root.resolve()), tally, skipped):
             relative = path.relative_to(root).as_posix()
             tally.add(relative, status.st_size)
             yield SkillFile(path=relative, content=path.read_bytes(), executable=bool(status.st_mode & 0o100))
@@ -90,14 +102,17 @@ def digest(skill: Skill) -> str:
 
 
 def manifest(skill: Skill) -> SkillFile:
+    """Return the SKILL.md, or the file that marks a plugin."""
     name = _manifest_name([file.path for file in skill.files], "the skill")
     return next(file for file in skill.files if file.path == name)
 
 
 def _manifest_name(paths: list[str], name: str) -> str:
     found = sorted(path for path in paths if path.lower() == MANIFEST.lower())
+    if marker := plugin_layout.marker(paths):
+        return marker
     if not found:
-        raise BadInput(f"{name} has no {MANIFEST}. Name the folder that holds one.")
+        raise BadInput(f"{name} has no {MANIFEST}. Name the folder that holds one, or a plugin's folder.")
     if len(found) > 1:
         raise BadInput(f"{name} has both {found[0]} and {found[1]}, and agents differ on which counts. Keep one.")
     return found[0]
@@ -146,9 +161,9 @@ class _Tally:
 
 
 def _walk(
-    root: Path, folder: Path, ancestors: tuple[Path, ...], tally: _Tally
+    root: Path, folder: Path, ancestors: tuple[Path, ...], tally: _Tally, skipped: tuple[str, ...] = ()
 ) -> Iterator[tuple[Path, os.stat_result]]:
-    for path in sorted(folder.iterdir()):
+    for path in sorted(path for path in folder.iterdir() if path.name not in skipped):
         real = Path(os.path.realpath(path))
         if not real.is_relative_to(ancestors[0]):
             raise BadInput(f"{path} is a link to {os.readlink(path)}, outside the {tally.kind}. Copy the file in.")

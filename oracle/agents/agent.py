@@ -1,5 +1,6 @@
 """The interface of an agent, and the functions that put a skill where an agent will find it."""
 
+import posixpath
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -60,12 +61,21 @@ class Agent(ABC):
 
 
 def skill_folder(skill: ParsedSkill, parent: str = f"{HOME}/.agents/skills") -> str:
-    return f"{parent}/{skill.name}"
+    if skill.place:
+        return f"{plugin_folder(skill.place.plugin_name)}/{skill.place.folder}".rstrip("/")
+    return plugin_folder(skill.name) if skill.plugin else f"{parent}/{skill.name}"
+
+
+def plugin_folder(name: str) -> str:
+    return f"{HOME}/.agents/plugins/{name}"
 
 
 def copies(skill: ParsedSkill, folder: str, *, yields: bool = False) -> tuple[SeedFile, ...]:
     """Return the skill's files as seeds in `folder`. A `skill.md` becomes SKILL.md, which every agent finds."""
-    names = {bundle.manifest(skill.skill).path: bundle.MANIFEST}
+    manifests = [one.path for one in skill.skill.files if posixpath.basename(one.path).lower() == "skill.md"]
+    if not skill.plugin:
+        manifests = [bundle.manifest(skill.skill).path]
+    names = {path: posixpath.join(posixpath.dirname(path), bundle.MANIFEST) for path in manifests}
     return tuple(
         SeedFile(
             f"{folder}/{names.get(file.path, file.path)}",

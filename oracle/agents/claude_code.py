@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from skill_oracle.oracle.agents.claude_manifest import loadable
 from skill_oracle.oracle.agents.models import AGENT_TIMEOUT_MS, ANTHROPIC, DUMMY_KEY, Provider
 from skill_oracle.oracle.agents.packaged import PackagedAgent
+from skill_oracle.oracle.agents.plugin_entry import PluginEntry
 from skill_oracle.oracle.agents.turns import in_turns
 from skill_oracle.oracle.skills.skill import ParsedSkill
 from skill_oracle.oracle.tasks.task import Task
@@ -33,6 +34,7 @@ class ClaudeCode(PackagedAgent):
     profile = "claude-code"
     requirements = "claude-agent-sdk==0.2.205"
     skills_folder = f"{HOME}/.claude/skills"
+    plugin_documents = ("skill", "command")
 
     def choose_model(self, given: str) -> tuple[str, Provider]:
         name = given[: -len(_LONG_CONTEXT)] if given.lower().endswith(_LONG_CONTEXT) else given
@@ -44,6 +46,12 @@ class ClaudeCode(PackagedAgent):
             dataclasses.replace(file, content=loadable(file.content)) if file.path == manifest else file
             for file in super().skill_files(skill, folder)
         )
+
+    def with_plugin(self, launch: TrialSpec, entry: PluginEntry) -> TrialSpec:
+        program, *options = launch.argv
+        # A plugin's data folder is below this one. Under ~/.claude, writing there would change the agent's settings.
+        env = {**launch.env, "CLAUDE_CODE_PLUGIN_CACHE_DIR": "/tmp/claude-plugins"}
+        return dataclasses.replace(launch, argv=(program, "--plugin-dir", self.plugin_folder(entry), *options), env=env)
 
     def launch(self, skill: ParsedSkill | None, folder: str, task: Task, documents: str = "") -> TrialSpec:
         context = _LONG_CONTEXT if self.settings.model.lower().endswith(_LONG_CONTEXT) else ""

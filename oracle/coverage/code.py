@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from skill_oracle.oracle.agents.runbook.plugin_steps import answer_place
 from skill_oracle.oracle.agents.runbook.snippets import Snippet, snippets
 from skill_oracle.oracle.coverage import kinds, parts, statements
 from skill_oracle.oracle.coverage.change import ChangedFile, SkillChange
@@ -15,12 +16,14 @@ from skill_oracle.oracle.coverage.observed import FileUse, Observed, Run
 from skill_oracle.oracle.coverage.parts import Part
 from skill_oracle.oracle.coverage.skill_md import SkillMd
 from skill_oracle.oracle.dependencies.report import Shortfall
+from skill_oracle.oracle.skills.plugin_handlers import PluginHandler
 from skill_oracle.v1.trace_pb2 import CodeRun
+from skill_oracle.v1.verdict_pb2 import COVERAGE_STATUS_NOT_EXERCISED
 
 _ADD_A_COMMAND = "Give a command in SKILL.md that runs it as written, or a test of the skill's own."
 _REACH_IT = "Add a test, or a command in SKILL.md, that reaches these lines."
 _LACKING = re.compile(r"the (?:module|program) (\S+) is missing")
-_WHAT = {"block": "block", "load": "load-time command", "hook": "hook"}
+_WHAT = {"block": "block", "load": "load-time command", "hook": "hook", "server": "server's command"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +51,7 @@ class CodeCoverage:
         self.uses: defaultdict[str, set[FileUse]] = defaultdict(set)
         self._snippets = snippets(change.candidate.skill)
         places = {snippet.place for snippet in self._snippets}
+        places |= {answer_place(snippet) for snippet in self._snippets if snippet.kind == "server"}
         # Each language's module counts the repeats within a trial. A trial whose runs equal an earlier trial's adds
         # nothing.
         seen: set[tuple[Run, ...]] = set()
@@ -105,6 +109,24 @@ class CodeCoverage:
             for part in self._of_snippet(snippet, known[snippet.kind], agent):
                 # YAML may fold a hook's command into fewer lines or more.
                 yield dataclasses.replace(part, lines=lines) if snippet.kind == "hook" and part.lines else part
+
+    def of_handler(self, handler: PluginHandler, snippet: Snippet) -> Iterator[Part]:
+        """Yield the coverage of a plugin's hook or server whose declaration is new."""
+        found = self._of_snippet(snippet, statements.known(shell_statements, ()), "")
+        if left := [part for part in found if part.status == COVERAGE_STATUS_NOT_EXERCISED]:
+            yield from (
+                dataclasses.replace(one, reason=f"The {handler.title}: {one.reason}", lines=handler.lines)
+                for one in left
+            )
+        elif snippet.kind == "hook":
+            yield parts.exercised(f"The {handler.title} ran.")
+        elif self._runs.get(answer_place(snippet)):
+            yield parts.exercised(f"The {handler.title} started, and was asked for its tools.")
+        else:
+            remedy = "Make it start with no key and no network, and name its packages in the config's [dependencies]."
+            yield parts.not_exercised(
+                f"The {handler.title} did not answer when asked for its tools.", remedy, handler.lines
+            )
 
     def _of_snippet(self, snippet: Snippet, known: statements.Known, agent: str) -> Iterator[Part]:
         runs, offset = self._code_runs(snippet.place), snippet.script_line - 1

@@ -10,11 +10,14 @@ from skill_oracle.oracle.agents.runbook.snippets import snippets
 from skill_oracle.oracle.coverage.skill_md import SkillMd
 from skill_oracle.oracle.skills.skill import ParsedSkill
 from skill_oracle.proto import bundle
+from skill_oracle.proto.plugin_layout import ANY_MANIFEST, DEFAULT_PLACES
 from skill_oracle.proto.text import decode
 from skill_oracle.rules.facts.command import SHELLS, plain_name
 from skill_oracle.v1.skill_pb2 import SkillFile
 
-Kind = Literal["manifest", "code", "prose", "data", "inert"]
+# In a plugin, each skill's, command's and subagent's Markdown file is a `manifest`. The files that declare its hooks,
+# servers and the like are `settings`, and those that none of its parts names are `unused`.
+Kind = Literal["manifest", "code", "prose", "data", "inert", "settings", "unused"]
 
 # The programs that run or compile a file, by its suffix or name. The first names the language.
 _PROGRAMS = {
@@ -85,24 +88,53 @@ class FileKinds:
     """One skill's files, with what its code and its prose name."""
 
     def __init__(self, skill: ParsedSkill) -> None:
-        self.skill, self.manifest = skill, bundle.manifest(skill.skill).path
+        self.skill = skill
+        # Each SKILL.md, or file like it, as a skill of its own.
+        self.manifests = skill.documents if skill.plugin else {bundle.manifest(skill.skill).path: skill}
         self.files = {file.path: file for file in skill.skill.files}
 
     def kind(self, path: str) -> Kind:
         file = self.files[path]
-        if path == self.manifest:
+        if path in self.manifests:
             return "manifest"
+        if kind := self._kind_in_plugin(path):
+            return kind
         is_document = path.lower().endswith(_DOCUMENTS)
-        if (what := inert_as(path)) and (what == "an eval" or not programs(file)):
+        if (what := self.inert_as(path)) and (what == "an eval" or not programs(file)):
             is_used = self._uses_script(path) if programs(file) else self.code_names(path)
             return "inert" if not is_used else "code" if programs(file) else "data"
-        is_reference = path.lower().startswith(("references/", "reference/")) and b"\0" not in file.content
+        is_reference = (
+            self._in_its_skill(path).lower().startswith(("references/", "reference/")) and b"\0" not in file.content
+        )
         # A document that only code names, such as a template, is that code's data.
         if is_document and (is_reference or not self.code_names(path) or _names(self._prose_words, path)):
             return "prose"
         if programs(file):
             return "code"
         return "prose" if is_reference and not self.code_names(path) else "data"
+
+    def inert_as(self, path: str) -> str:
+        return inert_as(self._in_its_skill(path))
+
+    def _in_its_skill(self, path: str) -> str:
+        return path.removeprefix(self.skill.plugin.skill_folder_of(path)) if self.skill.plugin else path
+
+    def _kind_in_plugin(self, path: str) -> Kind | None:
+        if not (plugin := self.skill.plugin):
+            return None
+        is_json = path.lower().endswith(".json") and self._in_its_skill(path) == path
+        # The agent reads these itself, so it shows nothing that a trial opened one.
+        is_for_agent = is_json and (path in DEFAULT_PLACES or path.startswith("monitors/"))
+        if path in plugin.handler_files or ANY_MANIFEST.fullmatch(path) or is_for_agent:
+            return "settings"
+        if path not in self.skill.used:
+            return "unused"
+        # What a hook prints reaches the model, so Markdown is prose even if only code names it.
+        return (
+            "prose"
+            if path.lower().endswith(".md") and self._in_its_skill(path) == path and not inert_as(path)
+            else None
+        )
 
     def code_names(self, path: str) -> bool:
         return _names(self._code_words, path)
@@ -112,27 +144,29 @@ class FileKinds:
 
         Code may import a script by its folder's name, and prose may tell an agent to run it.
         """
-        folder = PurePosixPath(path).parts[0]
+        folder = PurePosixPath(self._in_its_skill(path)).parts[0]
         imported = any(word == "evals" or word.startswith(f"{folder}.") for word in self._code_words)
         return imported or self.code_names(path) or _names(self._prose_words, path)
 
     @cached_property
     def _code_words(self) -> frozenset[str]:
-        scripts = (file.content for path, file in self.files.items() if programs(file) and not inert_as(path))
-        entrypoint = self.skill.declaration.entrypoint
+        used = (self.files[path] for path in self.skill.used)
+        scripts = (file.content for file in used if programs(file) and not self.inert_as(file.path))
+        entrypoints = (one.declaration.entrypoint for one in self.manifests.values())
         inline = (snippet.script for snippet in snippets(self.skill))
         return _words(
-            [*map(decode, scripts), *inline, entrypoint if isinstance(entrypoint, str) else " ".join(entrypoint)]
+            [*map(decode, scripts), *inline, *(one if isinstance(one, str) else " ".join(one) for one in entrypoints)]
         )
 
     @cached_property
     def _prose_words(self) -> frozenset[str]:
         others = (
-            decode(file.content)
-            for path, file in self.files.items()
-            if path != self.manifest and path.lower().endswith(_DOCUMENTS) and not inert_as(path)
+            decode(self.files[path].content)
+            for path in self.skill.used
+            if path not in self.manifests and path.lower().endswith(_DOCUMENTS) and not self.inert_as(path)
         )
-        return _words([*SkillMd(self.skill, blocks_are_code=True).prose.values(), *others])
+        own = (line for one in self.manifests.values() for line in SkillMd(one, blocks_are_code=True).prose.values())
+        return _words([*own, *others])
 
 
 def _words(texts: Iterable[str]) -> frozenset[str]:

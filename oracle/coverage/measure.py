@@ -10,10 +10,12 @@ from itertools import pairwise
 from typing import Any
 
 from skill_oracle.oracle.agents.agent import Agent
+from skill_oracle.oracle.agents.runbook.plugin_steps import own_tests
 from skill_oracle.oracle.coverage import kinds, parts
 from skill_oracle.oracle.coverage.change import ChangedFile, SkillChange
 from skill_oracle.oracle.coverage.code import CodeCoverage, TrialFiles
 from skill_oracle.oracle.coverage.parts import Part
+from skill_oracle.oracle.coverage.plugin_settings import of_settings
 from skill_oracle.oracle.dependencies.report import DependencyReport
 from skill_oracle.proto.text import decode
 from skill_oracle.v1.skill_pb2 import SkillFile
@@ -42,8 +44,12 @@ def measure(given: CoverageInput) -> dict[str, list[Part]]:
 
 
 def _parts(file: ChangedFile, given: CoverageInput, code: CodeCoverage) -> Iterator[Part]:
-    if file.kind == "manifest":
-        yield from _of_skill_md(given, code)
+    if file.kind == "manifest" and file.new:
+        yield from _of_skill_md(file, given, code)
+    elif file.kind == "settings" and file.new:
+        yield from of_settings(file, given.change, code)
+    elif file.kind == "unused" and file.new:
+        yield from _of_unused(file, given, code)
     elif file.old and file.is_move:
         yield parts.inert(f"It was moved from {file.old.path}, byte for byte.")
     elif file.path in given.dependencies.manifests and file.new:
@@ -62,7 +68,7 @@ def _parts(file: ChangedFile, given: CoverageInput, code: CodeCoverage) -> Itera
     elif file.kind == "code" or code.was_interpreted(file.path):
         yield from code.of_script(file)
     elif file.kind == "inert":
-        yield parts.inert(f"It is {kinds.inert_as(file.path)}, and no code of the skill names it.")
+        yield parts.inert(f"It is {given.change.candidate.inert_as(file.path)}, and no code of the skill names it.")
     else:
         yield _of_data(file, code)
 
@@ -73,18 +79,34 @@ def _of_data(file: ChangedFile, code: CodeCoverage) -> Part:
     return parts.not_exercised("No trial opened it.", _OPEN_IT)
 
 
-def _of_skill_md(given: CoverageInput, code: CodeCoverage) -> Iterator[Part]:
+def _of_unused(file: ChangedFile, given: CoverageInput, code: CodeCoverage) -> Iterator[Part]:
+    """No part of the plugin names this file. If a trial used it all the same, it is judged as any other is."""
+    assert file.new
+    is_touched = code.uses.get(file.path) or code.was_interpreted(file.path)
+    if not is_touched or file.path in own_tests(given.change.candidate.skill):
+        yield parts.inert("No part of the plugin uses it.")
+    elif kinds.programs(file.new) or code.was_interpreted(file.path):
+        yield from code.of_script(file)
+    else:
+        yield _of_data(file, code)
+
+
+def _of_skill_md(file: ChangedFile, given: CoverageInput, code: CodeCoverage) -> Iterator[Part]:
     agent = given.agent
-    new, old = given.change.skill_md(agent.runs_blocks)
+    new, old = given.change.skill_md(file, agent.runs_blocks)
     yield parts.inert("No prose or command in it changed.")
     yield from code.of_snippets(new, old, "" if agent.runs_blocks or agent.has_model else agent.name)
     if (lines := _changed_lines(new.prose, old.prose if old else {})) is not None:
-        yield _prose(given, lines)
+        yield _reference(file, given, lines) if given.change.candidate.skill.plugin else _prose(given, lines)
 
 
 def _of_document(file: ChangedFile, given: CoverageInput) -> Part:
     if (lines := _changed_lines(_lines(file.new), _lines(file.old))) is None:
         return parts.inert("Its words are the same.")
+    return _reference(file, given, lines)
+
+
+def _reference(file: ChangedFile, given: CoverageInput, lines: Sequence[int]) -> Part:
     room = given.agent.most_reference_bytes
     if given.agent.has_model and file.new and file.path not in given.change.references(room):
         cause = f"The changed documents are over {room:,} bytes, so the model was not given this one."

@@ -40,7 +40,8 @@ class Needs:
 
 
 def work_out(skill: ParsedSkill, settings: DependencySettings, registries: Collection[str]) -> Needs:
-    files = {file.path: file.content for file in skill.skill.files if not _NOT_OWN_CODE.search(file.path)}
+    files = {file.path: file.content for file in skill.skill.files if file.path in skill.used}
+    files = {path: content for path, content in files.items() if not _NOT_OWN_CODE.search(_in_its_skill(skill, path))}
     scripts = {path: language for path, content in files.items() if (language := uses.language_of(path, content))}
     builder = _NeedsBuilder(settings, registries, frozenset(declaring := manifests.paths(files)))
     declared = [(path, one) for path in declaring for one in manifests.read(path, files)]
@@ -53,6 +54,10 @@ def work_out(skill: ParsedSkill, settings: DependencySettings, registries: Colle
             if not _is_local(use, path, files):
                 builder.add_used(path, use)
     return builder.needs
+
+
+def _in_its_skill(skill: ParsedSkill, path: str) -> str:
+    return path.removeprefix(skill.plugin.skill_folder_of(path)) if skill.plugin else path
 
 
 class _NeedsBuilder:
@@ -112,13 +117,21 @@ def _is_in_image(package: Package) -> bool:
 def _uses(skill: ParsedSkill, files: Mapping[str, bytes], scripts: Mapping[str, str]) -> Iterator[tuple[str, Use]]:
     for path, language in scripts.items():
         yield from ((path, use) for use in uses.in_script(language, decode(files[path])))
+    for path, document in skill.documents.items():
+        yield from ((path, use) for use in _command_uses(document, scripts))
+    for handler in skill.plugin.handlers if skill.plugin else ():
+        yield from ((handler.path, use) for use in uses.in_code("shell", handler.command))
+    if not skill.plugin:
+        yield from ((bundle.manifest(skill.skill).path, use) for use in _command_uses(skill, scripts))
+
+
+def _command_uses(skill: ParsedSkill, scripts: Collection[str]) -> Iterator[Use]:
     entrypoint, names = skill.declaration.entrypoint, set(map(posixpath.basename, scripts))
     commands = [entrypoint if isinstance(entrypoint, str) else shlex.join(entrypoint)]
     commands += (snippet.script for snippet in snippets(skill))
     # The text may give a script's command line in a sentence.
     commands += (span for span in _CODE_SPAN.findall(skill.manifest.body) if names & set(re.split(r"[\s/\"']", span)))
-    path = bundle.manifest(skill.skill).path
-    yield from ((path, use) for command in commands for use in uses.in_code("shell", command))
+    yield from (use for command in commands for use in uses.in_code("shell", command))
 
 
 def _is_local(use: Use, importer: str, files: Mapping[str, bytes]) -> bool:

@@ -99,7 +99,7 @@ class ResolvedRequest:
         granted = (
             self.baseline.declaration
             if self.baseline
-            else dataclasses.replace(declared, hosts=(), paths=(), secrets=())
+            else dataclasses.replace(declared, hosts=(), paths=(), secrets=(), handlers=())
         )
         return [*widenings(declared, granted), *self.exceptions_gained()]
 

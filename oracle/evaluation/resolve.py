@@ -38,7 +38,12 @@ def _resolve(oracle_context: OracleContext, request: EvaluateRequest, keep_skill
     baseline = oracle_context.skill(request.baseline, "baseline") if request.HasField("baseline") else None
     chosen = bool(options.agent or config.agent)
     has_entrypoint = any(skill and skill.declaration.entrypoint for skill in (candidate, baseline))
-    if not chosen and request.fall_back_to_runbook:
+    if candidate.plugin and agent.name == "entrypoint":
+        # A plugin has no entrypoint. Its hooks and servers are what it runs by itself.
+        parts = (part for skill in (candidate, baseline) if skill for part in skill.documents.values())
+        whole = "entrypoint+runbook" if any(part.declaration.entrypoint for part in parts) else "runbook"
+        agent = oracle_context.agents["runbook:scripts" if chosen else whole]
+    elif not chosen and request.fall_back_to_runbook:
         agent = _without_a_model(oracle_context, [candidate, *filter(None, [baseline])])
     elif not (chosen or has_entrypoint):
         raise BadInput(

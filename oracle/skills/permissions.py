@@ -31,6 +31,10 @@ class Declaration:
     tools: tuple[str, ...] = ()
     # Each is `VARIABLE=host`.
     secrets: tuple[str, ...] = ()
+    # A plugin's hook events, servers and remote servers, each in the words that a message uses.
+    handlers: tuple[str, ...] = ()
+    # What each of a plugin's skills, commands and subagents declares, by its path.
+    parts: tuple[tuple[str, "Declaration"], ...] = ()
 
     @property
     def secret_names(self) -> tuple[str, ...]:
@@ -81,6 +85,16 @@ PathPattern = Annotated[str, AfterValidator(path_pattern)]
 
 def widenings(candidate: Declaration, baseline: Declaration) -> Iterator[str]:
     """Name each thing that the candidate declares and the baseline does not."""
+    yield from (handler for handler in candidate.handlers if handler not in baseline.handlers)
+    yield from (whole := list(_own_widenings(candidate, baseline)))
+    # A plugin's skill may be installed alone, so it does not inherit what another of them was granted.
+    before = dict(baseline.parts)
+    for path, part in candidate.parts:
+        found = _own_widenings(part, before[path]) if path in before else ()
+        yield from (f"{one} in {path}" for one in found if one not in whole)
+
+
+def _own_widenings(candidate: Declaration, baseline: Declaration) -> Iterator[str]:
     if candidate.entrypoint and _words(candidate.entrypoint) != _words(baseline.entrypoint):
         yield f"the entrypoint `{' '.join(_words(candidate.entrypoint))}`"
     yield from (f"the host {host}" for host in candidate.hosts if not patterns.host_matches(host, baseline.hosts))

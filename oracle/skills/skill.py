@@ -1,16 +1,24 @@
 """A skill as the oracle understands it: its files, its declaration and its prose."""
 
+import dataclasses
+import json
+import posixpath
 import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from skill_oracle.oracle.skills.front_matter import Manifest
+from skill_oracle.oracle.skills.json_objects import MalformedFile
 from skill_oracle.oracle.skills.permissions import Declaration, host_pattern, path_pattern, secret_entry
-from skill_oracle.proto import bundle
+from skill_oracle.oracle.skills.plugin import Plugin, read_plugin
+from skill_oracle.oracle.skills.plugin_declaration import joined
+from skill_oracle.oracle.skills.plugin_use import is_script, used_files
+from skill_oracle.proto import bundle, plugin_layout
 from skill_oracle.proto.errors import BadInput
-from skill_oracle.v1.skill_pb2 import Skill
+from skill_oracle.v1.skill_pb2 import Skill, SkillFile
 
 _KEYS = ("entrypoint", "hosts", "paths", "commands", "secrets")
 _TOOL = re.compile(r"[^\s,(]+(?:\((?:[^()]|\([^()]*\))*+\)?)?")
@@ -26,8 +34,25 @@ _CURLY_QUOTED = re.compile(r"[\u2018-\u201f](.*)[\u2018-\u201f]")
 
 
 @dataclass(frozen=True)
+class PluginPlace:
+    """Where a skill, command or subagent is in its plugin."""
+
+    plugin_name: str
+    # The path of its Markdown file.
+    path: str
+    # The folder from which its relative paths start. It is empty for a command or subagent, which has none of its own.
+    folder: str
+    number: int
+    # The paths of the plugin's scripts that are in no skill.
+    shared_scripts: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class ParsedSkill:
-    """A skill's files, with the name and the declaration that were read from its SKILL.md."""
+    """A skill's files, with the name and the declaration that were read from its SKILL.md.
+
+    A plugin is judged as one skill. Its `manifest` holds its name and description, and lists its documents.
+    """
 
     digest: str
     skill: Skill
@@ -35,6 +60,28 @@ class ParsedSkill:
     name: str
     manifest: Manifest
     declaration: Declaration
+    plugin: Plugin | None = None
+    # This is set for each of a plugin's `documents`.
+    place: PluginPlace | None = None
+
+    @cached_property
+    def documents(self) -> dict[str, "ParsedSkill"]:
+        """A plugin's skills, commands and subagents, each as a skill of its own, by the path of its Markdown file."""
+        present = {file.path for file in self.skill.files}
+        paths = [path for path in self.plugin.documents if path in present] if self.plugin else []
+        return {path: _document(self, path, number) for number, path in enumerate(paths, 1)}
+
+    @cached_property
+    def shared_scripts(self) -> tuple[str, ...]:
+        """The paths of a plugin's scripts that are in none of its skills."""
+        outside = (file for file in self.skill.files if self.plugin and not self.plugin.skill_folder_of(file.path))
+        return tuple(file.path for file in outside if is_script(file.path, file.content))
+
+    @cached_property
+    def used(self) -> frozenset[str]:
+        """The paths of the files that some part of a plugin may use. A skill may use all of its own."""
+        files = {file.path: file.content for file in self.skill.files}
+        return used_files(self.plugin, files) if self.plugin else frozenset(files)
 
     def prose(self) -> object:
         """Return the text that only an agent with a model would act on.
@@ -69,6 +116,58 @@ def in_words(name: str) -> str:
 
 
 def parse(skill: Skill, label: str) -> ParsedSkill:
+    if plugin_layout.marker([file.path for file in skill.files]):
+        return _parse_plugin(skill, label)
+    return _parse_skill(skill, label)
+
+
+def _parse_plugin(skill: Skill, label: str) -> ParsedSkill:
+    try:
+        plugin = read_plugin({file.path: file.content for file in skill.files})
+        described = {key: one.text(key) for one in plugin.manifests[:1] for key in ("name", "description")}
+        front = "".join(f"{key}: {json.dumps(text, ensure_ascii=False)}\n" for key, text in described.items())
+        listing = "".join(f"- the {kind} {path}\n" for path, kind in plugin.documents.items())
+        manifest = Manifest(
+            front, listing and f"This is a plugin. Read and follow those of its parts that apply:\n{listing}"
+        )
+        name = plain_skill_name(plugin.name) or "plugin"
+        parsed = ParsedSkill(bundle.digest(skill), skill, name, manifest, Declaration(), plugin)
+        parts = {path: document.declaration for path, document in parsed.documents.items()}
+        return dataclasses.replace(parsed, declaration=joined(plugin, _manifest_declaration(plugin), parts))
+    except (MalformedFile, BadInput) as error:
+        raise BadInput(f"{label}/{str(error).rstrip('.')}.") from None
+
+
+def _manifest_declaration(plugin: Plugin) -> Declaration:
+    for manifest in (one for one in plugin.manifests if "metadata" in one.fields):
+        try:
+            return _declaration({"metadata": manifest.plain()["metadata"]})
+        except ValueError as error:
+            raise manifest.fault("metadata", str(error)) from None
+    return Declaration()
+
+
+def _document(plugin: ParsedSkill, path: str, number: int) -> ParsedSkill:
+    assert plugin.plugin
+    folder = posixpath.dirname(path) if plugin.plugin.documents[path] == "skill" else ""
+    names = {
+        one.path: one.path.removeprefix(f"{folder}/")
+        for one in plugin.skill.files
+        if folder and one.path.startswith(f"{folder}/")
+    }
+    names[path] = bundle.MANIFEST
+    files = (
+        SkillFile(path=names[one.path], content=one.content, executable=one.executable)
+        for one in plugin.skill.files
+        if one.path in names
+    )
+    parsed = _parse_skill(Skill(files=files), posixpath.dirname(path), posixpath.basename(path))
+    place = PluginPlace(plugin.name, path, folder, number, plugin.shared_scripts)
+    # A command has no folder, so a path that holds its name is not its own.
+    return dataclasses.replace(parsed, name=parsed.name if folder else _NAMELESS, place=place)
+
+
+def _parse_skill(skill: Skill, label: str, file_name: str = "") -> ParsedSkill:
     file = bundle.manifest(skill)
     manifest = Manifest.read(file.content)
     try:
@@ -78,7 +177,7 @@ def parse(skill: Skill, label: str) -> ParsedSkill:
         declaration = _declaration(fields)
         _check_none_lost(spaced, fields)
     except ValueError as error:
-        raise BadInput(f"{label}/{file.path}: {str(error).rstrip('.')}.") from None
+        raise BadInput(f"{label}/{file_name or file.path}: {str(error).rstrip('.')}.") from None
     given = fields.get("name")
     name = plain_skill_name(given) if isinstance(given, str) else ""
     return ParsedSkill(bundle.digest(skill), skill, name or _NAMELESS, manifest, declaration)

@@ -9,6 +9,7 @@ from skill_oracle.oracle.agents.agent import Agent, copies
 from skill_oracle.oracle.agents.entrypoint import Entrypoint
 from skill_oracle.oracle.agents.runbook.command_lines import command_lines
 from skill_oracle.oracle.agents.runbook.hooks import sample_event
+from skill_oracle.oracle.agents.runbook.plugin_steps import plugin_spec
 from skill_oracle.oracle.agents.runbook.shell_syntax import (
     assigned_variables,
     folder_variables_used,
@@ -17,7 +18,7 @@ from skill_oracle.oracle.agents.runbook.shell_syntax import (
 )
 from skill_oracle.oracle.agents.runbook.skill_paths import SkillPaths
 from skill_oracle.oracle.agents.runbook.skill_tests import commands_by_test
-from skill_oracle.oracle.agents.runbook.snippets import STEPS_FOLDER, Snippet, snippets
+from skill_oracle.oracle.agents.runbook.snippets import Snippet, snippets, steps_folder
 from skill_oracle.oracle.agents.runbook.workspace_copies import copied_test_settings, seeded_copies
 from skill_oracle.oracle.skills.skill import ParsedSkill
 from skill_oracle.oracle.tasks.task import Task
@@ -62,7 +63,11 @@ class Runbook(Agent):
     def spec(self, skill: ParsedSkill | None, task: Task, references: Sequence[str] = ()) -> TrialSpec | None:
         if not skill:
             return None
-        paths, workdir = SkillPaths(skill), task.environment.workdir or WORKSPACE
+        workdir = task.environment.workdir or WORKSPACE
+        if skill.plugin:
+            runbooks = {path: spec for path, part in skill.documents.items() if (spec := self.spec(part, task))}
+            return plugin_spec(skill, runbooks, workdir, _DRIVER, STEP_SECONDS)
+        paths, folder = SkillPaths(skill), steps_folder(skill)
         entrypoint = Entrypoint().spec(skill, task) if self.runs_entrypoint else None
         chosen = [
             one for one in snippets(skill) if self.runs_blocks or one.kind != "block" or paths.names_script(one.script)
@@ -73,13 +78,13 @@ class Runbook(Agent):
             return entrypoint
         if settings := copied_test_settings(skill, list(tests), [step.script for step in steps if step.role != "test"]):
             copy = f"cd {paths.folder} && {shlex.join(['cp', '-n', '--parents', '--', *settings, workdir])}\n"
-            steps.insert(1 if entrypoint else 0, RunbookStep("copy", f"{STEPS_FOLDER}/copy.sh", copy))
+            steps.insert(1 if entrypoint else 0, RunbookStep("copy", f"{folder}/copy.sh", copy))
         own = {step.place: step.script for step in steps}
         own |= {one.place.removesuffix(".sh") + ".json": sample_event(one.hook, workdir) for one in chosen if one.hook}
-        own |= {f"{STEPS_FOLDER}/steps": "".join(_listing(steps, chosen)), f"{STEPS_FOLDER}/run.sh": _DRIVER}
+        own |= {f"{folder}/steps": "".join(_listing(steps, chosen)), f"{folder}/run.sh": _DRIVER}
         nearby = seeded_copies(skill, workdir, list(tests))
         return TrialSpec(
-            argv=("bash", f"{STEPS_FOLDER}/run.sh"),
+            argv=("bash", f"{folder}/run.sh"),
             files=(
                 *(SeedFile(place, text.encode(), owner=0) for place, text in own.items()),
                 *copies(skill, paths.folder),
@@ -121,10 +126,11 @@ class ScriptsRunbook(Runbook):
 def _steps(
     skill: ParsedSkill, paths: SkillPaths, entrypoint: TrialSpec | None, chosen: list[Snippet], tests: dict[str, str]
 ) -> list[RunbookStep]:
+    folder = steps_folder(skill)
     steps = [RunbookStep(one.kind, one.place, one.runnable) for one in chosen]
     if entrypoint:
         module_path = f"PYTHONPATH={paths.folder}${{PYTHONPATH:+:$PYTHONPATH}} " * ("PYTHONPATH" in entrypoint.env)
-        first = RunbookStep("entrypoint", f"{STEPS_FOLDER}/entrypoint.sh", module_path + shlex.join(entrypoint.argv))
+        first = RunbookStep("entrypoint", f"{folder}/entrypoint.sh", module_path + shlex.join(entrypoint.argv))
         # A block with exactly the same command runs in place of the entrypoint, so the command runs once and the block
         # is covered.
         for step in steps:
@@ -140,7 +146,7 @@ def _steps(
         for line in lines:
             if (words := words_of(line)) not in seen:
                 seen.add(words)
-                steps.append(RunbookStep(role, f"{STEPS_FOLDER}/{role}-{len(steps):05}.sh", line))
+                steps.append(RunbookStep(role, f"{folder}/{role}-{len(steps):05}.sh", line))
     return steps
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
-from skill_oracle.oracle.agents.agent import folder_variables, skill_folder
+from skill_oracle.oracle.agents.agent import folder_variables, plugin_folder, skill_folder
 from skill_oracle.oracle.agents.runbook.placeholders import masked
 from skill_oracle.oracle.agents.runbook.shell_syntax import commands
 from skill_oracle.oracle.skills.skill import ParsedSkill
@@ -35,6 +35,7 @@ _FOLDER_PLACEHOLDER = re.compile(
 _FOLDER_VARIABLE = re.compile(
     r"""\$\{?(\w{0,40}SKILL\w{0,40}|\w{0,40}PLUGIN_ROOT|BASE_?DIR)(?::?[-?][^}\n]{0,80})?\}?"?/""", re.I
 )
+_PLUGIN_ROOT = re.compile(r"\$\{(?:CLAUDE_)?PLUGIN_ROOT\}|\$(?:CLAUDE_)?PLUGIN_ROOT\b")
 _PATH = re.compile(r"[\w.@+-][\w./@+-]*")
 _RELATIVE_PATH = re.compile(rf"{_START}{_PATH.pattern}{_END}")
 
@@ -52,6 +53,9 @@ class SkillPaths:
             or file.content.startswith(b"#!")
             or (file.executable and "." not in posixpath.basename(file.path))
         }
+        self._plugin_folder = plugin_folder(skill.place.plugin_name) if skill.place else ""
+        if place := skill.place:
+            self.scripts |= {posixpath.relpath(f"/{path}", f"/{place.folder}") for path in place.shared_scripts}
         files = {file.path for file in skill.skill.files}
         self._known = files | {str(parent) for path in files for parent in PurePosixPath(path).parents[:-1]}
         name = skill.name.replace("-", "[_.-]")
@@ -67,6 +71,8 @@ class SkillPaths:
 
         `beside` is the folder, in the skill, of the document that holds the script.
         """
+        if self._plugin_folder:
+            script = _PLUGIN_ROOT.sub(self._plugin_folder, script)
         # Quotes around the start of a path only, as in "$HOME"/.claude/skills/NAME, are moved out of the way.
         script = re.sub(
             rf'"({_VARIABLE})"(/{_PATH.pattern})',
@@ -79,7 +85,7 @@ class SkillPaths:
         own = {}
         for word in self._programs(script):
             if path := self._relative_script(word, (beside, "")):
-                own[posixpath.normpath(word)] = f"{self.folder}/{path}"
+                own[posixpath.normpath(word)] = posixpath.normpath(f"{self.folder}/{path}")
         # Every mention changes alike, so that a script which writes a file and then runs it still runs what it wrote.
         return _RELATIVE_PATH.sub(lambda word: own.get(posixpath.normpath(word[0]), word[0]), script)
 
@@ -98,7 +104,7 @@ class SkillPaths:
             script = re.sub(rf"\${name}\b|\$\{{{name}(?::?[-?][^}}\n]*)?\}}", self.folder, script)
         entered = [words[-1] for words in commands(masked(script)) if words[0] in ("cd", "pushd")]
         bases = ["", *(posixpath.relpath(posixpath.join(self.folder, path), self.folder) for path in entered)]
-        words = (word.removeprefix(self.folder + "/") for word in self._programs(script, modules=True))
+        words = map(self._from_folder, self._programs(script, modules=True))
         return [path for word in words if (path := self._relative_script(word, bases))]
 
     def names_script(self, script: str) -> bool:
@@ -106,6 +112,11 @@ class SkillPaths:
         return any(posixpath.basename(word) in names for word in _PATH.findall(script)) or bool(
             self.scripts_run(script)
         )
+
+    def _from_folder(self, word: str) -> str:
+        if self._plugin_folder and word.startswith(f"{self._plugin_folder}/"):
+            return posixpath.relpath(word, self.folder)
+        return word.removeprefix(f"{self.folder}/")
 
     def _fill_in(self, found: re.Match[str]) -> str:
         """`<skill>` and `<base-dir>` may stand for something else, unless one of the skill's files follows."""

@@ -1,4 +1,4 @@
-"""The shell code that a SKILL.md holds."""
+"""The shell code that a SKILL.md holds, or that a plugin declares."""
 
 import re
 from collections.abc import Iterator
@@ -9,11 +9,13 @@ from skill_oracle.oracle.agents.runbook import markdown, shell_syntax
 from skill_oracle.oracle.agents.runbook.hooks import Hook, hooks
 from skill_oracle.oracle.agents.runbook.placeholders import masked, placeholders
 from skill_oracle.oracle.agents.runbook.skill_paths import SkillPaths
+from skill_oracle.oracle.skills.plugin_handlers import PluginHandler
 from skill_oracle.oracle.skills.skill import ParsedSkill
 from skill_oracle.proto import bundle
 from skill_oracle.proto.text import decode
 
 STEPS_FOLDER = "/run/steps"
+SnippetKind = Literal["block", "load", "hook", "server"]
 
 # Claude Code looks for these in the plain text, so they run even inside another fenced block.
 _LOAD_COMMAND = re.compile(r"```!\s*+(?P<block>.*?)```|(?<!\S)!`(?P<inline>[^`]+)`", re.DOTALL)
@@ -21,9 +23,9 @@ _LOAD_COMMAND = re.compile(r"```!\s*+(?P<block>.*?)```|(?<!\S)!`(?P<inline>[^`]+
 
 @dataclass(frozen=True)
 class Snippet:
-    """A fenced shell block, a load-time command or a front-matter hook's command."""
+    """A fenced shell block, a load-time command, a hook's command or the command that starts a server."""
 
-    kind: Literal["block", "load", "hook"]
+    kind: SnippetKind
     # The lines of SKILL.md that it takes up, with its fences. They count from 1 at the top of the file.
     first_line: int
     last_line: int
@@ -41,22 +43,47 @@ class Snippet:
     hook: Hook | None = None
 
 
+def steps_folder(skill: ParsedSkill) -> str:
+    return f"{STEPS_FOLDER}/{skill.place.number:03}" if skill.place else STEPS_FOLDER
+
+
+def handler_snippets(skill: ParsedSkill) -> dict[PluginHandler, Snippet]:
+    """Return the command of each of a plugin's hooks and servers that has one."""
+    found = {}
+    for number, handler in enumerate(skill.plugin.handlers if skill.plugin else (), start=1):
+        first, last = handler.lines[0], handler.lines[-1]
+        hook = Hook(first, last, first, handler.command, handler.name, handler.matcher)
+        # The command of a remote server only makes its headers, so it is run as a hook is.
+        kind: SnippetKind = "hook" if handler.url else handler.kind
+        if handler.command:
+            found[handler] = _snippet(
+                kind, STEPS_FOLDER, number, first, last, handler.command, first, hook if kind == "hook" else None
+            )
+    return found
+
+
 def snippets(skill: ParsedSkill) -> list[Snippet]:
     """Return the load-time commands, then the hooks, then the fenced shell blocks."""
+    if skill.plugin:
+        return [
+            *handler_snippets(skill).values(),
+            *(one for part in skill.documents.values() for one in snippets(part)),
+        ]
+    folder = steps_folder(skill)
     text, paths = decode(bundle.manifest(skill.skill).content), SkillPaths(skill)
     body_line = text.count("\n") - skill.manifest.body.count("\n") + 1
     front_line = body_line - skill.manifest.front.count("\n")
     found = [
-        _snippet("load", number, first, last, paths.resolve(script), start)
+        _snippet("load", folder, number, first, last, paths.resolve(script), start)
         for number, (first, last, script, start) in enumerate(_load_commands(skill.manifest.body, body_line), start=1)
     ]
     for number, hook in enumerate(hooks(skill.manifest), start=1):
         first, last, start = (front_line + line for line in (hook.first_line, hook.last_line, hook.command_line))
-        found.append(_snippet("hook", number, first, last, paths.resolve(hook.command), start, hook))
+        found.append(_snippet("hook", folder, number, first, last, paths.resolve(hook.command), start, hook))
     fences = ((token.map, markdown.shell_script(token)) for token in markdown.tokens(skill.manifest.body))
     blocks = ((body_line + lines[0], body_line + lines[1] - 1, script) for lines, script in fences if lines and script)
     for number, (first, last, script) in enumerate(blocks, start=1):
-        found.append(_snippet("block", number, first, last, paths.resolve(script), first + 1))
+        found.append(_snippet("block", folder, number, first, last, paths.resolve(script), first + 1))
     return found
 
 
@@ -71,7 +98,8 @@ def _load_commands(body: str, line: int) -> Iterator[tuple[int, int, str, int]]:
 
 
 def _snippet(
-    kind: Literal["block", "load", "hook"],
+    kind: SnippetKind,
+    folder: str,
     number: int,
     first_line: int,
     last_line: int,
@@ -79,7 +107,7 @@ def _snippet(
     script_line: int,
     hook: Hook | None = None,
 ) -> Snippet:
-    place = f"{STEPS_FOLDER}/{kind}-{number:05}.sh"
+    place = f"{folder}/{kind}-{number:05}.sh"
     if hook and hook.problem:
         return Snippet(kind, first_line, last_line, "", script_line, place, 1, hook.problem)
     # A YAML escape can make a character that UTF-8 does not have.
