@@ -94,7 +94,7 @@ class Uploads:
 
     def evaluation(
         self,
-        candidate: SkillSource,
+        candidate: SkillSource | None,
         baseline: SkillSource | None,
         request: EvaluateRequest,
         **options: Unpack[EvaluateOptions],
@@ -107,9 +107,9 @@ class Uploads:
         given["budget"] = budget_of(given.get("budget"))
         request.MergeFrom(EvaluateRequest(options=trial_options(**named), **given))
         identify(request)
-        self._name(request.candidate, candidate)
-        if baseline is not None:
-            self._name(request.baseline, baseline)
+        for reference, source in ((request.candidate, candidate), (request.baseline, baseline)):
+            if source is not None:
+                self._name(reference, source)
 
     def run(self, skill: SkillSource, **options: Unpack[RunOptions]) -> RunRequest:
         scan, budget = options.pop("scan", None), budget_of(options.pop("budget", None))

@@ -18,6 +18,7 @@ _STAGES = {
     "candidate": "running the candidate",
     "baseline": "running the baseline",
     "extension": "running the candidate further",
+    "calibration": "running the baseline and the control",
     "top-up": "looking for the new class in the baseline",
 }
 

@@ -69,8 +69,8 @@ def lines_to_add(skill: str, findings: Sequence[Finding]) -> str:
         return ""
     wanted = sorted({(one.rule_id, one.subject) for one in findings if one.violation_class not in NEVER_EXCUSED})
     entries = [
-        f"[[exceptions]]\nskill = {_quoted(skill)}\nrule = {_quoted(rule)}\nsubject = {_quoted(subject)}\n"
-        f"reason = {_quoted(_PLACEHOLDER_REASON)}\n"
+        f"[[exceptions]]\nskill = {toml_string(skill)}\nrule = {toml_string(rule)}\nsubject = {toml_string(subject)}\n"
+        f"reason = {toml_string(_PLACEHOLDER_REASON)}\n"
         for rule, subject in wanted[:_MOST_ENTRIES]
     ]
     if len(wanted) > _MOST_ENTRIES:
@@ -78,7 +78,7 @@ def lines_to_add(skill: str, findings: Sequence[Finding]) -> str:
     return "\n".join(entries)
 
 
-def _quoted(text: str) -> str:
+def toml_string(text: str) -> str:
     """Write a TOML string that no report needs to escape again, since that would change its value.
 
     It is printable ASCII, which also shows a reviewer any lookalike character. It has no `[`, with which a command to a

@@ -2,14 +2,16 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable
-from typing import Any, cast
+import functools
+from collections.abc import AsyncIterator, Callable, Coroutine
+from typing import Any, TypeVar, cast
 
 import structlog
 
 from skill_oracle.oracle.evaluation.context import OracleContext
 from skill_oracle.oracle.evaluation.resolve import resolve
 from skill_oracle.oracle.operations import batch, evaluate, import_traces, rescore, rollout
+from skill_oracle.oracle.operations.calibration.calibrate import calibrate
 from skill_oracle.oracle.operations.least_privilege.suggestion import suggest
 from skill_oracle.oracle.operations.plan import plan
 from skill_oracle.oracle.operations.run import run_once
@@ -27,6 +29,22 @@ from skill_oracle.v1.service_pb2_grpc import OracleServiceServicer
 from skill_oracle.v1.verdict_pb2 import Decision, EvaluateResponse
 
 log = structlog.get_logger()
+
+_Result = TypeVar("_Result")
+
+
+async def _with_progress(
+    operation: Callable[[Callable[[pb.Progress], None]], Coroutine[Any, Any, _Result]], context: Context
+) -> AsyncIterator[pb.Progress | _Result]:
+    """Yield the operation's progress as it comes, and then its result."""
+    updates: asyncio.Queue[pb.Progress | None] = asyncio.Queue()
+    task = asyncio.create_task(operation(updates.put_nowait))
+    task.add_done_callback(lambda _: updates.put_nowait(None))
+    # A callback cancels the task, because a generator that is cancelled at a `yield` may never be resumed.
+    context.add_done_callback(cast(Any, lambda _: task.cancel()))
+    while progress := await updates.get():
+        yield progress
+    yield task.result()
 
 
 class OracleService(OracleServiceServicer):
@@ -59,15 +77,20 @@ class OracleService(OracleServiceServicer):
     async def EvaluateStream(
         self, request: pb.EvaluateStreamRequest, context: Context
     ) -> AsyncIterator[pb.EvaluateStreamResponse]:
-        updates: asyncio.Queue[pb.Progress | None] = asyncio.Queue()
-        task = asyncio.create_task(self._evaluate(request.evaluation, updates.put_nowait))
-        task.add_done_callback(lambda _: updates.put_nowait(None))
-        # A callback cancels the task, because a generator that is cancelled at a `yield` may never be resumed.
-        context.add_done_callback(cast(Any, lambda _: task.cancel()))
-        while progress := await updates.get():
-            yield pb.EvaluateStreamResponse(progress=progress)
-        verdict = task.result()
-        yield pb.EvaluateStreamResponse(verdict=verdict)
+        async for update in _with_progress(
+            lambda on_progress: self._evaluate(request.evaluation, on_progress), context
+        ):
+            if isinstance(update, pb.Progress):
+                yield pb.EvaluateStreamResponse(progress=update)
+            else:
+                yield pb.EvaluateStreamResponse(verdict=update)
+
+    async def Calibrate(self, request: pb.CalibrateRequest, context: Context) -> AsyncIterator[pb.CalibrateResponse]:
+        async for update in _with_progress(functools.partial(calibrate, self._oracle_context, request), context):
+            if isinstance(update, pb.Progress):
+                yield pb.CalibrateResponse(progress=update)
+            else:
+                yield pb.CalibrateResponse(calibration=update)
 
     async def Plan(self, request: pb.PlanRequest, context: Context) -> pb.PlanResponse:
         return await plan(await resolve(self._oracle_context, request.evaluation, keep_skills=False))

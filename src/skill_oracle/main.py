@@ -28,6 +28,7 @@ _COMMANDS = {
     "gate": "clients.cli.gate:gate",
     "batch": "clients.cli.batch:batch",
     "rescore": "clients.cli.rescore:rescore",
+    "calibrate": "clients.cli.calibrate:calibrate",
     "cache": "clients.cli.cache:cache",
     "permissions": "clients.cli.permissions:permissions",
     "setup": "local:setup",
