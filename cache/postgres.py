@@ -3,7 +3,7 @@
 import re
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import psycopg
@@ -111,9 +111,14 @@ class PostgresStore(SqlStore):
                     raise self._unusable(error) from None
             time.sleep(0.1)
 
-    def _unusable(self, error: Exception) -> Unavailable:
-        cause = str(error).partition("\n")[0].rstrip(".")
-        return Unavailable(f"The cache {self._name} cannot be used: {cause}. Mend it, or name another with --cache.")
+    def structural_damage(self) -> Iterator[str]:
+        query = """SELECT indexrelid::regclass::text FROM pg_index WHERE NOT indisvalid
+            AND indrelid IN ('skills'::regclass, 'traces'::regclass, 'verdicts'::regclass)"""
+        return (f"The index {name} is not valid." for (name,) in self._execute(query))
+
+    def _unusable(self, cause: object) -> Unavailable:
+        said = str(cause).partition("\n")[0].rstrip(".")
+        return Unavailable(f"The cache {self._name} cannot be used: {said}. Mend it, or name another with --cache.")
 
     def _open(self) -> _Connection:
         database = psycopg.connect(self._conninfo, autocommit=True)

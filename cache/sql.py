@@ -16,6 +16,7 @@ from skill_oracle.v1.trace_pb2 import Trace, TrialKey
 _KEY_FIELDS = ("skill", "task", "agent", "image", "backend", "limits", "upstream", "capture_version", "index")
 _KEY_COLUMNS = (*_KEY_FIELDS[:-1], "trial_index")
 _PAGE = 500
+_INDEXES_BY_SKILL = ("traces_by_skill", "traces_by_trial")
 # An attempt whose machine went away has been paid for all the same.
 _PAID = """(SELECT caller, unix_us, charge FROM traces
     UNION ALL SELECT caller, unix_us, charge FROM open_attempts WHERE lost_unix_us > 0) AS paid"""
@@ -27,6 +28,14 @@ class SqlStore(ABC):
     @abstractmethod
     def _execute(self, query: str, values: Sequence[object] = (), write: bool = False) -> list[Any]:
         """Run one statement, with `?` for each value, in a transaction of its own."""
+
+    @abstractmethod
+    def _unusable(self, cause: object) -> Unavailable:
+        """Return the error that names this store and the cause."""
+
+    def _traces_through(self, index: str) -> str:
+        """Return the table of traces for a FROM clause, read through this index if the database can be told so."""
+        return "traces"
 
     def _insert(
         self, table: str, message: Skill | Trace | VerdictRecord, mend: bool = False, **columns: object
@@ -71,7 +80,10 @@ class SqlStore(ABC):
         return self._insert("traces", trace, False, **_columns_of(trace.key), **_spending_columns(trace))
 
     def get_trace(self, trace_id: str) -> Trace | None:
-        return None if (data := self._get("traces", trace_id)) is None else Trace.FromString(data)
+        trace = None if (data := self._get("traces", trace_id)) is None else Trace.FromString(data)
+        if trace and trace.id != trace_id:
+            raise Corrupt(f"The cache's index gives another trace for {trace_id}. Run `skill-oracle cache verify`.")
+        return trace
 
     def is_intact(self, trace_id: str) -> bool:
         return any(fits(body, checksum) for body, checksum in self._sealed("traces", trace_id))
@@ -86,6 +98,19 @@ class SqlStore(ABC):
         query += " AND trial_index = ?" * len(extra) + " ORDER BY serial"
         rows = self._execute(query, (skill, task, agent, *extra))
         return [Attempt(row[0], _key_of(row[1:])) for row in rows]
+
+    def history(self, skill: str) -> list[Attempt]:
+        # No checksum covers an index, so two are read and compared. One statement sees both at the same moment.
+        columns = ", ".join(["serial", "id", *_KEY_COLUMNS, "rest_of_key"])
+        reads = (
+            f"SELECT {number}, {columns} FROM {self._traces_through(index)} WHERE skill = ?"
+            for number, index in enumerate(_INDEXES_BY_SKILL)
+        )
+        rows = self._execute(" UNION ALL ".join(reads), (skill, skill))
+        first, second = ({row[1]: row[2:] for row in rows if row[0] == number} for number in (0, 1))
+        if first != second:
+            raise self._unusable(f"its indexes disagree on the traces of {skill}, as `skill-oracle cache verify` shows")
+        return [Attempt(row[0], _key_of(row[1:])) for _, row in sorted(first.items())]
 
     def open_attempt(self, label: Trace, machine: str) -> None:
         self._insert("open_attempts", label, False, skill=label.key.skill, machine=machine, **_spending_columns(label))
@@ -106,10 +131,13 @@ class SqlStore(ABC):
 
     def state(self, candidate: str, baseline: str, verdict_id: str) -> tuple[int, ...] | None:
         # The traps' own trials are stored with no skill.
-        query = """SELECT (SELECT COUNT(*) FROM open_attempts WHERE skill = ?),
+        # The candidate's are counted through a second index too, so that damage to one cannot hide a new trace.
+        first, second = map(self._traces_through, _INDEXES_BY_SKILL)
+        query = f"""SELECT (SELECT COUNT(*) FROM open_attempts WHERE skill = ?),
+            (SELECT COUNT(*) FROM {second} WHERE skill = ?),
             COUNT(*), MAX(serial), (SELECT COUNT(*) FROM verdicts WHERE id = ?)
-            FROM traces WHERE skill IN (?, ?, '')"""
-        rows = self._execute(query, (candidate, verdict_id, candidate, baseline))
+            FROM {first} WHERE skill IN (?, ?, '')"""
+        rows = self._execute(query, (candidate, candidate, verdict_id, candidate, baseline))
         return tuple(rows[0][1:]) if rows and not rows[0][0] else None
 
     def spent(self, caller: str, since_unix_us: int) -> tuple[int, int]:
@@ -138,6 +166,10 @@ class SqlStore(ABC):
         label = wanted.label.encode() if wanted.HasField("label") else None
         dates = {"unix_us >= ?": wanted.since_unix_us, "unix_us < ?": wanted.before_unix_us}
         return self._ids("verdicts", {**dates, "decision = ?": wanted.decision, "label = ?": label})
+
+    def verdict_ids_of(self, candidate: str) -> list[str]:
+        query = "SELECT id FROM verdicts WHERE candidate = ? ORDER BY serial DESC"
+        return [row[0] for row in self._execute(query, (candidate,))]
 
     def remove_trace(self, trace_id: str) -> None:
         self._execute("DELETE FROM traces WHERE id = ?", (trace_id,), write=True)

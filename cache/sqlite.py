@@ -1,11 +1,12 @@
 """The SQLite store, which several processes on one machine can share."""
 
+import contextlib
 import fcntl
 import os
 import sqlite3
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +65,7 @@ class SqliteStore(SqlStore):
             try:
                 if not self._database and not (write or self.path.exists()):
                     return []
+                self._refuse_emptied()
                 self._database = self._database or self._open()
                 return self._database.execute(query, values).fetchall()
             except (sqlite3.Error, OSError) as error:
@@ -71,11 +73,47 @@ class SqliteStore(SqlStore):
                     raise self._foreign() from None
                 raise self._unusable(getattr(error, "strerror", None) or error) from None
 
+    def _traces_through(self, index: str) -> str:
+        return f"traces INDEXED BY {index}"
+
+    def structural_damage(self) -> Iterator[str]:
+        if not self.path.exists():
+            raise BadInput(f"There is no cache at {self.path}. Name one with --cache.")
+        return (f"SQLite reports: {said}." for (said,) in self._execute("PRAGMA integrity_check") if said != "ok")
+
+    def _refuse_emptied(self) -> None:
+        """SQLite takes a file of under two bytes for a new database, and an open connection answers from memory."""
+        with contextlib.suppress(FileNotFoundError):
+            if self.path.stat().st_size < 2:
+                raise Unavailable(
+                    f"The cache {self.path} is an empty file, so any evidence that it held is lost. "
+                    "Restore it from a backup, or delete it to start a new cache."
+                )
+
+    def _create(self) -> None:
+        """Make the database under another name and then rename it, so that a new store is never an empty file."""
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        path = self.path.resolve()
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            if self.path.exists():
+                return
+            # SQLite would apply the log of a database that was deleted to the new one.
+            for suffix in ("-new", "-new-journal", "-journal", "-wal", "-shm"):
+                Path(f"{path}{suffix}").unlink(missing_ok=True)
+            with contextlib.closing(sqlite3.connect(f"{path}-new", isolation_level=None)) as database:
+                self._check_format(database)
+            os.rename(f"{path}-new", path)
+        finally:
+            os.close(folder)
+
     def _foreign(self) -> BadInput:
         return BadInput(f"{self.path} is not a skill-oracle cache. Name another with --cache.")
 
     def _open(self) -> sqlite3.Connection:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
+        if not self.path.exists():
+            self._create()
         database = sqlite3.connect(self.path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
         try:
             self._check_format(database)

@@ -16,7 +16,7 @@ FORMAT_VERSION = 2
 
 
 class Corrupt(Unavailable):
-    """A stored skill, trace or verdict fails its checksum."""
+    """A stored skill, trace or verdict fails its checksum, or is not the one that was asked for."""
 
 
 class Attempt(NamedTuple):
@@ -58,6 +58,9 @@ class Store(Protocol):
     def attempts(self, skill: str, task: str, agent: str, index: int | None = None) -> list[Attempt]:
         """Return every stored attempt with these digests, oldest first, whatever the rest of its key."""
 
+    def history(self, skill: str) -> list[Attempt]:
+        """Return every stored attempt of the skill, oldest first. Raises Unavailable if damage may be hiding one."""
+
     def open_attempt(self, label: Trace, machine: str) -> None: ...
 
     def open_attempts(self, skill: str | None = None) -> list[OpenAttempt]:
@@ -96,6 +99,9 @@ class Store(Protocol):
 
     def verdict_ids(self, wanted: VerdictFilter) -> Iterator[str]: ...
 
+    def verdict_ids_of(self, candidate: str) -> list[str]:
+        """Return the ids of the verdicts on the skill with this digest, newest first."""
+
     def remove_trace(self, trace_id: str) -> None:
         """Remove a trace. Only pruning may call this."""
 
@@ -104,6 +110,9 @@ class Store(Protocol):
     def remove_unused_skills(self) -> int: ...
 
     def stats(self) -> StatsResponse: ...
+
+    def structural_damage(self) -> Iterator[str]:
+        """Describe what the database itself finds wrong with its tables and indexes. This reads all of them."""
 
     def close(self) -> None: ...
 

@@ -1,4 +1,4 @@
-"""The `cache` commands, which count, prune, export and import stored evidence."""
+"""The `cache` commands, which count, verify, prune, export and import stored evidence."""
 
 from collections import deque
 from pathlib import Path
@@ -16,7 +16,7 @@ from skill_oracle.v1.skill_pb2 import Skill
 
 @click.group()
 def cache() -> None:
-    """Count, prune, export and import stored evidence."""
+    """Count, verify, prune, export and import stored evidence."""
 
 
 @cache.command()
@@ -27,6 +27,16 @@ def stats(given: Shared) -> int:
         found = services.cache.Stats(pb.StatsRequest())
     given.show(found, lambda _: stored.stats(found))
     return options.ACCEPT
+
+
+@cache.command()
+@shared
+def verify(given: Shared) -> int:
+    """Read all that is stored, and report any damage. Exits 3 if there is some."""
+    with given.services() as (services, _):
+        found = services.cache.Verify(pb.VerifyRequest())
+    given.show(found, lambda _: stored.verified(found))
+    return options.COULD_NOT_JUDGE if found.problem_count else options.ACCEPT
 
 
 @cache.command()

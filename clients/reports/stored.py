@@ -25,6 +25,19 @@ def stats(found: pb.StatsResponse) -> str:
     return f"{_counts(found.counts)}, in {found.stored_bytes / 2**20:,.1f} MiB.{span if found.counts.traces else ''}"
 
 
+def verified(found: pb.VerifyResponse) -> str:
+    if not found.problem_count:
+        return f"Checked {_counts(found.checked)}. Nothing is damaged."
+    more = found.problem_count - len(found.problems)
+    lines = [
+        f"Checked {_counts(found.checked)}. The cache is damaged:",
+        *(f"  {problem}" for problem in found.problems),
+        *[f"  There are {more:,} more problems."] * bool(more),
+        "Restore it from a backup. If only an index is damaged, run REINDEX in the database's own client.",
+    ]
+    return "\n".join(map(text.escape_controls, lines))
+
+
 def pruned(done: pb.PruneResponse, dry_run: bool) -> str:
     kept = f"Kept {done.kept_traces:,} old traces that are critical or unreadable."
     return f"{'Would remove' if dry_run else 'Removed'} {_counts(done.removed)}. {kept}"

@@ -1,9 +1,10 @@
-"""CacheService: counts, prunes, exports and imports the store."""
+"""CacheService: counts, verifies, prunes, exports and imports the store."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator
 
 from skill_oracle.cache.store import Attempt, Store
+from skill_oracle.cache.verification import verify
 from skill_oracle.oracle.evaluation.context import OracleContext
 from skill_oracle.oracle.telemetry.status import Context
 from skill_oracle.oracle.trials.analysis import judge
@@ -27,6 +28,9 @@ class CacheService(CacheServiceServicer):
 
     async def Stats(self, request: pb.StatsRequest, context: Context) -> pb.StatsResponse:
         return await asyncio.to_thread(self._store.stats)
+
+    async def Verify(self, request: pb.VerifyRequest, context: Context) -> pb.VerifyResponse:
+        return await asyncio.to_thread(verify, self._store)
 
     async def Prune(self, request: pb.PruneRequest, context: Context) -> pb.PruneResponse:
         if request.before_unix_us <= 0:
