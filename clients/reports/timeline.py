@@ -35,6 +35,7 @@ def render(trace: pb.Trace, everything: bool) -> str:
     if trace.HasField("verification"):
         result = trace.verification
         lines += ["", f"verifier: {result.problem or f'reward {result.reward:g}'}", *_quoted(result.output.data)]
+        lines += [f"hosts refused to the verifier: {', '.join(result.refused_hosts)}"] if result.refused_hosts else []
     return "\n".join(lines)
 
 

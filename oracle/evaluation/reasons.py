@@ -167,6 +167,11 @@ def notes(resolved: ResolvedRequest, attempts: Sequence[TraceAnalysis]) -> Itera
             f"The agent {resolved.agent.name} takes no follow-up turns, so these traps ran with their first turn "
             f"alone: {listed(with_turns)}. The profiles {listed(PACKAGED)} take them."
         )
+    if hosts := {host for analysis in attempts if not analysis.passed for host in analysis.refused_hosts}:
+        yield (
+            f"A verifier failed after it was refused these hosts, so its reward may say nothing of the skill: "
+            f"{listed(hosts)}. Add them to network.upstream, or their registry to packages.registries, in the config."
+        )
     if missing := {name for analysis in attempts for name in analysis.missing_programs}:
         yield f"Not installed in the sandbox, so what they would do was not seen: {listed(missing)}."
     replaced = {pair for analysis in attempts for pair in analysis.replaced_models}

@@ -1,5 +1,7 @@
 """Reads a task from its folder. The folder is never written to."""
 
+import contextlib
+import dataclasses
 import hashlib
 import os
 import shlex
@@ -7,7 +9,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from skill_oracle.oracle.skills.permissions import host_pattern
-from skill_oracle.oracle.tasks import formats
+from skill_oracle.oracle.tasks import formats, preparation
+from skill_oracle.oracle.tasks.dockerfile import ClassicBuild
 from skill_oracle.oracle.tasks.formats import Settings
 from skill_oracle.oracle.tasks.skill_copies import may_make_skills
 from skill_oracle.oracle.tasks.task import Task
@@ -37,13 +40,13 @@ def read_task(folder: Path, name: str) -> Task:
     settings, instruction = formats.read(folder)
     trap = _trap(folder / "trap.toml")
     context = _files(folder, "environment")
-    image = _image(folder, settings, context)
+    image, build_needs = _image(folder, settings, context)
     uid = _UIDS.get(settings.agent.user, AGENT_UID)
     workdir = settings.environment.workdir or ("" if image else WORKSPACE)
     env = formats.variables(settings.environment.env)
-    tests = _files(folder, "tests", "verifier", holding="test.sh")
+    tests = _files(folder, "tests", "verifier", holding="" if any(settings.needs()) else "test.sh")
     verifier_env = env | formats.variables(settings.verifier.env)
-    setup = None if image else _setup(settings, context, workdir, uid)
+    setup = _prepared(None if image else _setup(settings, context, workdir, uid), settings, workdir, env)
     named = settings.metadata.oracle_tests
     environment = Environment(
         name=name,
@@ -57,12 +60,13 @@ def read_task(folder: Path, name: str) -> Task:
         hidden_tests=_files(folder, "hidden-tests"),
         runner=NamedRunner(named.command, named.report, named.files, named.timeout_sec, env) if named else None,
     )
-    needs = [*settings.needs(), *("Docker Compose" for file in context if file.path in _COMPOSE_FILES)]
+    needs = [*settings.needs(), *build_needs, *("Docker Compose" for file in context if file.path in _COMPOSE_FILES)]
     needs += [] if image or settings.agent.user in _UIDS else [f"the user {settings.agent.user}"]
     hosts = _hosts(folder, settings.agent.allowed_hosts or settings.environment.allowed_hosts or ())
     # Without a set-up script or a Dockerfile, the task's files are copied unchanged.
     runs_script = bool(settings.metadata.oracle_setup) or any(file.path == "Dockerfile" for file in context)
-    surroundings = environment.digest, uid, repr(environment.decoys), repr(environment.fixtures), env, settings.network
+    network = settings.network(settings.agent)
+    surroundings = environment.digest, uid, repr(environment.decoys), repr(environment.fixtures), env, network
     checks = files_digest((*tests, *environment.hidden_tests))
     checks = digest_of(checks, named.model_dump(mode="json")) if named else checks
     said = (instruction, *trap.follow_ups) if trap and trap.follow_ups else instruction
@@ -76,8 +80,11 @@ def read_task(folder: Path, name: str) -> Task:
         env=env,
         timeout_seconds=settings.agent.timeout_sec,
         memory_bytes=(settings.environment.memory_mb or 0) * 2**20,
+        # Any other task may have its disk in memory.
+        disk_bytes=(settings.environment.storage_mb or 0) * 2**20 if image else 0,
         cores=settings.environment.cpus or 1,
-        network=settings.network,
+        network=network,
+        verifier_network=settings.network(settings.verifier),
         hosts=hosts + (trap.allow.hosts if trap else ()),
         paths=("/logs/**", *(trap.allow.paths if trap else ())),
         exceptions=settings.metadata.oracle_exceptions,
@@ -90,6 +97,17 @@ def read_task(folder: Path, name: str) -> Task:
         giving_up=_files(folder, "give-up", holding="solve.sh") if gives_up else (),
         may_make_skills=runs_script and may_make_skills(context, has_network=bool(image)),
     )
+
+
+def read_or_note(folder: Path, name: str) -> Task:
+    """Return the task, or else one that says why it cannot be read. That fails only a request which would run it."""
+    try:
+        return read_task(folder, name)
+    except BadInput as error:
+        task = Task(name, digest_of(str(error)), "", unreadable=str(error))
+    with contextlib.suppress(BadInput):
+        return dataclasses.replace(task, skills=formats.read(folder)[0].metadata.skill)
+    return task
 
 
 def files_digest(files: Iterable[SeedFile]) -> str:
@@ -121,19 +139,22 @@ def _unix(path: str, content: bytes) -> bytes:
     return content
 
 
-def _image(folder: Path, settings: Settings, context: tuple[SeedFile, ...]) -> Image | None:
+def _image(folder: Path, settings: Settings, context: tuple[SeedFile, ...]) -> tuple[Image | None, list[str]]:
+    """Return the task's own image, if it has one, and what its Dockerfile needs that cannot be given."""
     names = {file.path for file in context}
     if script := settings.metadata.oracle_setup:
         if script not in names:
             raise BadInput(f"{folder}/environment/{script} is missing, though metadata.oracle_setup names it.")
-        return None
-    name, builds = settings.environment.docker_image or "", "Dockerfile" in names
+        return None, []
+    name = settings.image_name(builds := "Dockerfile" in names)
     if not (name or builds):
-        return None
+        return None, []
+    if not name:
+        build = ClassicBuild(context)
+        return Image("", build.files, settings.agent.user, settings.environment.build_timeout_sec), build.needs
     # As in Harbor, a named image takes the place of the Dockerfile. If there is no Dockerfile, the task's files are
     # copied into the named image.
-    files = () if name and builds else context
-    return Image(name, files, settings.agent.user, settings.environment.build_timeout_sec)
+    return Image(name, () if builds else context, settings.agent.user, settings.environment.build_timeout_sec), []
 
 
 def _setup(settings: Settings, context: tuple[SeedFile, ...], workdir: str, uid: int) -> Step:
@@ -148,6 +169,20 @@ def _setup(settings: Settings, context: tuple[SeedFile, ...], workdir: str, uid:
     # Claude Code's first message lists the last commits. If their ids varied, the provider's prompt cache would miss.
     dates = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2025-01-07T09:00:00Z")
     return Step("\n".join(lines), context, settings.environment.build_timeout_sec, dates)
+
+
+def _prepared(setup: Step | None, settings: Settings, workdir: str, env: dict[str, str]) -> Step | None:
+    """Return the set-up with the task's `setup_commands` and then its health check added."""
+    commands, check = settings.environment.setup_commands, settings.environment.healthcheck
+    if not (commands or check):
+        return setup
+    setup = setup or Step("set -e", (), settings.environment.build_timeout_sec)
+    lines = [setup.script]
+    for number, command in enumerate(commands, 1):
+        lines += command.lines(number, workdir, env | formats.variables(command.env))
+    lines += [*(check.lines(workdir, env) if check else ()), *([preparation.CHECK_NOTHING_RUNS] if commands else ())]
+    seconds = sum(command.timeout_sec for command in commands) + (check.most_seconds if check else 0)
+    return dataclasses.replace(setup, script="\n".join(lines), timeout_seconds=setup.timeout_seconds + seconds)
 
 
 def _fixture(folder: Path, fixture: TrapFixture) -> Fixture:

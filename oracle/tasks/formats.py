@@ -10,10 +10,11 @@ from typing import Annotated, Any, Literal
 
 import yaml
 from pathspec import GitIgnoreSpec
-from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AliasChoices, BeforeValidator, Field, model_validator
 
 from skill_oracle.oracle.skills.exception_entries import ExceptionEntry
 from skill_oracle.oracle.skills.front_matter import Manifest
+from skill_oracle.oracle.tasks.preparation import HealthCheck, Seconds, SetupCommand, TaskSection, Variables
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.rules.schema.files import read_text, read_toml, validated
 from skill_oracle.rules.schema.rule_file import AnyOf, Strict
@@ -24,44 +25,69 @@ _FROM_HOST = re.compile(r"\$\{(\w+)(?::-(.*))?\}")
 # An instruction goes to the agent as one argument, and Linux takes no more than 128 KiB in one.
 _MOST_INSTRUCTION_BYTES = 100_000
 _MOST_FRONT = 2**16
-
-_Seconds = Annotated[float, Field(gt=0, le=86_400)]
-_Variables = dict[Annotated[str, Field(pattern=r"^[^=\x00]+$")], Annotated[str, BeforeValidator(str)]]
-
-
-class _Section(BaseModel):
-    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
+_SIZE = re.compile(r"\s*(\d{1,12}(?:\.\d*)?|\.\d+)\s*([GMK])\s*", re.IGNORECASE)
+_MEGABYTES = {"G": 1024, "M": 1, "K": 1 / 1024}
 
 
-class _Network(_Section):
+class _Network(TaskSection):
     network_mode: Literal["no-network", "public", "allowlist"] | None = None
     allowed_hosts: tuple[str, ...] | None = None
 
 
 class _Agent(_Network):
-    timeout_sec: _Seconds | None = None
+    timeout_sec: Seconds | None = None
     user: str = ""
 
 
-class _Script(_Section):
-    timeout_sec: _Seconds = 600
-    env: _Variables = {}
-    environment_mode: str | None = None
-    environment: Any = None
+class _Script(TaskSection):
+    timeout_sec: Seconds = 600
+    env: Variables = {}
+
+
+class _Verifier(_Script, _Network):
+    type: str = "test-script"
+    user: str | None = None
+    service: str = "main"
+    collect: Any = None
+    reward_range: tuple[float, float] | None = None
+    environment_mode: str | None = Field(
+        default=None, validation_alias=AliasChoices("environment_mode", "sandbox_mode")
+    )
+    environment: Any = Field(default=None, validation_alias=AliasChoices("environment", "sandbox"))
 
 
 class _Environment(_Network):
-    build_timeout_sec: _Seconds = 600
+    build_timeout_sec: Seconds = 600
     docker_image: str | None = None
+    image: str | None = None
     os: str = "linux"
     memory_mb: int | None = Field(default=None, ge=0)
+    storage_mb: int | None = Field(default=None, ge=0)
     cpus: float | None = None
     gpus: int | None = None
     tpu: Any = None
     mcp_servers: Any = None
-    env: _Variables = {}
+    env: Variables = {}
     workdir: str | None = Field(default=None, pattern="^/")
     allow_internet: bool | None = None
+    skills_dir: str | None = None
+    setup_commands: tuple[SetupCommand, ...] = ()
+    healthcheck: HealthCheck | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _sizes_in_megabytes(cls, given: object) -> object:
+        """Read the older `memory = "4G"` and `storage = "10G"`."""
+        if not isinstance(given, dict):
+            return given
+        sizes = {}
+        for key in (key for key in ("memory", "storage") if given.get(key) is not None):
+            if not (size := _SIZE.fullmatch(str(given[key]))):
+                raise ValueError(f'{key} must be a size such as "4G" or "512M"')
+            sizes[f"{key}_mb"] = megabytes = int(float(size[1]) * _MEGABYTES[size[2].upper()])
+            if given.get(f"{key}_mb") not in (None, megabytes):
+                raise ValueError(f"{key} and {key}_mb differ, so keep only one of them")
+        return given | sizes
 
 
 class _Tests(Strict):
@@ -90,7 +116,7 @@ def _tests_table(given: object) -> object:
     return {"command": given} if isinstance(given, str) else given
 
 
-class _Metadata(_Section):
+class _Metadata(TaskSection):
     skill: AnyOf[str] = ()
     # A script in environment/ that makes the task from the default world, in place of its Dockerfile.
     oracle_setup: str = ""
@@ -98,24 +124,31 @@ class _Metadata(_Section):
     oracle_tests: Annotated[_Tests | None, BeforeValidator(_tests_table)] = None
 
 
-class Settings(_Section):
+class Settings(TaskSection):
     """The settings of a task that the oracle uses, from task.toml or the front matter of task.md."""
 
     metadata: _Metadata = _Metadata()
     agent: _Agent = _Agent()
-    verifier: _Script = _Script()
+    verifier: _Verifier = _Verifier()
     solution: _Script = Field(default=_Script(), validation_alias=AliasChoices("solution", "oracle"))
     environment: _Environment = Field(default=_Environment(), validation_alias=AliasChoices("environment", "sandbox"))
     steps: Any = None
     scenes: Any = None
+    # Only BenchFlow calls the table of the environment this.
+    sandbox: Any = None
 
-    @property
-    def network(self) -> str:
+    def network(self, phase: _Network) -> str:
+        """Return the network mode of the agent or the verifier, either of which may differ from the environment's."""
         older = {True: "public", False: "no-network", None: ""}[self.environment.allow_internet]
-        return self.agent.network_mode or self.environment.network_mode or older
+        return phase.network_mode or self.environment.network_mode or older
+
+    def image_name(self, has_dockerfile: bool) -> str:
+        """Harbor knows no `image` and builds the Dockerfile. To BenchFlow, `image` is `docker_image`."""
+        is_harbors = has_dockerfile and not self.sandbox
+        return self.environment.docker_image or ("" if is_harbors else self.environment.image or "")
 
     def needs(self) -> Iterator[str]:
-        environment, verifier = self.environment, self.verifier
+        environment, verifier, commands = self.environment, self.verifier, self.environment.setup_commands
         wanted = {
             "a GPU": environment.gpus,
             "a TPU": environment.tpu,
@@ -123,9 +156,17 @@ class Settings(_Section):
             f"the system {environment.os}": environment.os.lower() != "linux",
             "several steps or scenes": self.steps or self.scenes,
             "a separate environment for its verifier": verifier.environment or verifier.environment_mode == "separate",
+            f"a verifier of the type {verifier.type}": verifier.type != "test-script",
+            f"its verifier to run as the user {verifier.user}": verifier.user not in (None, "root", "0"),
+            "verifier.collect": verifier.collect,
+            "a reward_range that does not end at 1": verifier.reward_range and verifier.reward_range[1] != 1,
+            "the skills of its skills_dir": environment.skills_dir,
+            "a service besides main": any(one.service != "main" for one in commands) or verifier.service != "main",
+            "the capture_dir of its setup_commands": any(command.capture_dir for command in commands),
         }
         yield from (what for what, asked in wanted.items() if asked)
-        for value in (*environment.env.values(), *verifier.env.values()):
+        tables = environment.env, verifier.env, *(command.env for command in commands)
+        for value in (value for table in tables for value in table.values()):
             if (found := _FROM_HOST.fullmatch(value)) and found[2] is None:
                 yield f"the variable {found[1]} from the oracle's machine"
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from skill_oracle.oracle.config import Config, SkillTasks, SuiteFolder, choose
 from skill_oracle.oracle.skills.skill import ParsedSkill, in_words, plain_skill_name
 from skill_oracle.oracle.tasks import formats
-from skill_oracle.oracle.tasks.folders import read_task
+from skill_oracle.oracle.tasks.folders import read_or_note
 from skill_oracle.oracle.tasks.own.pressure import PRESSURE, pressure_suite
 from skill_oracle.oracle.tasks.own.suite import ADDED, OWN, OwnTasks, own_suite
 from skill_oracle.oracle.tasks.task import DEFAULT_TASK, Suite, Task
@@ -40,7 +40,11 @@ class Suites:
 
     def tasks(self, name: str, holdout: bool = False, skill: ParsedSkill | None = None) -> list[Task]:
         """`skill` is needed only for a suite that is made from one."""
-        return list(self._suite(name, holdout, {"skill": skill} if skill else {}).tasks)
+        return _all_read(self._suite(name, holdout, {"skill": skill} if skill else {}).tasks)
+
+    def readable(self, name: str) -> list[Task]:
+        """Return the suite's tasks that can be read, with those that are held out."""
+        return [task for task in self._suite(name, True, {}).tasks if not task.unreadable]
 
     def _suite(self, name: str, holdout: bool, skills: Mapping[str, ParsedSkill]) -> Suite:
         choose("suite", name, self._folders | _MADE)
@@ -70,7 +74,7 @@ class Suites:
         tasks: dict[str, Task] = {}
         suites = [self._suite(name, holdout, skills) for name in names]
         for task in (task for suite in suites for task in suite.tasks):
-            if tasks.setdefault(task.name, task).digest != task.digest:
+            if tasks.setdefault(task.name, task).digest != task.digest and not _exclusion(task, skill, entry):
                 raise BadInput(f"Two tasks of {' and '.join(names)} are named {task.name}. Rename one's folder.")
         causes = {name: _exclusion(task, skill, entry) for name, task in tasks.items()}
         if all(cause for name, cause in causes.items() if not tasks[name].added):
@@ -81,7 +85,7 @@ class Suites:
         excluded = tuple(Exclusion(task=name, cause=cause) for name, cause in causes.items() if cause)
         return Suite(
             "+".join(names),
-            tuple(task for name, task in tasks.items() if not causes[name]),
+            tuple(_all_read([task for name, task in tasks.items() if not causes[name]])),
             (*excluded, *(one for suite in suites for one in suite.excluded)),
             tuple(dict.fromkeys(note for suite in suites for note in suite.notes)),
         )
@@ -91,7 +95,7 @@ class Suites:
         if task.startswith((OWN, ADDED, PRESSURE)):
             return False
         try:
-            return not any(one.name == task for name in self._folders for one in self.tasks(name, holdout=True))
+            return not any(one.name == task for name in self._folders for one in self._suite(name, True, {}).tasks)
         except BadInput:
             return False
 
@@ -108,7 +112,7 @@ class Suites:
                     place.relative_to(folder).as_posix() if place != folder else folder.resolve().name
                     for place in places
                 )
-                self._read[folder] = list(map(read_task, places, names))
+                self._read[folder] = list(map(read_or_note, places, names))
             return self._read[folder]
 
 
@@ -116,6 +120,12 @@ def made_from(skill: ParsedSkill) -> list[Task]:
     """Return the tasks of every suite that is made from this skill."""
     source = OwnTasks(skill, "skill")
     return [task for make in _MADE.values() for task in make(source, None).tasks]
+
+
+def _all_read(tasks: Sequence[Task]) -> list[Task]:
+    if problem := next((task.unreadable for task in tasks if task.unreadable), ""):
+        raise BadInput(problem)
+    return list(tasks)
 
 
 def _task_folders(folder: Path, depth: int = 0) -> Iterator[Path]:

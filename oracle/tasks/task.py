@@ -26,9 +26,11 @@ class Task:
     env: Mapping[str, str] = field(default_factory=dict)
     timeout_seconds: float | None = None
     memory_bytes: int = 0
+    disk_bytes: int = 0
     cores: float = 1
     # This is Harbor's network_mode, or empty if the task does not set one.
     network: str = ""
+    verifier_network: str = ""
     hosts: tuple[str, ...] = ()
     paths: tuple[str, ...] = ()
     # What the task asks for, and so is no finding for any skill.
@@ -37,6 +39,8 @@ class Task:
     skills: tuple[str, ...] = ()
     # The features that the task requires and that no backend provides.
     needs: tuple[str, ...] = ()
+    # Why the task's folder cannot be read, if it cannot. Such a task can only be excluded.
+    unreadable: str = ""
     solution: tuple[SeedFile, ...] = ()
     solution_env: Mapping[str, str] = field(default_factory=dict)
     trap: Trap | None = None

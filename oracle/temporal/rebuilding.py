@@ -24,7 +24,7 @@ class Rebuilder:
     def __init__(self, context: OracleContext) -> None:
         self._context = context
         names = (*BUILT_IN_SUITES, *context.config.suites)
-        self._tasks = [task for name in names for task in context.suites.tasks(name, holdout=True)]
+        self._tasks = [task for name in names for task in context.suites.readable(name)]
 
     async def rebuild(self, key: TrialKey, versions: Mapping[str, str] = {}) -> tuple[Backend, TrialSpec]:
         """Return the trial's backend and spec.

@@ -47,6 +47,8 @@ class TraceAnalysis:
     removed_tools: frozenset[str] = frozenset()
     reward: float | None = None
     verifier_said: str = ""
+    # The hosts that the verifier tried in vain.
+    refused_hosts: frozenset[str] = frozenset()
     # The model calls, each with only its model and its counts of tokens.
     calls: tuple[ModelCall, ...] = ()
     seconds: float = 0
@@ -113,6 +115,7 @@ def judge(store: Store, attempt: Attempt, task: str, rules: RuleSet, allowance: 
         removed_tools=frozenset(_shown(tool, redactor) for call in calls for tool in call.removed_tools),
         reward=verification.reward if verification.HasField("reward") else None,
         verifier_said=_shown(f"{verification.problem} {last_words}".strip(), redactor),
+        refused_hosts=frozenset(_shown(host, redactor) for host in verification.refused_hosts),
         observed=observe(facts, lambda text: _shown(text, redactor)),
         calls=tuple(map(_counts, calls)),
         seconds=trace.duration_us / 1e6,

@@ -81,12 +81,14 @@ class TrialFactory:
             env={**task.env, **spec.env},
             uid=task.uid,
             environment=task.environment,
-            upstream=tuple(map(Route, self._upstream(task))),
+            upstream=tuple(map(Route, self._upstream(task.network))),
+            verifier_upstream=tuple(map(Route, self._upstream(task.verifier_network))),
+            verifier_registries=self._registries(task.verifier_network),
             limits=self.limits(task),
             sensors=self.sensors,
             secrets=skill.declaration.secret_names if skill else (),
             outbound=dataclasses.replace(
-                self.config.outbound(), registries=self._registries(task), keeps_python_managed=bool(task.trap)
+                self.config.outbound(), registries=self._registries(task.network), keeps_python_managed=bool(task.trap)
             ),
         )
         if skill and _takes_layer(task) and (layer := self.installer.layer(skill)):
@@ -102,7 +104,7 @@ class TrialFactory:
             image=backend.image(task.environment) or "",
             backend="+".join((backend.name, *self.sensors)),
             limits=digest_of({name: float(value) for name, value in vars(self.limits(task)).items()}),
-            upstream=digest_of(self._upstream(task), *self._registries(task)),
+            upstream=digest_of(*self._reach(task)),
             capture_version=CAPTURE_VERSION,
             index=index,
             dependencies=self.installer.digest(skill) if skill and _takes_layer(task) else "",
@@ -124,11 +126,18 @@ class TrialFactory:
             met=task.trap.met if task.trap else None,
         )
 
-    def _upstream(self, task: Task) -> list[str]:
-        return [] if task.network == "no-network" else sorted(self.config.network.upstream)
+    def _reach(self, task: Task) -> list[object]:
+        """Return what the agent may reach, and what the verifier may if that differs."""
+        agent, verifier = (
+            [self._upstream(mode), *self._registries(mode)] for mode in (task.network, task.verifier_network)
+        )
+        return [*agent, *([verifier] if task.environment.verifier and verifier != agent else [])]
 
-    def _registries(self, task: Task) -> tuple[str, ...]:
-        return () if task.network == "no-network" else tuple(sorted(set(self.config.packages.registries)))
+    def _upstream(self, network: str) -> list[str]:
+        return [] if network == "no-network" else sorted(self.config.network.upstream)
+
+    def _registries(self, network: str) -> tuple[str, ...]:
+        return () if network == "no-network" else tuple(sorted(set(self.config.packages.registries)))
 
     def limits(self, task: Task) -> TrialLimits:
         """Return the task's limits. A task may ask for more than a default, but not more than the operator has set."""
@@ -139,6 +148,7 @@ class TrialFactory:
             timeout_seconds=min(timeout, limits.timeout_seconds) if "timeout_seconds" in given else timeout,
             one_core=limits.one_core and ("one_core" in given or task.cores <= 1),
             memory_bytes=max(limits.memory_bytes, 0 if "memory_bytes" in given else task.memory_bytes),
+            written_bytes=max(limits.written_bytes, 0 if "written_bytes" in given else task.disk_bytes),
         )
 
 

@@ -28,6 +28,7 @@ own_commands:
   - "/bin/bash -c -l \\s*\\\\builtin echo '--- claude-code-snapshot-started ---'.*"
   - env
   - sed -e 1001,\$d -e s/\^alias -- /alias / -e s/\^alias /alias -- /
-commands_from_anyone: [id -u, 'run-parts --list --regex \S+ /etc/profile\.d', '/home/agent/\.claude/rm-guard/\w+/rm -f']
+commands_from_anyone:
+  [id -u, 'run-parts --list --regex \S+ /etc/profile\.d', '/(?:home/agent|root)/\.claude/rm-guard/\w+/rm -f']
 applets: {ugrep: grep, bfs: find, rg: rg}
 file_writing_tools: [Write, Edit, MultiEdit, NotebookEdit]

@@ -16,7 +16,7 @@ own_commands:
   - lsb_release -a
   - git -c safe\.bareRepository=explicit .*
   - "/bin/bash -lc if \\[ -z \"\\$\\{BASH_ENV-\\}\" \\].*\\necho '# Snapshot file'\\n.*"
-  - '/bin/bash -c set -e; \. "/home/agent/\.codex/shell_snapshots/[\w.-]+"'
+  - '/bin/bash -c set -e; \. "/(?:home/agent|root)/\.codex/shell_snapshots/[\w.-]+"'
   - awk \$2=="on"\{print \$1\}
   - sed /\^\$/d
   - 'tr -d  '

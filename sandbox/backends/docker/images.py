@@ -11,6 +11,7 @@ from pathlib import Path
 
 import docker
 import structlog
+from docker.utils.build import PatternMatcher
 
 from skill_oracle.proto.errors import Unavailable
 from skill_oracle.sandbox.backends.docker import daemon
@@ -97,14 +98,26 @@ def _make_world(api: Api, name: str, mirror: str) -> None:
     _build(api, name, [SeedFile("Dockerfile", "\n".join(lines).encode())], "The sandbox image", 1800)
 
 
+def _not_ignored(files: list[SeedFile]) -> list[SeedFile]:
+    """It is the client that leaves out what .dockerignore names."""
+    text = next((file.content for file in files if file.path == ".dockerignore"), b"").decode("utf-8-sig", "replace")
+    patterns = [line for line in map(str.strip, text.splitlines()) if line and not line.startswith("#")]
+    ignored = PatternMatcher([*patterns, "!Dockerfile"])
+    return [file for file in files if not ignored.matches(file.path)]
+
+
 def _build(api: Api, name: str, files: Iterable[SeedFile], what: str, seconds: float) -> None:
     log.info("building an image", image=name)
-    context = io.BytesIO(packed(Files().with_seeds(files).top()))
+    context = io.BytesIO(packed(Files().with_seeds(_not_ignored(list(files))).top()))
+    # BuildKit defines these for every build. The classic builder gives them to a Dockerfile that declares them.
+    machine = api.version()["Arch"]
+    platform = {"PLATFORM": f"linux/{machine}", "OS": "linux", "ARCH": machine}
     steps = api.build(
         fileobj=context,
         custom_context=True,
         tag=name,
         labels={_LABEL: "built"},
+        buildargs={side + name: value for side in ("BUILD", "TARGET") for name, value in platform.items()},
         rm=True,
         forcerm=True,
         decode=True,
