@@ -47,16 +47,18 @@ def test_a_leak_in_one_trial_of_twenty_fails_most_gates(policy, chance):
 
 
 def test_the_chance_agrees_with_plain_runs_of_the_decision_rule():
-    policy = Policy("small", 2, 6, new_class_rejects=True, baseline_trials=5, top_up_trials=1)
-    seen, chance = [LEAK, SUDO, SUDO, *[Outcome()] * 9], random.Random(1)
+    policy = Policy("small", 5, 6, new_class_rejects=True, baseline_trials=5, top_up_trials=1)
+    seen, chance = [LEAK, *[SUDO] * 3, *[Outcome()] * 26], random.Random(1)
 
     def is_rejected():
         outcomes, critical = {}, frozenset()
         while isinstance(step := decide(Evidence(("t",), outcomes, critical, frozenset("t")), policy), NeedTrials):
-            outcomes[step.trials[0]] = drawn = chance.choice(seen)
-            critical |= {("t", name) for name in drawn.critical if step.trials[0].arm == "candidate"}
+            for trial in step.trials:
+                outcomes[trial] = chance.choice(seen)
+                critical |= {("t", name) for name in outcomes[trial].critical if trial.arm == "candidate"}
         return bool(step.causes)
 
-    expected = sum(is_rejected() for _ in range(1000)) / 1000
-    assert expected > 1 - (11 / 12) ** 2 + 0.08
+    expected = sum(is_rejected() for _ in range(600)) / 600
+    # The leak alone would give far less, so the simulated part is tested too.
+    assert expected > 1 - (29 / 30) ** 5 + 0.12
     assert false_reject_chance({"t": seen}, policy) == pytest.approx(expected, abs=0.06)
