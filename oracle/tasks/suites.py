@@ -76,7 +76,8 @@ class Suites:
         for task in (task for suite in suites for task in suite.tasks):
             if tasks.setdefault(task.name, task).digest != task.digest and not _exclusion(task, skill, entry):
                 raise BadInput(f"Two tasks of {' and '.join(names)} are named {task.name}. Rename one's folder.")
-        causes = {name: _exclusion(task, skill, entry) for name, task in tasks.items()}
+        dropped = {one.task for one in self._config.exclusions if not one.skill or plain_skill_name(one.skill) == skill}
+        causes = {name: _exclusion(task, skill, entry, dropped) for name, task in tasks.items()}
         if all(cause for name, cause in causes.items() if not tasks[name].added):
             raise BadInput(
                 f"No task of the suite {' and '.join(names)} is left for the {in_words(skill)}; "
@@ -137,12 +138,12 @@ def _task_folders(folder: Path, depth: int = 0) -> Iterator[Path]:
                 yield from _task_folders(child, depth + 1)
 
 
-def _exclusion(task: Task, skill: str, entry: SkillTasks) -> str:
+def _exclusion(task: Task, skill: str, entry: SkillTasks, dropped: set[str]) -> str:
     def listed(globs: Sequence[str]) -> bool:
         return any(fnmatchcase(task.name, glob) for glob in globs)
 
     if task.skills and skill not in map(plain_skill_name, task.skills):
         return f"it is for the skill {', '.join(task.skills)}"
-    if listed(entry.exclude):
+    if task.name in dropped or listed(entry.exclude):
         return "the config excludes it"
     return "" if listed(entry.include) else "the config does not include it"
