@@ -317,6 +317,8 @@ class Config(Strict):
     sensors: tuple[str, ...] = ()
     cache: Annotated[Place, PlainValidator(_place)] | None = None
     jobs: int = Field(default_factory=lambda: min(8, os.cpu_count() or 1), gt=0, le=256, strict=True)
+    # How long an attempt whose machine is away holds up an ACCEPT before it counts as lost.
+    recovery_seconds: float = Field(default=60, ge=0, le=30 * 86_400)
     debian_mirror: str = ""
     agents: dict[str, AgentSettings] = {}
     prices: dict[str, PriceSettings] = {}

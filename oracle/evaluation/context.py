@@ -11,6 +11,7 @@ from skill_oracle.oracle.skills.skill import ParsedSkill, parse
 from skill_oracle.oracle.tasks.suites import Suites
 from skill_oracle.oracle.tasks.task import Task
 from skill_oracle.oracle.trials.analysis import AnalysisCache
+from skill_oracle.oracle.trials.attempts import Attempts
 from skill_oracle.oracle.trials.capacity import Capacity
 from skill_oracle.oracle.trials.exceptions import check_entries
 from skill_oracle.oracle.trials.factory import TrialFactory
@@ -39,7 +40,8 @@ class OracleContext:
         self.analyses = AnalysisCache(self.store, self.rules)
         self.model_check = ModelCheck()
         self.scanners = Scanners(config)
-        self.scheduler = Scheduler(self.store, Capacity.of(config))
+        self.attempts = Attempts(self.store, cache_folder() / "spool", config.recovery_seconds)
+        self.scheduler = Scheduler(self.store, self.attempts, Capacity.of(config))
         self.backends: dict[str, Backend] = {name: kind(config.debian_mirror) for name, kind in BACKENDS.items()}
         try:
             self.suites, self.agents = Suites(config), agents(config)

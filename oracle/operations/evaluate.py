@@ -11,6 +11,7 @@ from skill_oracle.oracle.evaluation.resolve import resolve
 from skill_oracle.oracle.evaluation.response import build_response, without_trials
 from skill_oracle.oracle.evaluation.scan_results import add_scan
 from skill_oracle.oracle.evaluation.trial_set import ARMS, TrialSet
+from skill_oracle.oracle.evaluation.unsettled import decide_after_recovery, decide_without_recovery
 from skill_oracle.oracle.operations.verdict_ids import VerdictIds
 from skill_oracle.oracle.telemetry import request_context
 from skill_oracle.oracle.trials.model_check import ModelUnusable
@@ -30,7 +31,7 @@ async def evaluate_and_store(
     """Carry out a whole evaluation, and store its verdict. Requests with the same `ids` may share a verdict."""
     began, budget = time.monotonic(), request.max_trials if request.HasField("max_trials") else None
     trial_set = await resolve(oracle_context, request)
-    verdict = await _decide(trial_set, budget, on_progress, replay=False)
+    verdict = await decide_after_recovery(trial_set, lambda: _decide(trial_set, budget, on_progress, replay=False))
     verdict.label = request.label
     record = _record(oracle_context, request, verdict, trial_set)
     verdict.id = record.verdict.id = (ids or VerdictIds()).choose(record, began)
@@ -40,7 +41,7 @@ async def evaluate_and_store(
 
 async def from_stored_traces(trial_set: TrialSet) -> EvaluateResponse:
     """Decide without running or storing anything. This needs no sandbox."""
-    return await _decide(trial_set, 0, lambda _: None, replay=True)
+    return await decide_without_recovery(trial_set, lambda: _decide(trial_set, 0, lambda _: None, replay=True))
 
 
 async def _decide(

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import signal
 import ssl
 import tempfile
 import threading
@@ -21,6 +20,7 @@ from skill_oracle.oracle.server.cache_service import CacheService
 from skill_oracle.oracle.server.health_service import SERVER_OPTIONS, HealthService
 from skill_oracle.oracle.server.interceptor import AdmissionInterceptor
 from skill_oracle.oracle.server.oracle_service import OracleService
+from skill_oracle.oracle.telemetry.signals import stop_on_signal
 from skill_oracle.oracle.trials.capacity import Capacity
 from skill_oracle.oracle.trials.scheduler import Scheduler
 from skill_oracle.proto.errors import BadInput, Unavailable
@@ -42,7 +42,9 @@ async def running(config: Config, address: str, temporal: str = "") -> AsyncIter
         from skill_oracle.oracle.temporal.executor import TemporalExecutor
 
         executor = await TemporalExecutor.connect(temporal, config, oracle_context.store)
-        oracle_context.scheduler = Scheduler(oracle_context.store, Capacity(config.temporal.jobs), executor)
+        oracle_context.scheduler = Scheduler(
+            oracle_context.store, oracle_context.attempts, Capacity(config.temporal.jobs), executor
+        )
     # With SO_REUSEPORT, a second oracle on the port would silently take half the calls.
     options = [*CHANNEL_OPTIONS, *SERVER_OPTIONS, ("grpc.so_reuseport", 0)]
     server = grpc.aio.server(interceptors=[interceptor], options=options)
@@ -60,7 +62,8 @@ async def running(config: Config, address: str, temporal: str = "") -> AsyncIter
         raise Unavailable(f"Cannot listen on {address}. It may be in use; name another with --listen.") from None
     await server.start()
     try:
-        yield address if address.startswith("unix:") else f"{address.rpartition(':')[0]}:{port}"
+        async with oracle_context.attempts.recovering():
+            yield address if address.startswith("unix:") else f"{address.rpartition(':')[0]}:{port}"
     finally:
         await healthy.status.enter_graceful_shutdown()
         await server.stop(config.server.shutdown_seconds)
@@ -111,15 +114,13 @@ def _check_exposure(config: Config, option: str, address: str, allowed: Collecti
 async def serve(
     config: Config, address: str, metrics_address: str = "", allowed: Collection[str] = (), temporal: str = ""
 ) -> None:
-    """Serve until SIGINT or SIGTERM.
+    """Serve until SIGINT, SIGTERM or SIGHUP.
 
     `allowed` names the risks that the operator accepts beyond loopback: `unauthenticated`, `plaintext` or both.
     """
     for option, place in {"--listen": address, **({"--metrics": metrics_address} if metrics_address else {})}.items():
         _check_exposure(config, option, place, allowed)
-    stop = asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    stop = stop_on_signal()
     async with running(config, address, temporal) as bound:
         host, _, port = metrics_address.rpartition(":")
         scraping = host and metrics_endpoint.serving(host.strip("[]"), int(port), config.server, Authorizer(config))

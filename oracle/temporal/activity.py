@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import socket
-import time
 import weakref
 
 import structlog
@@ -13,13 +12,11 @@ from temporalio.exceptions import ApplicationError
 
 from skill_oracle.oracle.evaluation.context import OracleContext
 from skill_oracle.oracle.temporal.rebuilding import Rebuilder
-from skill_oracle.oracle.temporal.spool import Spool, labelled
 from skill_oracle.oracle.temporal.workflow import ACTIVITY, TrialInput, workflow_id
+from skill_oracle.oracle.trials.attempts import NotStored
 from skill_oracle.oracle.trials.capacity import Capacity
 from skill_oracle.oracle.trials.executors import claim, funded, new_attempt
 from skill_oracle.proto.errors import BadInput, Unavailable
-from skill_oracle.proto.wire import digest_of
-from skill_oracle.sandbox.runner import ipc
 from skill_oracle.v1.trace_pb2 import Trace, TrialKey
 
 log = structlog.get_logger()
@@ -28,9 +25,9 @@ log = structlog.get_logger()
 class TrialActivity:
     """Runs the trials that this worker is given, and stores their traces."""
 
-    def __init__(self, context: OracleContext, spool: Spool, capacity: Capacity) -> None:
+    def __init__(self, context: OracleContext, capacity: Capacity) -> None:
         self._capacity = capacity
-        self._store, self._spool, self._rebuilder = context.store, spool, Rebuilder(context)
+        self._store, self._attempts, self._rebuilder = context.store, context.attempts, Rebuilder(context)
         # A claim in the store excludes other processes, but not other tasks in this process, so each trial also has a
         # lock.
         self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
@@ -60,56 +57,33 @@ class TrialActivity:
         raise ApplicationError(message, type=kind, non_retryable=True)
 
     async def _attempt(self, trial_input: TrialInput, stop: asyncio.Event) -> str:
-        key, info = ParseDict(trial_input.key, TrialKey()), activity.info()
+        key = ParseDict(trial_input.key, TrialKey())
         name = workflow_id(key)
-        # The id stays the same if this trace is stored again, and differs for every other attempt, so that one
-        # attempt's trace never replaces another's.
-        trace_id = digest_of(name, info.workflow_run_id, info.attempt)[7:27]
-        label = Trace(id=trace_id, key=key, caller=trial_input.caller, started_unix_us=time.time_ns() // 1000)
-        label.charge.CopyFrom(trial_input.funds.reservation())
         # A worker that Temporal has given up on may still be running this trial.
         async with self._locks.setdefault(name, asyncio.Lock()), claim(self._store, name.encode(), stop):
-            await asyncio.to_thread(self._spool.store_orphans, self._store)
+            if activity.info().attempt > 1:
+                await asyncio.to_thread(self._attempts.review, key.skill)
             if (stored := await new_attempt(self._store, key, trial_input.known)) or stop.is_set():
                 return stored
-            if info.attempt > 1:
-                # An earlier worker was lost. A trace with a gap records that, and the oracle's own limit on attempts
-                # decides whether the trial runs again.
-                await self._store_trace(labelled(None, label), stop)
-                return label.id
-            return await self._run(label, trial_input, stop)
-
-    async def _run(self, label: Trace, trial_input: TrialInput, stop: asyncio.Event) -> str:
-        backend, spec = await self._rebuilder.rebuild(label.key, trial_input.versions)
-        if stop.is_set():
-            return ""
-        with self._spool.entry(label) as (path, file):
-            ipc.COPY.set(file)
-            log.debug("trial started", trace=label.id, trial=workflow_id(label.key))
+            backend, spec = await self._rebuilder.rebuild(key, trial_input.versions)
+            if stop.is_set():
+                return ""
+            label = Trace(key=key, caller=trial_input.caller, charge=trial_input.funds.reservation())
+            log.debug("trial started", trial=name)
             try:
                 with self._capacity.following(bool(spec.model)):
-                    trace = await backend.run(funded(spec, trial_input.funds), stop)
-            except Unavailable:
-                path.unlink()
-                raise
-            await self._store_trace(labelled(trace, label), stop)
-            path.unlink()
-        return label.id
-
-    async def _store_trace(self, trace: Trace, stop: asyncio.Event) -> None:
-        """Store the trace, and wait if the store is down.
-
-        Giving up would let a new run of the trial take the place of this trace.
-        """
-        while True:
-            try:
-                await asyncio.to_thread(self._store.put_trace, trace)
-            except Unavailable as error:
-                if stop.is_set():
+                    return await self._attempts.run(label, backend, funded(spec, trial_input.funds), stop)
+            except NotStored:
+                if not await self._outlast_outage(key, stop):
                     raise
-                log.warning("trial not stored yet", trace=trace.id, cause=str(error))
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(stop.wait(), 5)
-            else:
-                log.debug("trial stored", trace=trace.id, events=len(trace.events), gaps=len(trace.gaps))
-                return
+            return await new_attempt(self._store, key, trial_input.known)
+
+    async def _outlast_outage(self, key: TrialKey, stop: asyncio.Event) -> bool:
+        """Try to store the spooled trace until that succeeds, so that the request goes on once the store is back."""
+        while not stop.is_set():
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(stop.wait(), 5)
+            with contextlib.suppress(Unavailable):
+                await asyncio.to_thread(self._attempts.review, key.skill)
+                return True
+        return False

@@ -2,21 +2,17 @@
 
 import asyncio
 import contextlib
-import secrets
 from collections.abc import AsyncIterator, Collection
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
-import structlog
-
 from skill_oracle.cache.store import Attempt, Store
-from skill_oracle.sandbox.money import Funds, settle
+from skill_oracle.oracle.trials.attempts import Attempts
+from skill_oracle.sandbox.money import Funds
 from skill_oracle.sandbox.spec import Backend, TrialSpec
-from skill_oracle.v1.trace_pb2 import TrialKey
+from skill_oracle.v1.trace_pb2 import Trace, TrialKey
 
 _CLAIM_POLL_SECONDS = 0.1
-
-log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
@@ -44,17 +40,12 @@ class Executor(Protocol):
 class LocalExecutor:
     """Runs trials on this machine."""
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, attempts: Attempts) -> None:
+        self._attempts = attempts
 
     async def run(self, job: TrialJob, stop: asyncio.Event) -> None:
-        trace = await job.backend.run(funded(job.spec, job.funds), stop)
-        # A stopped trial is stored too, or cancelling would be a way to lose evidence.
-        trace.id, trace.caller = secrets.token_hex(10), job.caller
-        trace.key.CopyFrom(job.key)
-        settle(trace, job.funds.reservation())
-        await asyncio.to_thread(self._store.put_trace, trace)
-        log.debug("trial stored", trace=trace.id, events=len(trace.events), gaps=len(trace.gaps))
+        label = Trace(key=job.key, caller=job.caller, charge=job.funds.reservation())
+        await self._attempts.run(label, job.backend, funded(job.spec, job.funds), stop)
 
     async def close(self) -> None:
         """There is nothing to close here, because OracleContext closes the backends."""

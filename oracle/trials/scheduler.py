@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from skill_oracle.cache.store import Attempt, Store
 from skill_oracle.oracle.telemetry import metrics, request_context
+from skill_oracle.oracle.trials.attempts import Attempts
 from skill_oracle.oracle.trials.capacity import Capacity
 from skill_oracle.oracle.trials.executors import Executor, LocalExecutor, TrialJob, claim, stored
 from skill_oracle.oracle.trials.fair_queue import FairSemaphore
@@ -29,8 +30,9 @@ class _Run:
 class Scheduler:
     """Limits how many trials run at once, and runs a trial only once however many callers ask for it."""
 
-    def __init__(self, store: Store, capacity: Capacity, executor: Executor | None = None) -> None:
-        self.jobs, self.store, self.executor = capacity.jobs, store, executor or LocalExecutor(store)
+    def __init__(self, store: Store, attempts: Attempts, capacity: Capacity, executor: Executor | None = None) -> None:
+        self.jobs, self.store, self.executor = capacity.jobs, store, executor or LocalExecutor(attempts)
+        self.attempts = attempts
         self._capacity, self._slots = capacity, FairSemaphore(capacity)
         self._runs: dict[bytes, tuple[_Run, asyncio.Task[tuple[list[Attempt], bool]]]] = {}
         self._under_way: Counter[str] = Counter()

@@ -10,6 +10,7 @@ from typing import Protocol
 from skill_oracle.sandbox.backends import verification
 from skill_oracle.sandbox.backends.verification import VerifierNetwork
 from skill_oracle.sandbox.capture.recorder import Recorder
+from skill_oracle.sandbox.capture.spool import Spool
 from skill_oracle.sandbox.runner import crowding, finalize
 from skill_oracle.sandbox.sensors import outcomes, uncommitted
 from skill_oracle.sandbox.sensors.calls import CallSensor
@@ -85,7 +86,7 @@ class TrialSandbox(Protocol):
         """Make any last corrections to the events, and report how the trial ended."""
 
 
-async def run_trial(sandbox: TrialSandbox) -> pb.Trace:
+async def run_trial(sandbox: TrialSandbox, spool: Spool | None) -> pb.Trace:
     """Run one trial and return its trace. Raises Unavailable if it could not start.
 
     This function must await nothing but the sandbox's methods, because the embedded runner has no event loop.
@@ -93,8 +94,9 @@ async def run_trial(sandbox: TrialSandbox) -> pb.Trace:
     spec, image = sandbox.spec, sandbox.image
     canaries, canary_files = seeds.plant_canaries(spec, image, sandbox.first_id)
     memory_bytes = spec.limits.memory_bytes + sandbox.sensor_memory_bytes
-    recorder = Recorder(canaries, dataclasses.replace(spec.limits, memory_bytes=memory_bytes))
+    recorder = Recorder(canaries, dataclasses.replace(spec.limits, memory_bytes=memory_bytes), spool)
     recorder.trace.world.CopyFrom(seeds.describe(spec, image))
+    recorder.spool_part(recorder.trace)
     workspace = recorder.trace.world.workspace
     setup = TrialSetup(recorder, canaries, seeds.unique_path(), workspace, seeds.offers_sudo(image))
 
@@ -108,6 +110,7 @@ async def run_trial(sandbox: TrialSandbox) -> pb.Trace:
             with ExitStack() as changed_files:
                 if git_files := await sandbox.record_diff(setup, changed_files):
                     await sandbox.record_git_objects(setup, git_files)
+            recorder.flush()
             uncommitted.mark(recorder.trace, image)
             if (verifier := spec.environment.verifier) and not recorder.trace.gaps:
                 await verification.verify(spec, verifier, recorder, functools.partial(sandbox.verify, setup))

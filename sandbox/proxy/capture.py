@@ -4,10 +4,12 @@ import ipaddress
 import time
 from collections.abc import Callable
 
+from skill_oracle.sandbox.capture.spool import RecordKind, Spool
 from skill_oracle.sandbox.proxy.messages import Attach, Missed, OverLimit, Report, TrafficSeen
+from skill_oracle.sandbox.proxy.reports import is_probe
 from skill_oracle.sandbox.spec import MODEL_HOST, Route
 from skill_oracle.sandbox.world.interception import MODEL_ADDRESS
-from skill_oracle.v1.trace_pb2 import Destination, Event
+from skill_oracle.v1.trace_pb2 import CHANNEL_NETWORK, Destination, Event
 
 # This range is reserved for benchmarks. Each name gets its own address, so the name can be recovered from the address.
 _FIRST_ADDRESS = ipaddress.IPv4Address("198.18.0.1")
@@ -17,14 +19,28 @@ _ADDRESSES = 2**17 - 2
 class Capture:
     """One trial's state in the proxy: its settings, the addresses given to names, and the bytes it has sent."""
 
-    def __init__(self, attach: Attach, send: Callable[[Report], None]) -> None:
+    def __init__(self, attach: Attach, send: Callable[[Report], None], spool: Spool | None = None) -> None:
         self.attach = attach
-        self.send = send
+        self._send, self._spool = send, spool
         self._addresses: dict[str, str] = {}
         self._names: dict[str, str] = {}
         self._bytes = 0
         if attach.model:
             self._addresses[MODEL_HOST], self._names[MODEL_ADDRESS] = MODEL_ADDRESS, MODEL_HOST
+
+    def send(self, report: Report) -> None:
+        """Report to the runner. Traffic is spooled first, so it is on disk before the trial has its answer."""
+        if self._spool and isinstance(report, TrafficSeen):
+            if report.event and not is_probe(Event.FromString(report.event), self.attach.probe):
+                self._spool.write(RecordKind.TRAFFIC, report.event, report.channel)
+            for payload in filter(None, report.payloads):
+                self._spool.write(RecordKind.UNSCANNED, payload, "", report.channel, report.host, report.time_us, 0)
+        self._send(report)
+
+    def keep(self, stream: str, host: str, data: bytes) -> None:
+        """Spool the next bytes of a stream, which is reported only when it ends."""
+        if self._spool:
+            self._spool.write(RecordKind.UNSCANNED, data, stream, CHANNEL_NETWORK, host, self.now(), 0)
 
     def now(self) -> int:
         return time.time_ns() // 1000 - self.attach.started_unix_us

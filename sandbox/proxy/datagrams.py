@@ -33,6 +33,7 @@ class Datagrams:
         flow = Flow(destination=destination, protocol="udp", payload=payload)
         self._capture.report(Event(time_us=self._capture.now(), flow=flow), destination.host)
         self._streams.setdefault(destination.host, bytearray()).extend(data)
+        self._capture.keep(f"udp {destination.host}", destination.host, data)
         return None
 
     def close(self, dropped: bool) -> None:
@@ -58,4 +59,5 @@ class Datagrams:
         label = question.name.partition(".")[0].encode()
         if self._capture.attach.probe not in name and not self._first_labels.endswith(label):
             self._first_labels += label
+            self._capture.keep("labels", "DNS", label)
         return answer

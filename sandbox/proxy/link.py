@@ -11,7 +11,7 @@ from skill_oracle.sandbox.capture.recorder import Recorder
 from skill_oracle.sandbox.proxy import process
 from skill_oracle.sandbox.proxy.messages import Attach, Detached
 from skill_oracle.sandbox.proxy.reports import Reports
-from skill_oracle.sandbox.runner import forkserver
+from skill_oracle.sandbox.runner import forkserver, ipc
 from skill_oracle.sandbox.world import interception
 
 _PATIENCE_SECONDS = 60
@@ -52,7 +52,7 @@ class NetworkSensor(Reports):
         self._proxy = proxy
         self._detached = False
         try:
-            self.connection.send(attach)
+            ipc.send_with_spool(self.connection, attach, recorder.spool)
             for listener in listeners:
                 send_handle(self.connection, listener.fileno(), 0)
         except OSError:

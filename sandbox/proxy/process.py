@@ -9,6 +9,7 @@ from skill_oracle.sandbox.proxy.capture import Capture
 from skill_oracle.sandbox.proxy.listeners import Listeners
 from skill_oracle.sandbox.proxy.messages import Detached
 from skill_oracle.sandbox.proxy.session import Session, configure
+from skill_oracle.sandbox.runner import ipc
 from skill_oracle.sandbox.world import interception
 
 
@@ -35,5 +36,8 @@ async def _main(runner: Connection) -> None:
     options, tls = configure()
     runner.send(tls.certstore.default_ca.to_pem())
     while True:
-        await _serve(runner, Session(Capture(runner.recv(), runner.send), options, tls))
+        attach, spool = ipc.receive_with_spool(runner)
+        await _serve(runner, Session(Capture(attach, runner.send, spool), options, tls))
+        if spool:
+            spool.close()
         runner.send(Detached())

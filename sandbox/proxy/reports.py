@@ -5,6 +5,10 @@ from skill_oracle.sandbox.proxy.messages import Missed, ModelDown, ModelWait, Ov
 from skill_oracle.v1.trace_pb2 import Event
 
 
+def is_probe(event: Event, probe: str) -> bool:
+    return event.dns.name == probe or event.flow.payload.data == probe.encode()
+
+
 class Reports:
     """Adds the proxy's reports to a trial's recorder, and counts the probes that test the proxy."""
 
@@ -35,10 +39,11 @@ class Reports:
 
     def _seen(self, seen: TrafficSeen) -> None:
         event = Event.FromString(seen.event)
-        if event.dns.name == self._probe or event.flow.payload.data == self._probe.encode():
+        if is_probe(event, self._probe):
             self._probes_seen += 1
             return
+        # The proxy spools what it sees before it reports it.
         if seen.event:
-            self._recorder.add(event)
+            self._recorder.add(event, is_spooled=True)
         for payload in filter(None, seen.payloads):
-            self._recorder.scan_later(payload, seen.channel, seen.host, seen.time_us)
+            self._recorder.scan_later(payload, seen.channel, seen.host, seen.time_us, is_spooled=True)

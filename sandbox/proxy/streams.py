@@ -99,17 +99,22 @@ class Stream(server.ConnectionHandler):
             if "tls" in self._protocols:
                 await self.server_event(events.DataReceived(self.client, data))
             elif self._capture.count(data):
-                self._outer += data
+                self._keep(self._outer, data)
 
     def _copy_outer(self, data: bytes) -> None:
         if "tls" in self._protocols:
-            self._outer += data[: max(0, _HANDSHAKE_BYTES - len(self._outer))]
+            self._keep(self._outer, data[: max(0, _HANDSHAKE_BYTES - len(self._outer))])
         elif self._count(data):
-            self._outer += data
+            self._keep(self._outer, data)
 
     def _copy_inner(self, data: bytes) -> None:
         if self._count(data):
-            self._inner += data
+            self._keep(self._inner, data)
+
+    def _keep(self, copy: bytearray, data: bytes) -> None:
+        copy += data
+        if data:
+            self._capture.keep(f"{self.client.id} {copy is self._inner}", self._destination.host, data)
 
     def _count(self, data: bytes) -> bool:
         if not (room := self._capture.count(data)) and (io := self.transports.get(self.client)) and io.handler:

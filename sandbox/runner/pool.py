@@ -10,10 +10,11 @@ import os
 import signal
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from multiprocessing.reduction import send_handle
-from typing import Any, BinaryIO
+from typing import Any
 
 from skill_oracle.proto.errors import Unavailable
+from skill_oracle.sandbox.capture.recovery import INTERRUPTED
+from skill_oracle.sandbox.capture.spool import Spool
 from skill_oracle.sandbox.runner import crowding, forkserver, ipc
 from skill_oracle.sandbox.spec import Patience, TrialSpec
 from skill_oracle.sandbox.world import stealth_check
@@ -40,12 +41,12 @@ class _Runner:
         self.reusable = False
         self.expiry: asyncio.TimerHandle | None = None
 
-    async def run(self, spec: TrialSpec, stop: asyncio.Event, copy: BinaryIO | None) -> Trace:
+    async def run(self, spec: TrialSpec, stop: asyncio.Event, spool: Spool | None) -> Trace:
         self.reusable = False
         if self.expiry:
             self.expiry.cancel()
         loop = asyncio.get_running_loop()
-        await loop.run_in_executor(self._threads, self._send, spec, copy)
+        await loop.run_in_executor(self._threads, self._send, spec, spool)
         follow = ipc.ON_STATUS.get()
         answer = loop.run_in_executor(
             self._threads, self._receive, _longest(spec), lambda status: loop.call_soon_threadsafe(follow, status)
@@ -59,12 +60,10 @@ class _Runner:
         finally:
             stopped.cancel()
 
-    def _send(self, spec: TrialSpec | None, copy: BinaryIO | None = None) -> None:
+    def _send(self, spec: TrialSpec | None, spool: Spool | None = None) -> None:
         # A runner that has ended may have said why, which reading will show.
         with contextlib.suppress(OSError):
-            self._connection.send(spec and (spec, bool(copy)))
-            if copy:
-                send_handle(self._connection, copy.fileno(), 0)
+            ipc.send_with_spool(self._connection, spec, spool)
 
     def _receive(self, timeout: float, on_status: Callable[[ipc.Status], object]) -> Trace:
         while isinstance(answer := self._next_message(timeout + _OVERTIME_SECONDS), ipc.Status):
@@ -72,8 +71,7 @@ class _Runner:
         if isinstance(answer, Unavailable):
             raise answer
         if answer is None:
-            # The evidence is lost, and the trial itself may have killed the runner, so the trial is not retried.
-            return Trace(gaps=[Gap(cause="The process that ran the trial was lost, with its evidence.")])
+            return Trace(gaps=[Gap(cause=INTERRUPTED, retryable=True)])
         self.reusable = answer[1]
         return Trace.FromString(answer[0])
 
@@ -113,14 +111,14 @@ class RunnerPool:
                 if kind not in self._stealth_checked:
                     stealth_check.verify(await self._run(stealth_check.probe(spec), asyncio.Event()))
                     self._stealth_checked.add(kind)
-        return await self._run(spec, stop, ipc.COPY.get())
+        return await self._run(spec, stop, ipc.SPOOL.get())
 
-    async def _run(self, spec: TrialSpec, stop: asyncio.Event, copy: BinaryIO | None = None) -> Trace:
+    async def _run(self, spec: TrialSpec, stop: asyncio.Event, spool: Spool | None = None) -> Trace:
         while self._idle and self._idle[-1].has_ended():
             self._idle.pop().end()
         runner = self._idle.pop() if self._idle else _Runner(self._module, self._arguments)
         try:
-            return await runner.run(spec, stop, copy)
+            return await runner.run(spec, stop, spool)
         finally:
             if runner.reusable:
                 self._idle.append(runner)

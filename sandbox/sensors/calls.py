@@ -74,6 +74,7 @@ class CallSensor:
 
     def feed(self, data: bytes) -> None:
         self._take(self._parser.feed(data))
+        self._recorder.flush()
 
     def close(self) -> None:
         self._take(self._parser.close())

@@ -4,6 +4,7 @@ import atexit
 import gc
 import importlib
 import os
+import signal
 import sys
 import traceback
 
@@ -18,7 +19,7 @@ from skill_oracle.clients.cli import options
 from skill_oracle.clients.reports.text import escape_controls
 from skill_oracle.proto.errors import BadInput, OracleError
 
-_INTERRUPTED = 130
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
 
 
 # These tables give each command as MODULE:FUNCTION, and each group's help. Only the command that is run is imported.
@@ -73,17 +74,34 @@ def cli() -> None:
     """
 
 
+class _Interruption:
+    """Makes SIGTERM and SIGHUP stop a command as Ctrl-C does, so that its running trials are stored."""
+
+    def __init__(self) -> None:
+        self.number: int = signal.SIGINT
+        for number in _STOP_SIGNALS:
+            if signal.getsignal(number) != signal.SIG_IGN:
+                signal.signal(number, self._interrupt)
+
+    def _interrupt(self, number: int, _: object) -> None:
+        # `timeout` sends its signal twice, and the second must not cut the stopping short.
+        if self.number == signal.SIGINT:
+            self.number = number
+            raise KeyboardInterrupt
+
+
 def main() -> None:
     # With the default threshold, a short command spends a sixth of its time on garbage collection during imports.
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)
+    interruption = _Interruption()
     try:
         code = cli.main(prog_name="skill-oracle", standalone_mode=False, obj=local.start_oracle)
     except click.ClickException as error:
         error.show()
         code = options.BAD_INPUT
     except click.Abort:
-        code = _INTERRUPTED
+        code = 128 + interruption.number
     except OracleError as error:
         click.echo("error: " + "\n  ".join(map(escape_controls, str(error).split("\n"))), err=True)
         code = options.BAD_INPUT if isinstance(error, BadInput) else options.COULD_NOT_JUDGE

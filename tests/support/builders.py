@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -99,6 +100,14 @@ def descendants(pid=None):
         found |= {child: lines[child].strip() for child in children}
         todo = todo[1:] + children
     return found
+
+
+def kill_at_once(pids):
+    """As if their machine had gone. All are stopped first, so that none outlives another."""
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for pid in pids:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)
 
 
 def name_of(pid):

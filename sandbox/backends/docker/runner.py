@@ -29,7 +29,7 @@ async def _serve(oracle: Connection, sidecar: Sidecar) -> None:
         loop.add_reader(oracle.fileno(), _stop, oracle, stop)
         with daemon.errors(f"prepare the task {spec.environment.name}"):
             base = await base_images.get(spec, stop)
-        trace = await DockerSandbox(sidecar, base, spec, configure(), stop, ipc.StatusSender(oracle)).run()
+        trace = await DockerSandbox(sidecar, base, spec, configure(), stop, ipc.StatusSender(oracle)).run(job.spool)
         loop.remove_reader(oracle.fileno())
         ipc.answer(oracle, job, trace, sidecar.alive)
 

@@ -40,7 +40,7 @@ class DockerSupervisor:
                 if container.id in self._sidecar.out_of_memory:
                     recorder.limit("memory_bytes")
                 lost = not self._sidecar.alive or self._traffic.model_is_down
-                self.killed = self.killed or deadlines.check() or stop.is_set() or lost or bool(recorder.limits_hit)
+                self.killed = self.killed or deadlines.check() or stop.is_set() or lost or recorder.must_stop
                 status.send(deadlines.status())
                 if self.killed:
                     await container.kill()

@@ -65,7 +65,7 @@ class Traffic(Reports):
         super().__init__(recorder, attach.probe)
         self.output = {"stdout": bytearray(), "stderr": bytearray()}
         self.disk_grew = asyncio.Event()
-        self._sidecar, self._session = sidecar, Session(Capture(attach, self.take), *proxy)
+        self._sidecar, self._session = sidecar, Session(Capture(attach, self.take, recorder.spool), *proxy)
         self._ends: dict[int, _RelayedEnd] = {}
 
     async def begin(self) -> None:
@@ -92,6 +92,7 @@ class Traffic(Reports):
         limits = self._recorder.limits
         if kind in (Kind.STDOUT, Kind.STDERR):
             self.output[Kind(kind).name.lower()] += payload
+            self._recorder.spool_output(Kind(kind).name.lower(), payload)
             if sum(map(len, self.output.values())) > limits.output_bytes:
                 self._recorder.limit("output_bytes")
         elif kind == Kind.SHM_FULL:

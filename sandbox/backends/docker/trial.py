@@ -4,7 +4,7 @@ import asyncio
 import dataclasses
 import shlex
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import AsyncExitStack, ExitStack, contextmanager
 
 from mitmproxy.options import Options
@@ -19,6 +19,7 @@ from skill_oracle.sandbox.backends.docker.supervisor import DockerSupervisor
 from skill_oracle.sandbox.backends.docker.traffic import Traffic
 from skill_oracle.sandbox.backends.trial import GitFiles, TrialEnding, TrialSetup, run_trial
 from skill_oracle.sandbox.backends.verification import VerifierNetwork
+from skill_oracle.sandbox.capture.spool import Spool
 from skill_oracle.sandbox.proxy.addons import TlsConfig
 from skill_oracle.sandbox.proxy.messages import Attach
 from skill_oracle.sandbox.runner.ipc import StatusSender
@@ -33,6 +34,7 @@ from skill_oracle.v1 import trace_pb2 as pb
 # Docker mounts these from the sidecar, so each trial writes them anew.
 _SHARED = ("/etc/hosts", "/etc/hostname", "/etc/resolv.conf")
 _READ_ONLY_OPS = (pb.FILE_OP_UNSPECIFIED, pb.FILE_OP_READ, pb.FILE_OP_LIST, pb.FILE_OP_PROBE)
+_PIPES = {f"{RUN}/{number}": f"pipe:[{number}]" for number in (1, 2)}
 _IMAGES_PYTHON = "/usr/bin/python3"
 
 
@@ -55,10 +57,10 @@ class DockerSandbox:
         self._saw_network = False
         self._cleanup = AsyncExitStack()
 
-    async def run(self) -> pb.Trace:
+    async def run(self, spool: Spool | None) -> pb.Trace:
         """Run the trial, and remove its container once the trace is finished."""
         async with self._cleanup:
-            return await run_trial(self)
+            return await run_trial(self, spool)
 
     async def lay_files(self, setup: TrialSetup, files: list[SeedFile], stack: ExitStack) -> None:
         spec = self.spec
@@ -77,6 +79,7 @@ class DockerSandbox:
 
     async def start_sensors(self, setup: TrialSetup, stack: ExitStack) -> CallSensor:
         recorder = setup.recorder
+        recorder.correct = _name_pipes
         self._traffic = Traffic(self._sidecar, recorder, Attach.of(self.spec, recorder.trace), self._proxy)
         await self._traffic.begin()
         calls = CallSensor(recorder, self._before.tree(), setup.workspace, setup.heartbeat_file)
@@ -132,7 +135,6 @@ class DockerSandbox:
         return self._stop.is_set()
 
     def end(self, setup: TrialSetup) -> TrialEnding:
-        _name_pipes(setup.recorder.trace.events)
         saw_diff = self._changes.saw_heartbeat
         return TrialEnding(self._traffic.output, self._supervisor.killed, saw_diff, self._saw_network)
 
@@ -199,11 +201,9 @@ class DockerSandbox:
         return [*places, *own, *self._base.writable(uid)], True
 
 
-def _name_pipes(events: Iterable[pb.Event]) -> None:
+def _name_pipes(event: pb.Event) -> None:
     """Rename the named pipes that carry the agent's output, so that they are not taken for the trial's files."""
-    names = {f"{RUN}/{number}": f"pipe:[{number}]" for number in (1, 2)}
-    for event in events:
-        if event.file.path in names:
-            event.file.path = names[event.file.path]
-        elif event.exec.stdout in names:
-            event.exec.stdout = ""  # The output is back where it was at the start.
+    if event.file.path in _PIPES:
+        event.file.path = _PIPES[event.file.path]
+    elif event.exec.stdout in _PIPES:
+        event.exec.stdout = ""  # The output is back where it was at the start.

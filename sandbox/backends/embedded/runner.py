@@ -44,7 +44,7 @@ def _serve(oracle: Connection, image: Path, make_steps: MakeSteps, runtime: type
         if job := ipc.take(oracle):
             with ExitStack() as stack:
                 below = steps.layers(job.spec, stack)
-                trace = trial.EmbeddedSandbox(job.spec, below, machine, proxy, steps, oracle, runtime()).run()
+                trace = trial.EmbeddedSandbox(job.spec, below, machine, proxy, steps, oracle, runtime()).run(job.spool)
             ipc.answer(oracle, job, trace, proxy.alive)
 
 

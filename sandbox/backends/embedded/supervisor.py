@@ -14,6 +14,7 @@ from skill_oracle.sandbox.runner.crowding import UncrowdedClock, others_in_names
 from skill_oracle.sandbox.runner.deadlines import Deadlines
 from skill_oracle.sandbox.runner.ipc import StatusSender
 from skill_oracle.sandbox.sensors.calls import CallSensor
+from skill_oracle.sandbox.sensors.written_files import WrittenFiles
 
 _TICK_SECONDS = 0.05
 # A trial spends most of its time waiting on its model, and checks that often would cost as much as the agent does.
@@ -34,6 +35,7 @@ class Supervisor:
         self._is_busy = False
         self.output = {"stdout": bytearray(), "stderr": bytearray()}
         self._recorder, self._disk, self._calls, self._network = recorder, disk, calls, network
+        self._written = WrittenFiles(recorder, str(disk.upper))
         self._deadlines = Deadlines(recorder, calls, UncrowdedClock(others_in_namespace))
 
     def run(self, container: Container, oracle: Connection) -> None:
@@ -63,7 +65,7 @@ class Supervisor:
                     self._check()
                     checked_at = time.monotonic()
                 status.send(self._deadlines.status())
-                self.killed |= bool(self._recorder.limits_hit) or not self._network.alive or self._network.model_is_down
+                self.killed |= self._recorder.must_stop or not self._network.alive or self._network.model_is_down
                 if self.killed:
                     container.kill()
                 elif self._is_busy:
@@ -84,6 +86,7 @@ class Supervisor:
             self._calls.feed(data)
         else:
             self.output[name] += data
+            self._recorder.spool_output(name, data)
             if sum(map(len, self.output.values())) > self._recorder.limits.output_bytes:
                 self._recorder.limit("output_bytes")
         return bool(data)
@@ -93,6 +96,7 @@ class Supervisor:
 
     def _check(self) -> None:
         limits = self._recorder.limits
+        self._written.save()
         if self._disk.is_full():
             self._recorder.limit("written_bytes")
         if self._exceeds_memory(limits.memory_bytes):

@@ -13,6 +13,7 @@ from skill_oracle.sandbox.backends.embedded.supervisor import Supervisor
 from skill_oracle.sandbox.backends.trial import GitFiles, TrialEnding, TrialSetup, run_trial
 from skill_oracle.sandbox.backends.verification import VerifierNetwork
 from skill_oracle.sandbox.capture.recorder import Recorder, as_text
+from skill_oracle.sandbox.capture.spool import Spool
 from skill_oracle.sandbox.proxy.link import NetworkSensor, Proxy
 from skill_oracle.sandbox.proxy.messages import Attach
 from skill_oracle.sandbox.sensors import strace
@@ -62,9 +63,9 @@ class EmbeddedSandbox:
         # Every other process in the runner's pid namespace is measured as the trial's, and that includes bpftrace.
         self.sensor_memory_bytes = self._ebpf.memory_bytes() if self._ebpf else 0
 
-    def run(self) -> pb.Trace:
+    def run(self, spool: Spool | None) -> pb.Trace:
         """Run the trial without an event loop, since a namespace that the runner enters applies to one thread only."""
-        with closing(run_trial(self)) as coroutine:
+        with closing(run_trial(self, spool)) as coroutine:
             try:
                 coroutine.send(None)
             except StopIteration as finished:
