@@ -50,6 +50,10 @@ class CacheService(CacheServiceServicer):
             response.removed.verdicts += 1
             if not dry_run:
                 store.remove_verdict(verdict_id)
+        # One that may still be recovered stays, whatever its age.
+        for attempt in () if dry_run else self._oracle_context.attempts.review().lost:
+            if attempt.label.started_unix_us < before:
+                store.close_attempt(attempt.label.id)
         response.removed.skills = 0 if dry_run else store.remove_unused_skills()
         return response
 
