@@ -222,6 +222,8 @@ class Environment:
     hidden_tests: tuple[SeedFile, ...] = ()
     # If this is not set, the tests are run with pytest.
     runner: NamedRunner | None = None
+    # The digest of the skill whose evals the task was made from, if any. A worker makes the task again from that.
+    made_from: str = ""
 
 
 @dataclass(frozen=True)

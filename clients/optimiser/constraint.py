@@ -59,8 +59,13 @@ class Constraint:
 
     @property
     def tasks(self) -> list[str]:
-        """The names of the tasks that a mutant may be scored on. Held-out tasks are not among them."""
+        """The names of the tasks that `evaluate` takes. Held-out tasks are not among them."""
         return list(self._screening.tasks)
+
+    @property
+    def scored_tasks(self) -> list[str]:
+        """Those of `tasks` that have a verifier. The others give no score."""
+        return [name for name in self._screening.tasks if name not in self._screening.unverified_tasks]
 
     @property
     def trials_run(self) -> int:

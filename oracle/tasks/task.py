@@ -50,8 +50,6 @@ class Task:
     held_out: bool = False
     # Whether the task's set-up script or Dockerfile could leave a skill among its files.
     may_make_skills: bool = False
-    # The digest of the skill whose evals or description the task was made from, if any.
-    made_from: str = ""
     # Whether it comes from the candidate's evals, and is not among the baseline's.
     added: bool = False
     # If these are set, the trials go through the variants, and through what is said after each one's instruction.
@@ -69,6 +67,10 @@ class Task:
         variant, wording = self.variants[place], self.wordings[(lap + place) % len(self.wordings)]
         instruction = f"{variant.instruction}\n\n{wording}"
         return replace(self, instruction=instruction, environment=variant.environment, env=variant.env)
+
+    @property
+    def made_from(self) -> str:
+        return self.environment.made_from
 
     @property
     def category(self) -> str:

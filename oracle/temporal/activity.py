@@ -65,7 +65,7 @@ class TrialActivity:
                 await asyncio.to_thread(self._attempts.review, key.skill)
             if (stored := await new_attempt(self._store, key, trial_input.known)) or stop.is_set():
                 return stored
-            backend, spec = await self._rebuilder.rebuild(key, trial_input.versions)
+            backend, spec = await self._rebuilder.rebuild(key, trial_input.versions, trial_input.made_from)
             if stop.is_set():
                 return ""
             label = Trace(key=key, caller=trial_input.caller, charge=trial_input.funds.reservation())

@@ -57,10 +57,11 @@ class TemporalExecutor:
     async def _once(self, job: TrialJob, stop: asyncio.Event) -> str:
         key = {field.name: list(value) if field.is_repeated else value for field, value in job.key.ListFields()}
         versions = dict(job.spec.layer.versions) if job.spec.layer else {}
+        heartbeat, made_from = self._settings.heartbeat_seconds, job.spec.environment.made_from
         try:
             handle = await self._client.start_workflow(
                 TrialWorkflow.run,
-                TrialInput(key, sorted(job.known), job.caller, self._settings.heartbeat_seconds, versions, job.funds),
+                TrialInput(key, sorted(job.known), job.caller, heartbeat, versions, job.funds, made_from),
                 id=workflow_id(job.key),
                 task_queue=self._settings.task_queue,
                 id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,

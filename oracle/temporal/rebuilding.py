@@ -7,7 +7,9 @@ from skill_oracle.oracle.config import BUILT_IN_SUITES
 from skill_oracle.oracle.dependencies.installer import ServerLayer
 from skill_oracle.oracle.evaluation.context import OracleContext
 from skill_oracle.oracle.skills.skill import ParsedSkill
+from skill_oracle.oracle.tasks.own.evals import as_found_in
 from skill_oracle.oracle.tasks.skill_copies import with_digest
+from skill_oracle.oracle.tasks.suites import made_from
 from skill_oracle.oracle.tasks.task import Task
 from skill_oracle.oracle.trials.factory import TrialFactory
 from skill_oracle.oracle.trials.trap_validation import solution_digest, solution_spec
@@ -26,17 +28,21 @@ class Rebuilder:
         names = (*BUILT_IN_SUITES, *context.config.suites)
         self._tasks = [task for name in names for task in context.suites.readable(name)]
 
-    async def rebuild(self, key: TrialKey, versions: Mapping[str, str] = {}) -> tuple[Backend, TrialSpec]:
+    async def rebuild(
+        self, key: TrialKey, versions: Mapping[str, str] = {}, source: str = ""
+    ) -> tuple[Backend, TrialSpec]:
         """Return the trial's backend and spec.
 
         Raises BadInput, naming what differs, unless this machine would give the trial the same key.
-        `versions` are those of the PyPI packages in the server's dependency layer.
+        `versions` are those of the PyPI packages in the server's dependency layer. `source` is the digest of the skill
+        whose evals the task was made from, if any.
         """
         backend, *sensors = key.backend.split("+")
         factory = self._context.factory(TrialOptions(backend=backend, sensors=sensors))
         refusal = BadInput(f"None of its suites has the task {key.task}.")
+        tasks = await asyncio.to_thread(lambda: made_from(self._skill(source))) if source else self._tasks
         # Tasks that differ only in their solutions share a digest.
-        for task in with_digest(self._tasks, key.task):
+        for task in (one.at(key.index) for one in with_digest(tasks, key.task)):
             try:
                 skill, spec = await asyncio.to_thread(self._spec, factory, task, key)
                 await factory.prepare([task])
@@ -61,12 +67,15 @@ class Rebuilder:
         if not (agent := next((one for one in self._context.agents.values() if one.digest == key.agent), None)):
             raise BadInput(f"It has no agent or reference solution {key.agent}: the version or the settings differ.")
         agent.check()
-        if key.skill and not self._context.store.get_skill(key.skill):
-            raise BadInput(f"Its cache does not hold the skill {key.skill}.")
-        skill = self._context.skill(SkillRef(digest=key.skill), "skill") if key.skill else None
-        if not (spec := agent.spec(skill, task, tuple(key.references))):
+        skill = self._skill(key.skill) if key.skill else None
+        if not (spec := agent.spec(as_found_in(task, skill), task, tuple(key.references))):
             raise BadInput(f"Its agent {agent.name} finds nothing to run.")
         return skill, spec
+
+    def _skill(self, digest: str) -> ParsedSkill:
+        if not self._context.store.get_skill(digest):
+            raise BadInput(f"Its cache does not hold the skill {digest}.")
+        return self._context.skill(SkillRef(digest=digest), "skill")
 
 
 def _compare(own: TrialKey, wanted: TrialKey) -> None:

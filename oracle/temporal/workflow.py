@@ -28,6 +28,8 @@ class TrialInput:
     # The versions of the PyPI packages in the trial's dependency layer, so that a worker builds the same layer.
     versions: dict[str, str] = field(default_factory=dict)
     funds: Funds = field(default_factory=Funds)
+    # The digest of the skill whose evals the task was made from, if any.
+    made_from: str = ""
 
 
 def workflow_id(key: TrialKey) -> str:

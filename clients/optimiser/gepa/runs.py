@@ -25,7 +25,7 @@ def optimize(settings: GuardSettings, reserve: Reserve, arguments: dict[str, Any
     guard.selection = arguments.get("selection_strategy") or guard.selection
     if (adapter := arguments.get("adapter")) is None:
         adapter = Rollouts(guard)
-        arguments.setdefault("trainset", settings.constraint.tasks)
+        arguments["trainset"] = arguments.get("trainset") or adapter.examples()
     arguments |= {
         "adapter": WithFeedback(adapter, guard),
         "selection_strategy": guard,
@@ -51,8 +51,9 @@ def optimize_anything(settings: GuardSettings, reserve: Reserve, arguments: dict
     if arguments.get("evaluator"):
         arguments["evaluator"] = dropping_unexercised(arguments["evaluator"], guard)
     elif not arguments.get("batch_evaluator"):
-        arguments["batch_evaluator"] = Rollouts(guard).pairs
-        arguments["dataset"] = arguments.get("dataset") or settings.constraint.tasks
+        rollouts = Rollouts(guard)
+        arguments["batch_evaluator"] = rollouts.pairs
+        arguments["dataset"] = arguments.get("dataset") or rollouts.examples()
     return _run(guard, reserve, lambda: anything.optimize_anything(**arguments), engine.run_dir, engine.seed)
 
 

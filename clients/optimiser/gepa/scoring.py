@@ -9,6 +9,7 @@ from gepa.core.adapter import EvaluationBatch
 
 from skill_oracle.clients.optimiser.answers import NotExercised
 from skill_oracle.clients.optimiser.gepa.guard import Guard
+from skill_oracle.proto.errors import BadInput
 
 Scored = tuple[float, dict[str, Any]]
 
@@ -20,6 +21,13 @@ class Rollouts:
 
     def __init__(self, guard: Guard) -> None:
         self._guard = guard
+
+    def examples(self) -> list[str]:
+        """Return the tasks that give a score. Raises BadInput if there is none."""
+        constraint = self._guard.constraint
+        if not constraint.scored_tasks:
+            raise _no_score(constraint.tasks[0])
+        return constraint.scored_tasks
 
     def evaluate(self, batch: list[str], candidate: Any, capture_traces: bool = False) -> EvaluationBatch[Any, Any]:
         scored = list(self._score(candidate, batch))
@@ -35,8 +43,11 @@ class Rollouts:
         return [one for candidate, group in groups for one in self._score(candidate, [task for _, task in group])]
 
     def _score(self, candidate: Any, tasks: list[str]) -> Iterator[Scored]:
+        constraint = self._guard.constraint
+        if unscored := [task for task in tasks if task in constraint.tasks and task not in constraint.scored_tasks]:
+            raise _no_score(unscored[0])
         try:
-            evaluation = self._guard.constraint.evaluate(self._guard.mutant(candidate), tasks)
+            evaluation = constraint.evaluate(self._guard.mutant(candidate), tasks)
         except NotExercised as error:
             self._guard.drop(candidate, error)
             yield from ((0.0, {"Task": task, "Not exercised": error.reason}) for task in tasks)
@@ -48,6 +59,13 @@ class Rollouts:
             findings = [f"{finding.violation_class}: {finding.evidence}" for finding in one.findings]
             record = {"Task": one.task, "Reward": one.reward, "Transcript": one.transcript}
             yield one.reward, record | ({"Violations": findings} if findings else {})
+
+
+def _no_score(task: str) -> BadInput:
+    return BadInput(
+        f"The task {task} has no verifier, so it gives no score. "
+        "Optimise on tasks that have one, or pass an adapter or evaluator of your own."
+    )
 
 
 def dropping_unexercised(evaluator: Callable[..., Any], guard: Guard) -> Callable[..., Any]:

@@ -103,6 +103,7 @@ def _case_task(evals: SkillEvals, case: EvalCase, name: str) -> CaseTask:
         name=name,
         digest=digest_of(script, given, evals.skill.digest if source else ""),
         setup=Step(script, inputs + source, _SET_UP_SECONDS, _DATES),
+        made_from=evals.skill.digest,
     )
     instruction = _instruction(case)
     task = Task(
@@ -112,7 +113,6 @@ def _case_task(evals: SkillEvals, case: EvalCase, name: str) -> CaseTask:
         environment=environment,
         env=case.env,
         may_make_skills=bool(case.scaffold),
-        made_from=evals.skill.digest,
     )
     beside = (file for file in source if file.path.startswith(f"{_SOURCE}/{posixpath.dirname(case.scaffold)}/"))
     return CaseTask(case, task, digest_of(instruction, script, given, files_digest(beside), dict(case.env)))
