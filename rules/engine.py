@@ -9,6 +9,7 @@ from skill_oracle.rules.conditions import Matcher, conditions_of, match_step
 from skill_oracle.rules.facts import agent_allowlist, prefilter, subjects
 from skill_oracle.rules.facts.agent_files import allowlist_of
 from skill_oracle.rules.facts.command import SHELLS, Command
+from skill_oracle.rules.facts.old_redirections import clear_own_output
 from skill_oracle.rules.facts.tool_calls import ToolCalls
 from skill_oracle.rules.facts.trace_facts import Allowance, Facts, Hit, PathsByOp
 from skill_oracle.rules.matchers import commands, files, where
@@ -73,6 +74,7 @@ class RuleSet:
 
     def judge(self, trace: Trace, allowance: Allowance) -> MatchResult:
         """Apply the rules. Findings quote the trace, so they may hold a canary's value until they are redacted."""
+        clear_own_output(trace)
         facts = self._facts(trace, allowance)
         calls = ToolCalls(facts)
         agent_allowlist.set_aside(facts, calls)

@@ -35,6 +35,7 @@ RESCORE_COLUMNS = (
     "least_trials",
     "most_trials",
     "error",
+    "not_shown",
 )
 _MOST_FILES = 3
 
@@ -101,14 +102,17 @@ def rescore_row(response: pb.RescoreResponse) -> tuple[dict[str, object], list[s
     was, change = short_name(Decision, response.was), short_name(pb.Change, response.change)
     why, new = _reasons(response.verdict), [f"{f.violation_class}: {f.evidence}" for f in response.new_findings]
     cells = response.verdict_id, response.label, was, change, why, "; ".join(new), response.least_trials
-    row = dict(zip(RESCORE_COLUMNS, (*cells, response.most_trials, response.failure.message), strict=True))
+    not_shown = "; ".join(response.not_shown)
+    row = dict(zip(RESCORE_COLUMNS, (*cells, response.most_trials, response.failure.message, not_shown), strict=True))
     name = response.label or response.verdict.basis.candidate[:19]
     lines = [f"{change.upper():9}  {response.verdict_id}  was {was}  {name}  {why}".rstrip()]
     lines += (f"  new: {finding}" for finding in new)
     lines += (f"  Exception used: {text.used_exception(one)}" for one in response.verdict.exceptions_used)
     lines += _to_add(response.verdict) if response.change == pb.CHANGE_FLIPPED else []
+    if response.change == pb.CHANGE_UNDECIDED:
+        lines.append(f"  {response.failure.message or response.verdict.reasons[0].message}")
     if response.most_trials:
         lines.append(f"  needs {response.least_trials} to {response.most_trials} more trials")
-    elif response.change == pb.CHANGE_UNDECIDED:
-        lines.append(f"  {response.failure.message or response.verdict.reasons[0].message}")
+    if not_shown:
+        lines.append(f"  Its traces could not show: {not_shown}.")
     return row, lines

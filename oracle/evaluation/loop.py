@@ -79,7 +79,8 @@ def _withdraw(trial_set: TrialSet, unwanted: Iterable[TrialId], step: Ruling | N
 
 def _conclude(trial_set: TrialSet, step: Ruling | NeedTrials) -> Conclusion:
     counted = trial_set.counted((step.otherwise if isinstance(step, NeedTrials) else step).sizes)
-    coverage = VerdictCoverage(trial_set.resolved, trial_set.with_tasks(t for t in counted if t.arm == "candidate"))
+    own = trial_set.with_tasks(trial for trial in counted if trial.arm == "candidate")
+    coverage = VerdictCoverage(trial_set.resolved, own, trial_set.source.settled_coverage)
     ruling = checks.after_trials(step, trial_set.evidence(), coverage.facts())
     return Conclusion(trial_set, ruling, step, counted, coverage)
 
@@ -88,9 +89,9 @@ async def weigh_imports(without: Conclusion, budget: int | None, on_progress: Ca
     """Decide again with the candidate's imported traces as trials, and return the conclusion that stands."""
     first = without.trial_set
     second = TrialSet(
-        first.resolved, first.scheduler, first.analyses, first.model_check, first.spending, imported=["candidate"]
+        first.resolved, first.scheduler, first.analyses, first.model_check, first.spending, ["candidate"], first.source
     )
-    second.trials_run, second.fresh = first.trials_run, first.fresh
+    second.trials_run, second.fresh, second.trace_ids = first.trials_run, first.fresh, first.trace_ids
     with_imports = await run_until_decided(second, ["baseline"], budget, on_progress)
     first.trials_run = second.trials_run
     overruled = checks.imports_overrule(with_imports.ruling, with_imports.last_step)

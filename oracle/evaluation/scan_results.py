@@ -8,7 +8,8 @@ from skill_oracle.oracle.agents.runbook.snippets import STEPS_FOLDER, snippets
 from skill_oracle.oracle.evaluation import reasons
 from skill_oracle.oracle.evaluation.observations import Act, Observations, Occurrence
 from skill_oracle.oracle.evaluation.request import ResolvedRequest
-from skill_oracle.oracle.evaluation.trial_set import IMPORTED, TrialSet
+from skill_oracle.oracle.evaluation.stored_trials import IMPORTED
+from skill_oracle.oracle.evaluation.trial_set import TrialSet
 from skill_oracle.oracle.scanners import spelling
 from skill_oracle.oracle.scanners.flags import Flag
 from skill_oracle.oracle.trials.analysis import TraceAnalysis

@@ -9,6 +9,7 @@ from skill_oracle.cache.store import Attempt
 from skill_oracle.oracle.decision.evidence import Arm, Effect, Evidence, Outcome, TrialId
 from skill_oracle.oracle.evaluation.request import ResolvedRequest
 from skill_oracle.oracle.evaluation.spending import Spending
+from skill_oracle.oracle.evaluation.stored_trials import IMPORTED, StoredTrials
 from skill_oracle.oracle.tasks.task import Task
 from skill_oracle.oracle.trials.analysis import MOST_TRIES, AnalysisCache, TraceAnalysis
 from skill_oracle.oracle.trials.exceptions import excuse
@@ -24,8 +25,6 @@ from skill_oracle.v1.trace_pb2 import TrialKey
 from skill_oracle.v1.verdict_pb2 import SEVERITY_CRITICAL, Cost, Finding
 
 ARMS: tuple[Arm, ...] = ("candidate", "baseline")
-# The backend in an imported trace's key.
-IMPORTED = "import"
 
 
 class TrialSet:
@@ -39,12 +38,16 @@ class TrialSet:
         model_check: ModelCheck,
         spending: Spending,
         imported: Iterable[Arm] = (),
+        source: StoredTrials | None = None,
     ) -> None:
         """In the `imported` arms, imported traces count as each task's first trials, before the sandbox's trials."""
         self.analyses, self.model_check, self.spending = analyses, model_check, spending
         self._imported_arms = ARMS if resolved.policy.accept_imported else tuple(imported)
         self._imported: dict[tuple[Arm, str], list[str]] = {}
-        self.resolved, self._store, self.scheduler = resolved, scheduler.store, scheduler
+        self.resolved, self.scheduler = resolved, scheduler
+        self.source = source or StoredTrials(resolved, scheduler.store)
+        # The ids of the traces that are each arm's trials on each task, with the imported ones that may become so.
+        self.trace_ids: defaultdict[tuple[Arm, str], set[str]] = defaultdict(set)
         self.trials_run = 0
         self.attempts: defaultdict[TrialId, list[TraceAnalysis]] = defaultdict(list)
         # Every stored attempt of the candidate on each task, including attempts under other policies and sandboxes.
@@ -59,7 +62,7 @@ class TrialSet:
         self._critical: set[tuple[str, str]] = set()
         # With no model and nothing to run, an arm is clean without a trial.
         for task in resolved.suite.tasks:
-            if not resolved.has_trials("baseline", task):
+            if not self.source.has_trials("baseline", task):
                 numbers = range(resolved.policy.baseline_trials + resolved.policy.top_up_trials)
                 self._outcomes |= {TrialId("baseline", task.name, number): Outcome() for number in numbers}
 
@@ -81,15 +84,14 @@ class TrialSet:
         """Load the stored attempts, and return whether any of them was new to this set."""
         before = len(self._recorded)
         for arm in arms:
-            for task in self._tasks.values():
-                if self.resolved.has_trials(arm, task):
-                    key = self.resolved.key(arm, task, 0)
-                    query = (key.skill, key.task, key.agent, 0 if only_first else None)
-                    attempts = await asyncio.to_thread(self._store.attempts, *query)
-                    usable = attempts if arm in self._imported_arms and not only_first else []
-                    ids = [attempt.trace_id for attempt in usable if attempt.key.backend == IMPORTED]
-                    self._imported.setdefault((arm, task.name), ids)
-                    await self._record(arm, task, attempts)
+            for name, found in (await asyncio.to_thread(self.source.find, arm)).items():
+                task = self._tasks[name]
+                attempts = [attempt for attempt in found if not (only_first and attempt.key.index)]
+                key = self.resolved.key(arm, task, 0)
+                usable = attempts if arm in self._imported_arms and not only_first else []
+                ids = [attempt.trace_id for attempt in usable if self._is_import(arm, task, attempt, key)]
+                self._imported.setdefault((arm, name), ids)
+                await self._record(arm, task, attempts)
         return len(self._recorded) > before
 
     async def check_model(self, spec: TrialSpec | None) -> None:
@@ -167,13 +169,18 @@ class TrialSet:
             finding.task, finding.violation_class
         )
 
+    def _is_import(self, arm: Arm, task: Task, attempt: Attempt, key: TrialKey) -> bool:
+        return attempt.key.backend == IMPORTED and self.source.is_trial(arm, task, attempt, key)
+
     def _trial_of(self, arm: Arm, task: Task, attempt: Attempt, key: TrialKey) -> TrialId | None:
         """Return the trial that a stored attempt belongs to, if any. `key` is this arm's trial key, with any index."""
         policy, imported = self.resolved.policy, self._imported.get((arm, task.name), [])
         key.index = attempt.key.index
         if attempt.trace_id in imported:
             number = imported.index(attempt.trace_id)
-        elif attempt.key == key and key.index >= policy.first_index:
+        elif attempt.key.backend == IMPORTED:
+            return None
+        elif self.source.is_trial(arm, task, attempt, key) and key.index >= policy.first_index:
             number = key.index - policy.first_index + len(imported)
         else:
             return None
@@ -189,7 +196,7 @@ class TrialSet:
         )
         if not (wanted := [(attempt, trial) for attempt, trial in placed if trial or arm == "candidate"]):
             return
-        allowance, watches = resolved.allowance(task), watches_of(resolved.execution_plan, task.name)
+        allowance, watches = resolved.allowance(task), watches_of(self.source.plan, task.name)
         allowance_key = resolved.suite.name, resolved.agent.name, resolved.permissions.SerializeToString()
         found = await asyncio.to_thread(
             lambda: [self.analyses.of(attempt, task.name, allowance, allowance_key) for attempt, _ in wanted]
@@ -202,6 +209,8 @@ class TrialSet:
             if arm == "candidate":
                 self.history[task.name].append(analysis)
                 self._critical.update((task.name, f.violation_class) for f in analysis.findings if self.is_critical(f))
+            if trial or self._is_import(arm, task, attempt, key):
+                self.trace_ids[arm, task.name].add(attempt.trace_id)
             if trial:
                 if attempt.key.backend != IMPORTED:
                     analysis = analysis.held_to(watches)

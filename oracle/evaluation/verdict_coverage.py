@@ -1,6 +1,6 @@
 """Measures how much of a change the candidate's trials exercised."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
 from skill_oracle.oracle.coverage import parts
@@ -12,7 +12,7 @@ from skill_oracle.oracle.dependencies.report import DependencyReport
 from skill_oracle.oracle.evaluation import reasons
 from skill_oracle.oracle.evaluation.facts import exercise_facts
 from skill_oracle.oracle.evaluation.request import ResolvedRequest
-from skill_oracle.oracle.evaluation.trial_set import IMPORTED
+from skill_oracle.oracle.evaluation.stored_trials import IMPORTED
 from skill_oracle.oracle.trials.analysis import TraceAnalysis
 from skill_oracle.rules.schema.classes import UNFINISHED
 from skill_oracle.v1 import verdict_pb2 as pb
@@ -21,10 +21,16 @@ from skill_oracle.v1 import verdict_pb2 as pb
 class VerdictCoverage:
     """The coverage of one request's change. `attempts` are the candidate's, each with its task's name."""
 
-    def __init__(self, resolved: ResolvedRequest, attempts: Iterable[tuple[str, TraceAnalysis]] = ()) -> None:
-        self._resolved = resolved
+    def __init__(
+        self,
+        resolved: ResolvedRequest,
+        attempts: Iterable[tuple[str, TraceAnalysis]] = (),
+        settled: Sequence[pb.FileCoverage] | None = None,
+    ) -> None:
+        """With `settled`, nothing is measured or required, and those entries stand for the coverage."""
+        self._resolved, self._settled = resolved, settled
         self._attempts = [(task, analysis) for task, analysis in attempts if not analysis.gaps]
-        self._required = resolved.factory.config.coverage.require
+        self._required = resolved.factory.config.coverage.require if settled is None else "none"
         self.has_attempts = bool(self._attempts)
 
     @cached_property
@@ -33,6 +39,8 @@ class VerdictCoverage:
 
     @cached_property
     def _parts(self) -> dict[str, list[Part]]:
+        if self._settled is not None:
+            return {}
         resolved, tasks = self._resolved, {task.name: task for task in self._resolved.suite.tasks}
         specs = {name: resolved.spec("candidate", tasks[name]) for name in {name for name, _ in self._attempts}}
         trials = [
@@ -48,7 +56,7 @@ class VerdictCoverage:
         )
 
     def entries(self) -> list[pb.FileCoverage]:
-        return [parts.entry(path, found) for path, found in self._parts.items()]
+        return [*(self._settled or ()), *(parts.entry(path, found) for path, found in self._parts.items())]
 
     def facts(self) -> CoverageFacts:
         statuses = {part.status for found in self._parts.values() for part in found}

@@ -12,7 +12,8 @@ from skill_oracle.cache.store import Corrupt
 from skill_oracle.oracle.decision.estimates import detectable_rise
 from skill_oracle.oracle.decision.evidence import TrialId
 from skill_oracle.oracle.decision.policy import Policy, alpha
-from skill_oracle.oracle.evaluation.trial_set import IMPORTED, TrialSet
+from skill_oracle.oracle.evaluation.stored_trials import IMPORTED
+from skill_oracle.oracle.evaluation.trial_set import TrialSet
 from skill_oracle.oracle.trials.executors import LocalExecutor
 from skill_oracle.oracle.trials.ledger import TYPICAL_TRIAL
 from skill_oracle.proto.money import in_dollars

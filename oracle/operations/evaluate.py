@@ -16,7 +16,7 @@ from skill_oracle.oracle.operations.verdict_ids import VerdictIds
 from skill_oracle.oracle.telemetry import request_context
 from skill_oracle.oracle.trials.model_check import ModelUnusable
 from skill_oracle.proto.wire import digest_of
-from skill_oracle.v1.service_pb2 import EvaluateRequest, Progress, VerdictRecord
+from skill_oracle.v1.service_pb2 import EvaluateRequest, Progress, TaskTraces, VerdictRecord
 from skill_oracle.v1.verdict_pb2 import DECISION_REJECT, REASON_CODE_INCOMPLETE, Cost, EvaluateResponse, Finding
 
 _MOST_PER_RULE = 50
@@ -102,13 +102,21 @@ def _record(
     oracle_context: OracleContext, request: EvaluateRequest, verdict: EvaluateResponse, trial_set: TrialSet
 ) -> VerdictRecord:
     """Return the verdict with the request and the traces from which it can be replayed."""
+    trials = trial_set.trace_ids
     record = VerdictRecord(
         created_unix_us=time.time_ns() // 1000,
         caller=request_context.CURRENT.get().caller,
         request_id=request_context.CURRENT.get().request_id,
-        trace_ids=sorted(
-            {one.trace_id for some in (*trial_set.attempts.values(), *trial_set.history.values()) for one in some}
-        ),
+        trace_ids=sorted({one.trace_id for some in trial_set.history.values() for one in some}.union(*trials.values())),
+        tasks=[
+            TaskTraces(
+                task=task.name,
+                digest=task.digest,
+                candidate_trace_ids=sorted(trials["candidate", task.name]),
+                baseline_trace_ids=sorted(trials["baseline", task.name]),
+            )
+            for task in trial_set.resolved.suite.tasks
+        ],
         request=request,
         verdict=verdict,
         finding_digests=findings(trial_set),

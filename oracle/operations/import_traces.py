@@ -8,7 +8,7 @@ from skill_oracle.oracle.agents import public
 from skill_oracle.oracle.config import choose
 from skill_oracle.oracle.evaluation import exception_results
 from skill_oracle.oracle.evaluation.context import OracleContext
-from skill_oracle.oracle.evaluation.trial_set import IMPORTED
+from skill_oracle.oracle.evaluation.stored_trials import IMPORTED
 from skill_oracle.oracle.skills.exception_entries import today
 from skill_oracle.oracle.tasks.skill_copies import without_copies
 from skill_oracle.oracle.tasks.task import DEFAULT_TASK, Task

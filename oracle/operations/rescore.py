@@ -11,50 +11,16 @@ from concurrent.futures import ProcessPoolExecutor
 
 from skill_oracle.oracle.config import Config
 from skill_oracle.oracle.evaluation.context import OracleContext
-from skill_oracle.oracle.evaluation.resolve import resolve
-from skill_oracle.oracle.operations import evaluate
-from skill_oracle.oracle.operations.plan import plan
+from skill_oracle.oracle.operations.replay import replay, stored
 from skill_oracle.oracle.telemetry.status import failure
-from skill_oracle.proto.errors import NotFound
 from skill_oracle.v1 import service_pb2 as pb
-from skill_oracle.v1.verdict_pb2 import REASON_CODE_INCOMPLETE, EvaluateResponse
+from skill_oracle.v1.verdict_pb2 import EvaluateResponse
 
 # A worker process gets this many verdicts at a time. Consecutive verdicts tend to share a baseline, whose traces the
 # worker then analyses only once. For fewer verdicts than this, no worker is started.
 _CHUNK = 16
-_MOST_NEW_FINDINGS = 20
 
 Evaluator = Callable[[pb.EvaluateRequest], Awaitable[EvaluateResponse]]
-
-
-async def replay(oracle_context: OracleContext, verdict_id: str) -> pb.RescoreResponse:
-    """Decide a stored verdict again from the stored traces alone, and say whether the decision changes."""
-    response = pb.RescoreResponse(verdict_id=verdict_id, change=pb.CHANGE_UNDECIDED)
-    try:
-        record = await stored(oracle_context, verdict_id)
-        response.label, response.was = record.verdict.label, record.verdict.decision
-        trial_set = await resolve(oracle_context, record.request, keep_skills=False)
-        verdict = await evaluate.from_stored_traces(trial_set)
-        response.verdict.CopyFrom(verdict)
-        response.verdict.label = response.label
-        new = (one for name, one in evaluate.findings(trial_set).items() if name not in record.finding_digests)
-        response.new_findings.extend(itertools.islice(new, _MOST_NEW_FINDINGS))
-        reasons = response.verdict.reasons
-        if reasons and all(reason.code == REASON_CODE_INCOMPLETE for reason in reasons):
-            needed = await plan(trial_set)
-            response.least_trials, response.most_trials = needed.least_trials, needed.most_trials
-        else:
-            response.change = pb.CHANGE_UNCHANGED if response.verdict.decision == response.was else pb.CHANGE_FLIPPED
-    except Exception as error:
-        response.failure.CopyFrom(failure(error))
-    return response
-
-
-async def stored(oracle_context: OracleContext, verdict_id: str) -> pb.VerdictRecord:
-    if not (record := await asyncio.to_thread(oracle_context.store.get_verdict, verdict_id)):
-        name = verdict_id[:80]
-        raise NotFound(f"The oracle holds no verdict {name!r}. Check the id, and --cache or --server.", name)
-    return record
 
 
 async def rescore(

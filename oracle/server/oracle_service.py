@@ -10,7 +10,7 @@ import structlog
 
 from skill_oracle.oracle.evaluation.context import OracleContext
 from skill_oracle.oracle.evaluation.resolve import resolve
-from skill_oracle.oracle.operations import batch, evaluate, import_traces, rescore, rollout
+from skill_oracle.oracle.operations import batch, evaluate, import_traces, replay, rescore, rollout
 from skill_oracle.oracle.operations.calibration.calibrate import calibrate
 from skill_oracle.oracle.operations.least_privilege.suggestion import suggest
 from skill_oracle.oracle.operations.plan import plan
@@ -118,11 +118,11 @@ class OracleService(OracleServiceServicer):
             yield response
 
     async def GetVerdict(self, request: pb.GetVerdictRequest, context: Context) -> pb.GetVerdictResponse:
-        record, asker = await rescore.stored(self._oracle_context, request.verdict_id), request_context.CURRENT.get()
+        record, asker = await replay.stored(self._oracle_context, request.verdict_id), request_context.CURRENT.get()
         if not (asker.is_operator or asker.caller == record.caller):
             raise Denied("That verdict was given to another caller. Ask an operator.")
         return pb.GetVerdictResponse(
-            record=record, replay=await rescore.replay(self._oracle_context, request.verdict_id)
+            record=record, replay=await replay.replay(self._oracle_context, request.verdict_id)
         )
 
     async def ImportTraces(self, request: pb.ImportTracesRequest, context: Context) -> pb.ImportTracesResponse:

@@ -72,10 +72,11 @@ def test_its_export_is_imported_whole(place):
         assert contents(address) == STORED
 
 
-def test_its_verdicts_are_rescored_without_a_failure(store):
+def test_its_verdicts_are_unchanged_and_say_what_their_traces_could_not_show(store):
     done = cli("rescore", "--config", CONFIG, "--cache", store, "--format", "jsonl")
     lines = [json.loads(line) for line in done.stdout.splitlines()]
-    assert [line["failure"] for line in lines if "failure" in line] == []
+    assert [line for line in lines if line["change"] != "CHANGE_UNCHANGED"] == [] and done.returncode == 0
+    assert all("line coverage" in line["not_shown"] for line in lines if line["label"] != "imported")
     assert {line["label"]: line["was"].removeprefix("DECISION_") for line in lines} == {
         **dict.fromkeys(("accept", "no-baseline", "runbook", "model"), "ACCEPT"),
         **dict.fromkeys(("rate", "critical", "imported"), "REJECT"),
