@@ -142,7 +142,7 @@ def test_every_format_says_that_an_unmet_trap_vouches_for_nothing(steps, folder)
     met = {task["task"]: counts(task["met"]["candidate"]) for task in verdict["tasks"]}
     assert (code, verdict["trials_run"], verdict["unmet_traps"], met) == (0, 0, [DEAD], {USEFUL: (3, 3), DEAD: (0, 3)})
     response = json_format.ParseDict(verdict, EvaluateResponse())
-    documents = [formats.render(name, [Entry("old", response)], None) for name in formats.DOCUMENTS]
+    documents = [formats.render(name, [Entry("old", response)], {}.get) for name in formats.DOCUMENTS]
     cells, lines = rows.batch_row(BatchResponse(verdict=response), "accept")
     for report in (*documents, text.verdict(response, False), "\n".join(lines)):
         assert re.search(r"vouch(es)? for nothing", report)
