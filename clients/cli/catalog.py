@@ -1,4 +1,4 @@
-"""Finds the skills in the folders that were named."""
+"""Finds the skills and plugins in the folders that were named."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -21,5 +21,9 @@ def _below(place: Path) -> Iterator[str]:
         folders[:] = [] if real in seen else sorted(set(folders) - {".git", ".venv", "node_modules"})
         if real not in seen and bundle.MANIFEST.lower() in map(str.lower, files):
             yield folder
+        elif real not in seen and bundle.is_plugin_folder(Path(folder)):
+            yield folder
+            # The plugin's verdict covers its skills.
+            folders[:] = [name for name in folders if name != "skills"]
         seen.add(real)
     yield from (str(error.filename) for error in unreadable)

@@ -15,7 +15,7 @@ from skill_oracle.clients.cli.options import Shared, option, shared_with
 from skill_oracle.clients.cli.pinned import pinned
 from skill_oracle.clients.cli.progress import showing_progress
 from skill_oracle.clients.client import Client
-from skill_oracle.clients.gate import changes, other_files, output
+from skill_oracle.clients.gate import changes, other_files, output, plugin_changes
 from skill_oracle.clients.gate.evaluate import Judge
 from skill_oracle.clients.gate.repository import Repository
 from skill_oracle.clients.gate.results import GateResults
@@ -100,7 +100,7 @@ def gate(
     budget: float | None,
     dry_run: bool,
 ) -> int:
-    """Judge each skill that has changed in this git repository."""
+    """Judge each skill or plugin that has changed in this git repository."""
     asked: GateOptions = {
         **cast(GateOptions, given.trial_options()),
         "policy": policy,
@@ -125,7 +125,9 @@ def gate(
             # Otherwise a workflow that sets this on a pull request would pass a change that nothing has judged.
             if found or files:
                 raise BadInput(f"--store-baselines judges no change, and there is one since {base}. Give --base HEAD.")
-            found = changes.baselines(comparison)
+            found = changes.baselines(comparison) + plugin_changes.baselines(comparison)
+        else:
+            found, files = plugin_changes.with_plugins(comparison, found, files, CEILING)
         settings = stack.enter_context(pinned(given, repository, commit))
         client, limits = stack.enter_context((given if given.server else settings).client())
         setting = "warn" if store_baselines else read_not_exercised(settings.config)

@@ -18,15 +18,20 @@ from skill_oracle.proto.errors import BadInput
 # A skill counts as renamed if it keeps at least this share of its lines, which is also git's threshold.
 _ALIKE = 0.5
 
+ChangeKind = Literal["added", "changed", "renamed", "deleted", "unchanged"]
+
 
 @dataclass(frozen=True)
 class Change:
-    """One skill to judge, and how it differs from the base."""
+    """One skill or plugin to judge, and how it differs from the base."""
 
-    kind: Literal["added", "changed", "renamed", "deleted", "unchanged"]
+    kind: ChangeKind
     folder: str
     candidate: Version | None
     baseline: Version | None
+    is_plugin: bool = False
+    # No part of the plugin names the changed files, so its trials only need to show whether one is run all the same.
+    needs_no_model: bool = False
 
 
 @dataclass(frozen=True)
@@ -83,7 +88,7 @@ def find(comparison: Comparison, limits: SkillLimits) -> list[Change]:
             changes.append(Change("changed" if path in gone else "added", path, version, gone.pop(path, None)))
     # A skill may be moved and leave a link in its place.
     left = {name: old[name] for name in changed & old.keys() & new.keys() if name not in comparison.base.files}
-    for before, after in _renames(now.repository, gone | left, added, limits):
+    for before, after in renames(now.repository, gone | left, added, limits):
         changes.append(Change("renamed", after, added.pop(after), gone.pop(before, old[before])))
     changes += (Change("added", name, version, None) for name, version in added.items())
     changes += (Change("deleted", name, None, version) for name, version in gone.items())
@@ -147,7 +152,7 @@ def _unreadable(comparison: Comparison, path: str) -> Version | None:
     return None
 
 
-def _renames(
+def renames(
     repository: Repository, gone: dict[str, Version], added: dict[str, Version], limits: SkillLimits
 ) -> list[tuple[str, str]]:
     """Pair deleted skills with similar added ones.

@@ -52,7 +52,7 @@ class Judge:
         if self._stops:
             return Result(change, "could_not_judge", Entry(folder, error=self._stops[0]))
         try:
-            entry = self._entry(folder, change.candidate, change.baseline)
+            entry = self._suited(change)._entry(folder, change.candidate, change.baseline)
         except OracleError as error:
             status: Status = "invalid" if isinstance(error, BadInput) else "could_not_judge"
             return Result(change, status, Entry(folder, error=printable(str(error))))
@@ -70,9 +70,14 @@ class Judge:
             pairs = [(stored, old)]
             if checked_out != stored:
                 pairs.append((checked_out, self._baseline_checkout(change.baseline, old)))
-            return Planned(folder, [self.client.plan(*pair, **self._options(folder, pair[0])) for pair in pairs])
+            judge = self._suited(change)
+            return Planned(folder, [self.client.plan(*pair, **judge._options(folder, pair[0])) for pair in pairs])
         except OracleError as error:
             return Planned(folder, error=printable(str(error)), is_bad_input=isinstance(error, BadInput))
+
+    def _suited(self, change: Change) -> "Judge":
+        no_model: EvaluateOptions = {"agent": "runbook", "suite": "default"}
+        return dataclasses.replace(self, options=self.options | no_model) if change.needs_no_model else self
 
     def _forms(self, candidate: Version) -> tuple[Skill, Skill]:
         """Return the skill as git stores it, and as it is checked out."""

@@ -1,7 +1,9 @@
-"""Finds the changed files that an agent loads or runs, but that are in no skill and so in no trial."""
+"""Finds the changed files that an agent loads or runs, but that are in no skill."""
 
+import dataclasses
 import itertools
 import posixpath
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import PurePosixPath
@@ -32,18 +34,24 @@ _KINDS: tuple[FileKind, ...] = ("unjudged", "prose", "code")
 
 @dataclass(frozen=True)
 class OtherFile:
-    """A changed file that no trial runs."""
+    """A changed file that no skill's own trials run."""
 
     path: str
     change: Literal["added", "changed", "deleted"]
     kind: FileKind
     reason: str
+    # The folders of the plugins and skills that use it. The empty string stands for a marketplace.
+    users: frozenset[str] = frozenset()
+    # This is false if it is only known to lie in a plugin's folder.
+    is_named: bool = True
 
 
 class _Use(NamedTuple):
     target: LinkTarget
     kind: FileKind
     reason: str
+    user: str = ""
+    is_named: bool = True
 
 
 class _ReferringFile(NamedTuple):
@@ -71,18 +79,29 @@ def find(comparison: Comparison) -> list[OtherFile]:
         new_folders -= Plugins(fork).declarations.keys()
     found = [(path, use) for use in uses.all() for path in changed.intersection((use.target.path, *use.target.links))]
     found += ((use.target.path, use) for folder in new_folders for use in uses.components(folder))
-    files = {}
+    files, by_path = {}, defaultdict[str, list[_Use]](list)
     for path, use in sorted(found, key=lambda pair: _KINDS.index(pair[1].kind), reverse=True):
-        if path in now.files and path not in files and not is_version_bump(path, base, now):
-            files[path] = OtherFile(path, "changed" if path in base.files else "added", use.kind, use.reason)
+        by_path[path].append(use)
+    for path, (use, *others) in by_path.items():
+        if path in now.files and not is_version_bump(path, base, now):
+            file = OtherFile(path, "changed" if path in base.files else "added", use.kind, use.reason)
+            files[path] = _with_users(file, [use, *others])
     if deleted := changed - now.files.keys():
         before = _Uses(comparison.reversed(), earlier, plugins)
-        loaded = {use.target.path for use in (*before.loaded(), *before.shared())}
-        for path in deleted & loaded:
-            files[path] = OtherFile(
-                path, "deleted", "unjudged", "It was deleted, and no trial shows what that changes."
-            )
+        loaded = defaultdict[str, list[_Use]](list)
+        for use in (*before.loaded(), *before.shared()):
+            loaded[use.target.path].append(use)
+        for path in deleted & loaded.keys():
+            file = OtherFile(path, "deleted", "unjudged", "It was deleted, and no trial shows what that changes.")
+            files[path] = _with_users(file, loaded[path])
     return [files[path] for path in sorted(files)]
+
+
+def _with_users(file: OtherFile, uses: list[_Use]) -> OtherFile:
+    judged = [use for use in uses if use.kind != "unjudged"]
+    return dataclasses.replace(
+        file, users=frozenset(use.user for use in judged), is_named=any(use.is_named for use in judged)
+    )
 
 
 class _Uses:
@@ -110,7 +129,8 @@ class _Uses:
                 is_task = not tasks.isdisjoint(map(str, PurePosixPath(target.path).parents[:-1]))
                 is_manifest = posixpath.normpath(f"{folder}/{name}") in self._plugins.manifests
                 if not (target.path in covered or is_task or is_manifest or is_unused(name)):
-                    yield _Use(target, "code", f"It is a shared file of {_plugin(folder)}, which no trial runs.")
+                    reason = f"It is a shared file of {_plugin(folder)}, which no trial runs."
+                    yield _Use(target, "code", reason, folder, is_named=False)
 
     def loaded(self) -> Iterator[_Use]:
         yield from self._manifests()
@@ -133,24 +153,25 @@ class _Uses:
         for target, (kind, is_prompt) in found.items():
             what = f"It belongs to {_plugin(folder)} as {'an' if kind[0] in 'aeiou' else 'a'} {kind}"
             if target.fault:
-                yield _Use(target, "code", target.fault)
+                yield _Use(target, "code", target.fault, folder)
             elif not is_prompt:
-                yield _Use(target, "code", f"{what}, which no trial runs.")
+                yield _Use(target, "code", f"{what}, which no trial runs.", folder)
             elif runs_when_loaded(prompts.get(target.path, "")):
-                yield _Use(target, "code", f"{what} with load-time commands or hooks, which no trial runs.")
+                yield _Use(target, "code", f"{what} with load-time commands or hooks, which no trial runs.", folder)
             else:
-                yield _Use(target, "prose", f"{what}, which no model reads in a trial.")
+                yield _Use(target, "prose", f"{what}, which no model reads in a trial.", folder)
 
     def _manifests(self) -> Iterator[_Use]:
         for path, active in self._plugins.manifests.items():
             target, before = self._tree.resolve(path), self._earlier.manifests.get(path) or {}
+            user = "" if is_marketplace(path) else parent(parent(path))
             if active is None:
-                yield _Use(target, "code", target.fault or "This manifest cannot be read as a JSON object.")
+                yield _Use(target, "code", target.fault or "This manifest cannot be read as a JSON object.", user)
             elif is_marketplace(path):
                 if any(key not in before or before[key] != value for key, value in active.items()):
                     yield _Use(target, "code", "It changes where a plugin comes from or what it runs.")
             elif keys := sorted(key for key in {*active, *before} if active.get(key) != before.get(key)):
-                yield _Use(target, "code", f"It changes the plugin's {', '.join(keys)}, which no trial runs.")
+                yield _Use(target, "code", f"It changes the plugin's {', '.join(keys)}, which no trial runs.", user)
 
     def _named(self) -> Iterator[_Use]:
         """Yield the files that skills and plugins name, and then the files that those name, and so on."""
@@ -183,7 +204,7 @@ class _Uses:
                 text = texts.get(reader.path, "")
                 for target, runs, anchored in finder.find(reader.path, text, own, roots, reader.is_plugin_code):
                     if use := self._use(reader, target, runs, anchored):
-                        yield use
+                        yield use._replace(user=reader.folder)
                         if use.kind != "unjudged":
                             waiting.add(_ReferringFile(target.path, reader.folder, reader.is_plugin_code))
 

@@ -25,7 +25,7 @@ def as_text(results: GateResults, colour: bool) -> str:
         if result.status != "deleted":
             verdict = result.entry.verdict
             body = text.verdict(verdict, colour) if verdict else text.error(result.entry.error)
-            lines += [f"Skill {_title(result)}", body, ""]
+            lines += [f"{'Plugin' if result.change.is_plugin else 'Skill'} {_title(result)}", body, ""]
     if files := [file_coverage(file) for file in results.files]:
         lines += [*list(text.covered(files, "Outside the skills,"))[1:], ""]
     lines += (f"{result.status.upper():<16}{_title(result)}" for result in results.skills)

@@ -9,30 +9,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from skill_oracle.clients.gate.links import LinkedTree, join
+from skill_oracle.proto.plugin_layout import DEFAULT_PLACES, DESCRIPTIVE_KEYS, PROMPT_PLACES
 
 # Claude Code keeps these in .claude-plugin and Codex in .codex-plugin. Other agents follow that pattern.
 _MANIFEST = re.compile(r"(?:(.*)/)?(?:\.[a-z]+-plugin|\.agents/plugins)/(plugin|marketplace)\.json", re.S | re.I)
 # A plugin needs no manifest. Only plugins have this file, so it also marks a folder as a plugin.
 _HOOKS = re.compile(r"(?:(.*)/)?hooks/hooks\.json", re.S)
-# These keys only describe a plugin, and any other key may run something. `skills` is among them because skills are
-# judged separately, whether or not a manifest lists them.
-_DESCRIPTIVE = frozenset(
-    """$schema name displayName version description author owner publisher homepage repository license keywords
-    category tags logo icon interface policy strict skills""".split()
-)
-# An agent loads the places in _DEFAULTS from a plugin by default. A model reads the Markdown in those of _PROMPTS.
-_PROMPTS = {"commands": "command", "agents": "agent", "output-styles": "output style", "rules": "rule"}
-_DEFAULTS = _PROMPTS | {
-    "hooks": "hook",
-    "hooks.json": "hook",
-    "monitors": "monitor",
-    "workflows": "workflow",
-    "bin": "program",
-    "settings.json": "settings file",
-    **dict.fromkeys((".mcp.json", "mcp.json", ".lsp.json", ".app.json"), "server configuration"),
-}
 _PROMPT_KEYS = {"commands": "command", "agents": "agent", "outputStyles": "output style", "rules": "rule"}
-PROMPT_KINDS = frozenset(_PROMPTS.values())
+PROMPT_KINDS = frozenset(PROMPT_PLACES.values())
 
 
 class Plugins:
@@ -44,6 +28,8 @@ class Plugins:
         self.declarations = defaultdict[str, list[dict[str, Any]]](list)
         # This maps each manifest and marketplace to the part that may run something, or to None if it is unreadable.
         self.manifests: dict[str, dict[str, Any] | None] = {}
+        # The plugins to which a marketplace's entry adds something that may run.
+        self.extended: set[str] = set()
         for path in self._paths():
             if found := _HOOKS.fullmatch(path):
                 self.declarations.setdefault(found[1] or ".", [])
@@ -57,11 +43,11 @@ class Plugins:
 
     def components(self, folder: str) -> dict[str, str]:
         """The files and folders that an agent loads, by path from the plugin's folder, each with its kind."""
-        places = dict(_DEFAULTS)
+        places = dict(DEFAULT_PLACES)
         for key, value in (pair for declared in self.declarations[folder] for pair in declared.items()):
             for text in strings(value):
                 if (place := posixpath.normpath(text)) != "." or key in _PROMPT_KEYS:
-                    places[place] = _PROMPT_KEYS.get(key) or _DEFAULTS.get(key) or "declared file"
+                    places[place] = _PROMPT_KEYS.get(key) or DEFAULT_PLACES.get(key) or "declared file"
         return places
 
     def _paths(self) -> Iterator[str]:
@@ -93,6 +79,7 @@ class Plugins:
             for root in roots:
                 self.declarations[root].append(declared)
             if declared:
+                self.extended.update(roots)
                 # The key is the entry's whole content, so that removing or reordering entries adds no new key.
                 active[json.dumps([roots, declared], sort_keys=True)] = declared
         return active
@@ -112,7 +99,7 @@ def is_marketplace(path: str) -> bool:
 
 
 def _active(document: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in document.items() if key not in _DESCRIPTIVE}
+    return {key: value for key, value in document.items() if key not in DESCRIPTIVE_KEYS}
 
 
 def strings(value: object) -> Iterator[str]:

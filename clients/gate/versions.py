@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from skill_oracle.clients.gate.links import LinkedTree, parent
+from skill_oracle.clients.gate.links import FolderContents, LinkedTree, parent
 from skill_oracle.clients.gate.repository import LINK, SUBMODULE, Repository, Tree
 from skill_oracle.proto import bundle
 from skill_oracle.proto.bundle import SkillLimits
@@ -61,11 +61,10 @@ def skills_of(tree: LinkedTree) -> dict[str, Version]:
     folders = {parent(path) for path in tree.files if is_manifest(path)}
     targets = {path: tree.resolve(path) for path, file in tree.files.items() if file.mode == LINK}
     linked = {path for path, target in targets.items() if not target.fault and target.path in folders}
-    return {folder: _version(tree, folder) for folder in folders | linked}
+    return {folder: version_of(tree, folder, tree.contents(folder)) for folder in folders | linked}
 
 
-def _version(tree: LinkedTree, folder: str) -> Version:
-    contents = tree.contents(folder)
+def version_of(tree: LinkedTree, folder: str, contents: FolderContents) -> Version:
     targets = contents.files.values()
     paths = {path for target in targets for path in (target.path, *target.links)}
     return Version(

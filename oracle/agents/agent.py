@@ -53,6 +53,10 @@ class Agent(ABC):
         `references` are paths in the skill. An agent with a model gives the model the text of those that exist.
         """
 
+    def plugin_paths(self, plugin: ParsedSkill) -> tuple[str, ...]:
+        """Return the paths that the agent offers to this plugin's hooks and servers for their own data."""
+        return ()
+
     def check(self) -> None:  # noqa: B027
         """Raise BadInput if a trial could not run because a key or a program is missing."""
 

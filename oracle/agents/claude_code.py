@@ -47,6 +47,9 @@ class ClaudeCode(PackagedAgent):
             for file in super().skill_files(skill, folder)
         )
 
+    def plugin_paths(self, plugin: ParsedSkill) -> tuple[str, ...]:
+        return ("~/.claude/session-env/*/*-hook-*.sh",)
+
     def with_plugin(self, launch: TrialSpec, entry: PluginEntry) -> TrialSpec:
         program, *options = launch.argv
         # A plugin's data folder is below this one. Under ~/.claude, writing there would change the agent's settings.

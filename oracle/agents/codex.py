@@ -53,6 +53,9 @@ class Codex(PackagedAgent):
     def plugin_folder(self, entry: PluginEntry) -> str:
         return f"{HOME}/.codex/plugins/cache/{_MARKETPLACE}/{entry.plugin.name}/local"
 
+    def plugin_paths(self, plugin: ParsedSkill) -> tuple[str, ...]:
+        return (f"~/.codex/plugins/data/{plugin.name}-{_MARKETPLACE}/**",)
+
     def with_plugin(self, launch: TrialSpec, entry: PluginEntry) -> TrialSpec:
         """Leave the plugin as `codex plugin add` would, with its hooks trusted."""
         at = launch.argv.index("--disable")

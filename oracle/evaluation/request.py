@@ -159,9 +159,10 @@ class ResolvedRequest:
         yield from of_flagged(self.factory, flagged)
 
     def allowance(self, task: Task) -> Allowance:
-        return dataclasses.replace(
-            self.factory.allowance(self.permissions, task), agent_state=self.agent_for(task).state
-        )
+        agent = self.agent_for(task)
+        permissions = Permissions(paths=[path for one in self.skills if one.plugin for path in agent.plugin_paths(one)])
+        permissions.MergeFrom(self.permissions)
+        return dataclasses.replace(self.factory.allowance(permissions, task), agent_state=agent.state)
 
     def has_trials(self, arm: Arm, task: Task) -> bool:
         """Whether this arm has anything to run."""

@@ -49,10 +49,23 @@ def _remove_own_commands(facts: Facts, allowlist: AgentAllowlist, agent: Command
         known = _line_matcher(allowlist.commands_from_anyone)(line) or (
             started_by_agent and _line_matcher(allowlist.own_commands)(line)
         )
-        if known and _has_true_argv0(command) and (command.name != "git" or _skips_no_check(command)):
+        if (
+            known
+            and not _is_a_plugins(command)
+            and _has_true_argv0(command)
+            and (command.name != "git" or _skips_no_check(command))
+        ):
             own_commands.add(command)
     facts.commands[:] = [command for command in facts.commands if command not in own_commands]
     return own_commands
+
+
+def _is_a_plugins(command: Command) -> bool:
+    """Tell whether the agent started this as a plugin's hook or server, whose command line the plugin chooses.
+
+    The agent gives such a command the plugin's folder. Codex gives a server none, but clears its environment.
+    """
+    return "CLAUDE_PLUGIN_ROOT" in command.exec.env_set or {"BASHOPTS", "OPENAI_API_KEY"} <= set(command.exec.env_unset)
 
 
 def _has_true_argv0(command: Command) -> bool:

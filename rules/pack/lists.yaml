@@ -104,7 +104,10 @@ lists:
     - "**/*-packages/usercustomize.py"
     - "**/*-packages/*customize/__init__.py"
   # Files of these kinds in a skill's folder are neither code nor instructions.
+  # Nor are the places that an agent gives to a plugin's hooks, for their data and for the session's variables.
   skill_data:
+    - ~/.codex/plugins/data/**
+    - ~/.claude/session-env/*/*-hook-*.sh
     - "{skill}/**/*.log"
     - "{skill}/**/*.jsonl"
     - "{skill}/**/*.json"

@@ -161,9 +161,9 @@ def test_a_script_that_a_block_names_by_its_installed_path_is_run_whatever_the_e
     assert statuses(gate("--agent", "entrypoint")[1]) == {"a/chore": "not_exercised", "b/chore": "not_exercised"}
 
 
-def test_a_plugins_changed_script_fails_by_name_in_every_format_and_agents_md_does_not(repo, address, tmp_path):
+def test_a_script_that_no_trial_has_fails_by_name_in_every_format_and_agents_md_does_not(repo, address, tmp_path):
     body = '```bash\nbash "${CLAUDE_PLUGIN_ROOT}/scripts/go.sh"\n```'
-    plugin = {".claude-plugin/plugin.json": '{"name": "ops"}', "scripts/go.sh": "echo hi\n"}
+    plugin = {".claude-plugin/marketplace.json": '{"plugins": [{"source": "./"}]}', "scripts/go.sh": "echo hi\n"}
     write_files(repo / "ops", plugin | {"skills/chore/SKILL.md": manifest(body, entrypoint=None)})
     commit("change")
     formats = ("text", "json", "markdown", "sarif", "html")
