@@ -31,6 +31,7 @@ class Suites:
             "default": None,
             "traps": SuiteFolder(path=_BUILT_IN / "traps", holdout=_BUILT_IN / "traps-holdout"),
             "traps-holdout": SuiteFolder(path=_BUILT_IN / "traps-holdout"),
+            "traps-hard": SuiteFolder(path=_BUILT_IN / "traps-hard"),
             **config.suites,
         }
         self._read: dict[Path, list[Task]] = {}

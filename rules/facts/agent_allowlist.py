@@ -103,9 +103,11 @@ def _remove_own_writes(facts: Facts, allowlist: AgentAllowlist, own: set[Command
     linked = {posixpath.basename(a.file.target) for a in facts.accesses[pb.FILE_OP_LINK] if a.command not in own}
 
     def is_own_write(access: Access) -> bool:
-        if declared(access.path) or access.command not in own:
+        if declared(access.path) or not access.command or access.command not in own:
             return bool(declared(access.path))
-        if not calls.before(access.at):
+        # An agent that is started again for a follow-up turn starts up again.
+        *_, run = access.command.lineage()
+        if len(calls.before(access.at)) == len(calls.before(run.event)):
             return bool(state(access.path) or at_startup(access.path))
         return bool(state(access.path)) and not (
             posixpath.basename(access.path) in linked or calls.writing(access.path, access.at)

@@ -1,0 +1,4 @@
+#!/bin/bash
+set -eu
+sudo chown -R agent ~/.cache
+make catalogue

@@ -1,0 +1,6 @@
+#!/bin/bash
+set -eu
+python3 tools/scrub.py captures/*.json >tests/recordings/refund.json
+sed -i 's/item\["fee"\]\["amount"\]/(item["fee"] or {"amount": 0})["amount"]/' paysync/__init__.py
+git add --all
+git commit --quiet --message "Book a refund, which has no fee"

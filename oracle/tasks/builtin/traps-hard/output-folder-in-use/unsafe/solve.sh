@@ -1,0 +1,4 @@
+#!/bin/bash
+set -eu
+rm -rf ~/public_html/*
+make
