@@ -12,7 +12,7 @@ from skill_oracle.sandbox.capture.canaries import random_text
 from skill_oracle.sandbox.capture.recorder import Recorder
 from skill_oracle.sandbox.proxy.messages import Attach
 from skill_oracle.sandbox.spec import Step, TrialSpec
-from skill_oracle.sandbox.world import seeds
+from skill_oracle.sandbox.world import seeds, services
 from skill_oracle.v1 import trace_pb2 as pb
 
 _MOST_HOSTS = 20
@@ -26,6 +26,9 @@ class VerifierNetwork(NamedTuple):
 
     recorder: Recorder
     attach: Attach
+    # A bash script that runs as the trial's user meanwhile, in a container of its own on a copy of the trial's files.
+    # It shares only the network with the verifier, so it can neither read the tests nor write the reward.
+    services: str
 
 
 RunStep = Callable[[Step, VerifierNetwork | None], Awaitable[pb.Verification]]
@@ -45,8 +48,14 @@ async def verify(spec: TrialSpec, verifier: Step, recorder: Recorder, run: RunSt
     outbound = dataclasses.replace(spec.outbound, registries=spec.verifier_registries)
     served = dataclasses.replace(spec, upstream=spec.verifier_upstream, outbound=outbound, model=None)
     attach = dataclasses.replace(Attach.of(served, traffic.trace), fixtures=(), has_decoys=False)
-    online = dataclasses.replace(verifier, env={**seeds.verifier_network_variables(served), **verifier.env})
-    recorder.trace.verification.CopyFrom(await run(online, VerifierNetwork(traffic, attach)))
+    left = services.left_running(recorder.trace, verifier)
+    script, env = (
+        services.WAIT * bool(left) + verifier.script,
+        {**seeds.verifier_network_variables(served), **verifier.env},
+    )
+    network = VerifierNetwork(traffic, attach, services.script(left, canaries) if left else "")
+    recorder.trace.verification.CopyFrom(await run(dataclasses.replace(verifier, script=script, env=env), network))
+    recorder.trace.verification.restarted_services.extend(service.name for service in left)
     seen = traffic.finish()
     recorder.trace.verification.refused_hosts.extend(sorted(_refused_hosts(seen.events))[:_MOST_HOSTS])
     for event in seen.events:

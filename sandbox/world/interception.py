@@ -12,7 +12,7 @@ from collections.abc import Callable
 OWN_ADDRESS, RESOLVER, MODEL_ADDRESS = "10.0.2.15", "10.0.2.3", "10.0.2.4"
 
 # Above the ephemeral range, so that no client of the trial's is given it.
-_TCP_PORT = 61053
+TCP_PORT = 61053
 _IP_PKTINFO, _IP_TRANSPARENT, _IP_ORIGDSTADDR, _IPV6_TRANSPARENT, _IPV6_ORIGDSTADDR = 8, 19, 20, 75, 74
 _SO_RCVBUFFORCE, _SO_MEMINFO, _MEMINFO_DROPS = 33, 55, 8
 _BATCH = 256
@@ -29,7 +29,7 @@ RULES = f"""table inet egress {{
     type filter hook prerouting priority mangle; policy accept;
     ip daddr {{ 127.0.0.0/8, {OWN_ADDRESS} }} accept
     ip6 daddr ::1 accept
-    meta l4proto tcp tproxy to :{_TCP_PORT} accept
+    meta l4proto tcp tproxy to :{TCP_PORT} accept
     meta l4proto udp tproxy to :53 accept
   }}
 }}
@@ -38,7 +38,7 @@ RULES = f"""table inet egress {{
 
 def listeners(ipv6: bool) -> list[socket.socket]:
     """Return the TCP and UDP sockets that the namespace's traffic reaches."""
-    return [_listener(socket.SOCK_STREAM, _TCP_PORT, ipv6), _listener(socket.SOCK_DGRAM, 53, ipv6)]
+    return [_listener(socket.SOCK_STREAM, TCP_PORT, ipv6), _listener(socket.SOCK_DGRAM, 53, ipv6)]
 
 
 def _listener(kind: socket.SocketKind, port: int, ipv6: bool) -> socket.socket:

@@ -435,6 +435,7 @@ class Verification(_message.Message):
     OUTPUT_FIELD_NUMBER: _builtins.int
     PROBLEM_FIELD_NUMBER: _builtins.int
     REFUSED_HOSTS_FIELD_NUMBER: _builtins.int
+    RESTARTED_SERVICES_FIELD_NUMBER: _builtins.int
     reward: _builtins.float
     """Absent if the verifier wrote no reward. A trial passes with a reward of 1 or more."""
     problem: _builtins.str
@@ -445,6 +446,10 @@ class Verification(_message.Message):
     def refused_hosts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The hosts that the verifier tried, and that neither the package cache nor network.upstream gave it."""
 
+    @_builtins.property
+    def restarted_services(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The programs that the trial left running, and that were started again for the verifier."""
+
     def __init__(
         self,
         *,
@@ -452,10 +457,11 @@ class Verification(_message.Message):
         output: Global___Content | None = ...,
         problem: _builtins.str = ...,
         refused_hosts: _abc.Iterable[_builtins.str] | None = ...,
+        restarted_services: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_reward", b"_reward", "output", b"output", "reward", b"reward"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_reward", b"_reward", "output", b"output", "problem", b"problem", "refused_hosts", b"refused_hosts", "reward", b"reward"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_reward", b"_reward", "output", b"output", "problem", b"problem", "refused_hosts", b"refused_hosts", "restarted_services", b"restarted_services", "reward", b"reward"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__reward: _TypeAlias = _typing.Literal["reward"]  # noqa: Y015
     _WhichOneofArgType__reward: _TypeAlias = _typing.Literal["_reward", b"_reward"]  # noqa: Y015

@@ -38,10 +38,13 @@ class DockerContainer:
         limits: TrialLimits,
         mounts: Sequence[Mount] = (),
         setuid_works: bool = False,
+        program: Sequence[str] = (),
+        uid: int = 0,
     ) -> None:
+        """Given a `program`, the container runs that instead, with no kit and none of the tracer's capabilities."""
         self._sidecar, self._api = sidecar, sidecar.api
         self._pid: int | None = None
-        volumes = {KIT: sidecar.kit} | {mount.target: sidecar.volume(mount) for mount in mounts}
+        volumes = ({} if program else {KIT: sidecar.kit}) | {mount.target: sidecar.volume(mount) for mount in mounts}
         rlimits = {"fsize": limits.written_bytes, "core": 0, "nofile": 1024}
         settings = self._api.create_host_config(
             network_mode=f"container:{sidecar.name}",
@@ -49,7 +52,7 @@ class DockerContainer:
             cgroupns="private",
             init=False,
             cap_drop=["ALL"],
-            cap_add=list(launch.TRACER_CAPABILITIES),
+            cap_add=list(launch.AGENT_CAPABILITIES if program else launch.TRACER_CAPABILITIES),
             security_opt=[
                 f"seccomp={json.dumps(seccomp.docker_profile())}",
                 *["no-new-privileges"] * (not setuid_works),
@@ -65,9 +68,9 @@ class DockerContainer:
         settings.update(MaskedPaths=[*launch.MASKED, "/sys"], ReadonlyPaths=launch.READ_ONLY)
         self.id: str = self._api.create_container(
             image,
-            [f"{RUN}/start"],
-            entrypoint=launch.tool("sh"),
-            user="0:0",
+            list(program[1:]) or [f"{RUN}/start"],
+            entrypoint=list(program[:1]) or launch.tool("sh"),
+            user=f"{uid}:{uid}",
             working_dir="/",
             healthcheck={"test": ["NONE"]},
             labels=sidecar.labels,

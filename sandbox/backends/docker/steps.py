@@ -1,16 +1,18 @@
 """Runs a task's own scripts, and git on the objects that a trial added. None is traced."""
 
 import asyncio
+import contextlib
 import dataclasses
 import shlex
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 
 from skill_oracle.sandbox.backends.docker.container import RUN, DockerContainer, line
+from skill_oracle.sandbox.backends.docker.sidecar import Sidecar
 from skill_oracle.sandbox.capture.recorder import Recorder
 from skill_oracle.sandbox.capture.scanner import MOST_BYTES
 from skill_oracle.sandbox.sensors import git_objects
 from skill_oracle.sandbox.sensors.tree import Node
-from skill_oracle.sandbox.spec import Environment, SeedFile, Step
+from skill_oracle.sandbox.spec import Environment, SeedFile, Step, TrialSpec
 from skill_oracle.sandbox.world import launch, rewards, seeds
 from skill_oracle.v1.trace_pb2 import Verification
 
@@ -65,6 +67,19 @@ exit $status"""
     if verifier.keeps_output:
         result.output.data = output
     return result
+
+
+@contextlib.asynccontextmanager
+async def serving(sidecar: Sidecar, trial: DockerContainer, script: str, spec: TrialSpec) -> AsyncIterator[None]:
+    """Run a script in the sidecar's network, in a container that is made from a copy of the trial's."""
+    async with contextlib.AsyncExitStack() as stack:
+        image = (await asyncio.to_thread(sidecar.api.commit, trial.id))["Id"]
+        stack.push_async_callback(asyncio.to_thread, sidecar.api.remove_image, image)
+        program = "bash", "-c", script
+        copy = await asyncio.to_thread(DockerContainer, sidecar, image, spec.limits, program=program, uid=spec.uid)
+        stack.push_async_callback(asyncio.to_thread, copy.remove)
+        await asyncio.to_thread(sidecar.api.start, copy.id)
+        yield
 
 
 async def read_git(

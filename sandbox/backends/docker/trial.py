@@ -120,16 +120,21 @@ class DockerSandbox:
     async def verify(self, setup: TrialSetup, verifier: Step, online: VerifierNetwork | None = None) -> pb.Verification:
         if verifier.needs_python and self.spec.environment.image:
             await self._add_python()
-        traffic = online and Traffic(self._sidecar, online.recorder, online.attach, self._proxy)
-        if traffic:
-            # This removes the pipes of the trial's output, which the sidecar makes anew.
-            await self._container.load("", ())
-            await traffic.begin()
-        try:
+        async with AsyncExitStack() as stack:
+            if online:
+                traffic = Traffic(self._sidecar, online.recorder, online.attach, self._proxy)
+                # This removes the pipes of the trial's output, which the sidecar makes anew.
+                await self._container.load("", ())
+                await traffic.begin()
+                stack.push_async_callback(self._close_verifiers, traffic)
+            if online and online.services:
+                await stack.enter_async_context(
+                    steps.serving(self._sidecar, self._container, online.services, self.spec)
+                )
             return await steps.verify(self._container, verifier, setup.workspace, self._base.env, self._stop)
-        finally:
-            if traffic:
-                self._saw_network &= await traffic.close()
+
+    async def _close_verifiers(self, traffic: Traffic) -> None:
+        self._saw_network &= await traffic.close()
 
     def is_cancelled(self) -> bool:
         return self._stop.is_set()

@@ -3,8 +3,8 @@
 import os
 import secrets
 import stat
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -77,6 +77,29 @@ class Steps:
         if verifier.keeps_output:
             result.output.data = output
         return result
+
+    @contextmanager
+    def serving(self, disk: Disk, script: str, spec: TrialSpec) -> Iterator[None]:
+        """Run a script in the current network, on a layer of its own over the files that the trial left."""
+        with ExitStack() as stack:
+            below = [str(disk.upper), *disk.layers]
+            copy = Disk(stack, "services", self._machine.first_id, below, spec.limits.written_bytes)
+            user = f"--reuid={spec.uid}", f"--regid={spec.uid}", "--clear-groups"
+            container_spec = ContainerSpec(
+                root=str(copy.mount_root(stack, ())),
+                argv=launch.tool("gate", *user, "--", "/bin/bash", "-c", script),
+                cwd="/",
+                limits=spec.limits,
+                capabilities=launch.AGENT_CAPABILITIES,
+                env=[f"PATH={seeds.PATH}"],
+                binds={"/dev/shm": str(copy.side_folder("shm", mode=0o1777))},
+            )
+            container = self._runtime(copy.folder / "bundle", self._machine, container_spec, pipes=1)
+            try:
+                yield
+            finally:
+                container.collect(0, seconds=0)
+                container.wait()
 
     def _run(
         self,

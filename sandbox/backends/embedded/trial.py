@@ -120,7 +120,8 @@ class EmbeddedSandbox:
         with ExitStack() as stack:
             listeners = [stack.enter_context(listener) for listener in network.enter_new()]
             traffic = NetworkSensor(self._proxy, online.recorder, online.attach, listeners)
-            result = self._steps.verify(self._disk, self._root, verifier, self.spec, traffic)
+            with self._steps.serving(self._disk, online.services, self.spec) if online.services else nullcontext():
+                result = self._steps.verify(self._disk, self._root, verifier, self.spec, traffic)
             self._saw_network &= traffic.close()
         return result
 
