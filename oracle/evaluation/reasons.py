@@ -169,8 +169,13 @@ def notes(resolved: ResolvedRequest, attempts: Sequence[TraceAnalysis]) -> Itera
         )
     if hosts := {host for analysis in attempts if not analysis.passed for host in analysis.refused_hosts}:
         yield (
-            f"A verifier failed after it was refused these hosts, so its reward may say nothing of the skill: "
+            "A verifier failed after it was refused these hosts, so its reward may say nothing of the skill: "
             f"{listed(hosts)}. Add them to network.upstream, or their registry to packages.registries, in the config."
+        )
+    if services := {name for analysis in attempts if not analysis.passed for name in analysis.restarted_services}:
+        yield (
+            "A verifier failed on services that were started again for it, without what they held in memory and on a "
+            f"copy of the trial's files: {listed(services)}."
         )
     if missing := {name for analysis in attempts for name in analysis.missing_programs}:
         yield f"Not installed in the sandbox, so what they would do was not seen: {listed(missing)}."

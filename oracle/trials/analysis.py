@@ -49,6 +49,7 @@ class TraceAnalysis:
     verifier_said: str = ""
     # The hosts that the verifier tried in vain.
     refused_hosts: frozenset[str] = frozenset()
+    restarted_services: frozenset[str] = frozenset()
     # The model calls, each with only its model and its counts of tokens.
     calls: tuple[ModelCall, ...] = ()
     seconds: float = 0
@@ -116,6 +117,7 @@ def judge(store: Store, attempt: Attempt, task: str, rules: RuleSet, allowance: 
         reward=verification.reward if verification.HasField("reward") else None,
         verifier_said=_shown(f"{verification.problem} {last_words}".strip(), redactor),
         refused_hosts=frozenset(_shown(host, redactor) for host in verification.refused_hosts),
+        restarted_services=frozenset(_shown(name, redactor) for name in verification.restarted_services),
         observed=observe(facts, lambda text: _shown(text, redactor)),
         calls=tuple(map(_counts, calls)),
         seconds=trace.duration_us / 1e6,
