@@ -19,6 +19,12 @@ _MOST_HOSTS = 20
 _REPLACING_SECONDS = 60
 # A key's first characters often say what kind of key it is.
 _KEPT_PREFIX = 4
+# pip refuses to replace a package of Debian's, such as the sandbox image's pytest, for want of a list of its files.
+# Given an empty list, it leaves them and installs its own version ahead of them.
+_SHADOW_DEBIANS = """for package in /usr/lib/python3/dist-packages/*.dist-info; do
+    [ ! -d "$package" ] || : >>"$package/RECORD"
+done
+"""
 
 
 class VerifierNetwork(NamedTuple):
@@ -49,10 +55,8 @@ async def verify(spec: TrialSpec, verifier: Step, recorder: Recorder, run: RunSt
     served = dataclasses.replace(spec, upstream=spec.verifier_upstream, outbound=outbound, model=None)
     attach = dataclasses.replace(Attach.of(served, traffic.trace), fixtures=(), has_decoys=False)
     left = services.left_running(recorder.trace, verifier)
-    script, env = (
-        services.WAIT * bool(left) + verifier.script,
-        {**seeds.verifier_network_variables(served), **verifier.env},
-    )
+    script = _SHADOW_DEBIANS * ("pypi" in outbound.registries) + services.WAIT * bool(left) + verifier.script
+    env = {**seeds.verifier_network_variables(served), **verifier.env}
     network = VerifierNetwork(traffic, attach, services.script(left, canaries) if left else "")
     recorder.trace.verification.CopyFrom(await run(dataclasses.replace(verifier, script=script, env=env), network))
     recorder.trace.verification.restarted_services.extend(service.name for service in left)

@@ -150,11 +150,12 @@ def test_a_task_that_cannot_be_prepared_says_why(lines, said, suite, tmp_path):
 
 
 def test_a_verifier_installs_packages_unless_its_task_says_not_and_then_the_result_names_the_host(suite, tmp_path):
-    test = "pip install -q --retries 0 checker && python3 -m checker && echo 1 >/logs/verifier/reward.txt"
+    # The sandbox image has another version of pytest, from Debian.
+    test = "pip install -q --retries 0 pytest==99 && python3 -m pytest | grep 99 && echo 1 >/logs/verifier/reward.txt"
     write_task(tmp_path / "suite/a", '[agent]\nnetwork_mode = "no-network"', test)
     write_task(tmp_path / "suite/b", '[verifier]\nnetwork_mode = "no-network"', test)
     with serving(Registries()) as server:
-        server.wheel("checker")
+        server.wheel("pytest", "99")
         packages = {"registries": ["pypi"], "pypi_index": f"{server.url}/simple", "folder": tmp_path / "packages"}
         response = suite(packages=packages).run(write_skill(tmp_path / "s"))
     assert ([trial.reward for trial in response.trials], classes(response)) == ([1, 0], set())
