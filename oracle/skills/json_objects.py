@@ -14,7 +14,7 @@ _MOST_BYTES = 2**20
 
 
 class MalformedFile(ValueError):
-    """A file of a plugin cannot be used. The message starts with its path and line."""
+    """A file of a skill or a plugin cannot be used. The message starts with its path and line."""
 
     def __init__(self, path: str, line: int, problem: str) -> None:
         super().__init__(f"{path}, line {line}: {problem}")
@@ -73,6 +73,13 @@ def canonical(value: object) -> str:
 
 def read_object(path: str, content: bytes) -> JsonObject:
     """Raises MalformedFile."""
+    if not isinstance(document := read_json(path, content), JsonObject):
+        raise MalformedFile(path, 1, "the file must hold one JSON object, in braces")
+    return document
+
+
+def read_json(path: str, content: bytes) -> object:
+    """Return the file's value, in which every object is a JsonObject. Raises MalformedFile."""
     if len(content) > _MOST_BYTES:
         raise MalformedFile(path, 1, f"the file is over {_MOST_BYTES:,} bytes. Make it smaller")
     text = decode(content)
@@ -88,16 +95,13 @@ def read_object(path: str, content: bytes) -> JsonObject:
     decoder.parse_object = parse_object
     decoder.scan_once = json.scanner.py_make_scanner(decoder)  # type: ignore[attr-defined]
     try:
-        document = decoder.decode(text)
+        return decoder.decode(text)
     except json.JSONDecodeError as error:
         hint = "JSON takes straight double quotes and plain spaces, and no comment or comma after a last entry"
         problem = f"it is not valid JSON at column {error.colno} ({error.msg.removesuffix(' at')}). {hint}"
         raise MalformedFile(path, error.lineno, problem) from None
     except (RecursionError, ValueError):
         raise MalformedFile(path, 1, "it is nested too deeply, or has too long a number. Simplify it") from None
-    if not isinstance(document, JsonObject):
-        raise MalformedFile(path, 1, "the file must hold one JSON object, in braces")
-    return document
 
 
 def _is_text(value: object) -> bool:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from skill_oracle.proto.errors import BadInput
+from skill_oracle.oracle.skills.json_objects import MalformedFile
 from skill_oracle.v1.skill_pb2 import SkillFile
 
 Files = Mapping[str, SkillFile]
@@ -40,8 +40,8 @@ class SourceLine:
     path: str
     number: int
 
-    def error(self, message: str) -> BadInput:
-        return BadInput(f"{self.path}, line {self.number}: {message}")
+    def error(self, message: str) -> MalformedFile:
+        return MalformedFile(self.path, self.number, message)
 
 
 def holds_answers(path: str) -> bool:

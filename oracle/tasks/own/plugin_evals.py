@@ -27,7 +27,7 @@ _KINDS: dict[type, str] = {str: "text", list: "a list", dict: "a mapping"}
 
 
 def read_cases(files: Files, folder: str, skill_names: Collection[str]) -> Iterator[EvalCase]:
-    """Read the cases below this folder of evals. Raises BadInput, with the line, for one that is malformed."""
+    """Read the cases below this folder of evals. Raises MalformedFile for one that is malformed."""
     marks = (path for path in files if path.startswith(f"{folder}/") and posixpath.basename(path) in _CASE_FILES)
     places = {posixpath.dirname(path) for path in marks} - {folder}
     for place in sorted(places):

@@ -98,7 +98,7 @@ def test_inputs_are_where_the_case_and_its_prompt_say(case, places):
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ({EVALS: '[\n{"prompt": "a"},\n{"prompt": "b" "id": 1}]'}, "evals.json, line 3: this is not valid JSON"),
+        ({EVALS: '[\n{"prompt": "a"},\n{"prompt": "b" "id": 1}]'}, "evals.json, line 3: it is not valid JSON"),
         ({EVALS: '[\n{"prompt": "a"},\n{"id": 2}]'}, "line 3: the case has no `prompt`"),
         ({EVALS: '[{"prompt": "a"},\n{\n"prompt": 5}]'}, "line 3: the case's prompt is empty, or is not text"),
         ({EVALS: '[\n"a"]'}, "line 2: a case must be an object"),
@@ -138,6 +138,22 @@ def test_the_cases_of_claude_plugin_eval_make_tasks():
     assert prompts(suite) == {"own/b": "Total it.", "own/group/a": "Use /sheets q1.csv"}
     assert (inputs(suite.tasks[1]), suite.tasks[1].env) == ({"data/q1.csv"}, {"EVAL_YEAR": "2025"})
     assert [one.task for one in suite.excluded] == ["own/c", "own/d"]
+
+
+def test_a_plugins_evals_are_at_its_root_where_its_manifest_says_and_in_its_skills():
+    files = {
+        ".claude-plugin/plugin.json": '{"name": "office", "description": "Helps.", "experimental": {"evals": "qa"}}',
+        "skills/sheets/SKILL.md": MANIFEST,
+        "skills/sheets/evals/evals.json": '[{"question": "Total it.", "expected_skill": "sheets"}]',
+        "evals/a/prompt.md": "Chart it.",
+        "qa/b/prompt.md": "Sort it.",
+        "qa/run.sh": "true",
+    }
+    plugin = parse(Skill(files=[SkillFile(path=path, content=text.encode()) for path, text in files.items()]), "plugin")
+    suite = select(plugin)
+    assert prompts(suite) == {"own/a": "Chart it.", "own/sheets/1": "Total it.", "own/b": "Sort it."}
+    left = [file.path for file in as_found_in(suite.tasks[0], plugin).skill.files]
+    assert left == [".claude-plugin/plugin.json", "skills/sheets/SKILL.md", "qa/run.sh"]
 
 
 def test_a_candidate_can_only_add_to_the_baselines_tasks():
