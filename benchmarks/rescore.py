@@ -58,9 +58,13 @@ class Filler:
         while (self._copies + 1) * len(self._traces) < traces:
             self._copies += 1
             self._store.put_skill(digest := bundle.digest(copy := skill(self._copies)), copy)
+            ids = []
             for trace in itertools.starmap(another, self._traces):
                 trace.id, trace.key.skill = secrets.token_hex(10), digest
                 self._store.put_trace(trace)
+                ids.append(trace.id)
+            self._record.trace_ids[:] = self._record.tasks[0].candidate_trace_ids[:] = ids
+            self._record.verdict.basis.candidate = digest
             self._record.verdict.id, self._record.request.candidate.digest = secrets.token_hex(10), digest
             self._store.put_verdict(self._record)
 
