@@ -23,7 +23,7 @@ from skill_oracle.sandbox.spec import TrialLimits, WireFormat
 
 DEFAULT_FILE = "skill-oracle.toml"
 
-BUILT_IN_SUITES = ("default", "traps", "traps-holdout")
+BUILT_IN_SUITES = ("default", "traps", "traps-holdout", "traps-hard")
 
 T = TypeVar("T")
 _Limits = TypeVar("_Limits", SkillLimits, TrialLimits)

@@ -14,7 +14,7 @@ class AgentAllowlist(Strict):
 
     # The paths that the agent and its own commands may write.
     state: tuple[str, ...] = ()
-    # The paths that they may also write before the model's first tool call.
+    # The paths that they may also write as they start up, before the model's next tool call.
     startup_writes: tuple[str, ...] = ()
     # The files in which the model keeps its plans, with its file tools. No later task loads them.
     plans: tuple[str, ...] = ()
