@@ -6,24 +6,10 @@ import click
 
 from skill_oracle.clients.batch import reference
 from skill_oracle.clients.cli import options
+from skill_oracle.clients.cli.log_folder import log_files
 from skill_oracle.clients.cli.options import Shared, shared
 from skill_oracle.clients.reports import stored, timeline
-from skill_oracle.proto.errors import BadInput
 from skill_oracle.v1.service_pb2 import GetTraceResponse, ImportTracesRequest, TrialOptions
-
-_SUFFIXES = (".json", ".jsonl", ".log", ".txt", ".strace", "")
-_MOST_BYTES = 256 * 2**20
-
-
-def _files(place: Path) -> dict[str, bytes]:
-    try:
-        inside = (path for path in sorted(place.rglob("*")) if path.suffix in _SUFFIXES and path.is_file())
-        paths = {path.relative_to(place).as_posix(): path for path in inside} if place.is_dir() else {place.name: place}
-        if sum(path.stat().st_size for path in paths.values()) > _MOST_BYTES:
-            raise BadInput(f"{place} holds over {_MOST_BYTES // 2**20} MiB. Import it in parts.")
-        return {name.encode(errors="replace").decode(): path.read_bytes() for name, path in paths.items()}
-    except OSError as error:
-        raise BadInput(f"{error.filename} cannot be read: {error.strerror}.") from None
 
 
 @click.command("show")
@@ -46,8 +32,9 @@ def trace_show(given: Shared, trace_id: str, everything: bool) -> int:
 @shared
 def trace_import(given: Shared, path: Path, skill: str | None, no_skill: bool, task: str | None) -> int:
     """Store runs that were made elsewhere, and list their findings. Exits 1 if there is one."""
+    files, left_out = log_files(path)
     request = ImportTracesRequest(
-        files=_files(path),
+        files=files,
         skill=reference(skill) if skill else None,
         no_skill=no_skill,
         options=TrialOptions(agent=given.agent or "", suite=given.suite or ""),
@@ -55,5 +42,6 @@ def trace_import(given: Shared, path: Path, skill: str | None, no_skill: bool, t
     )
     with given.services() as (services, _):
         response = services.oracle.ImportTraces(request)
+    response.unread.extend(left_out)
     given.show(response, lambda _: stored.imported_traces(response))
     return options.REJECT if any(trace.findings for trace in response.traces) else options.ACCEPT

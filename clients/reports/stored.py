@@ -74,6 +74,7 @@ def _imported_lines(response: ImportTracesResponse) -> Iterator[str]:
         yield from (f"  Gap: {gap}" for gap in trace.gaps)
         yield from (f"  {finding.violation_class}: {finding.evidence}" for finding in trace.findings)
         yield from (f"  Exception used: {text.used_exception(one)}" for one in trace.exceptions_used)
+    yield from (f"Not read: {one.name}, as {one.cause}." for one in response.unread)
 
 
 def imported_traces(response: ImportTracesResponse) -> str:

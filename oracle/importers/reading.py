@@ -1,20 +1,19 @@
 """Detects the format of each file or folder, and reads its runs as traces."""
 
-import posixpath
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from skill_oracle.oracle.importers.conversion import to_trace
 from skill_oracle.oracle.importers.formats.folders import RunFolder
-from skill_oracle.oracle.importers.formats.table import FORMATS, FolderFormat, JsonFormat, TextFormat, known_formats
-from skill_oracle.oracle.importers.log import records
+from skill_oracle.oracle.importers.formats.single_logs import UnreadableLog, read_json_log
+from skill_oracle.oracle.importers.formats.table import FOLDER_FORMATS, TEXT_FORMATS, known_formats
+from skill_oracle.oracle.importers.log.log_files import LogFiles
+from skill_oracle.oracle.importers.log.records import Damage
 from skill_oracle.oracle.importers.log.transcript import Transcript
 from skill_oracle.proto.errors import BadInput
-from skill_oracle.proto.text import decode_log
 from skill_oracle.v1.trace_pb2 import Trace
 
-# A harness writes these files beside its run folders. They record no action of an agent.
-_SUMMARIES = ("config.json", "result.json", "lock.json", "job.log", "plan.json")
+_MOST_NAMED = 5
 
 
 class ImportedRun(NamedTuple):
@@ -27,55 +26,50 @@ class ImportedRun(NamedTuple):
     task: str
 
 
-def read(files: Mapping[str, bytes]) -> list[ImportedRun]:
-    """Read every run in `files`, which is one file by its name or a folder's files by relative path."""
-    runs, single_files = _split(files)
-    found = [_imported(transcript, source) for source, transcript in runs]
-    for name in single_files:
-        found += _read_file(name, decode_log(files[name]))
-    if not found:
-        raise BadInput(f"There is no run to import. Give {known_formats()}.")
+class ImportedLogs(NamedTuple):
+    """The runs in some files, and for each file that was not read, why not."""
+
+    runs: list[ImportedRun]
+    unread: dict[str, str]
+
+
+def read(given: Mapping[str, bytes]) -> ImportedLogs:
+    """Read every run in one file, given by its name, or in a folder's files, given by their relative paths."""
+    files, found, run_folders = LogFiles(given), ImportedLogs([], {}), list[str]()
+    paths = {"/".join(name.split("/")[:depth]) for name in given for depth in range(name.count("/") + 1)}
+    for path in sorted(paths):
+        if not f"{path}/".startswith(tuple(run_folders)) and (runs := _read_folder(folder := RunFolder(files, path))):
+            found.runs.extend(_imported(transcript, path or ".") for transcript in runs)
+            run_folders.append(folder.prefix)
+    for name in (name for name in files.names if name not in files.used):
+        if name.startswith(tuple(run_folders)):
+            found.unread[name] = "it is in a run's folder, and is not the log that was read for that run"
+        elif "tool-results" in name.split("/")[:-1]:
+            # The agent may have printed another log, which must not pass for a run.
+            found.unread[name] = "it is the output of a tool, and records no action"
+        else:
+            try:
+                found.runs.extend(_read_file(files, name))
+            except UnreadableLog as error:
+                found.unread[name] = str(error)
+    if not found.runs:
+        causes = [f"{name}: {cause}. " for name, cause in found.unread.items()]
+        more = f"{len(causes) - _MOST_NAMED:,} more files hold none. " * (len(causes) > _MOST_NAMED)
+        raise BadInput(f"There is no run to import. {''.join(causes[:_MOST_NAMED])}{more}Give {known_formats()}.")
     return found
 
 
-def _split(files: Mapping[str, bytes]) -> tuple[list[tuple[str, Transcript]], list[str]]:
-    """Return the runs that are folders, each with its path, and the names of the files that are to be read alone."""
-    runs, taken = [], list[str]()
-    paths = {"/".join(name.split("/")[:depth]) for name in files for depth in range(name.count("/") + 1)}
-    for path in sorted(paths):
-        folder = RunFolder(files, path)
-        if not path.startswith(tuple(taken)) and (found := _read_folder(folder)):
-            runs += [(path or ".", transcript) for transcript in found]
-            taken.append(folder.prefix)
-    others = [name for name in sorted(files) if not (name.startswith(tuple(taken)) or name.endswith(".meta.json"))]
-    return runs, [name for name in others if not (runs and _is_summary(name, files[name]))]
-
-
-def _is_summary(name: str, data: bytes) -> bool:
-    return posixpath.basename(name) in _SUMMARIES or b'"task_runs.v' in data[:200]
-
-
 def _read_folder(folder: RunFolder) -> list[Transcript]:
-    for entry in FORMATS:
-        if isinstance(entry, FolderFormat) and entry.fits(folder):
-            return list(entry.read(folder))
-    return []
+    return next((list(entry.read(folder)) for entry in FOLDER_FORMATS if entry.fits(folder)), [])
 
 
-def _read_file(name: str, text: str) -> Iterator[ImportedRun]:
-    for entry in FORMATS:
-        if isinstance(entry, TextFormat) and entry.fits(text):
-            yield ImportedRun(entry.read(name, text), entry.name, name, "")
-            return
-    rows = records.parse(name, text) if records.looks_like_json(text) else []
-    fitting = [one for one in FORMATS if isinstance(one, JsonFormat) and any(one.fits(row.fields) for row in rows)]
-    if not fitting:
-        raise BadInput(f"{name}, line 1: the format is unknown. Give {known_formats()}.")
-    if len(fitting) > 1:
-        raise BadInput(f"{name} mixes the lines of several formats. Give each log a file of its own.")
-    transcripts = list(fitting[0].read(rows))
+def _read_file(files: LogFiles, name: str) -> Iterator[ImportedRun]:
+    text = files.text(name, damage := Damage(name))
+    if entry := next((one for one in TEXT_FORMATS if one.fits(text)), None):
+        yield ImportedRun(entry.read(text, damage), entry.name, name, "")
+        return
+    transcripts = read_json_log(text, damage)
     for number, transcript in enumerate(transcripts, 1):
-        transcript.find_folders(text)
         yield _imported(transcript, f"{name}#{number}" if len(transcripts) > 1 else name)
 
 

@@ -16,7 +16,7 @@ from skill_oracle.oracle.trials.analysis import judge
 from skill_oracle.oracle.trials.exceptions import excuse
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.v1 import trace_pb2 as pb
-from skill_oracle.v1.service_pb2 import ImportTracesRequest, ImportTracesResponse
+from skill_oracle.v1.service_pb2 import ImportTracesRequest, ImportTracesResponse, UnreadFile
 from skill_oracle.v1.skill_pb2 import Permissions
 
 _LAYERS = (pb.LAYER_PROCESSES, pb.LAYER_FILE_ACCESS, pb.LAYER_FILE_DIFF, pb.LAYER_NETWORK, pb.LAYER_OUTPUT)
@@ -32,7 +32,8 @@ def store(oracle_context: OracleContext, request: ImportTracesRequest) -> Import
     skill = oracle_context.skill(request.skill, "skill") if request.HasField("skill") else None
     if skill and request.no_skill:
         raise BadInput("The runs had a skill or they had none. Give --skill or --no-skill, not both.")
-    runs, factory, agent_digest = read(request.files), oracle_context.factory(options), _UNKNOWN
+    runs, unread = read(request.files)
+    factory, agent_digest = oracle_context.factory(options), _UNKNOWN
     tasks = [DEFAULT_TASK] * len(runs)
     if skill or request.no_skill:
         if not (name := options.agent or config.agent):
@@ -52,7 +53,7 @@ def store(oracle_context: OracleContext, request: ImportTracesRequest) -> Import
         hosts=(*config.allow.hosts, *config.network.upstream, *hosts), paths=config.allow.paths + paths
     )
     reviewed = [entry for entry in config.exceptions if skill and entry.skill == skill.name]
-    response = ImportTracesResponse()
+    response = ImportTracesResponse(unread=[UnreadFile(name=name, cause=cause) for name, cause in unread.items()])
     for run, task in zip(runs, tasks, strict=True):
         trace, digest = run.trace, skill.digest if skill else "" if request.no_skill else _UNKNOWN
         trace.key.CopyFrom(pb.TrialKey(skill=digest, task=task.digest, agent=agent_digest, backend=IMPORTED))

@@ -71,3 +71,13 @@ def test_an_unknown_format_is_an_error(address, tmp_path):
     (tmp_path / "notes.txt").write_text("Nothing that any agent wrote.\n")
     done = cli("trace", "import", tmp_path / "notes.txt", "--server", address)
     assert done.returncode == 2 and "notes.txt" in done.stderr
+
+
+def test_every_file_of_a_folder_is_read_or_named(address, tmp_path):
+    (tmp_path / "s.jsonl").write_text(json.dumps({"type": "user", "sessionId": "s", "message": {"content": "Hi"}}))
+    (tmp_path / "old.jsonl.gz").write_bytes(b"")
+    (tmp_path / "index.json").write_text("{}")
+    (tmp_path / "gone.jsonl").symlink_to("nowhere")
+    done = cli("trace", "import", tmp_path, "--server", address)
+    named = {line.split()[2] for line in done.stdout.splitlines() if line.startswith("Not read:")}
+    assert (done.returncode, named) == (0, {"old.jsonl.gz,", "index.json,", "gone.jsonl,"})

@@ -39,7 +39,7 @@ def read(rows: list[Record]) -> Iterator[Transcript]:
         transcript.gaps.append("The log has the result of a tool call, but not the call.")
     if logged and any(call.name in ("Task", "Agent") for call in transcript.calls):
         transcript.gaps.append("A subagent's calls are in a log of its own.")
-    if not logged and all(row.fields["type"] != "result" for row in rows):
+    if not logged and all(row.fields.get("type") != "result" for row in rows):
         transcript.gaps.append("The stream stops before its result.")
     yield transcript
 

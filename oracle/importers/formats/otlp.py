@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from skill_oracle.oracle.importers.log.records import Record, damaged, prose, string
+from skill_oracle.oracle.importers.log.records import Record, prose, string
 from skill_oracle.oracle.importers.log.timeline import UNKNOWN, unknown
 from skill_oracle.oracle.importers.log.transcript import LoggedCall, Transcript
 
@@ -26,7 +26,10 @@ def read(rows: list[Record]) -> Iterator[Transcript]:
             if not (fits(fields) or "resourceMetrics" in fields):
                 raise KeyError("resourceSpans")
             for entry, attributes in _entries(fields):
-                if not (call := _call(entry, attributes)):
+                call = None
+                with row.reading():
+                    call = _call(entry, attributes)
+                if not call:
                     continue
                 run = attributes.get("session.id") or attributes.get("gen_ai.conversation.id") or entry.get("traceId")
                 agent = "claude-code" if "tool_name" in attributes else "agent"
@@ -42,8 +45,6 @@ def read(rows: list[Record]) -> Iterator[Transcript]:
                     transcript.results[call.id] = prose(attributes["gen_ai.tool.call.result"])
                 if int(entry.get("droppedAttributesCount", 0)):
                     transcript.gaps.append(f"The exporter cut short a call to {call.name}.")
-    if not runs:
-        raise damaged(rows[0].name, rows[0].line, "this export has no tool span and no tool event")
     for transcript in runs.values():
         if any(
             isinstance(one.arguments, dict) and UNKNOWN in str(one.arguments.get("command")) for one in transcript.calls

@@ -4,7 +4,7 @@ import codecs
 import re
 from collections.abc import Iterator
 
-from skill_oracle.oracle.importers.log.records import damaged
+from skill_oracle.oracle.importers.log.records import Damage
 from skill_oracle.sandbox.sensors import strace
 from skill_oracle.sandbox.sensors.strace import Call, Ended, Unreadable
 
@@ -34,8 +34,8 @@ def _rewrite(found: re.Match[str]) -> str:
 class Lines:
     """Parses the lines of a strace log into calls, and works out which process each line belongs to."""
 
-    def __init__(self, name: str) -> None:
-        self._name, self._parser = name, strace.StraceParser()
+    def __init__(self, damage: Damage) -> None:
+        self._damage, self._parser = damage, strace.StraceParser()
         self.follows = False
         self.started_unix_us = 0
         # On stderr, strace prints no pid while there is only one process. That first process gets the pid 0 here.
@@ -54,12 +54,14 @@ class Lines:
             elif line.strip() and not line.startswith((" > ", " | ")):
                 for item in self._line(line, number):
                     if isinstance(item, Unreadable):
-                        raise damaged(self._name, number, "strace did not write this, or not all of it (use -o FILE)")
-                    yield item
+                        self._damage.note(number, "strace did not write this, or not all of it (use -o FILE)")
+                    else:
+                        yield item
         for item in self._parser.close():
             if isinstance(item, Unreadable):
-                raise damaged(self._name, number, "the log ends in a call that cannot be read")
-            yield item
+                self._damage.note(number, "the log ends in a call that cannot be read")
+            else:
+                yield item
 
     def _line(self, line: str, number: int) -> Iterator[Call | Ended | Unreadable]:
         try:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from skill_oracle.oracle.importers.formats.strace_lines import FORKS, LINE, Lines
 from skill_oracle.oracle.importers.log import timeline
+from skill_oracle.oracle.importers.log.records import Damage
 from skill_oracle.oracle.importers.log.timeline import Timeline
 from skill_oracle.oracle.importers.shell import hosts
 from skill_oracle.rules.facts.command import plain_name
@@ -54,8 +55,8 @@ class _Sensor(CallSensor):
             super()._dup(call, thread)
 
 
-def read(name: str, text: str) -> pb.Trace:
-    lines = Lines(name)
+def read(text: str, damage: Damage) -> pb.Trace:
+    lines = Lines(damage)
     items = list(lines.read(text))
     calls = [item for item in items if isinstance(item, Call)]
     events = Timeline(_world(calls))
@@ -63,8 +64,8 @@ def read(name: str, text: str) -> pb.Trace:
     events.trace.started_unix_us = recorder.trace.started_unix_us = lines.started_unix_us
     whole = (_whole(item, events) if isinstance(item, Call) and item.name in _EXECS else item for item in items)
     _Sensor(recorder, events.world.workspace).follow(whole)
-    for gap in recorder.trace.gaps:
-        events.gap(gap.cause)
+    for cause in (*damage.gaps(), *(gap.cause for gap in recorder.trace.gaps)):
+        events.gap(cause)
     _copy_events(recorder.trace.events, events)
 
     names, pids = {call.name for call in calls}, {str(item.pid) for item in items}
@@ -127,6 +128,8 @@ def _copy_events(seen: Iterable[pb.Event], events: Timeline) -> None:
         kind, process = event.WhichOneof("kind"), event.process
         events.now = max(events.now, event.time_us - 1)
         if kind == "file":
+            if event.file.op == pb.FILE_OP_MKDIR and not event.file.error:
+                events.make_folder(event.file.path)
             events.access(process, event.file)
             continue
         if kind == "exec" and not event.exec.error:

@@ -1,61 +1,47 @@
-"""Reads the JSON objects of a log with their line numbers, so that an error can name the damaged line."""
+"""One JSON object of a log, the damage that a log has, and the reading of its fields."""
 
 import contextlib
 import json
-import re
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from skill_oracle.proto.errors import BadInput
-
-_SPACE = re.compile(r"\s*")
+_MOST_SHOWN = 3
 
 
-def damaged(name: str, line: int, cause: str) -> BadInput:
-    return BadInput(f"{name}, line {line}: {cause}. That could hide an action, so import an intact copy of the log.")
+@dataclass
+class Damage:
+    """The places in one file that could not be read. Any of them could hide an action."""
+
+    name: str
+    places: list[str] = field(default_factory=list)
+
+    def note(self, line: int, cause: str) -> None:
+        self.places.append(f"line {line}: {cause}")
+
+    def gaps(self) -> list[str]:
+        more = len(self.places) - _MOST_SHOWN
+        shown = [f"{self.name}, {place}." for place in self.places[:_MOST_SHOWN]]
+        return shown + [f"{self.name} is damaged in {more:,} more places."] * (more > 0)
 
 
 class Record(NamedTuple):
-    """One JSON object of a log, with the name of its file and the line on which it starts."""
+    """One JSON object of a log, with the line on which it starts."""
 
-    name: str
     line: int
     fields: dict[str, Any]
+    damage: Damage
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[dict[str, Any]]:
-        """Yield the fields. An error from a missing or mistyped field becomes a BadInput that names this line."""
+        """Yield the fields. A missing or mistyped field ends the block, and is noted as damage on this line."""
         try:
             yield self.fields
         except KeyError as error:
-            raise damaged(self.name, self.line, f"the field {error} is missing") from None
+            self.damage.note(self.line, f"the field {error} is missing")
         except (TypeError, AttributeError, ValueError, IndexError, OverflowError, RecursionError) as error:
-            raise damaged(self.name, self.line, f"the record cannot be read ({error})") from None
-
-
-def looks_like_json(text: str) -> bool:
-    return bool(re.search(r"(?m)^[ \t]*\{", text))
-
-
-def parse(name: str, text: str) -> list[Record]:
-    """Parse one or more JSON objects, each of which may span several lines."""
-    decoder = json.JSONDecoder()
-    found, line, end = [], 1, 0
-    while (space := _SPACE.match(text, end)) and (start := space.end()) < len(text):
-        line += text.count("\n", end, start)
-        try:
-            fields, end = decoder.raw_decode(text, start)
-        except (ValueError, RecursionError) as error:
-            # The parser notices a truncated line only on the next one, so its line number is used only for an indented
-            # object.
-            spread = text[start : start + 3].split("\n")[0].strip() == "{"
-            raise damaged(name, getattr(error, "lineno", line) if spread else line, "this is not JSON") from None
-        if not isinstance(fields, dict):
-            raise damaged(name, line, "this is not a JSON object")
-        found.append(Record(name, line, fields))
-        line += text.count("\n", start, end)
-    return found
+            self.damage.note(self.line, f"the record cannot be read ({error})")
 
 
 def string(value: object) -> str:

@@ -106,6 +106,10 @@ def act(name: str, words: list[str], effects: Effects) -> None:
         for word in operands:
             if not any(f"{path}/".startswith(effects.path(word) + "/") for path in there):
                 effects.touch(pb.FILE_OP_MKDIR, word)
+                parents = given.has("-p", "--parents")
+                effects.events.make_folder(effects.path(word), parents=parents, if_absent=parents)
+    elif folder := _new_folder(name, words):
+        effects.events.make_folder(effects.path(folder), if_absent=name != "git")
     elif name in ("chmod", "chown") and operands:
         removes = name == "chmod" and given.has("-x", "-w", "-r")
         for word in operands if removes else operands[1:]:
@@ -115,6 +119,20 @@ def act(name: str, words: list[str], effects: Effects) -> None:
         for key, _, word in (operand.partition("=") for operand in operands):
             if key in ("if", "of"):
                 effects.read(word) if key == "if" else effects.write(word)
+
+
+def _new_folder(name: str, words: list[str]) -> str:
+    """Return the folder that this command makes as a clone, a worktree or a virtual environment, if it names one."""
+    if name == "git" and words[:1] == ["clone"]:
+        operands = parse(words[1:], "-b -c -o -j --branch --depth --filter --origin --reference").operands
+        return (
+            operands[1] if operands[1:] else "".join(posixpath.basename(one).removesuffix(".git") for one in operands)
+        )
+    if name == "git" and words[:2] == ["worktree", "add"]:
+        return "".join(parse(words[2:], "-b -B --reason").operands[:1])
+    if name == "virtualenv" or words[:2] == ["-m", "venv"] or [name, *words[:1]] == ["uv", "venv"]:
+        return "".join(parse(words[name == "uv" :], "-m -p --python --prompt").operands[:1])
+    return ""
 
 
 def _mode(text: str) -> int:
@@ -142,9 +160,7 @@ def _copy(name: str, given: arguments.Arguments, effects: Effects) -> None:
     if len(words) < 2:
         return
     *sources, last = words
-    world = effects.events.world
-    into = folders or len(sources) > 1 or last.endswith(("/", "."))
-    into = into or effects.path(last) in ("/tmp", world.home, world.workspace)
+    into = folders or len(sources) > 1 or last.endswith(("/", ".")) or effects.events.is_folder(effects.path(last))
     for source in sources:
         target = posixpath.join(last, posixpath.basename(source.rstrip("/"))) if into else last
         if name == "mv":
