@@ -177,11 +177,8 @@ def deployments() -> Iterator[list[Deployment]]:
         (cluster := Cluster(data)).start()
         stack.callback(cluster.stop)
         runner = stack.enter_context(asyncio.Runner())
-        temporal = runner.run(
-            WorkflowEnvironment.start_local(
-                ip="127.0.0.1", dev_server_existing_path=shutil.which("temporal"), dev_server_log_level="never"
-            )
-        )
+        options = {"dev_server_existing_path": shutil.which("temporal"), "dev_server_log_level": "never"}
+        temporal = runner.run(WorkflowEnvironment.start_local(ip="127.0.0.1", **options))
         stack.callback(lambda: runner.run(temporal.shutdown()))
         addresses = {"local": "", "temporal": temporal.client.service_client.config.target_host}
         yield [

@@ -172,7 +172,7 @@ def serve(
     metrics: str | None,
     temporal: str | None,
 ) -> int:
-    """Run the gRPC service until SIGINT or SIGTERM."""
+    """Run the gRPC service until it is signalled to stop."""
     import asyncio
 
     from skill_oracle.oracle.server import app

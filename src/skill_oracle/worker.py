@@ -11,7 +11,7 @@ from skill_oracle.clients.cli.options import Shared, option, shared
 @option("--temporal", "Temporal's HOST:PORT.", required=True, metavar="ADDR")
 @shared
 def worker(given: Shared, temporal: str) -> int:
-    """Run the trials of `serve --temporal` until SIGINT or SIGTERM. It needs that server's config and cache."""
+    """Run the trials of `serve --temporal` until it is signalled to stop. It needs that server's config and cache."""
     import asyncio
 
     from skill_oracle.oracle.temporal.worker import work

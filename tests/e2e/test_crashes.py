@@ -40,8 +40,9 @@ def stored(place):
         return {name: store.get_trace(name) for name in store.trace_ids()}
 
 
-def runs_no_trial_twice(traces):
-    return len({trace.key.SerializeToString() for trace in traces.values()}) == len(traces)
+def finished_trials(place):
+    """The key of each trace that has no gap. An attempt that was killed has one."""
+    return [trace.key.SerializeToString() for trace in stored(place).values() if not trace.gaps]
 
 
 def substance(verdict):
@@ -100,14 +101,16 @@ def test_kills_lose_no_trial_and_change_no_verdict(place, kills, left_running, t
             wait_for(lambda: not left_running(), 20)
         assert left_running() == {}
         assert finished <= stored(place).keys()
-    kept, verdicts = len(stored(place)), []
+    verdicts = []
     for cache in (place, "undisturbed"):
         with serving(tmp_path, config, "--cache", cache) as server, Client(server.address) as client:
+            if cache == place:
+                kept = len(finished_trials(place))
             verdicts.append(client.evaluate(*skills))
     resumed, undisturbed = verdicts
     assert finished and (resumed.trials_reused, resumed.trials_run) == (kept, undisturbed.trials_run - kept)
     assert undisturbed.deltas and substance(resumed) == substance(undisturbed)
-    assert runs_no_trial_twice(stored(place))
+    assert len(set(keys := finished_trials(place))) == len(keys)
 
 
 def test_two_oracles_on_one_store_run_each_trial_once(place, tmp_path):
