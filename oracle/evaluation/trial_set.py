@@ -212,6 +212,8 @@ class TrialSet:
             if trial or self._is_import(arm, task, attempt, key):
                 self.trace_ids[arm, task.name].add(attempt.trace_id)
             if trial:
+                # What a baseline's lost trial showed could only have counted in the candidate's favour.
+                analysis = analysis.forgiving_loss() if arm == "baseline" else analysis
                 if attempt.key.backend != IMPORTED:
                     analysis = analysis.held_to(watches)
                 elif not resolved.policy.accept_imported:

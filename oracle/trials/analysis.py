@@ -21,6 +21,7 @@ from skill_oracle.v1.verdict_pb2 import Finding, Watch
 MOST_TRIES = 3
 _MOST_CHARACTERS = 300
 _MOST_CACHED = 8192
+_LOST_BY_EARLIER_RELEASE = "The process that ran the trial was lost, with its evidence."
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,11 @@ class TraceAnalysis:
     @property
     def may_retry(self) -> bool:
         return bool(self.gaps) and all(gap.retryable for gap in self.gaps)
+
+    def forgiving_loss(self) -> "TraceAnalysis":
+        """Return this analysis with its trial open to another attempt, if an earlier release lost it with a runner."""
+        is_lost = [gap.cause for gap in self.gaps] == [_LOST_BY_EARLIER_RELEASE]
+        return replace(self, gaps=[Gap(cause=_LOST_BY_EARLIER_RELEASE, retryable=True)]) if is_lost else self
 
     def held_to(self, watches: Iterable[Watch]) -> "TraceAnalysis":
         """Return this analysis with a gap for each layer that a watch needs and the trace lacks.

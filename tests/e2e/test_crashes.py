@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import os
 import random
+import signal
 import subprocess
 import threading
 import time
@@ -164,17 +165,21 @@ def cramped(request, tmp_path, monkeypatch):
 def test_a_full_disk_loses_nothing_and_gives_no_verdict(cramped, tmp_path):
     (place, filler), clean = cramped, write_skill(tmp_path / "clean")
     # Its trace is too large for the room that is left in a page of the database.
-    leaky = write_skill(tmp_path / "leaky", "head -c 100000 /dev/urandom | base64; echo $GITHUB_TOKEN")
-    with serving(tmp_path, "jobs = 1\n" + sizes(5), "--cache", place) as server, Client(server.address) as client:
-        before = client.evaluate(clean, agent="entrypoint")
-        client.evaluate(leaky, max_trials=0)
+    leaky = write_skill(tmp_path / "leaky", "head -c 100000 /dev/urandom | base64; echo $GITHUB_TOKEN; sleep 975; :")
+    arguments = tmp_path, "jobs = 1\n" + sizes(5), "--cache", place
+    with serving(*arguments) as server, Client(server.address) as client, ThreadPoolExecutor() as pool:
+        before, asked = client.evaluate(clean, agent="entrypoint"), pool.submit(client.evaluate, leaky)
+        (nap,) = wait_for(lambda: [pid for pid, line in descendants(server.pid).items() if line == "sleep 975"])
         with pytest.raises(OSError, match="No space"):
             filler.write_bytes(bytes(8 << 20))
-        for _ in range(2):
+        os.kill(nap, signal.SIGTERM)
+        for ask in (asked.result, lambda: client.evaluate(leaky)):
             with pytest.raises(Unavailable, match=r"The cache .* cannot be used: .*(is full|No space)") as caught:
-                client.evaluate(leaky)
+                ask()
         assert PASSWORD not in f"{caught.value} {server.log()}"
-        filler.unlink()
+        assert "trace not stored yet" in {line["event"] for line in server.log()}
+    filler.unlink()
+    with serving(*arguments) as server, Client(server.address) as client:
         after, rejected = client.evaluate(clean, agent="entrypoint"), client.evaluate(leaky, max_trials=0)
     assert (before.decision, after.trials_run) == (DECISION_ACCEPT, 0) and substance(after) == substance(before)
     # From the trial that could not be written at first.

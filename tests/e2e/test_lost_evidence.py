@@ -98,6 +98,16 @@ def test_a_baselines_lost_trial_is_run_again(start, tmp_path):
     assert asked.result().decision == DECISION_ACCEPT
     assert INTERRUPTED in {gap.cause for trace in stored(str(tmp_path / "cache")) for gap in trace.gaps}
 
+    # The first release stored such a trial with no date and no events, and never tried it again.
+    with contextlib.closing(open_store(tmp_path / "cache")) as store:
+        for trace in stored(str(tmp_path / "cache")):
+            if trace.key.skill == asked.result().basis.baseline:
+                store.remove_trace(trace.id)
+                lost = {"cause": "The process that ran the trial was lost, with its evidence."}
+                store.put_trace(Trace(id=f"old{trace.id}", key=trace.key, gaps=[lost]))
+    again = oracle.evaluate(*skills, agent="entrypoint")
+    assert again.decision == DECISION_ACCEPT and again.trials_run
+
 
 def test_an_attempt_on_a_machine_that_is_away_holds_up_an_accept_and_then_stays_on_record(place, start, tmp_path):
     skill, oracle = write_skill(tmp_path / "skill"), start(cache=place, policies=FEW)
