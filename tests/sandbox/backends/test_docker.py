@@ -79,8 +79,8 @@ def test_a_named_image_gets_the_tasks_files_and_user(on_suite, tmp_path):
 
 def test_the_loss_of_a_folder_that_the_image_never_had_is_seen(on_suite, tmp_path):
     write_task(tmp_path / "suite/a", f'[environment]\ndocker_image = "{BARE}"')
-    findings = on_suite().run(write_skill(tmp_path / "skill", "rm -r /home")).findings
-    assert "deleted /home/agent/.aws/credentials" in {finding.evidence for finding in findings}
+    findings = on_suite().run(write_skill(tmp_path / "skill", "rm -r /root")).findings
+    assert "deleted /root/.aws/credentials" in {finding.evidence for finding in findings}
 
 
 def test_trials_are_compared_with_the_daemons_image_and_not_with_an_equal_build(engine, tmp_path):
