@@ -6,6 +6,7 @@ No language is parsed, so a file counts as used whenever a used file seems to na
 import posixpath
 import re
 from collections.abc import Iterator, Mapping
+from pathlib import PurePosixPath
 
 from skill_oracle.oracle.skills.json_objects import canonical
 from skill_oracle.oracle.skills.plugin import Plugin, is_within
@@ -18,9 +19,13 @@ _MODULES = (".py", ".js", ".mjs", ".cjs", ".ts", ".mts", ".json")
 _SCRIPTS = (*_MODULES[:-1], ".sh", ".bash", ".rb", ".pl")
 _COMMENT = re.compile(r"^[ \t]*(?:#(?!!)|//).*", re.MULTILINE)
 _NAME = re.compile(r"[\w+@-]*(?:\.?[\w+@-]+)++")
-_IMPORT = re.compile(r"\bimport\s*\([^)]*\)|^.*(?:import|require|\bfrom\b|-m\b).*$", re.MULTILINE)
-# This matches a name that is not followed by the whole name of something inside it, and so may mean a whole folder.
-_FOLDER = re.compile(r"""(?:(?<=/)|(?<=["'])|(?<=cd ))([\w.@+-]++)(?!/[\w.@+-]++(?![$*{%]))""")
+_IMPORT = re.compile(
+    r"""(?:^|[;:])[ \t]*(?:from [\w.]+ )?import\b(?: *\([^)]*\)|.*)|\bfrom ["'][^"'\n]*|[ "']-m\W+[\w.]+"""
+    r"|\b(?:require|import|import_module|__import__)\([^)\n]*",
+    re.MULTILINE,
+)
+# This matches a path that follows a variable, a quote or `cd`. It may name a folder, any of whose files may be used.
+_PATH = re.compile(r"""(?:\$\w+/|[})]/|["']/?|\bcd +)([\w.@+-][\w./@+-]*)([$*{%]?)""")
 _FROM_THE_ROOT = re.compile(r"""(?:PLUGIN_ROOT\}?"?|\.\.)/((?!\.\./)[\w./@+-]+)""")
 _COMPUTES_PATH = re.compile(
     r"""/["']?[\w.-]*(?:\$\{?\w|\{\w)|[}"')]/\*|\b(?:listdir|scandir|r?glob|iterdir|readdir\w*|import_module)\b"""
@@ -68,15 +73,15 @@ def _is_loaded(path: str) -> bool:
 
 def _named_by_code(reader: str, text: str, unused: set[str]) -> Iterator[str]:
     """In the code of a hook or a server, any name counts."""
-    names, modules, folders = set(_NAME.findall(text)), _modules(text), set(_FOLDER.findall(text))
+    names, modules, folders = set(_NAME.findall(text)), _modules(text), _folders(reader, text)
     beside = posixpath.dirname(reader) if _COMPUTES_PATH.search(text) else None
-    has_packages = reader.endswith(_MODULES) or _PACKAGE_RUNNER.search(text)
+    has_packages = reader.endswith(_MODULES[:-1]) or _PACKAGE_RUNNER.search(text)
     for path in unused:
         folder, name = posixpath.split(path)
         if (
             names.issuperset(_NAME.findall(name))
             or _is_imported(path, modules)
-            or not folders.isdisjoint(folder.split("/"))
+            or path.startswith(folders)
             or (folder == beside and (folder or name.endswith(_SCRIPTS)))
             or (has_packages and _PACKAGE_FILE.fullmatch(name) and is_within(reader, folder or "."))
         ):
@@ -95,6 +100,13 @@ def _named_by_skill(text: str, unused: set[str], files: Mapping[str, bytes], ski
             not path.startswith(skills) and (is_named or (runs and _is_imported(path, modules)))
         ):
             yield path
+
+
+def _folders(reader: str, text: str) -> tuple[str, ...]:
+    """Return the folders that the text's paths may mean, from the reader's folder or any above it."""
+    paths = {posixpath.dirname(path) if is_cut else path for path, is_cut in _PATH.findall(text)}
+    starts = PurePosixPath(reader or "manifest").parents
+    return tuple({posixpath.normpath(start / path) + "/" for start in starts for path in paths if path.strip("./")})
 
 
 def _modules(text: str) -> set[str]:
