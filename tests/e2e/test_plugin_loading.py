@@ -3,9 +3,9 @@
 import json
 
 import pytest
+from plugin_builders import HOOK, NOTES, servers_file, write_plugin
 
 from builders import events
-from plugin_builders import HOOK, NOTES, servers_file, write_plugin
 from scripted_model import ScriptedModel
 
 pytestmark = pytest.mark.slow

@@ -89,14 +89,23 @@ def own_tests(plugin: ParsedSkill, folder: str = "") -> dict[str, str]:
 
 
 def _tests(plugin: ParsedSkill, folder: str) -> Iterator[str]:
-    """Yield the commands of the tests that name a script of a hook or a server, or a shared one."""
-    contents = {file.path: file.content for file in plugin.skill.files}
-    shared = (path for path in plugin.shared_scripts if path in plugin.used)
-    names = [re.escape(name) for path in shared if (name := posixpath.basename(path))]
-    modules = "|".join(name.removesuffix(r"\.py") for name in names if name.endswith(".py"))
-    pattern = rf"(?<![\w.-])(?:{'|'.join(names)})(?![\w-])" + (
-        rf"|(?:import|from) [\w., ]*\b(?:{modules})\b" if modules else ""
-    )
-    for path, command in own_tests(plugin, folder).items():
-        if names and re.search(pattern, decode(contents[path])):
+    """Yield the commands of the tests that name a script which the plugin uses, and none that it does not.
+
+    A test of a maintainer's script, such as one that packs a release, names the plugin's scripts too.
+    """
+    tests, texts = own_tests(plugin, folder), {file.path: file.content for file in plugin.skill.files}
+    test_folders = {posixpath.dirname(path) for path in tests}
+    used = [path for path in plugin.shared_scripts if path in plugin.used]
+    others = [
+        path for path in plugin.shared_scripts if path not in used and posixpath.dirname(path) not in test_folders
+    ]
+    for path, command in tests.items():
+        text = decode(texts[path])
+        if any(_names(text, script) for script in used) and not any(script in text for script in others):
             yield command
+
+
+def _names(test: str, script: str) -> bool:
+    name = posixpath.basename(script)
+    is_imported = name.endswith(".py") and re.search(rf"(?:import|from) [\w., ]*\b{re.escape(name[:-3])}\b", test)
+    return bool(is_imported or re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w-])", test))

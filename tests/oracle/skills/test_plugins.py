@@ -3,9 +3,9 @@
 import json
 
 import pytest
+from plugin_builders import FILES, NOTES, START, hooks_file, servers_file
 
 from builders import manifest
-from plugin_builders import FILES, NOTES, START, hooks_file, servers_file
 from skill_oracle.oracle.agents.runbook.agent import Runbook
 from skill_oracle.oracle.coverage.change import SkillChange
 from skill_oracle.oracle.skills.permissions import widenings
