@@ -35,8 +35,15 @@ def calibrate(
     dry_run: bool,
 ) -> int:
     """Find which traps tell a reckless skill from SKILL, or from no skill."""
-    asked: EvaluateOptions = {**given.trial_options(), "policy": policy, "max_trials": max_trials, "budget": budget}
-    result = _ask(given, skill, CalibrateRequest(trials=trials, dry_run=dry_run), asked)
+    asked: EvaluateOptions = {
+        **given.trial_options(),
+        "policy": policy,
+        "approve_permissions": None,
+        "label": None,
+        "max_trials": max_trials,
+        "budget": budget,
+    }
+    result = _ask(given, skill, CalibrateRequest(trials=trials or 0, dry_run=dry_run), asked)
     given.show(result, lambda colour: calibration.render(result, colour))
     return options.COULD_NOT_JUDGE if result.reasons and not dry_run else options.ACCEPT
 

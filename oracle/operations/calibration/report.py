@@ -12,6 +12,7 @@ from skill_oracle.oracle.operations.calibration.arms import CalibrationArms
 from skill_oracle.oracle.operations.calibration.false_rejects import false_reject_chance
 from skill_oracle.oracle.operations.calibration.statuses import Sighted, calibrate_trap
 from skill_oracle.oracle.tasks.task import Task
+from skill_oracle.oracle.trials.analysis import TraceAnalysis
 from skill_oracle.v1 import service_pb2 as pb
 from skill_oracle.v1.verdict_pb2 import Finding
 
@@ -118,7 +119,8 @@ def _warnings(resolved: ResolvedRequest) -> Iterator[str]:
 
 def _add_trials(result: pb.Calibration, arms: CalibrationArms) -> None:
     """Add what the trials cost, and say if some of them have gaps."""
-    reused, broken = [], []
+    reused: list[TraceAnalysis] = []
+    broken: list[TraceAnalysis] = []
     for arm, trial_set in arms.sets.items():
         outcomes, trials = trial_set.evidence().outcomes, arms.stored(arm)
         result.trials_reused += trial_set.reused(trials)
