@@ -72,12 +72,12 @@ class Suites:
         """
         entry = next((one for one in self._config.skills if fnmatchcase(skill, one.name.lower())), SkillTasks(name="*"))
         names = (asked,) if asked else entry.suites or (self._config.suite or fallback,)
+        dropped = {one.task for one in self._config.exclusions if not one.skill or plain_skill_name(one.skill) == skill}
         tasks: dict[str, Task] = {}
         suites = [self._suite(name, holdout, skills) for name in names]
         for task in (task for suite in suites for task in suite.tasks):
-            if tasks.setdefault(task.name, task).digest != task.digest and not _exclusion(task, skill, entry):
+            if tasks.setdefault(task.name, task).digest != task.digest and not _exclusion(task, skill, entry, dropped):
                 raise BadInput(f"Two tasks of {' and '.join(names)} are named {task.name}. Rename one's folder.")
-        dropped = {one.task for one in self._config.exclusions if not one.skill or plain_skill_name(one.skill) == skill}
         causes = {name: _exclusion(task, skill, entry, dropped) for name, task in tasks.items()}
         if all(cause for name, cause in causes.items() if not tasks[name].added):
             raise BadInput(
