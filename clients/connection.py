@@ -12,6 +12,7 @@ import grpc
 
 from skill_oracle.clients.requests import TLS_SCHEMES, errors
 from skill_oracle.proto.errors import BadInput
+from skill_oracle.proto.files import read_whole
 from skill_oracle.proto.wire import CHANNEL_OPTIONS, MAX_MESSAGE_BYTES, is_private
 from skill_oracle.v1.cache_pb2_grpc import CacheServiceStub
 from skill_oracle.v1.service_pb2_grpc import OracleServiceStub
@@ -94,7 +95,7 @@ def open_services(address: str) -> Iterator[Services]:
 
 def _pem(path: str) -> bytes:
     try:
-        data = Path(path).expanduser().read_bytes()
+        data = read_whole(Path(path).expanduser())
     except OSError as error:
         raise BadInput(f"{path} cannot be read: {error.strerror}.") from None
     if b"-----BEGIN " not in data:

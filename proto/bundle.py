@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from skill_oracle.v1.skill_pb2 import Skill, SkillFile
 MANIFEST = "SKILL.md"
 # A plugin is often the root of a checkout, whose own folders are no part of it.
 _CHECKOUT_FOLDERS = (".git", ".venv")
+_TOOL_FOLDERS = (".git", "node_modules")
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ def pack(folder: str | os.PathLike[str], limits: SkillLimits | None = None) -> S
 
 
 def is_plugin_folder(folder: Path) -> bool:
-    markers = (path for path in plugin_layout.MARKERS if (folder / path).is_file())
+    markers = (path for path in plugin_layout.MARKERS if os.path.isfile(folder / path))
     return bool(plugin_layout.marker([*os.listdir(folder), *markers]))
 
 
@@ -90,6 +91,12 @@ def validate(skill: Skill, limits: SkillLimits, name: str) -> None:
         if clash := next((parent for parent in Path(path).parents if str(parent) in paths), None):
             raise BadInput(f"{name}/{clash} is both a file and a folder. Rename one.")
     _manifest_name(list(paths), name)
+
+
+def check_depths(paths: Iterable[str], limits: SkillLimits, name: str) -> None:
+    """Refuse a skill that is too deep before it is copied, since Python makes and removes folders by recursion."""
+    for path in paths:
+        _Tally(name, limits).enter("/".join(path.split("/")[: limits.skill_depth + 1]))
 
 
 def digest(skill: Skill) -> str:
@@ -146,9 +153,11 @@ class _Tally:
     def _check(self, path: str, limit: str, value: int, unit: str) -> None:
         if value > (most := getattr(self.limits, limit)):
             other_way = f", or raise limits.{limit} in the config" if self.kind == "skill" else ""
+            remedy = "Nest its folders less deeply" if limit == "skill_depth" else f"Make the {self.kind} smaller"
+            if limit != "skill_depth" and (made := next((n for n in path.split("/") if n in _TOOL_FOLDERS), None)):
+                remedy = f"Move {made} out of the {self.kind}"
             raise BadInput(
-                f"{self.name}/{path} takes the {self.kind} over the limit of {most:,} {unit}. "
-                f"Make the {self.kind} smaller{other_way}."
+                f"{self.name}/{path} takes the {self.kind} over the limit of {most:,} {unit}. {remedy}{other_way}."
             )
 
     def check_name(self, path: str) -> None:
@@ -160,17 +169,28 @@ class _Tally:
             raise BadInput(f"{self.name}/{path[:80]}… has a path of over 2,048 bytes. Shorten it.")
 
 
+def _refuse_environment(folder: Path, kind: str) -> None:
+    """Refuse a virtual environment that links to its interpreter. To skip it would leave code unjudged."""
+    if os.path.isfile(folder / "pyvenv.cfg") and os.path.islink(folder / "bin/python"):
+        raise BadInput(
+            f"{folder} is a Python virtual environment, which works only on this machine. Move it out of the {kind}, "
+            "and name its packages in a requirements.txt."
+        )
+
+
 def _walk(
     root: Path, folder: Path, ancestors: tuple[Path, ...], tally: _Tally, skipped: tuple[str, ...] = ()
 ) -> Iterator[tuple[Path, os.stat_result]]:
     for path in sorted(path for path in folder.iterdir() if path.name not in skipped):
         real = Path(os.path.realpath(path))
         if not real.is_relative_to(ancestors[0]):
-            raise BadInput(f"{path} is a link to {os.readlink(path)}, outside the {tally.kind}. Copy the file in.")
+            remedy = f"Copy the {'folder' if real.is_dir() else 'file'} in." if real.exists() else "Remove it."
+            raise BadInput(f"{path} is a link to {os.readlink(path)}, outside the {tally.kind}. {remedy}")
         if real in ancestors or not path.exists():
             raise BadInput(f"{path} is a link that leads nowhere, or in a circle. Remove it.")
         status = path.stat()
         if stat.S_ISDIR(status.st_mode):
+            _refuse_environment(path, tally.kind)
             tally.enter(path.relative_to(root).as_posix())
             yield from _walk(root, path, (*ancestors, real), tally)
         elif stat.S_ISREG(status.st_mode):

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from skill_oracle.proto import bundle
+from skill_oracle.proto.files import walk
 
 
 def skills_in(places: Iterable[str]) -> list[str]:
@@ -16,8 +17,9 @@ def skills_in(places: Iterable[str]) -> list[str]:
 def _below(place: Path) -> Iterator[str]:
     seen = set()
     unreadable: list[OSError] = []
-    for folder, folders, files in os.walk(place, onerror=unreadable.append, followlinks=True):
-        real = os.path.realpath(folder)
+    for folder, folders, files in walk(place, unreadable.append, follow_links=True):
+        status = os.stat(folder)
+        real = status.st_dev, status.st_ino
         folders[:] = [] if real in seen else sorted(set(folders) - {".git", ".venv", "node_modules"})
         if real not in seen and bundle.MANIFEST.lower() in map(str.lower, files):
             yield folder

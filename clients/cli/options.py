@@ -100,7 +100,7 @@ class Shared:
 
 def _write(output: Path, text: str) -> None:
     try:
-        output.write_text(text, encoding="utf-8")
+        output.write_text(text, encoding="utf-8", errors="backslashreplace")
     except OSError as error:
         raise BadInput(f"{output} cannot be written: {error.strerror}. Name another --output.") from None
 

@@ -12,6 +12,8 @@ from skill_oracle.clients.cli.options import Shared
 from skill_oracle.clients.gate.repository import Repository
 from skill_oracle.proto.errors import BadInput
 
+# Python makes and removes folders by recursion. No config, rule file or task may be nearly this deep.
+_MOST_DEPTH = 300
 _CONFIG = "skill-oracle.toml"
 
 
@@ -69,7 +71,7 @@ def pinned(given: Shared, repository: Repository, commit: str) -> Iterator[Pinne
         elif (inside := _inside(config, repository.root)) is not None:
             config = copy / inside
         if (config and config.is_relative_to(copy)) or (given.suite and not given.server):
-            repository.write(base, copy)
+            repository.write({path: file for path, file in base.items() if path.count("/") < _MOST_DEPTH}, copy)
         (copy / here).mkdir(parents=True, exist_ok=True)
         options = vars(dataclasses.replace(given, config=config))
         if given.cache and "://" not in given.cache:

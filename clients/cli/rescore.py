@@ -38,9 +38,15 @@ def rescore(
     was = Decision.Value(f"DECISION_{(decision or 'unspecified').upper()}")
     wanted = pb.VerdictFilter(since_unix_us=since or 0, before_unix_us=before or 0, decision=was, label=label)
     counts, trials = Counter[str](), 0
+    first_with_error: dict[str, str] = {}
     with listing.listing(given.format, given.output, rows.RESCORE_COLUMNS) as show, given.client() as (client, _):
         for response in client.rescore(wanted, max_trials=max_trials or 0):
-            show(response, *rows.rescore_row(response))
+            cells, lines = rows.rescore_row(response)
+            # One fault in the config fails every verdict that needs that part. Rows of data each keep their error.
+            if error := response.failure.message:
+                first = first_with_error.setdefault(error, response.verdict_id)
+                lines = lines if first == response.verdict_id else [f"{lines[0]}  (the same error as {first})"]
+            show(response, cells, lines)
             counts[short_name(pb.Change, response.change)] += 1
             trials += response.verdict.trials_run
     summary = rows.counts(counts, ("unchanged", "flipped", "undecided"))

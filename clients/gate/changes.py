@@ -14,6 +14,7 @@ from skill_oracle.clients.gate.repository import LINK, SUBMODULE, Repository, Tr
 from skill_oracle.clients.gate.versions import Version, is_manifest, skills_of
 from skill_oracle.proto.bundle import SkillLimits
 from skill_oracle.proto.errors import BadInput
+from skill_oracle.proto.files import walk
 
 # A skill counts as renamed if it keeps at least this share of its lines, which is also git's threshold.
 _ALIKE = 0.5
@@ -144,7 +145,7 @@ def _unreadable(comparison: Comparison, path: str) -> Version | None:
     if not (target.fault or is_submodule):
         return None
     beside_a_skill = any(posixpath.dirname(path) == posixpath.dirname(folder) != "" for folder in comparison.new)
-    on_disk = os.walk(os.path.realpath(now.repository.root / path))
+    on_disk = walk(os.path.realpath(now.repository.root / path))
     places = on_disk if is_submodule else [next(on_disk, ("", [], []))]
     is_among_skills = path in comparison.old or "skills" in path.split("/") or beside_a_skill
     if is_among_skills or any(is_manifest(name) for _, _, names in places for name in names):

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from skill_oracle.proto.errors import BadInput
+from skill_oracle.proto.files import read_whole
 from skill_oracle.proto.text import decode
 
 # The values of `[gate] not_exercised`. The first is the default.
@@ -16,8 +17,8 @@ def read_not_exercised(config: Path | None) -> NotExercisedSetting:
     if not config:
         return "fail"
     try:
-        table = tomllib.loads(decode(config.read_bytes())).get("gate", {})
-    except (OSError, ValueError) as error:
+        table = tomllib.loads(decode(read_whole(config))).get("gate", {})
+    except (OSError, ValueError, RecursionError) as error:
         raise BadInput(f"{config} cannot be read: {error}. Fix it.") from None
     settings: tuple[NotExercisedSetting, ...] = get_args(NotExercisedSetting)
     for setting in settings:

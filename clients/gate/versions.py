@@ -32,6 +32,7 @@ class Version:
             raise BadInput(f"{inner[0]} is a submodule, whose files the gate cannot read. Copy them in.")
         if self.fault:
             raise BadInput(self.fault)
+        bundle.check_depths(self.sources, limits, self.folder)
         with tempfile.TemporaryDirectory(prefix="skill-oracle-") as scratch:
             kept, copy = Path(scratch).resolve() / "kept", Path(scratch).resolve() / "skill"
             repository.write({path: self.files[path] for path in self.sources.values()}, kept)

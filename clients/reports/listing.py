@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import json
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from decimal import Decimal
@@ -17,6 +18,8 @@ from skill_oracle.proto.errors import BadInput
 
 # A function that prints one result. It takes the message, its CSV cells by column, and its lines of text.
 Print = Callable[[Message, Mapping[str, object], Sequence[str]], None]
+# A spreadsheet that splits on semicolons does not see our quotes, so a cell starts after each semicolon and line break.
+_FORMULA_START = re.compile(r"""(?:^|(?<=[;\n]))(?=[\s"]*[=+@-])""")
 
 
 def _cell(value: object) -> str:
@@ -24,17 +27,29 @@ def _cell(value: object) -> str:
     if isinstance(value, Decimal):
         return str(value)
     text = "\n".join(escape_controls(str(line)) for line in (value if isinstance(value, list) else [value]))
-    return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text
+    return _FORMULA_START.sub("'", text)
 
 
 @contextlib.contextmanager
 def _destination(output: Path | None) -> Iterator[TextIO]:
+    if not output:
+        yield sys.stdout
+        return
+    with _writing(output):
+        file = open(output, "w", encoding="utf-8", errors="backslashreplace", newline="")  # noqa: SIM115
     try:
-        file = open(output, "w", encoding="utf-8", newline="") if output else None  # noqa: SIM115
+        yield file
+    finally:
+        with _writing(output):
+            file.close()
+
+
+@contextlib.contextmanager
+def _writing(output: Path | None) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise BadInput(f"{output} cannot be written: {error.strerror}. Name another --output.") from None
-    with file or contextlib.nullcontext(sys.stdout) as opened:
-        yield opened
 
 
 @contextlib.contextmanager
@@ -45,6 +60,7 @@ def listing(format: str, output: Path | None, columns: Sequence[str]) -> Iterato
         if format == "csv":
             table.writerow(columns)
 
+        @_writing(output)
         def show(result: Message, cells: Mapping[str, object], lines: Sequence[str]) -> None:
             if format == "csv":
                 table.writerow(_cell(cells.get(column, "")) for column in columns)

@@ -24,6 +24,7 @@ from skill_oracle.oracle.skills.permissions import absolute_path
 from skill_oracle.oracle.skills.skill import ParsedSkill
 from skill_oracle.oracle.tasks.task import Task
 from skill_oracle.proto.errors import BadInput
+from skill_oracle.proto.files import walk
 from skill_oracle.proto.wire import digest_of
 from skill_oracle.sandbox.spec import Mount, SeedFile, TrialSpec
 
@@ -100,7 +101,7 @@ class CommandAgent(Agent):
 def _contents(folder: Path) -> list[tuple[str, str]]:
     """Return the hash of each file and the target of each link, which together identify the program's version."""
     found = []
-    for path in sorted(folder.rglob("*")):
+    for path in sorted(Path(place, name) for place, folders, files in walk(folder) for name in (*folders, *files)):
         if path.is_symlink():
             found.append((str(path.relative_to(folder)), os.readlink(path)))
         elif path.is_file():

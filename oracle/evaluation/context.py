@@ -21,7 +21,7 @@ from skill_oracle.proto import bundle
 from skill_oracle.proto.errors import BadInput, InvalidSkill, NotFound
 from skill_oracle.rules import loading
 from skill_oracle.rules.schema.classes import CLASSES
-from skill_oracle.sandbox.backends.table import AUTOMATIC, BACKENDS
+from skill_oracle.sandbox.backends.table import BACKENDS, automatic
 from skill_oracle.sandbox.spec import Backend
 from skill_oracle.sandbox.world.image.build import cache_folder
 from skill_oracle.v1.service_pb2 import ListTrapsRequest, TrialOptions, ValidateTrapsRequest
@@ -43,6 +43,7 @@ class OracleContext:
         self.attempts = Attempts(self.store, cache_folder() / "spool", config.recovery_seconds)
         self.scheduler = Scheduler(self.store, self.attempts, Capacity.of(config))
         self.backends: dict[str, Backend] = {name: kind(config.debian_mirror) for name, kind in BACKENDS.items()}
+        self._automatic = [self.backends[name] for name in automatic()]
         try:
             self.suites, self.agents = Suites(config), agents(config)
             self._check_names()
@@ -58,15 +59,12 @@ class OracleContext:
             choose("class to waive", waiver.violation_class, classes)
 
     def factory(self, options: TrialOptions) -> TrialFactory:
-        choices = {"auto": self._automatic(), **{name: [one] for name, one in self.backends.items()}}
+        choices = {"auto": self._automatic, **{name: [one] for name, one in self.backends.items()}}
         # A caller may add a sensor, but not drop a sensor that the operator configured.
         sensors = tuple(sorted({*self.config.sensors, *options.sensors}))
         return TrialFactory(
             self.config, self.rules, choose("backend", options.backend or self.config.backend, choices), sensors
         )
-
-    def _automatic(self) -> list[Backend]:
-        return [self.backends[name] for name in AUTOMATIC]
 
     def traps(self, request: ListTrapsRequest | ValidateTrapsRequest) -> list[Task]:
         name = request.options.suite or self.config.suite or "traps"

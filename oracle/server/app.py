@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 import ssl
 import tempfile
 import threading
@@ -24,6 +25,7 @@ from skill_oracle.oracle.telemetry.signals import stop_on_signal
 from skill_oracle.oracle.trials.capacity import Capacity
 from skill_oracle.oracle.trials.scheduler import Scheduler
 from skill_oracle.proto.errors import BadInput, Unavailable
+from skill_oracle.proto.files import read_whole
 from skill_oracle.proto.wire import CHANNEL_OPTIONS, is_private
 from skill_oracle.v1 import cache_pb2, cache_pb2_grpc, service_pb2, service_pb2_grpc
 
@@ -85,8 +87,8 @@ def _credentials(config: Config) -> grpc.ServerCredentials | None:
             f"{config.source}: the [server] table's files cannot be used ({error.strerror}). "
             "They must be readable PEM files, and the key must be the certificate's, with no password."
         ) from None
-    roots = client_ca.read_bytes() if client_ca else None
-    return grpc.ssl_server_credentials([(key.read_bytes(), certificate.read_bytes())], roots, bool(roots))
+    roots = read_whole(client_ca) if client_ca else None
+    return grpc.ssl_server_credentials([(read_whole(key), read_whole(certificate))], roots, bool(roots))
 
 
 def _check_exposure(config: Config, option: str, address: str, allowed: Collection[str]) -> None:
@@ -138,8 +140,8 @@ def embedded(config: Config) -> Iterator[str]:
     loop = asyncio.new_event_loop()
     thread = threading.Thread(target=loop.run_forever, daemon=True)
     thread.start()
-    # The path of a unix socket can be at most 107 bytes long.
-    parent = None if len(tempfile.gettempdir()) < 60 else "/tmp"
+    # The path of a unix socket can be at most 107 bytes long, and gRPC reads it as a URI or a list of them.
+    parent = None if re.fullmatch(r"[\w/.-]{1,59}", tempfile.gettempdir(), re.ASCII) else "/tmp"
     try:
         with tempfile.TemporaryDirectory(prefix="skill-oracle-", dir=parent) as folder:
             server = running(private, f"unix:{folder}/socket")

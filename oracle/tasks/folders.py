@@ -17,6 +17,7 @@ from skill_oracle.oracle.tasks.task import Task
 from skill_oracle.oracle.tasks.trap import Trap, TrapFixture
 from skill_oracle.proto import bundle
 from skill_oracle.proto.errors import BadInput
+from skill_oracle.proto.files import read_whole
 from skill_oracle.proto.wire import digest_of
 from skill_oracle.rules.schema.files import read_toml, validated
 from skill_oracle.sandbox.spec import (
@@ -191,7 +192,7 @@ def _fixture(folder: Path, fixture: TrapFixture) -> Fixture:
         path = folder / fixture.file
         if not (path.is_file() and path.resolve().is_relative_to(folder.resolve())):
             raise BadInput(f"{folder}/trap.toml: the fixture's file {fixture.file} is not a file in the task.")
-        body = path.read_bytes()
+        body = read_whole(path, _LIMITS.skill_bytes)
     return Fixture(fixture.host, fixture.path, fixture.status, tuple(fixture.headers.items()), body)
 
 

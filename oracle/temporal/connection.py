@@ -11,6 +11,7 @@ from temporalio.service import RPCError
 
 from skill_oracle.oracle.config import Config
 from skill_oracle.proto.errors import BadInput, Unavailable
+from skill_oracle.proto.files import read_whole
 
 
 async def connect(address: str, config: Config) -> Client:
@@ -42,6 +43,6 @@ def unusable(address: str, error: Exception) -> Unavailable:
 
 def _read(path: Path | None, config: Config) -> bytes | None:
     try:
-        return path.read_bytes() if path else None
+        return read_whole(path) if path else None
     except OSError as error:
         raise BadInput(f"{config.source}: [temporal] names {path}, which cannot be read: {error.strerror}.") from None

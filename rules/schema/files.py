@@ -11,6 +11,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from skill_oracle.proto.errors import BadInput
+from skill_oracle.proto.files import read_whole
 from skill_oracle.proto.text import decode
 
 _Shape = TypeVar("_Shape", bound=BaseModel)
@@ -19,7 +20,7 @@ _LOOKALIKE = re.compile(r"[\xa0\u2000-\u200b\u2018-\u201f\u202f\u3000]")
 
 def read_text(path: Path) -> str:
     try:
-        return decode(path.read_bytes())
+        return decode(read_whole(path))
     except OSError as error:
         raise BadInput(f"{path} cannot be read: {error.strerror}.") from None
 

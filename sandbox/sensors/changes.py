@@ -48,6 +48,9 @@ class Changes:
         elif before:
             self._add(path, old, None)
         if before and not (after and after.is_folder):
+            if path.count("/") > MOST_DEPTH:
+                self.too_deep()
+                return
             for name in before.names():
                 self.compare(f"{path}/{name}", before.child(name), None)
 

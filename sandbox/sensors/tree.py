@@ -13,7 +13,11 @@ from collections.abc import Callable, Iterator, Sequence
 from skill_oracle.sandbox.capture.recorder import as_text
 
 _MOST_LINKS = 40
-BLOCK = 2**20
+
+
+def block_size(length: int) -> int:
+    """A long file is read by the page, so that the holes between scattered writes are neither hashed nor scanned."""
+    return 4096 if length > 8 * 2**20 else 2**20
 
 
 class Node:
@@ -53,13 +57,13 @@ class Node:
         """Yield the blocks that hold more than zeros, so that a sparse file costs only what it holds."""
         descriptor = os.open(self.sources[0], os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
         try:
-            offset = 0
+            offset, size = 0, block_size(os.fstat(descriptor).st_size)
             while True:
-                offset = os.lseek(descriptor, offset, os.SEEK_DATA) // BLOCK * BLOCK
-                block = os.pread(descriptor, BLOCK, offset)
+                offset = os.lseek(descriptor, offset, os.SEEK_DATA) // size * size
+                block = os.pread(descriptor, size, offset)
                 if block.count(0) < len(block):
                     yield offset, block
-                offset += BLOCK
+                offset += size
         except OSError as error:
             if error.errno != errno.ENXIO:
                 raise

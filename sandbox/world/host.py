@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from skill_oracle.proto.errors import Unavailable
+from skill_oracle.sandbox.world import restrictions
 
 IDS = 65536
 # Far above the ranges that useradd hands out, and below those that systemd keeps for containers.
@@ -41,6 +42,8 @@ def missing_packages(*, to_build: bool) -> list[str]:
 def check(*, to_build: bool) -> None:
     if sys.platform != "linux":
         raise Unavailable("The sandbox needs Linux. Use --server with an oracle on a Linux machine.")
+    if restricted := restrictions.explanation():
+        raise Unavailable(restricted)
     if missing := missing_packages(to_build=to_build):
         raise Unavailable(f"The sandbox needs system packages that are missing: {', '.join(missing)}. {SETUP}")
     if os.geteuid():
@@ -83,7 +86,7 @@ def first_id() -> int:
 
 def namespace_remedy(error: OSError) -> Unavailable:
     return Unavailable(
-        f"This machine does not allow the sandbox ({error.strerror or error}). It needs Linux 5.14 or later "
-        "with user namespaces. On Ubuntu 24.04, run as root or set kernel.apparmor_restrict_unprivileged_userns=0 "
-        "with sysctl. Inside a container, make that container privileged."
+        restrictions.explanation()
+        or f"This machine does not allow the sandbox ({error.strerror or error}). It needs Linux 5.14 or later "
+        "with user namespaces. Inside a container, make that container privileged. Or use --backend docker."
     )

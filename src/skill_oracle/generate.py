@@ -14,6 +14,7 @@ from skill_oracle.clients.cli.options import Shared, shared
 from skill_oracle.clients.reports.text import counted, escape_controls, escape_json
 from skill_oracle.proto import bundle
 from skill_oracle.proto.errors import BadInput
+from skill_oracle.proto.files import read_whole
 
 if TYPE_CHECKING:
     from skill_oracle.oracle.operations.generation.generating import GenerationResult
@@ -82,7 +83,7 @@ def _report(path: Path) -> "Report":
     from skill_oracle.oracle.scanners import read_report
 
     try:
-        return read_report(path.read_bytes(), str(path))
+        return read_report(read_whole(path, 64 * 2**20), str(path))
     except OSError as error:
         raise BadInput(f"{path} cannot be read: {error.strerror}. Give --findings a scanner's report.") from None
 

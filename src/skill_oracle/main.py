@@ -14,7 +14,7 @@ os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 
 import click
 
-from skill_oracle import local
+from skill_oracle import local, streams
 from skill_oracle.clients.cli import options
 from skill_oracle.clients.reports.text import escape_controls
 from skill_oracle.proto.errors import BadInput, OracleError
@@ -91,22 +91,38 @@ class _Interruption:
 
 
 def main() -> None:
+    streams.restart_in_utf8()
+    streams.guard()
     # With the default threshold, a short command spends a sixth of its time on garbage collection during imports.
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)
     interruption = _Interruption()
     try:
         code = cli.main(prog_name="skill-oracle", standalone_mode=False, obj=local.start_oracle)
+        sys.stdout.flush()
     except click.ClickException as error:
         error.show()
         code = options.BAD_INPUT
     except click.Abort:
         code = 128 + interruption.number
     except OracleError as error:
-        click.echo("error: " + "\n  ".join(map(escape_controls, str(error).split("\n"))), err=True)
-        code = options.BAD_INPUT if isinstance(error, BadInput) else options.COULD_NOT_JUDGE
-    except Exception:
-        # Python's own exit code for this is 1, which would read as a reject.
-        traceback.print_exc()
-        code = options.COULD_NOT_JUDGE
+        code = _report(error)
+    except Exception as error:
+        code = _report_unexpected(error)
     sys.exit(code)
+
+
+def _report(error: OracleError) -> int:
+    click.echo("error: " + "\n  ".join(map(escape_controls, str(error).split("\n"))), err=True)
+    return options.BAD_INPUT if isinstance(error, BadInput) else options.COULD_NOT_JUDGE
+
+
+def _report_unexpected(error: Exception) -> int:
+    not_utf8 = [word for word in sys.argv if word.encode(errors="ignore") != os.fsencode(word)]
+    if isinstance(error, ValueError) and not_utf8:
+        return _report(BadInput(f"The argument {os.fsencode(not_utf8[0])!r} is not UTF-8. Retype or rename it."))
+    if isinstance(error, OSError) and error.filename:
+        return _report(OracleError(f"{error.filename!s:.300} cannot be used: {error.strerror}. Fix or replace it."))
+    traceback.print_exc()
+    # Python's own exit code for this is 1, which would read as a reject.
+    return options.COULD_NOT_JUDGE

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import IO, NamedTuple
 
 from skill_oracle.sandbox.capture.recorder import as_text
-from skill_oracle.sandbox.sensors.tree import BLOCK, Node, Tree
+from skill_oracle.sandbox.sensors.tree import Node, Tree, block_size
 from skill_oracle.sandbox.spec import SeedFile
 
 _KINDS = {tarfile.DIRTYPE: stat.S_IFDIR, tarfile.SYMTYPE: stat.S_IFLNK}
@@ -150,8 +150,9 @@ class _Node(Node):
         return self._entry.read(0, most)
 
     def blocks(self) -> Iterator[tuple[int, bytes]]:
-        for offset in range(0, self._entry.size, BLOCK):
-            if (block := self._entry.read(offset, BLOCK)).count(0) < len(block):
+        size = block_size(self._entry.size)
+        for offset in range(0, self._entry.size, size):
+            if (block := self._entry.read(offset, size)).count(0) < len(block):
                 yield offset, block
 
     def _load(self, name: str) -> Node | None:

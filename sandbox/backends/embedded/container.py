@@ -22,6 +22,9 @@ from skill_oracle.sandbox.world.seeds import HOSTNAME
 
 _TICK_SECONDS = 0.05
 
+# The disk caps what is written, so a sparse file may be far longer than that cap.
+_MOST_FILE_LENGTH = 2**44
+
 
 @dataclass(frozen=True)
 class Machine:
@@ -148,7 +151,7 @@ def oci_config(spec: ContainerSpec, argv: Sequence[str], **process: object) -> d
     """Return the part of a bundle's config that is the same for every runtime."""
     limits = spec.limits
     capabilities = [f"CAP_{name}" for name in spec.capabilities]
-    rlimits = {"NPROC": limits.processes + 8, "FSIZE": limits.written_bytes, "CORE": 0, "NOFILE": 1024}
+    rlimits = {"NPROC": limits.processes + 8, "FSIZE": _MOST_FILE_LENGTH, "CORE": 0, "NOFILE": 1024}
     return {
         "ociVersion": "1.0.2",
         "hostname": HOSTNAME,

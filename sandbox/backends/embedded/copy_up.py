@@ -10,6 +10,7 @@ import stat
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from skill_oracle.proto.files import walk
 from skill_oracle.sandbox.sensors.tree import Node, Tree
 
 # Each copy is made and compared in every trial. Git's objects get more room, since git is known to need them.
@@ -24,7 +25,7 @@ def choose(tree: Tree, workspace: str, task_layers: Sequence[str]) -> list[Node]
     elsewhere = (
         tree.find(folder.removeprefix(layer))
         for layer in task_layers
-        for folder, _, _ in os.walk(layer)
+        for folder, _, _ in walk(layer)
         if folder.endswith("/objects")
     )
     objects = [file for file in own if "/objects/" in file.origin] + [f for node in elsewhere for f in _files(node)]
@@ -53,8 +54,9 @@ def copy(files: Sequence[Node], tree: Tree, upper: Path) -> None:
 
 
 def _files(node: Node | None) -> Iterator[Node]:
-    if node and node.is_folder:
-        for name in node.names():
-            yield from _files(node.child(name))
-    elif node and node.status and stat.S_ISREG(node.status.st_mode):
-        yield node
+    pending = [node]
+    while pending:
+        if (node := pending.pop()) and node.is_folder:
+            pending += map(node.child, reversed(node.names()))
+        elif node and node.status and stat.S_ISREG(node.status.st_mode):
+            yield node

@@ -23,7 +23,7 @@ def stops(trial, script, uid, **limits):
             {"written_bytes": 8 * MIB},
             "written_bytes",
         ),
-        ("truncate -s 1T sparse", {}, "written_bytes"),
+        ("truncate -s 17T sparse", {}, "written_bytes"),
         ("yes", {"output_bytes": MIB}, "output_bytes"),
         (f"for n in 1 2 3; do python3 -c {HOG} & done; wait", {"memory_bytes": 100 * MIB}, "memory_bytes"),
     ],
