@@ -30,7 +30,7 @@ class HealthService:
         serialise = health_pb2.HealthCheckResponse.SerializeToString
         check: Any = self._check
         watch: Any = self._watch
-        methods = {
+        methods: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
             "Check": grpc.stream_unary_rpc_method_handler(check, None, serialise),
             "Watch": grpc.stream_stream_rpc_method_handler(watch, None, serialise),
         }

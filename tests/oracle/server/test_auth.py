@@ -105,7 +105,17 @@ def test_no_token_a_wrong_one_or_the_wrong_role_is_refused(method, channel):
 
 def test_only_an_operator_may_change_the_store_or_read_all_of_it(channel):
     closed = {method.name for method in METHODS if status(channel, method, "ci-secret") == "PERMISSION_DENIED"}
-    assert closed == {"ImportTraces", "Rescore", "ValidateTraps", "Stats", "Prune", "Export", "Import", "Verify"}
+    assert closed == {
+        "ImportTraces",
+        "Rescore",
+        "ValidateTraps",
+        "Calibrate",
+        "Stats",
+        "Prune",
+        "Export",
+        "Import",
+        "Verify",
+    }
 
 
 def test_health_needs_no_token(channel):
