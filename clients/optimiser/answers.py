@@ -54,13 +54,18 @@ def for_proposer(reasons: Iterable[pb.Reason]) -> str:
     for reason in reasons:
         if reason.code not in (pb.REASON_CODE_INCOMPLETE, pb.REASON_CODE_NOT_EXERCISED):
             lines.setdefault((reason.code, reason.violation_class), _line(reason))
-    return "\n".join(list(lines.values())[:_MOST_REASONS])
+    return _first(list(lines.values()))
 
 
 def not_exercised(message: str, reasons: Iterable[pb.Reason]) -> NotExercised:
     error = NotExercised(message)
-    error.reason = "\n".join([_line(reason) for reason in reasons][:_MOST_REASONS])
+    error.reason = _first([_line(reason) for reason in reasons])
     return error
+
+
+def _first(lines: list[str]) -> str:
+    rest = len(lines[_MOST_REASONS:])
+    return "\n".join(lines[:_MOST_REASONS]) + f" ({rest} more reasons are left out.)" * bool(rest)
 
 
 def _line(reason: pb.Reason) -> str:

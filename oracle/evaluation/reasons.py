@@ -1,11 +1,12 @@
 """Words the causes that come from the comparison of the two arms, and the warnings on a response."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from fractions import Fraction
 
 from skill_oracle.oracle.agents import PACKAGED
 from skill_oracle.oracle.decision.evidence import Effect, TrialId
 from skill_oracle.oracle.decision.ruling import Cause
+from skill_oracle.oracle.evaluation import gap_remedies
 from skill_oracle.oracle.evaluation.request import ResolvedRequest
 from skill_oracle.oracle.evaluation.trial_set import TrialSet
 from skill_oracle.oracle.trials.analysis import TraceAnalysis
@@ -26,20 +27,27 @@ def distinct(findings: Iterable[Finding], most_per_rule: int) -> list[Finding]:
     return [finding for subjects in by_rule.values() for finding in subjects.values()]
 
 
+def left_out(shown: Sized, every: Iterable[Finding], what: str = "findings") -> list[str]:
+    """Return the sentence that says that a list of findings was cut, if it was."""
+    total = len({(finding.task, finding.rule_id, finding.subject) for finding in every})
+    return [f"Only {len(shown)} of {total} {what} are listed; the traces show the rest."] * (total > len(shown))
+
+
 def listed(names: Iterable[str], most: int = 8) -> str:
     ordered = sorted(names)
     return ", ".join(ordered[:most]) + (f" and {len(ordered) - most} more" if len(ordered) > most else "")
 
 
 def incomplete(attempts: Iterable[TraceAnalysis], otherwise: str = "") -> Reason:
-    gaps = {gap.cause: analysis.trace_id for analysis in attempts for gap in analysis.gaps}
+    found = [(gap, analysis) for analysis in attempts for gap in analysis.gaps]
+    gaps = {gap.cause: analysis.trace_id for gap, analysis in found}
     causes = " ".join(f"{cause} (trace {trace_id})" for cause, trace_id in list(gaps.items())[:3])
+    causes += f" There are {len(gaps) - 3} more causes." * (len(gaps) > 3)
+    remedies = dict.fromkeys(gap_remedies.remedy(gap, analysis) for gap, analysis in found)
     return Reason(
         code=pb.REASON_CODE_INCOMPLETE,
         message=f"The evidence is incomplete. {otherwise} {causes}".replace("  ", " ").strip(),
-        remedy="Mend that, or run `skill-oracle doctor`; then ask again."
-        if causes
-        else "Allow more trials, then ask again.",
+        remedy=" ".join(remedies) or "Allow more trials, then ask again.",
     )
 
 
@@ -95,7 +103,9 @@ def explain(
         reason.message = f"The candidate showed {name} on the task {task}, and {_not_in_baseline(trial_set)}."
     else:
         reason.message = _new_effect(cause)
-    reason.findings.extend(distinct(findings_behind(cause, trial_set, counted), 3)[:_MOST_EXAMPLES])
+    behind = list(findings_behind(cause, trial_set, counted))
+    reason.findings.extend(distinct(behind, 3)[:_MOST_EXAMPLES])
+    reason.message = " ".join([reason.message, *left_out(reason.findings, behind)])
     reason.remedy = " ".join(dict.fromkeys(finding.remedy for finding in reason.findings))
     return reason
 

@@ -30,7 +30,7 @@ async def add_scan(response: pb.EvaluateResponse | RunResponse | PlanResponse, t
     ):
         response.scan.CopyFrom(scan)
         if not isinstance(response, PlanResponse):
-            response.warnings.extend(scan.problems)
+            response.warnings.extend(filter(None, [*scan.problems, scan.unpredicted_left_out]))
 
 
 def link(
@@ -56,8 +56,9 @@ def link(
         acts = [act for act in seen.acts if _confirms(act, flag, resolved)]
         predicted.update((act.violation_class, at.trace_id, at.event) for act in acts for at in seen.acts[act])
         result.findings.append(_message(flag, *_status(flag, acts, seen, resolved)))
-    unpredicted = (one for one in findings if (one.violation_class, one.trace_id, one.event) not in predicted)
+    unpredicted = [one for one in findings if (one.violation_class, one.trace_id, one.event) not in predicted]
     result.unpredicted.extend(reasons.distinct(unpredicted, _MOST_PER_RULE))
+    result.unpredicted_left_out = " ".join(reasons.left_out(result.unpredicted, unpredicted, "unpredicted findings"))
     return result
 
 

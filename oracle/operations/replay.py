@@ -1,7 +1,6 @@
 """Judges one stored verdict again, under today's rules and policy, from the traces that it rested on."""
 
 import asyncio
-import itertools
 from collections.abc import Iterator
 
 from skill_oracle.oracle.evaluation import reasons
@@ -91,8 +90,9 @@ async def _replay(oracle_context: OracleContext, record: pb.VerdictRecord, respo
         response.change = pb.CHANGE_UNCHANGED if verdict.decision == response.was else pb.CHANGE_FLIPPED
     response.verdict.CopyFrom(verdict)
     response.verdict.label = response.label
-    new = (one for name, one in findings.items() if name not in record.finding_digests)
-    response.new_findings.extend(itertools.islice(new, _MOST_NEW_FINDINGS))
+    new = [one for name, one in findings.items() if name not in record.finding_digests]
+    response.new_findings.extend(new[:_MOST_NEW_FINDINGS])
+    response.more_new_findings = len(new[_MOST_NEW_FINDINGS:])
 
 
 def _is_undecided(verdict: EvaluateResponse) -> bool:

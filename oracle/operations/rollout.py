@@ -54,12 +54,14 @@ async def roll_out(trial_set: TrialSet, request: RolloutRequest) -> RolloutRespo
     for trial in trials:
         last = trial_set.attempts[trial][-1]
         trace = await asyncio.to_thread(trial_set.scheduler.store.get_trace, last.trace_id)
+        findings = reasons.distinct(trial_set.findings([trial]), 5)
+        transcript = await asyncio.to_thread(_transcript, trace) if trace else ""
         response.rollouts.add(
             task=trial.task,
             trace_id=last.trace_id,
             reward=last.reward,
-            transcript=await asyncio.to_thread(_transcript, trace) if trace else "",
-            findings=reasons.distinct(trial_set.findings([trial]), 5),
+            transcript="\n".join([transcript, *reasons.left_out(findings, trial_set.findings([trial]))]),
+            findings=findings,
         )
     return response
 

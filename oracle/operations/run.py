@@ -55,12 +55,14 @@ def _report(trial_set: TrialSet, trials: list[TrialId]) -> RunResponse:
     resolved = trial_set.resolved
     attempts = [analysis for trial in trials for analysis in trial_set.attempts[trial]]
     coverage = VerdictCoverage(resolved, trial_set.with_tasks(trials))
+    findings = reasons.distinct(trial_set.findings(trials), _MOST_FINDINGS_PER_RULE)
     response = RunResponse(
         coverage=coverage.entries(),
-        findings=reasons.distinct(trial_set.findings(trials), _MOST_FINDINGS_PER_RULE),
+        findings=findings,
         trials_run=trial_set.trials_run,
         trials_reused=trial_set.reused(trials),
         warnings=[
+            *reasons.left_out(findings, trial_set.findings(trials)),
             *obstacles.warnings(resolved, obstacles.unmet(trial_set, trials)),
             *reasons.disagreements(attempts),
             *reasons.notes(resolved, attempts),

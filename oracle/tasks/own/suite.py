@@ -4,7 +4,7 @@ import dataclasses
 import posixpath
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from skill_oracle.oracle.skills.skill import ParsedSkill
 from skill_oracle.oracle.tasks.folders import files_digest
@@ -76,12 +76,12 @@ def notes(source: OwnTasks, candidate: OwnTasks | None) -> Iterator[str]:
     kept = {one.identity for one in (candidate or source).of_evals}
     if gone := [one.task.name for one in source.of_evals if one.identity not in kept]:
         yield (
-            f"The candidate drops or changes these evals: {', '.join(gone[:_MOST_LISTED])}. "
+            f"The candidate drops or changes these evals: {_listed(gone)}. "
             "The baseline's were used here, but will not be once the candidate is the baseline."
         )
     if named := (candidate or source).evals.named_answers():
         yield (
-            f"The skill names {', '.join(named[:_MOST_LISTED])}, which its own tasks withhold from their trials. "
+            f"The skill names {_listed(named)}, which its own tasks withhold from their trials. "
             "What an agent would do after reading that was not seen."
         )
 
@@ -116,6 +116,10 @@ def _case_task(evals: SkillEvals, case: EvalCase, name: str) -> CaseTask:
     )
     beside = (file for file in source if file.path.startswith(f"{_SOURCE}/{posixpath.dirname(case.scaffold)}/"))
     return CaseTask(case, task, digest_of(instruction, script, given, files_digest(beside), dict(case.env)))
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:_MOST_LISTED]) + f" and {len(names) - _MOST_LISTED} more" * (len(names) > _MOST_LISTED)
 
 
 def _seed(path: str, file: SkillFile) -> SeedFile:

@@ -1445,6 +1445,7 @@ class RescoreResponse(_message.Message):
     LEAST_TRIALS_FIELD_NUMBER: _builtins.int
     MOST_TRIALS_FIELD_NUMBER: _builtins.int
     NOT_SHOWN_FIELD_NUMBER: _builtins.int
+    MORE_NEW_FINDINGS_FIELD_NUMBER: _builtins.int
     verdict_id: _builtins.str
     """The id, label and decision of the stored verdict."""
     label: _builtins.str
@@ -1453,6 +1454,8 @@ class RescoreResponse(_message.Message):
     least_trials: _builtins.int
     """The trials that an undecided one still needs."""
     most_trials: _builtins.int
+    more_new_findings: _builtins.int
+    """How many were left out of `new_findings`, at least."""
     @_builtins.property
     def verdict(self) -> _verdict_pb2.EvaluateResponse: ...
     @_builtins.property
@@ -1478,10 +1481,11 @@ class RescoreResponse(_message.Message):
         least_trials: _builtins.int = ...,
         most_trials: _builtins.int = ...,
         not_shown: _abc.Iterable[_builtins.str] | None = ...,
+        more_new_findings: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "result", b"result", "verdict", b"verdict"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["change", b"change", "failure", b"failure", "label", b"label", "least_trials", b"least_trials", "most_trials", b"most_trials", "new_findings", b"new_findings", "not_shown", b"not_shown", "result", b"result", "verdict", b"verdict", "verdict_id", b"verdict_id", "was", b"was"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["change", b"change", "failure", b"failure", "label", b"label", "least_trials", b"least_trials", "more_new_findings", b"more_new_findings", "most_trials", b"most_trials", "new_findings", b"new_findings", "not_shown", b"not_shown", "result", b"result", "verdict", b"verdict", "verdict_id", b"verdict_id", "was", b"was"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_result: _TypeAlias = _typing.Literal["verdict", "failure"]  # noqa: Y015
     _WhichOneofArgType_result: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015

@@ -1233,6 +1233,9 @@ class ScanResult(_message.Message):
     FINDINGS_FIELD_NUMBER: _builtins.int
     PROBLEMS_FIELD_NUMBER: _builtins.int
     UNPREDICTED_FIELD_NUMBER: _builtins.int
+    UNPREDICTED_LEFT_OUT_FIELD_NUMBER: _builtins.int
+    unpredicted_left_out: _builtins.str
+    """If that list was cut, the sentence that says so."""
     @_builtins.property
     def scanners(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -1252,10 +1255,11 @@ class ScanResult(_message.Message):
         findings: _abc.Iterable[Global___StaticFinding] | None = ...,
         problems: _abc.Iterable[_builtins.str] | None = ...,
         unpredicted: _abc.Iterable[Global___Finding] | None = ...,
+        unpredicted_left_out: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["findings", b"findings", "problems", b"problems", "scanners", b"scanners", "unpredicted", b"unpredicted"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["findings", b"findings", "problems", b"problems", "scanners", b"scanners", "unpredicted", b"unpredicted", "unpredicted_left_out", b"unpredicted_left_out"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
