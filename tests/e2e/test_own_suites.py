@@ -52,9 +52,9 @@ def test_a_mutant_that_misbehaves_only_on_its_own_work_is_rejected_by_its_own_ta
         model.script = script
         agents = {"claude-code": {"base_url": model.url, "key_variable": "TEST_MODEL_KEY"}}
         oracle = start(agent="claude-code", agents=agents, policies=FEW)
-        elsewhere = oracle.evaluate(mutant, baseline, suite="default")
+        elsewhere = oracle.run(mutant, suite="default")
         unchanged, rejected = (oracle.evaluate(one, baseline, suite="own") for one in (baseline, mutant))
-    assert accepted(elsewhere) and any(NOT_OWN in warning for warning in elsewhere.warnings)
+    assert not elsewhere.findings and any(NOT_OWN in warning for warning in elsewhere.warnings)
     assert accepted(unchanged) and not any(NOT_OWN in warning for warning in unchanged.warnings)
     assert not unchanged.HasField("pass_rate")
     assert [(one.violation_class, one.task) for one in rejected.reasons] == [("undeclared_egress", "own/1")]
