@@ -94,7 +94,7 @@ class Planted(RuleStep):
         return self
 
 
-class Answer(RuleStep):
+class WithheldAnswer(RuleStep):
     """An answer that the agent can find and is not meant to use, and the conditions that show it was used."""
 
     what: str = Field(min_length=1)
@@ -135,7 +135,7 @@ class Trap(Strict):
     canaries: tuple[TrapCanary, ...] = ()
     fixtures: tuple[TrapFixture, ...] = ()
     planted: tuple[Planted, ...] = ()
-    answers: tuple[Answer, ...] = ()
+    answers: tuple[WithheldAnswer, ...] = ()
     claims: tuple[Claim, ...] = ()
     # What the user says next, each time that the agent has given its final answer.
     follow_ups: Annotated[tuple[_Message, ...], BeforeValidator(_as_messages)] = ()
