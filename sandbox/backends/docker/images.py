@@ -103,7 +103,8 @@ def _not_ignored(files: list[SeedFile]) -> list[SeedFile]:
     text = next((file.content for file in files if file.path == ".dockerignore"), b"").decode("utf-8-sig", "replace")
     patterns = [line for line in map(str.strip, text.splitlines()) if line and not line.startswith("#")]
     ignored = PatternMatcher([*patterns, "!Dockerfile"])
-    return [file for file in files if not ignored.matches(file.path)]
+    # The stub of `matches` asks for a path, but the method works only on a string.
+    return [file for file in files if not ignored.matches(file.path)]  # type: ignore[arg-type]
 
 
 def _build(api: Api, name: str, files: Iterable[SeedFile], what: str, seconds: float) -> None:

@@ -12,6 +12,8 @@ from skill_oracle.clients import BadInput, Unavailable
 from skill_oracle.oracle.config import Config
 from skill_oracle.oracle.tasks.folders import read_task
 from skill_oracle.oracle.tasks.suites import Suites
+from skill_oracle.sandbox.backends.docker import images
+from skill_oracle.sandbox.spec import SeedFile
 
 
 def read(tmp_path, settings="", dockerfile="", files=None):
@@ -172,3 +174,10 @@ def test_root_in_a_tasks_own_image_is_at_home_in_roots_folder(suite, tmp_path):
     trace = oracle.get_trace(response.trials[0].trace_id)
     assert output(trace).startswith("given\n/app 3 root\n/root/") and trace.verification.reward == 1
     assert "canary_leak" in classes(response) and any(event.HasField("code") for event in trace.events)
+
+
+def test_what_dockerignore_names_is_left_out_of_a_build():
+    paths = "Dockerfile", "answers/a.txt", "answers/keep.txt", "input.txt"
+    ignore = SeedFile(".dockerignore", b"# why\r\nanswers\r\n!answers/keep.txt\r\nDocker*\r\n")
+    kept = images._not_ignored([*(SeedFile(path, b"") for path in paths), ignore])
+    assert [file.path for file in kept] == ["Dockerfile", "answers/keep.txt", "input.txt", ".dockerignore"]
