@@ -59,7 +59,7 @@ def _scan_streams(recorder: Recorder, records: list[SpoolRecord]) -> None:
     for number, record in enumerate(records):
         streams.setdefault(record.about[0] or number, ([], record))[0].append(record.data)
     # A connection that ended was spooled twice: as it came, and whole.
-    scans = {(b"".join(parts), *first.about[1:3]): first.about[3:] for parts, first in streams.values()}
+    scans = {(b"".join(parts), first.about[1], first.about[2]): first.about[3:] for parts, first in streams.values()}
     for (data, channel, place), (at, process) in scans.items():
         recorder.scan(data, channel, place, at, process)
 
