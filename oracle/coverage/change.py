@@ -42,7 +42,8 @@ class SkillChange:
     def skill_md(self, file: ChangedFile, blocks_are_code: bool) -> tuple[SkillMd, SkillMd | None]:
         """Return the candidate's version of a file of the kind `manifest`, and the baseline's."""
         old = self.baseline.manifests.get(file.old.path) if self.baseline and file.old else None
-        return SkillMd(self.candidate.manifests[file.path], blocks_are_code), old and SkillMd(old, blocks_are_code)
+        new = SkillMd(self.candidate.manifests[file.path], blocks_are_code)
+        return new, SkillMd(old, blocks_are_code) if old else None
 
     def references(self, most_bytes: int) -> tuple[str, ...]:
         """Return the changed documents to give a model. The smallest are taken first, up to `most_bytes` in all."""

@@ -52,7 +52,8 @@ def carries(request: Json, passages: Sequence[str]) -> bool:
 
 def latest_user_turn(request: Json) -> Json:
     """Return the part of a request that the user has added since the model last spoke, without any tool's results."""
-    messages, turn = request.get("messages") or request.get("input"), []
+    messages = request.get("messages") or request.get("input")
+    turn: list[object] = []
     for message in (one for one in messages if isinstance(one, dict)) if isinstance(messages, list) else ():
         if message.get("role") == "assistant" or str(message.get("type")).endswith("_call"):
             turn = []

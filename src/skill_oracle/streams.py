@@ -12,7 +12,7 @@ from skill_oracle.proto.errors import Unavailable
 def restart_in_utf8() -> None:
     """Start again in Python's UTF-8 mode. File names are part of a skill's digest, so no locale may change them."""
     if sys.getfilesystemencoding() != "utf-8":
-        arguments = [sys.executable, "-X", "utf8", *map(_in_utf8, sys.orig_argv[1:])]
+        arguments: list[str | bytes] = [sys.executable, "-X", "utf8", *map(_in_utf8, sys.orig_argv[1:])]
         os.execve(sys.executable, arguments, os.environ | {"PYTHONUTF8": "1"})
 
 

@@ -18,6 +18,7 @@ from skill_oracle.oracle.tasks.own.case import (
     find_input,
 )
 from skill_oracle.proto.text import decode
+from skill_oracle.v1.skill_pb2 import SkillFile
 
 _CASE_FILES = ("case.yaml", "prompt.md")
 # These folders hold input files, stand-ins for servers, and the output of earlier runs.
@@ -91,7 +92,7 @@ def _case(files: Files, folder: str, name: str, skill_names: Collection[str]) ->
         return EvalCase(name, prompt, left_out=NOT_USED)
     if case.get("context.history_file", str):
         return EvalCase(name, prompt, left_out="it goes on from an earlier conversation, which a trial cannot load")
-    inputs = {}
+    inputs: dict[str, SkillFile] = {}
     for given in case.get("context.add_dirs", list):
         path = find_input(files, given if isinstance(given, str) else "", (folder,), case.line("add_dirs"))
         parent = folder if path == folder or path.startswith(f"{folder}/") else posixpath.dirname(path)
