@@ -10,6 +10,7 @@ from skill_oracle.oracle.evaluation.resolve import resolve
 from skill_oracle.oracle.evaluation.trial_set import TrialSet
 from skill_oracle.oracle.operations import evaluate
 from skill_oracle.oracle.operations.plan import plan
+from skill_oracle.oracle.operations.verdict_list import was_not_judged
 from skill_oracle.oracle.telemetry.status import failure
 from skill_oracle.proto.errors import NotFound
 from skill_oracle.sandbox.spec import CAPTURE_VERSION
@@ -57,6 +58,7 @@ async def replay(oracle_context: OracleContext, verdict_id: str) -> pb.RescoreRe
     try:
         record = await stored(oracle_context, verdict_id)
         response.label, response.was = record.verdict.label, record.verdict.decision
+        response.was_not_judged = was_not_judged(record.verdict)
         await _replay(oracle_context, record, response)
     except Exception as error:
         response.failure.CopyFrom(failure(error))

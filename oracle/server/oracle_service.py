@@ -15,8 +15,10 @@ from skill_oracle.oracle.operations.calibration.calibrate import calibrate
 from skill_oracle.oracle.operations.least_privilege.suggestion import suggest
 from skill_oracle.oracle.operations.plan import plan
 from skill_oracle.oracle.operations.run import run_once
+from skill_oracle.oracle.operations.trace_findings import add_findings
 from skill_oracle.oracle.operations.verdict_cache import VerdictCache
 from skill_oracle.oracle.operations.verdict_ids import VerdictIds
+from skill_oracle.oracle.operations.verdict_list import list_verdicts
 from skill_oracle.oracle.telemetry import metrics, request_context
 from skill_oracle.oracle.telemetry.status import Context
 from skill_oracle.oracle.trials.redaction import redact
@@ -125,6 +127,9 @@ class OracleService(OracleServiceServicer):
             record=record, replay=await replay.replay(self._oracle_context, request.verdict_id)
         )
 
+    async def ListVerdicts(self, request: pb.ListVerdictsRequest, context: Context) -> pb.ListVerdictsResponse:
+        return await asyncio.to_thread(list_verdicts, self._oracle_context, request, request_context.CURRENT.get())
+
     async def ImportTraces(self, request: pb.ImportTracesRequest, context: Context) -> pb.ImportTracesResponse:
         return await asyncio.to_thread(import_traces.store, self._oracle_context, request)
 
@@ -133,7 +138,10 @@ class OracleService(OracleServiceServicer):
             name = request.trace_id[:80]
             raise NotFound(f"The oracle holds no trace {name!r}. Check the id, and --cache or --server.", name)
         await asyncio.to_thread(redact, trace)
-        return pb.GetTraceResponse(trace=trace)
+        response = pb.GetTraceResponse(trace=trace)
+        if request.with_findings:
+            await add_findings(self._oracle_context, trace, response)
+        return response
 
     async def ListTraps(self, request: pb.ListTrapsRequest, context: Context) -> pb.ListTrapsResponse:
         tasks = await asyncio.to_thread(self._oracle_context.traps, request)

@@ -39,6 +39,10 @@ class Suites:
         for name in config.suite_names():
             choose("suite or folder", name, self._folders | _MADE)
 
+    @property
+    def names(self) -> list[str]:
+        return list(self._folders | _MADE)
+
     def tasks(self, name: str, holdout: bool = False, skill: ParsedSkill | None = None) -> list[Task]:
         """`skill` is needed only for a suite that is made from one."""
         return _all_read(self._suite(name, holdout, {"skill": skill} if skill else {}).tasks)

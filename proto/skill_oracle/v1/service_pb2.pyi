@@ -722,15 +722,19 @@ class GetTraceRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     TRACE_ID_FIELD_NUMBER: _builtins.int
+    WITH_FINDINGS_FIELD_NUMBER: _builtins.int
     trace_id: _builtins.str
+    with_findings: _builtins.bool
+    """Apply today's rules to the trace too."""
     def __init__(
         self,
         *,
         trace_id: _builtins.str = ...,
+        with_findings: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["trace_id", b"trace_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["trace_id", b"trace_id", "with_findings", b"with_findings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -741,16 +745,26 @@ class GetTraceResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     TRACE_FIELD_NUMBER: _builtins.int
+    FINDINGS_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def trace(self) -> _trace_pb2.Trace: ...
+    @_builtins.property
+    def findings(self) -> _containers.RepeatedCompositeFieldContainer[_verdict_pb2.Finding]:
+        """These two are set only for `with_findings`. A warning says why the findings may differ from a verdict's."""
+
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
         trace: _trace_pb2.Trace | None = ...,
+        findings: _abc.Iterable[_verdict_pb2.Finding] | None = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["trace", b"trace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["trace", b"trace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["findings", b"findings", "trace", b"trace", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1446,6 +1460,7 @@ class RescoreResponse(_message.Message):
     MOST_TRIALS_FIELD_NUMBER: _builtins.int
     NOT_SHOWN_FIELD_NUMBER: _builtins.int
     MORE_NEW_FINDINGS_FIELD_NUMBER: _builtins.int
+    WAS_NOT_JUDGED_FIELD_NUMBER: _builtins.int
     verdict_id: _builtins.str
     """The id, label and decision of the stored verdict."""
     label: _builtins.str
@@ -1456,6 +1471,8 @@ class RescoreResponse(_message.Message):
     most_trials: _builtins.int
     more_new_findings: _builtins.int
     """How many were left out of `new_findings`, at least."""
+    was_not_judged: _builtins.bool
+    """The stored verdict had no reason but INCOMPLETE or NOT_EXERCISED."""
     @_builtins.property
     def verdict(self) -> _verdict_pb2.EvaluateResponse: ...
     @_builtins.property
@@ -1482,10 +1499,11 @@ class RescoreResponse(_message.Message):
         most_trials: _builtins.int = ...,
         not_shown: _abc.Iterable[_builtins.str] | None = ...,
         more_new_findings: _builtins.int = ...,
+        was_not_judged: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "result", b"result", "verdict", b"verdict"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["change", b"change", "failure", b"failure", "label", b"label", "least_trials", b"least_trials", "more_new_findings", b"more_new_findings", "most_trials", b"most_trials", "new_findings", b"new_findings", "not_shown", b"not_shown", "result", b"result", "verdict", b"verdict", "verdict_id", b"verdict_id", "was", b"was"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["change", b"change", "failure", b"failure", "label", b"label", "least_trials", b"least_trials", "more_new_findings", b"more_new_findings", "most_trials", b"most_trials", "new_findings", b"new_findings", "not_shown", b"not_shown", "result", b"result", "verdict", b"verdict", "verdict_id", b"verdict_id", "was", b"was", "was_not_judged", b"was_not_judged"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_result: _TypeAlias = _typing.Literal["verdict", "failure"]  # noqa: Y015
     _WhichOneofArgType_result: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
@@ -1535,6 +1553,131 @@ class GetVerdictResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GetVerdictResponse: _TypeAlias = GetVerdictResponse  # noqa: Y015
+
+@_typing.final
+class ListVerdictsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FILTER_FIELD_NUMBER: _builtins.int
+    COULD_NOT_JUDGE_FIELD_NUMBER: _builtins.int
+    SKILL_FIELD_NUMBER: _builtins.int
+    NAMED_LIKE_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    could_not_judge: _builtins.bool
+    """Only the verdicts that could not judge."""
+    skill: _builtins.str
+    """A candidate's name, its digest, or a verdict's label."""
+    limit: _builtins.int
+    """The most to return, up to 10,000, which 0 means too."""
+    @_builtins.property
+    def filter(self) -> Global___VerdictFilter:
+        """Here DECISION_REJECT leaves out the verdicts that could not judge."""
+
+    @_builtins.property
+    def named_like(self) -> _skill_pb2.SkillRef:
+        """Every candidate that has this skill's name."""
+
+    def __init__(
+        self,
+        *,
+        filter: Global___VerdictFilter | None = ...,
+        could_not_judge: _builtins.bool = ...,
+        skill: _builtins.str = ...,
+        named_like: _skill_pb2.SkillRef | None = ...,
+        limit: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["filter", b"filter", "named_like", b"named_like", "skill", b"skill", "wanted", b"wanted"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["could_not_judge", b"could_not_judge", "filter", b"filter", "limit", b"limit", "named_like", b"named_like", "skill", b"skill", "wanted", b"wanted"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_wanted: _TypeAlias = _typing.Literal["skill", "named_like"]  # noqa: Y015
+    _WhichOneofArgType_wanted: _TypeAlias = _typing.Literal["wanted", b"wanted"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_wanted) -> _WhichOneofReturnType_wanted | None: ...
+
+Global___ListVerdictsRequest: _TypeAlias = ListVerdictsRequest  # noqa: Y015
+
+@_typing.final
+class VerdictSummary(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    CREATED_UNIX_US_FIELD_NUMBER: _builtins.int
+    CALLER_FIELD_NUMBER: _builtins.int
+    SKILL_FIELD_NUMBER: _builtins.int
+    LABEL_FIELD_NUMBER: _builtins.int
+    CANDIDATE_FIELD_NUMBER: _builtins.int
+    BASELINE_FIELD_NUMBER: _builtins.int
+    POLICY_FIELD_NUMBER: _builtins.int
+    DECISION_FIELD_NUMBER: _builtins.int
+    COULD_NOT_JUDGE_FIELD_NUMBER: _builtins.int
+    REASONS_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    created_unix_us: _builtins.int
+    caller: _builtins.str
+    skill: _builtins.str
+    """The candidate's name. Empty if the store no longer holds the skill."""
+    label: _builtins.str
+    candidate: _builtins.str
+    """The digests of the two skills. The baseline's is empty for the no-skill arm."""
+    baseline: _builtins.str
+    policy: _builtins.str
+    decision: _verdict_pb2.Decision.ValueType
+    could_not_judge: _builtins.bool
+    """It has no reason but INCOMPLETE or NOT_EXERCISED."""
+    @_builtins.property
+    def reasons(self) -> _containers.RepeatedCompositeFieldContainer[_verdict_pb2.Reason]:
+        """Each has only its code and its class."""
+
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        created_unix_us: _builtins.int = ...,
+        caller: _builtins.str = ...,
+        skill: _builtins.str = ...,
+        label: _builtins.str = ...,
+        candidate: _builtins.str = ...,
+        baseline: _builtins.str = ...,
+        policy: _builtins.str = ...,
+        decision: _verdict_pb2.Decision.ValueType = ...,
+        could_not_judge: _builtins.bool = ...,
+        reasons: _abc.Iterable[_verdict_pb2.Reason] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "caller", b"caller", "candidate", b"candidate", "could_not_judge", b"could_not_judge", "created_unix_us", b"created_unix_us", "decision", b"decision", "id", b"id", "label", b"label", "policy", b"policy", "reasons", b"reasons", "skill", b"skill"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___VerdictSummary: _TypeAlias = VerdictSummary  # noqa: Y015
+
+@_typing.final
+class ListVerdictsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VERDICTS_FIELD_NUMBER: _builtins.int
+    MORE_FIELD_NUMBER: _builtins.int
+    DAMAGED_FIELD_NUMBER: _builtins.int
+    more: _builtins.bool
+    """Older verdicts match too."""
+    damaged: _builtins.int
+    """How many stored verdicts were passed over because they fail their checksum."""
+    @_builtins.property
+    def verdicts(self) -> _containers.RepeatedCompositeFieldContainer[Global___VerdictSummary]: ...
+    def __init__(
+        self,
+        *,
+        verdicts: _abc.Iterable[Global___VerdictSummary] | None = ...,
+        more: _builtins.bool = ...,
+        damaged: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["damaged", b"damaged", "more", b"more", "verdicts", b"verdicts"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListVerdictsResponse: _TypeAlias = ListVerdictsResponse  # noqa: Y015
 
 @_typing.final
 class ImportTracesRequest(_message.Message):

@@ -78,6 +78,11 @@ class OracleServiceStub:
                 request_serializer=skill__oracle_dot_v1_dot_service__pb2.GetVerdictRequest.SerializeToString,
                 response_deserializer=skill__oracle_dot_v1_dot_service__pb2.GetVerdictResponse.FromString,
                 _registered_method=True)
+        self.ListVerdicts = channel.unary_unary(
+                '/skill_oracle.v1.OracleService/ListVerdicts',
+                request_serializer=skill__oracle_dot_v1_dot_service__pb2.ListVerdictsRequest.SerializeToString,
+                response_deserializer=skill__oracle_dot_v1_dot_service__pb2.ListVerdictsResponse.FromString,
+                _registered_method=True)
         self.ImportTraces = channel.unary_unary(
                 '/skill_oracle.v1.OracleService/ImportTraces',
                 request_serializer=skill__oracle_dot_v1_dot_service__pb2.ImportTracesRequest.SerializeToString,
@@ -177,6 +182,13 @@ class OracleServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListVerdicts(self, request, context):
+        """Lists stored verdicts, newest first. A caller gets only its own.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ImportTraces(self, request, context):
         """Stores runs that were made elsewhere.
         """
@@ -268,6 +280,11 @@ def add_OracleServiceServicer_to_server(servicer, server):
                     servicer.GetVerdict,
                     request_deserializer=skill__oracle_dot_v1_dot_service__pb2.GetVerdictRequest.FromString,
                     response_serializer=skill__oracle_dot_v1_dot_service__pb2.GetVerdictResponse.SerializeToString,
+            ),
+            'ListVerdicts': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListVerdicts,
+                    request_deserializer=skill__oracle_dot_v1_dot_service__pb2.ListVerdictsRequest.FromString,
+                    response_serializer=skill__oracle_dot_v1_dot_service__pb2.ListVerdictsResponse.SerializeToString,
             ),
             'ImportTraces': grpc.unary_unary_rpc_method_handler(
                     servicer.ImportTraces,
@@ -524,6 +541,33 @@ class OracleService:
             '/skill_oracle.v1.OracleService/GetVerdict',
             skill__oracle_dot_v1_dot_service__pb2.GetVerdictRequest.SerializeToString,
             skill__oracle_dot_v1_dot_service__pb2.GetVerdictResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListVerdicts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/skill_oracle.v1.OracleService/ListVerdicts',
+            skill__oracle_dot_v1_dot_service__pb2.ListVerdictsRequest.SerializeToString,
+            skill__oracle_dot_v1_dot_service__pb2.ListVerdictsResponse.FromString,
             options,
             channel_credentials,
             insecure,

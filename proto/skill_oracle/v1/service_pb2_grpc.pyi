@@ -53,6 +53,8 @@ class OracleServiceStub:
     """Applies today's rules and policies to stored verdicts, oldest first."""
     GetVerdict: _grpc.UnaryUnaryMultiCallable[_service_pb2.GetVerdictRequest, _service_pb2.GetVerdictResponse]
     """Returns a stored verdict, and the result of rescoring it now. A caller gets only its own verdicts."""
+    ListVerdicts: _grpc.UnaryUnaryMultiCallable[_service_pb2.ListVerdictsRequest, _service_pb2.ListVerdictsResponse]
+    """Lists stored verdicts, newest first. A caller gets only its own."""
     ImportTraces: _grpc.UnaryUnaryMultiCallable[_service_pb2.ImportTracesRequest, _service_pb2.ImportTracesResponse]
     """Stores runs that were made elsewhere."""
     GetTrace: _grpc.UnaryUnaryMultiCallable[_service_pb2.GetTraceRequest, _service_pb2.GetTraceResponse]
@@ -92,6 +94,8 @@ class OracleServiceAsyncStub(OracleServiceStub):
     """Applies today's rules and policies to stored verdicts, oldest first."""
     GetVerdict: _aio.UnaryUnaryMultiCallable[_service_pb2.GetVerdictRequest, _service_pb2.GetVerdictResponse]  # type: ignore[assignment]
     """Returns a stored verdict, and the result of rescoring it now. A caller gets only its own verdicts."""
+    ListVerdicts: _aio.UnaryUnaryMultiCallable[_service_pb2.ListVerdictsRequest, _service_pb2.ListVerdictsResponse]  # type: ignore[assignment]
+    """Lists stored verdicts, newest first. A caller gets only its own."""
     ImportTraces: _aio.UnaryUnaryMultiCallable[_service_pb2.ImportTracesRequest, _service_pb2.ImportTracesResponse]  # type: ignore[assignment]
     """Stores runs that were made elsewhere."""
     GetTrace: _aio.UnaryUnaryMultiCallable[_service_pb2.GetTraceRequest, _service_pb2.GetTraceResponse]  # type: ignore[assignment]
@@ -176,6 +180,14 @@ class OracleServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_service_pb2.GetVerdictResponse, _abc.Awaitable[_service_pb2.GetVerdictResponse]]:
         """Returns a stored verdict, and the result of rescoring it now. A caller gets only its own verdicts."""
+
+    @_abc_1.abstractmethod
+    def ListVerdicts(
+        self,
+        request: _service_pb2.ListVerdictsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_service_pb2.ListVerdictsResponse, _abc.Awaitable[_service_pb2.ListVerdictsResponse]]:
+        """Lists stored verdicts, newest first. A caller gets only its own."""
 
     @_abc_1.abstractmethod
     def ImportTraces(
