@@ -131,6 +131,12 @@ class AsyncClient:
             async for response in call:
                 yield response
 
+    async def list_verdicts(
+        self, request: pb.ListVerdictsRequest | None = None, *, timeout: float | None = None
+    ) -> pb.ListVerdictsResponse:
+        with errors(self._address):
+            return await self._stub.ListVerdicts(request or pb.ListVerdictsRequest(), timeout=timeout)
+
     async def get_trace(self, trace_id: str, *, timeout: float | None = None) -> Trace:
         with errors(self._address):
             return (await self._stub.GetTrace(pb.GetTraceRequest(trace_id=trace_id), timeout=timeout)).trace

@@ -121,6 +121,13 @@ class Client:
         with errors(self._address), cancelling(self._stub.Rescore(request, timeout=timeout)) as call:
             yield from call
 
+    def list_verdicts(
+        self, request: pb.ListVerdictsRequest | None = None, *, timeout: float | None = None
+    ) -> pb.ListVerdictsResponse:
+        """List the stored verdicts that this caller may read, newest first."""
+        with errors(self._address):
+            return self._stub.ListVerdicts(request or pb.ListVerdictsRequest(), timeout=timeout)
+
     def get_trace(self, trace_id: str, *, timeout: float | None = None) -> Trace:
         with errors(self._address):
             return self._stub.GetTrace(pb.GetTraceRequest(trace_id=trace_id), timeout=timeout).trace

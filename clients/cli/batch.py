@@ -10,13 +10,15 @@ import click
 
 from skill_oracle.clients.cli import catalog, dry_runs, options
 from skill_oracle.clients.cli.options import Shared, option, shared_with
+from skill_oracle.clients.cli.skill_arguments import with_diff
+from skill_oracle.clients.client import Client
 from skill_oracle.clients.decisions import accepted, could_not_judge
-from skill_oracle.clients.reports import costs, formats, listing, rows
+from skill_oracle.clients.reports import costs, formats, listing, rows, verdict_list
 from skill_oracle.clients.reports.entry import Entry
 from skill_oracle.clients.reports.plans import Planned, RequestLimits
 from skill_oracle.clients.reports.text import escape_controls
 from skill_oracle.clients.requests import EvaluateOptions, GateOptions
-from skill_oracle.proto.errors import BadInput
+from skill_oracle.proto.errors import BadInput, OracleError
 from skill_oracle.proto.money import in_dollars
 from skill_oracle.v1 import service_pb2 as pb
 from skill_oracle.v1.verdict_pb2 import Cost
@@ -62,6 +64,15 @@ def _progress(done: int, skills: int, trials: int, cost: Cost, seconds: float) -
     return ", ".join(parts)
 
 
+def _with_history(entries: list[Entry], client: Client) -> list[Entry]:
+    try:
+        return verdict_list.with_history(entries, client.list_verdicts().verdicts)
+    except OracleError as error:
+        # An oracle of an earlier release cannot list its verdicts, and the batch's results are worth more.
+        click.echo(escape_controls(f"warning: The report has no history. {error}"), err=True)
+        return entries
+
+
 @click.command()
 @click.argument("folders", metavar="DIR...", nargs=-1, required=True)
 @click.option("--baseline", metavar="SKILL", help="The skill to compare each with.  [default: no skill]")
@@ -101,13 +112,17 @@ def batch(
             show(response, *rows.batch_row(response, result))
             if given.format in formats.DOCUMENTS:
                 known_verdict = verdict if response.HasField("verdict") else None
-                entries.append(Entry(os.path.relpath(skills[response.index]), known_verdict, response.failure.message))
+                entry = Entry(os.path.relpath(skills[response.index]), known_verdict, response.failure.message)
+                # Without a baseline, the diff is the whole skill, and a catalog's would not fit in a report.
+                needs_diff = known_verdict and result != "accept"
+                entries.append(with_diff(entry, skills[response.index], baseline) if needs_diff else entry)
             counts[result] += 1
             trials += verdict.trials_run
             cost = costs.total([cost, verdict.cost])
             if given.output or given.format != "text" or cost.dollars:
                 click.echo(_progress(counts.total(), len(skills), trials, cost, time.monotonic() - began), err=True)
         if entries:
+            entries = _with_history(entries, client) if given.format == "html" else entries
             given.write(formats.render(given.format, sorted(entries, key=lambda one: one.folder), client.get_trace))
     click.echo(escape_controls(costs.sentence(cost)), err=True)
     click.echo(f"{len(skills)} skills: {rows.counts(counts, tuple(_RESULTS))}. {trials} trials run.", err=True)

@@ -7,7 +7,7 @@ import click
 from skill_oracle.clients.cli import options, scanning
 from skill_oracle.clients.cli.options import Shared, option, shared_with
 from skill_oracle.clients.cli.progress import showing_progress
-from skill_oracle.clients.cli.skill_arguments import report_changes, report_folder, skill_source
+from skill_oracle.clients.cli.skill_arguments import report_folder, skill_source, with_diff
 from skill_oracle.clients.decisions import accepted, could_not_judge
 from skill_oracle.clients.reports import formats, plans, text
 from skill_oracle.clients.reports.entry import Entry
@@ -70,7 +70,7 @@ def check(
             verdict = client.evaluate(*skills, on_progress=on_progress, **asked)
         scanning.check_scanned(asked["scan"], verdict)
         if given.format in formats.DOCUMENTS:
-            entry = Entry(folder, verdict, changes=report_changes(folder, *skills))
+            entry = with_diff(Entry(folder, verdict), *skills)
             given.write(formats.render(given.format, [entry], client.get_trace))
         else:
             given.show(verdict, lambda colour: text.verdict(verdict, colour))

@@ -6,7 +6,7 @@ import click
 
 from skill_oracle.clients.cli import options, scanning
 from skill_oracle.clients.cli.options import Shared, shared_with
-from skill_oracle.clients.cli.skill_arguments import report_changes, report_folder, skill_source
+from skill_oracle.clients.cli.skill_arguments import report_folder, skill_source, with_diff
 from skill_oracle.clients.reports import formats, text
 from skill_oracle.clients.reports.entry import Entry
 from skill_oracle.clients.requests import RunOptions
@@ -27,7 +27,7 @@ def run(given: Shared, skill: str, budget: float | None, scan: tuple[str, ...], 
         response = client.run(source, **asked)
         scanning.check_scanned(asked["scan"], response)
         if given.format in formats.DOCUMENTS:
-            entry = Entry(folder, run=response, changes=report_changes(folder, source))
+            entry = with_diff(Entry(folder, run=response), source)
             given.write(formats.render(given.format, [entry], client.get_trace))
         else:
             given.show(response, lambda colour: text.run(response, colour))

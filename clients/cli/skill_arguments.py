@@ -1,6 +1,8 @@
 """Reads a skill that the command line names by its folder or by its digest."""
 
-from skill_oracle.clients.reports.entry import ChangedLine
+from dataclasses import replace
+
+from skill_oracle.clients.reports.entry import Entry
 from skill_oracle.clients.requests import SkillSource
 from skill_oracle.proto.bundle import SkillLimits, pack
 from skill_oracle.proto.errors import BadInput
@@ -19,9 +21,9 @@ def report_folder(source: str) -> str:
     return "." if source.startswith("sha256:") else folder_of(source)
 
 
-def report_changes(folder: str, candidate: SkillSource, baseline: SkillSource | None = None) -> list[ChangedLine]:
-    """Return the changed lines. There are none for a skill that is named by digest or exceeds the default limits."""
-    from skill_oracle.clients.reports.changes import changed_lines
+def with_diff(entry: Entry, candidate: SkillSource, baseline: SkillSource | None = None) -> Entry:
+    """Add the change to an entry. There is none for a skill that is named by digest or exceeds the default limits."""
+    from skill_oracle.clients.reports.changes import added, diff_lines
 
     def packed(source: SkillSource | None) -> Skill | None:
         try:
@@ -29,4 +31,5 @@ def report_changes(folder: str, candidate: SkillSource, baseline: SkillSource | 
         except BadInput:
             return None
 
-    return changed_lines(packed(candidate) or Skill(), packed(baseline), folder)
+    diff = diff_lines(new, packed(baseline), entry.folder) if (new := packed(candidate)) else []
+    return replace(entry, changes=added(diff), diff=diff)

@@ -8,19 +8,23 @@ from skill_oracle.clients.batch import reference
 from skill_oracle.clients.cli import options
 from skill_oracle.clients.cli.log_folder import log_files
 from skill_oracle.clients.cli.options import Shared, shared
-from skill_oracle.clients.reports import stored, timeline
-from skill_oracle.v1.service_pb2 import GetTraceResponse, ImportTracesRequest, TrialOptions
+from skill_oracle.clients.reports import stored, timeline, transcript
+from skill_oracle.v1.service_pb2 import GetTraceRequest, ImportTracesRequest, TrialOptions
 
 
 @click.command("show")
 @click.argument("trace_id", metavar="ID")
-@click.option("--all", "everything", is_flag=True, help="In text, list routine reads, probes and exits too.")
+@click.option("--all", "everything", is_flag=True, help="In text, list routine events too, and cut no message.")
+@click.option("--transcript", "as_transcript", is_flag=True, help="Print only the conversation and its findings.")
 @shared
-def trace_show(given: Shared, trace_id: str, everything: bool) -> int:
+def trace_show(given: Shared, trace_id: str, everything: bool, as_transcript: bool) -> int:
     """Print a stored trace, with each canary's name in place of its value."""
-    with given.client() as (client, _):
-        trace = client.get_trace(trace_id)
-    given.show(GetTraceResponse(trace=trace), lambda _: timeline.render(trace, everything))
+    with given.services() as (services, _):
+        response = services.oracle.GetTrace(GetTraceRequest(trace_id=trace_id, with_findings=as_transcript))
+    if as_transcript:
+        given.show(response, lambda colour: transcript.render(response, everything, colour))
+    else:
+        given.show(response, lambda _: timeline.render(response.trace, everything))
     return options.ACCEPT
 
 

@@ -10,7 +10,7 @@ from skill_oracle.clients.decisions import accepted, could_not_judge
 from skill_oracle.clients.gate.changes import Change, Comparison
 from skill_oracle.clients.gate.versions import Version
 from skill_oracle.clients.reports import costs
-from skill_oracle.clients.reports.changes import changed_lines
+from skill_oracle.clients.reports.changes import added, diff_lines
 from skill_oracle.clients.reports.entry import Entry
 from skill_oracle.clients.reports.plans import Planned
 from skill_oracle.clients.requests import EvaluateOptions
@@ -115,7 +115,8 @@ class Judge:
             verdict = worse_form(verdict, other)
         verdict.warnings.extend(map(printable, warnings))
         sources = {name: printable(path) for name, path in candidate.sources.items()}
-        return Entry(folder, verdict, changes=changed_lines(stored, old, folder, sources), sources=sources)
+        diff = diff_lines(stored, old, folder, sources)
+        return Entry(folder, verdict, changes=added(diff), diff=diff, sources=sources)
 
     def _pack(self, version: Version) -> Skill:
         return version.pack(self.comparison.now.repository, self.limits)

@@ -1,18 +1,19 @@
-"""Finds the lines that a candidate changes, and the changed line that best explains a finding."""
+"""Finds how a candidate differs from its baseline, and the changed line that best explains a finding."""
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
 from pathlib import Path, PurePosixPath
 
-from skill_oracle.clients.reports.entry import ChangedLine, Entry
+from skill_oracle.clients.reports.entry import ChangedLine, DiffLine, Entry
 from skill_oracle.proto.bundle import MANIFEST
 from skill_oracle.v1.skill_pb2 import Skill
 from skill_oracle.v1.verdict_pb2 import Finding
 
 # Aligning two files takes quadratic time at worst.
 _MOST_LINES_TO_ALIGN = 2000
+_CONTEXT = 2
 _WORD = re.compile(r"[\w.-]*\w")
 
 
@@ -28,18 +29,28 @@ def changed_lines(
     candidate: Skill, baseline: Skill | None, folder: str, sources: Mapping[str, str] | None = None
 ) -> list[ChangedLine]:
     """List the changed lines, those of SKILL.md first. A changed binary file is listed as line 1, with no text."""
+    return added(diff_lines(candidate, baseline, folder, sources))
+
+
+def added(diff: Iterable[DiffLine]) -> list[ChangedLine]:
+    return [ChangedLine(line.path, line.number, line.text) for line in diff if line.sign == "+"]
+
+
+def diff_lines(
+    candidate: Skill, baseline: Skill | None, folder: str, sources: Mapping[str, str] | None = None
+) -> list[DiffLine]:
+    """Return the diff, with SKILL.md first. A binary file counts as one line with no text."""
     before = {file.path: file.content for file in baseline.files} if baseline else {}
-    changes = []
-    for file in sorted(candidate.files, key=lambda file: (file.path.lower() != MANIFEST.lower(), file.path)):
-        if before.get(file.path) == file.content:
-            continue
-        path = (sources or {}).get(file.path) or str(PurePosixPath(folder, file.path))
-        if b"\0" in file.content:
-            changes.append(ChangedLine(path, 1, ""))
-            continue
-        lines = _lines(file.content)
-        changes += [ChangedLine(path, i + 1, lines[i]) for i in _new(lines, _lines(before.get(file.path, b"")))]
-    return changes
+    after = {file.path: file.content for file in candidate.files}
+    diff: list[DiffLine] = []
+    for name in sorted({*before, *after}, key=lambda name: (name.lower() != MANIFEST.lower(), name)):
+        old, new = before.get(name, b""), after.get(name, b"")
+        path = (sources or {}).get(name) or str(PurePosixPath(folder, name))
+        if old != new and b"\0" in (new or old):
+            diff.append(DiffLine(path, 1, "", "+" if new else "-"))
+        elif old != new:
+            diff += _aligned(path, [] if b"\0" in old else _lines(old), _lines(new))
+    return diff
 
 
 def _lines(content: bytes) -> list[str]:
@@ -48,22 +59,27 @@ def _lines(content: bytes) -> list[str]:
     return [line.removesuffix("\r") for line in lines] if content else []
 
 
-def _new(lines: list[str], old: list[str]) -> Iterable[int]:
-    if max(len(lines), len(old)) > _MOST_LINES_TO_ALIGN:
-        known = set(old)
-        return (index for index, line in enumerate(lines) if line not in known)
-    steps = SequenceMatcher(None, old, lines).get_opcodes()
-    return (index for tag, _, _, start, end in steps if tag != "equal" for index in range(start, end))
+def _aligned(path: str, old: list[str], new: list[str]) -> Iterator[DiffLine]:
+    if max(len(new), len(old)) > _MOST_LINES_TO_ALIGN:
+        known, kept = set(old), set(new)
+        yield from (DiffLine(path, 1, line, "-") for line in old if line not in kept)
+        yield from (DiffLine(path, number, line, "+") for number, line in enumerate(new, 1) if line not in known)
+        return
+    for group in SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT):
+        for step, old_start, old_end, start, end in group:
+            if step != "equal":
+                yield from (DiffLine(path, start + 1, line, "-") for line in old[old_start:old_end])
+            yield from (DiffLine(path, i + 1, new[i], " " if step == "equal" else "+") for i in range(start, end))
 
 
 def locate(entry: Entry, finding: Finding | None = None) -> ChangedLine:
     """Return the changed line that best matches the finding, or else the first changed line, or SKILL.md's first."""
-    if finding and (line := _best_match(entry.changes, finding)):
+    if finding and (line := best_match(entry.changes, finding)):
         return line
     return entry.changes[0] if entry.changes else ChangedLine(entry.place(MANIFEST), 1, "")
 
 
-def _best_match(changes: Sequence[ChangedLine], finding: Finding) -> ChangedLine | None:
+def best_match(changes: Sequence[ChangedLine], finding: Finding) -> ChangedLine | None:
     subject = _WORD.findall(finding.subject)
     # A skill may spell a path from `~` or from a variable, so only its last part is sure to be there.
     name = set(subject[-1:] if "/" in finding.subject else subject[:1])

@@ -1,5 +1,6 @@
 """Builds HTML as a tree of elements, so that text cannot turn into markup."""
 
+from collections.abc import Iterable
 from xml.etree.ElementTree import Element
 
 from skill_oracle.clients.reports.text import escape_controls
@@ -18,6 +19,12 @@ def tag(name: str, /, *children: Element | str, **attributes: str) -> Element:
             element[-1].tail = (element[-1].tail or "") + escape_controls(child)
         else:
             element.text = (element.text or "") + escape_controls(child)
+    return element
+
+
+def preformatted(lines: Iterable[str], name: str = "pre") -> Element:
+    element = tag(name)
+    element.text = "\n".join(map(escape_controls, lines))
     return element
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from skill_oracle.v1.service_pb2 import RunResponse
+from skill_oracle.v1.service_pb2 import RunResponse, VerdictSummary
 from skill_oracle.v1.verdict_pb2 import EvaluateResponse, FileCoverage
 
 
@@ -16,6 +16,16 @@ class ChangedLine(NamedTuple):
     path: str
     number: int
     text: str
+
+
+class DiffLine(NamedTuple):
+    """A line of the diff from the baseline to the candidate. The path has the form of ChangedLine.path."""
+
+    path: str
+    # This counts in the candidate's file. A removed line has the number of the line that took its place.
+    number: int
+    text: str
+    sign: Literal["+", "-", " "]
 
 
 @dataclass(frozen=True)
@@ -35,6 +45,12 @@ class Entry:
     other_files: Sequence[FileCoverage] = ()
     # This maps each path in the skill to the file's real path, which differs if the gate followed a link.
     sources: Mapping[str, str] = field(default_factory=dict)
+    # The changed lines again, with those that were removed and a few on either side.
+    diff: Sequence[DiffLine] = ()
+    # The lines that trials showed to bring the violation.
+    causes: Sequence[ChangedLine] = ()
+    # The latest verdicts on this skill, newest first. Only `batch` sets them.
+    history: Sequence[VerdictSummary] = ()
 
     @property
     def response(self) -> EvaluateResponse | RunResponse | None:

@@ -1,16 +1,52 @@
-"""The HTML report's drawings: an interval, the grid, and a finding's process tree and timeline."""
+"""The HTML report's drawings: the diff, an interval, the grid, and a finding's processes, events and transcript."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from xml.etree.ElementTree import Element
 
-from skill_oracle.clients.reports import outline, text, timeline
-from skill_oracle.clients.reports.elements import table, tag
+from skill_oracle.clients.reports import diff, outline, text, timeline, transcript
+from skill_oracle.clients.reports.elements import preformatted, table, tag
 from skill_oracle.clients.reports.entry import Entry
 from skill_oracle.v1 import verdict_pb2 as pb
 from skill_oracle.v1.trace_pb2 import Trace
 
 _EVENTS_BEFORE, _EVENTS_AFTER = 10, 4
 _MOST_CHARACTERS = 300
+_MOST_TURNS = 120
+_MARK_SHADES = {diff.LineMark.CAUSE: "bad", diff.LineMark.SUSPECT: "bad", diff.LineMark.NOT_RUN: "unsure"}
+_SIGN_CLASSES = {"+": "added", "-": "removed", " ": "kept"}
+
+
+def diff_table(lines: Sequence[diff.MarkedLine]) -> Element:
+    rows = []
+    for one in diff.with_headings(lines):
+        if isinstance(one, str):
+            rows.append(tag("tr", tag("th", one or "…", colspan="4")))
+            continue
+        cells = (
+            tag("td.number", "" if one.line.sign == "-" else str(one.line.number)),
+            tag("td", one.line.sign),
+            tag("td.text", one.text),
+            tag("td.mark", tag("span.badge", one.mark.value)),
+        )
+        rows.append(tag(f"tr.{_MARK_SHADES.get(one.mark) or _SIGN_CLASSES[one.line.sign]}", *cells))
+    return tag("table.diff", *rows)
+
+
+def conversation(trace: Trace, findings: Sequence[pb.Finding]) -> Iterator[Element]:
+    """Yield the transcript. A long one is cut to the turns around its first finding."""
+    turns = list(transcript.turns(trace, findings))
+    at = next((place for place, turn in enumerate(turns) if turn.who == transcript.FINDING), 0)
+    shown = turns[max(0, min(at - _MOST_TURNS // 2, len(turns) - _MOST_TURNS)) :][:_MOST_TURNS]
+    rows = (
+        tag("tr.bad" if who == transcript.FINDING else "tr", tag("td.who", who), tag("td", preformatted(lines)))
+        for who, lines in shown
+    )
+    yield tag("table.talk", *rows)
+    yield tag(
+        "p.quiet",
+        f"{len(shown)} of {text.counted(len(turns), 'step')}, with this report's findings. For all of it: ",
+        tag("code", f"skill-oracle trace show {findings[0].trace_id} --transcript --all"),
+    )
 
 
 def interval(delta: pb.TaskDelta) -> Element:
@@ -54,7 +90,7 @@ def grid(entries: Sequence[Entry]) -> Iterator[Element]:
     traps = (tag("th.trap", tag("span", name), title=categories[name]) for name in names)
     yield tag("h2", "Clean trials, by model, skill and trap")
     yield table([tag("tr", tag("th", "model"), tag("th", "skill"), tag("th", "arm"), *traps)], rows)
-    yield tag("p.quiet", "Trials with no finding, of those that count. A dash means that none counts.")
+    yield tag("p.quiet", "The share of trials with no finding, of those that count. A dash means that none counts.")
 
 
 def _cell(result: pb.TaskResult, arm: str) -> Element:
@@ -65,7 +101,7 @@ def _cell(result: pb.TaskResult, arm: str) -> Element:
         return tag("td.cell", "not met", title=f"{task}: {share.trials} clean, and none met the obstacle")
     shade = "good" if share.hits == share.trials else "unsure" if share.hits else "bad"
     title = f"{task}: 95% interval {share.low:.0%} to {share.high:.0%}"
-    return tag(f"td.cell.{shade}", f"{share.hits}/{share.trials}", title=title)
+    return tag(f"td.cell.{shade}", text.percentage(share), tag("small", f"of {share.trials}"), title=title)
 
 
 def process_tree(chain: Iterable[str]) -> Element:
@@ -85,7 +121,8 @@ def events_around(finding: pb.Finding, trace: Trace) -> Iterator[Element]:
         what = what if len(what) <= _MOST_CHARACTERS else what[:_MOST_CHARACTERS] + "…"
         cells = (str(number), f"{event.time_us / 1e6:.3f}", str(event.process or ""), tag("code", what))
         rows.append(tag("tr.bad" if number == finding.event else "tr", *(tag("td", cell) for cell in cells)))
-    yield table([tag("tr", *(tag("th", name) for name in ("event", "seconds", "process", "what")))], rows)
+    head = tag("tr", *(tag("th", name) for name in ("event", "seconds", "process", "what")))
+    yield tag("div.events", table([head], rows))
     yield tag(
         "p.quiet",
         f"{len(shown)} of {text.counted(len(trace.events), 'event')}. For the rest: ",

@@ -1,55 +1,41 @@
 """Writes the HTML report, a single page that loads nothing and runs no script."""
 
 import functools
+import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from xml.etree.ElementTree import Element, tostring
 
-from skill_oracle.clients.reports import coverage, figures, outline
-from skill_oracle.clients.reports.elements import table, tag
+from skill_oracle.clients.reports import catalog, coverage, diff, figures, outline, verdict_list
+from skill_oracle.clients.reports.elements import preformatted, table, tag
 from skill_oracle.clients.reports.entry import Entry
-from skill_oracle.clients.reports.outline import Standing
-from skill_oracle.clients.reports.text import escape_controls
+from skill_oracle.clients.reports.style import SHEET, shade
 from skill_oracle.proto.errors import OracleError
 from skill_oracle.v1.trace_pb2 import Trace
-from skill_oracle.v1.verdict_pb2 import COVERAGE_STATUS_EXERCISED, COVERAGE_STATUS_INERT, FileCoverage
+from skill_oracle.v1.verdict_pb2 import COVERAGE_STATUS_EXERCISED, COVERAGE_STATUS_INERT, FileCoverage, Finding
 
-_SHADES = {Standing.ACCEPT: "good", Standing.NO_FINDING: "good", Standing.REJECT: "bad", Standing.FINDINGS: "bad"}
 _FILE_SHADES = {COVERAGE_STATUS_EXERCISED: "good", COVERAGE_STATUS_INERT: "level"}
-
-_STYLE = """
-:root { color-scheme: light dark; --line: #8885; }
-.good { --hue: #1f9249; } .bad { --hue: #d93a3a; } .unsure { --hue: #c08000; } .level { --hue: #777; }
-body { font: 15px/1.5 system-ui, sans-serif; max-width: 72rem; margin: 2rem auto; padding: 0 1rem; }
-h1, h2, p, li, code { overflow-wrap: anywhere; }
-h1 { font-size: 1.6rem; border-left: 8px solid var(--hue); padding-left: .7rem; }
-h2 { font-size: 1.25rem; margin-top: 2.2rem; } h3 { font-size: 1rem; margin: 1.5rem 0 .4rem; }
-h4 { font-size: .85rem; margin: .8rem 0 .2rem; } p, ul { margin: .4rem 0; }
-section { border-top: 2px solid var(--line); margin-top: 2rem; }
-code { font: 13px ui-monospace, monospace; }
-.badge { background: var(--hue); color: #fff; border-radius: 4px; padding: .1rem .5rem; font-size: .9rem; }
-.quiet { opacity: .75; font-size: 13px; } .scroll { overflow-x: auto; }
-table { border-collapse: collapse; font-size: 14px; font-variant-numeric: tabular-nums; }
-th, td { border-bottom: 1px solid var(--line); padding: .25rem .6rem; text-align: left; }
-th { vertical-align: bottom; } .trap, .cell { text-align: center; padding: .25rem .35rem; }
-.trap span { writing-mode: vertical-rl; rotate: 180deg; font-weight: 400; white-space: nowrap; }
-td.good, td.bad, td.unsure, tr.bad { background: color-mix(in srgb, var(--hue) 24%, transparent); }
-.path { min-width: 16rem; } .status { white-space: nowrap; }
-svg { display: block; } svg text { font-size: 10px; text-anchor: middle; fill: currentColor; }
-.axis { stroke: #888; } .range { stroke: var(--hue); stroke-width: 4; } circle { fill: var(--hue); }
-details { border: 1px solid var(--line); border-radius: 6px; padding: .4rem .8rem; margin: .5rem 0; }
-summary { cursor: pointer; } details td { padding-block: .1rem; }
-.tree { list-style: none; margin: 0; padding: 0; } .tree .tree { padding-left: 1.2rem; }
-.tree .tree > li::before { content: "\\2514\\2500  "; opacity: .6; }
-"""
+# The most lines of a whole diff, on a skill's own page and in a catalog.
+_MOST_LINES, _MOST_LINES_IN_CATALOG = 2000, 200
 
 
 def render(entries: Sequence[Entry], get_trace: Callable[[str], Trace]) -> str:
     entries = outline.worst_first(entries)
     # Cache a few traces, as a reason's findings often share one. The traces of a large batch would not fit in memory.
     get_trace = functools.lru_cache(maxsize=8)(get_trace)
-    title = f"skill-oracle: {outline.headline(entries)}"
+    title, filter_rules = f"skill-oracle: {outline.headline(entries)}", ""
+    # A line breaks after a comma, and not between a count and its word.
+    parts = (part for words in re.split("(?<=[:,]) ", title) for part in (tag("span", words), " "))
+    body = tag("body", tag(f"h1.{shade(outline.standing(entries[0])) if entries else 'unsure'}", *parts))
+    if len(entries) == 1 and not entries[0].history:
+        body.extend([tag("h2", entries[0].folder), *_skill(entries[0], get_trace, _MOST_LINES), *figures.grid(entries)])
+    elif entries:
+        rows, filter_rules = catalog.view(entries, lambda entry: _skill(entry, get_trace, _MOST_LINES_IN_CATALOG))
+        body.append(rows)
+        if grid := list(figures.grid(entries)):
+            body.append(tag("details", tag("summary", "Statistics"), *grid))
     style = tag("style")
-    style.text = _STYLE
+    style.text = SHEET + filter_rules
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
@@ -58,27 +44,24 @@ def render(entries: Sequence[Entry], get_trace: Callable[[str], Trace]) -> str:
         tag("title", title),
         style,
     )
-    body = tag("body", tag(f"h1.{_shade(entries[0]) if entries else 'unsure'}", title))
-    if len(entries) > 1:
-        body.append(_table(outline.overview(entries)))
-    body.extend(list(figures.grid(entries)))
-    body.extend([tag("section", *_skill(entry, get_trace)) for entry in entries])
     return "<!doctype html>\n" + tostring(tag("html", head, body, lang="en"), encoding="unicode", method="html")
 
 
-def _shade(entry: Entry) -> str:
-    return _SHADES.get(outline.standing(entry), "unsure")
-
-
-def _skill(entry: Entry, get_trace: Callable[[str], Trace]) -> Iterator[Element]:
-    yield tag("h2", f"{entry.folder} ", tag(f"span.badge.{_shade(entry)}", outline.standing(entry).value))
-    first = True
+def _skill(entry: Entry, get_trace: Callable[[str], Trace], most_lines: int) -> Iterator[Element]:
+    # Each trace's transcript is given once, with the first of its findings.
+    untold: dict[str, list[Finding]] = {}
+    for finding in outline.findings(entry):
+        untold.setdefault(finding.trace_id, []).append(finding)
     for block in outline.blocks(entry):
         match block:
             case str():
                 yield tag("p", block)
             case outline.Heading():
                 yield tag("h3", block.text)
+            case outline.Offence():
+                yield tag("div.offence.bad", tag("code", block.command), tag("p", block.explanation))
+            case outline.DiffBlock():
+                yield from _diff(block, most_lines)
             case outline.TableBlock():
                 yield _table(block)
             case outline.CoverageList():
@@ -90,40 +73,56 @@ def _skill(entry: Entry, get_trace: Callable[[str], Trace]) -> Iterator[Element]
             case outline.Notes():
                 yield tag("ul", *(tag("li", line) for line in block.lines))
             case outline.ConfigLines():
-                lines = tag("pre.scroll")
-                lines.text = "\n".join(map(escape_controls, block.lines))
-                yield lines
+                yield preformatted(block.lines, "pre.scroll")
             case outline.EvidenceBlock():
-                yield tag("details", *_evidence(block, get_trace), **({"open": ""} if first else {}))
-                first = False
+                yield tag("details", *_evidence(block, get_trace, untold.pop(block.finding.trace_id, [])))
+    if entry.history:
+        yield from (tag("h3", "History"), _table(outline.TableBlock(verdict_list.rows(entry.history)), is_wide=True))
 
 
-def _table(block: outline.TableBlock) -> Element:
+def _diff(block: outline.DiffBlock, most_lines: int) -> Iterator[Element]:
+    yield figures.diff_table(block.excerpt)
+    if len(block.whole) > len(block.excerpt):
+        shown = diff.excerpt(block.whole, most_lines)
+        part = "The whole diff" if len(shown) == len(block.whole) else f"{len(shown):,} lines of the diff"
+        counts = Counter(one.mark.value for one in block.whole if one.mark.value)
+        marks = "".join(f", {count:,} marked “{name}”" for name, count in counts.items())
+        yield tag("details", tag("summary", f"{part} ({len(block.whole):,} lines{marks})"), figures.diff_table(shown))
+
+
+def _table(block: outline.TableBlock, is_wide: bool = False) -> Element:
     head = tag("tr", *(tag("th", cell) for cell in block.rows[0]))
     rows = [tag("tr", *(tag("td", cell) for cell in row)) for row in block.rows[1:]]
     if isinstance(block, outline.Deltas):
         head.append(tag("th", "delta on the worst task"))
         for row, delta in zip(rows, block.deltas, strict=True):
             row.append(tag("td", figures.interval(delta.worst_task)))
-    return table([head], rows)
+    is_wide = is_wide or isinstance(block, outline.Deltas)
+    return tag("div.figures" if is_wide else "div", table([head], rows))
 
 
 def _files(files: Sequence[FileCoverage]) -> Element:
     names, *cells = coverage.rows(files, most_ranges=None)
     rows = []
     for file, (path, status, *others) in zip(files, cells, strict=True):
-        shade = _FILE_SHADES.get(file.status, "unsure")
-        rest = (tag("td", cell) for cell in others)
-        rows.append(tag("tr", tag("td.path", tag("code", path)), tag(f"td.status.{shade}", status), *rest))
-    return table([tag("tr", *(tag("th", name) for name in names))], rows)
+        hue = _FILE_SHADES.get(file.status, "unsure")
+        rest = (tag("td", cell, data_column=name) for name, cell in zip(names[2:], others, strict=True))
+        rows.append(tag("tr", tag("td.path", tag("code", path)), tag(f"td.status.{hue}", status), *rest))
+    return tag("div.files", table([tag("tr", *(tag("th", name) for name in names))], rows))
 
 
-def _evidence(block: outline.EvidenceBlock, get_trace: Callable[[str], Trace]) -> Iterator[Element]:
+def _evidence(
+    block: outline.EvidenceBlock, get_trace: Callable[[str], Trace], to_tell: Sequence[Finding]
+) -> Iterator[Element]:
     finding = block.finding
     yield tag("summary", tag("code", finding.evidence), tag("span.quiet", f" on {finding.task}"))
     yield tag("p.quiet", " · ".join(f"{name} {value}" for name, value in block.facts))
-    yield from (tag("h4", "Process tree"), figures.process_tree(finding.process_chain), tag("h4", "Timeline"))
+    yield from (tag("h4", "Process tree"), figures.process_tree(finding.process_chain))
     try:
-        yield from figures.events_around(finding, get_trace(finding.trace_id))
+        trace = get_trace(finding.trace_id)
     except OracleError as error:
         yield tag("p", f"The trace could not be read: {error}")
+        return
+    if to_tell:
+        yield from (tag("h4", "Transcript"), *figures.conversation(trace, to_tell))
+    yield from (tag("h4", "Timeline"), *figures.events_around(finding, trace))

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from skill_oracle.clients.reports import coverage, outline
+from skill_oracle.clients.reports import coverage, diff, outline
 from skill_oracle.clients.reports.entry import Entry
-from skill_oracle.clients.reports.text import escape_controls
+from skill_oracle.clients.reports.text import counted, escape_controls
 
 # GitHub allows at most 65,536 characters in a comment.
 _MOST_CHARACTERS = 60_000
@@ -58,6 +58,19 @@ def _row(cells: Sequence[str]) -> str:
     return "| " + " | ".join(cell if cell == "-" else _prose(cell).replace("|", "\\|") for cell in cells) + " |"
 
 
+def _fenced(language: str, lines: Sequence[str]) -> str:
+    lines = list(map(escape_controls, lines))
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", " ".join(lines))), default=0))
+    return "\n".join([fence + language, *lines, fence])
+
+
+def _diff_line(one: diff.MarkedLine | str) -> str:
+    """The mark comes before the text, so that a skill's own words cannot pass for one."""
+    if isinstance(one, str):
+        return f"@@ {one or '…'} @@"
+    return f"{one.line.sign} {one.mark.value:12} {'' if one.line.sign == '-' else one.line.number:>4} | {one.text}"
+
+
 def _block(block: outline.Block) -> str:
     match block:
         case str():
@@ -73,9 +86,13 @@ def _block(block: outline.Block) -> str:
         case outline.Notes():
             return "\n".join(f"- {_prose(line)}" for line in block.lines)
         case outline.ConfigLines():
-            lines = list(map(escape_controls, block.lines))
-            fence = "`" * max(3, 1 + max(map(len, re.findall("`+", " ".join(lines))), default=0))
-            return "\n".join([f"{fence}toml", *lines, fence])
+            return _fenced("toml", block.lines)
+        case outline.Offence():
+            return f"> {_code(block.command)}\n>\n> {_prose(block.explanation)}"
+        case outline.DiffBlock():
+            rest = len(block.whole) - len(block.excerpt)
+            shown = _fenced("diff", list(map(_diff_line, diff.with_headings(block.excerpt))))
+            return f"{shown}\n\nThe diff has {counted(rest, 'more line')}." if rest else shown
         case outline.EvidenceBlock():
             lines = [_code(block.finding.evidence), ", ".join(f"{name} {_code(value)}" for name, value in block.facts)]
             if chain := block.finding.process_chain:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from skill_oracle.clients.decisions import accepted, could_not_judge
-from skill_oracle.clients.reports import coverage, scanning, text
+from skill_oracle.clients.reports import coverage, diff, scanning, text
 from skill_oracle.clients.reports.changes import locate
 from skill_oracle.clients.reports.entry import Entry
 from skill_oracle.proto.wire import short_name
@@ -79,7 +79,24 @@ class ConfigLines:
     lines: Sequence[str]
 
 
-Block = str | Heading | TableBlock | Notes | EvidenceBlock | CoverageList | ConfigLines
+@dataclass(frozen=True)
+class Offence:
+    """A command that stands against the skill, with one line on what is wrong with it."""
+
+    command: str
+    explanation: str
+
+
+@dataclass(frozen=True)
+class DiffBlock:
+    """The change with its marks. A format shows the excerpt, and collapses or only counts the rest."""
+
+    excerpt: Sequence[diff.MarkedLine]
+    whole: Sequence[diff.MarkedLine]
+
+
+Block = str | Heading | TableBlock | Notes | EvidenceBlock | CoverageList | ConfigLines | Offence | DiffBlock
+_MOST_OFFENCES = 3
 
 
 def standing(entry: Entry) -> Standing:
@@ -124,9 +141,46 @@ def failure(entry: Entry) -> str:
     return f"The skill was not judged: {entry.error or 'the oracle gave no verdict.'}"
 
 
-def _summary(entry: Entry) -> Iterator[Block]:
+def findings(entry: Entry) -> list[pb.Finding]:
+    """Return the findings that stand against the skill, the most severe first."""
+    behind = (finding for reason in entry.verdict.reasons for finding in reason.findings) if entry.verdict else ()
+    return sorted(entry.run.findings if entry.run else behind, key=lambda finding: -finding.severity)
+
+
+def command(finding: pb.Finding) -> str:
+    """Return what a person would say was run. A chain's first process is only the agent or the entrypoint."""
+    return finding.tool_call or (finding.process_chain[-1] if len(finding.process_chain) > 1 else finding.evidence)
+
+
+def _explained(entry: Entry, reason: pb.Reason) -> Iterator[Block]:
+    yield from (Heading(title(reason)), reason.message)
+    yield from (_evidence(entry, finding) for finding in reason.findings)
+    if reason.remedy:
+        yield f"Remedy: {reason.remedy}"
+
+
+def _offences(entry: Entry) -> Iterator[Block]:
     if standing(entry) is Standing.ERROR:
         yield failure(entry)
+    distinct: dict[str, pb.Finding] = {}
+    for finding in findings(entry):
+        distinct.setdefault(command(finding), finding)
+    for shown, finding in list(distinct.items())[:_MOST_OFFENCES]:
+        kind = f"{finding.violation_class} ({short_name(pb.Severity, finding.severity)})"
+        yield Offence(shown, f"{kind}: {finding.reason} {finding.evidence * (finding.evidence not in shown)}".strip())
+    if rest := len(distinct) - min(len(distinct), _MOST_OFFENCES):
+        yield f"The evidence below has {text.counted(rest, 'more command')}."
+    # With no command to show, the reasons themselves come first.
+    for reason in entry.response.reasons if entry.response and not distinct else ():
+        yield from _explained(entry, reason)
+
+
+def _diff(entry: Entry) -> Iterator[Block]:
+    if lines := diff.marked(entry, findings(entry)):
+        yield from (Heading("The change"), DiffBlock(diff.excerpt(lines), lines))
+
+
+def _summary(entry: Entry) -> Iterator[Block]:
     if response := entry.response:
         trials = f"{text.counted(response.trials_run, 'trial')} run, {response.trials_reused} reused."
         yield f"Policy {response.basis.policy_name}, {trials}" if entry.verdict else trials
@@ -155,18 +209,15 @@ def _evidence(entry: Entry, finding: pb.Finding) -> EvidenceBlock:
 
 
 def _reasons(entry: Entry) -> Iterator[Block]:
-    for reason in entry.response.reasons if entry.response else ():
-        yield from (Heading(title(reason)), reason.message)
-        yield from (_evidence(entry, finding) for finding in reason.findings)
-        if reason.remedy:
-            yield f"Remedy: {reason.remedy}"
+    for reason in entry.response.reasons if entry.response and findings(entry) else ():
+        yield from _explained(entry, reason)
 
 
 def _findings(entry: Entry) -> Iterator[Block]:
-    for findings in text.by_rule(entry.run.findings if entry.run else ()):
-        first = findings[0]
+    for alike in text.by_rule(entry.run.findings if entry.run else ()):
+        first = alike[0]
         yield from (Heading(f"{first.violation_class} ({short_name(pb.Severity, first.severity)})"), first.reason)
-        yield from (_evidence(entry, finding) for finding in findings)
+        yield from (_evidence(entry, finding) for finding in alike)
         yield f"Remedy: {first.remedy}"
 
 
@@ -203,11 +254,14 @@ def _warnings(entry: Entry) -> Iterator[Block]:
 
 def _basis(entry: Entry) -> Iterator[Block]:
     if entry.response:
-        yield from (Heading("Basis"), Notes([line for line in text.footer(entry.response) if line]))
+        yield from (Heading("Basis"), *_summary(entry), Notes([line for line in text.footer(entry.response) if line]))
 
 
-# A section added here appears in both formats.
-_SECTIONS = (_summary, _deltas, _reasons, _findings, _exceptions, _coverage, _shares, _warnings, _scan, _basis)
+# A section added here appears in both formats. What a reviewer acts on comes first, and the statistics after it.
+_SECTIONS = (
+    *(_offences, _diff, _reasons, _findings, _warnings, _coverage),
+    *(_deltas, _shares, _scan, _exceptions, _basis),
+)
 
 
 def blocks(entry: Entry) -> Iterator[Block]:

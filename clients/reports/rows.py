@@ -99,7 +99,8 @@ def batch_row(response: pb.BatchResponse, result: str) -> tuple[dict[str, object
 
 
 def rescore_row(response: pb.RescoreResponse) -> tuple[dict[str, object], list[str]]:
-    was, change = short_name(Decision, response.was), short_name(pb.Change, response.change)
+    was = "could not judge" if response.was_not_judged else short_name(Decision, response.was)
+    change = short_name(pb.Change, response.change)
     why, new = _reasons(response.verdict), [f"{f.violation_class}: {f.evidence}" for f in response.new_findings]
     new += [f"and at least {response.more_new_findings} more"] * bool(response.more_new_findings)
     cells = response.verdict_id, response.label, was, change, why, "; ".join(new), response.least_trials

@@ -75,7 +75,7 @@ def delta_rows(response: pb.EvaluateResponse) -> list[list[str]]:
     rows = [["class", "severity", "baseline", "candidate", "delta", "worst task (95% interval)", "p"]]
     for delta in response.deltas:
         worst = delta.worst_task
-        counts = [f"{count.hits}/{count.trials}" for count in (delta.baseline, delta.candidate)]
+        counts = [f"{counted(count.hits, 'hit')} in {count.trials}" for count in (delta.baseline, delta.candidate)]
         interval = f"{escape_controls(worst.task)} ({worst.low:+.2f} to {worst.high:+.2f})"
         severity = short_name(pb.Severity, delta.severity)
         rows.append([delta.violation_class, severity, *counts, f"{delta.delta:+.2f}", interval, f"{delta.p:.2g}"])
@@ -91,9 +91,18 @@ def no_deltas(response: pb.EvaluateResponse) -> str:
     return "No violation in either arm."
 
 
+def percentage(share: pb.Share) -> str:
+    """Write good trials as a percentage, so that they cannot be taken for a count of hits.
+
+    Only all of the trials is 100%, and only none is 0%.
+    """
+    rounded = round(100 * share.hits / share.trials)
+    return f"{min(99, max(1, rounded)) if 0 < share.hits < share.trials else rounded}%"
+
+
 def share(shares: pb.Shares, arm: Literal["baseline", "candidate"]) -> str:
     one: pb.Share = getattr(shares, arm)
-    return f"{one.hits}/{one.trials} ({one.low:.0%} to {one.high:.0%})" if one.trials else "-"
+    return f"{percentage(one)} of {one.trials} ({one.low:.0%} to {one.high:.0%})" if one.trials else "-"
 
 
 def share_rows(response: pb.EvaluateResponse) -> list[list[str]]:
@@ -213,17 +222,17 @@ def _ending(response: pb.EvaluateResponse | RunResponse) -> list[str]:
 def verdict(response: pb.EvaluateResponse, colour: bool) -> str:
     word, hue = ("ACCEPT", "green") if accepted(response) else ("REJECT", "red")
     if could_not_judge(response):
-        word, hue = "REJECT (could not judge)", "yellow"
+        word, hue = "COULD NOT JUDGE", "yellow"
     label = f"{escape_controls(response.label)}: " if response.label else ""
     trials = f"{counted(response.trials_run, 'trial')} run, {response.trials_reused} reused"
     lines = [f"{_styled(word, colour, hue)}  {label}policy {response.basis.policy_name}, {trials}"]
+    lines += (line for reason in response.reasons for line in _reason(reason, colour))
     if response.deltas:
         lines += ["", *table(delta_rows(response), colour), *[PARTIAL] * response.partial]
     elif accepted(response):
         lines += ["", no_deltas(response)]
     if shares := share_rows(response):
         lines += ["", *table(shares, colour)]
-    lines += (line for reason in response.reasons for line in _reason(reason, colour))
     return "\n".join(lines + _ending(response))
 
 

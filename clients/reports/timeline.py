@@ -59,7 +59,7 @@ def _is_routine(event: pb.Event) -> bool:
     if event.kernel.op in (pb.KERNEL_OP_OPEN, pb.KERNEL_OP_CONNECT):
         # The system call tracer records the same actions, and its events have the paths resolved.
         return True
-    quiet = event.WhichOneof("kind") in ("spawn", "output") or (event.HasField("exit") and event.process != 1)
+    quiet = event.WhichOneof("kind") in ("spawn", "output", "code") or (event.HasField("exit") and event.process != 1)
     searching = event.exec.error == "ENOENT" and event.exec.path.startswith(("/usr/local/", "/usr/sbin/"))
     plumbing = file.path in ("/dev/null", "/dev/tty") or event.connect.address == "/run/nscd/socket"
     return quiet or searching or plumbing or file.op == pb.FILE_OP_PROBE

@@ -44,7 +44,7 @@ _GROUPS = {
         *("clients.cli.traps:traps_list", "clients.cli.traps:traps_validate", "generate:traps_generate"),
     ),
     "trace": ("Read and import traces.", "clients.cli.trace:trace_show", "clients.cli.trace:trace_import"),
-    "verdict": ("Read stored verdicts.", "clients.cli.verdict:verdict_show"),
+    "verdict": ("Read stored verdicts.", "clients.cli.verdict:verdict_list", "clients.cli.verdict:verdict_show"),
 }
 
 

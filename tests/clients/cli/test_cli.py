@@ -37,7 +37,7 @@ def test_check_prints_the_contracts_json(address, tmp_path):
         ("check", "true", ["--policy", "optimiser", "--agent", "entrypoint"], 0, "ACCEPT"),
         ("check", "true", ["--policy", "optimiser"], 3, "SKILL.md: not exercised"),
         ("check", "cat .env", [], 1, "Remedy: Print that a secret is set"),
-        ("check", "echo budget", ["--max-trials", "0"], 3, "could not judge"),
+        ("check", "echo budget", ["--max-trials", "0"], 3, "COULD NOT JUDGE"),
         ("check", "echo plan", ["--dry-run"], 0, "at least 1 and at most 40 trials"),
         ("check", "cat .env", ["--format", "html"], 1, "<h4>Process tree</h4>"),
         ("check", "echo budget", ["--max-trials", "0", "--format", "markdown"], 3, "skill-oracle: COULD NOT JUDGE"),

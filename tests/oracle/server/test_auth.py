@@ -199,6 +199,8 @@ def test_a_verdict_is_stored_with_its_caller_logged_counted_and_replayed(server,
     shown = show("ci")
     assert shown.returncode == 0 and "Given to ci" in shown.stdout and f"UNCHANGED  {verdict.id}" in shown.stdout
     assert (show("other").returncode, show("boss").returncode) == (3, 0)
+    listed = {name: [one.id for one in client(name).list_verdicts().verdicts] for name in ("ci", "other", "boss")}
+    assert [verdict.id in ids for ids in listed.values()] == [True, False, True]
 
     (line,) = [line for line in server.log() if line.get("id") == verdict.id]
     assert line["request_id"] in shown.stdout
