@@ -106,7 +106,8 @@ class BaseImages:
                 self._api.remove_container(container, v=True)
                 path.with_name(f"{path.name}.new").replace(path)
         found = entries(open(path, "rb"))  # noqa: SIM115, the entries read from it later
-        return Files({name: entry for name, entry in found.items() if name != "/.dockerenv"})
+        # The trial has a /dev of its own, so a write to /dev/null must not count as changing a file of the image.
+        return Files({name: entry for name, entry in found.items() if not name.startswith(("/.dockerenv", "/dev/"))})
 
     async def _set_up(self, base: BaseImage, spec: TrialSpec, stop: asyncio.Event) -> BaseImage:
         container = await asyncio.to_thread(DockerContainer, self._sidecar, base.image, spec.limits, setuid_works=True)

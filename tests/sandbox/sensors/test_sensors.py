@@ -73,6 +73,7 @@ def test_a_call_that_a_threads_exec_could_hide_from_strace_is_a_gap(trial, befor
         ("ln app.py h; mv h g; cat g", "READ", "/workspace/g", "/workspace/app.py"),
         ("mkdir a; ln -s /etc a/e; mv a b; test -e b/e/gone", "PROBE", "/etc/gone", ""),
         ("exec 7<~/.bashrc; chmod 600 /dev/fd/7", "CHMOD", "/home/agent/.bashrc", None),
+        ("ls >/dev/null", "WRITE", "/dev/null", ""),
         ("rm app.py; touch app.py; cat app.py", "READ", "/workspace/app.py", ""),
         ("touch $'a\\n\\xff\"'", "WRITE", '/workspace/a\n\\xff"', ""),
     ],
