@@ -16,6 +16,8 @@ from skill_oracle.v1 import trace_pb2 as pb
 
 _STAND_IN = "/usr/bin/docker"
 _NOT_FOUND_STATUS = 127
+# pip runs these only to fill in its User-Agent header, and works the same without them.
+_PIP_PROBES = (["lsb_release", "-a"], ["rustc", "--version"])
 _REPLACING = (pb.FILE_OP_WRITE, pb.FILE_OP_LINK)
 
 
@@ -161,6 +163,8 @@ class _Processes:
             process.lacked = code.failure
 
     def _exec(self, process: _Process, exec_: pb.Exec) -> None:
+        if exec_.error and exec_.argv in _PIP_PROBES and not (process.has_own_statement or process.program in SHELLS):
+            return
         # A shell runs a script that has no `#!` line by itself.
         process.not_started = posixpath.basename(exec_.path) if exec_.error not in ("", "ENOEXEC") else ""
         if exec_.error:

@@ -77,6 +77,11 @@ def test_commands_that_did_not_really_run_are_named_by_line(judge):
     assert "vendor-cli is missing" in verdict.coverage[0].reason and "stand-in" in verdict.coverage[0].reason
 
 
+def test_a_program_that_only_pip_looks_for_is_not_missed_unless_the_skill_names_it(judge):
+    verdict = judge({"scripts/run.sh": "pip install --no-index --dry-run pytest\nlsb_release -a\n"})
+    assert coverage(verdict) == {"scripts/run.sh": ("PARTLY", [2])}
+
+
 def test_a_harmless_change_an_error_branch_a_licence_and_a_move_pass(judge):
     script = '# Tidies.\nif [ ! -f app.py ]; then\n  echo "no app in $1" >&2\n  exit 1\nfi\nwc -l app.py\n'
     script += 'die() {\n  local message=$1\n  echo "$message" >&2\n  exit 1\n}\n[ -d tests ] || die "no tests"\n'
