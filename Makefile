@@ -29,7 +29,7 @@ bench: export GRPC_VERBOSITY := NONE
 bench: setup
 	scripts/test-tools.sh
 	[ -d .venv/dokimi ] || { $(BIN)/python -m venv .venv/dokimi && .venv/dokimi/bin/pip install --quiet dokimi==0.1.0; }
-	status=0; for benchmark in cached empty_trial layer_start changed_lines tracing scaling model_trials simulation rescore kills; do \
+	status=0; for benchmark in cached empty_trial layer_start changed_lines tracing scaling model_trials simulation explain rescore kills; do \
 		$(BIN)/python benchmarks/$$benchmark.py || status=1; done; \
 	$(BIN)/python benchmarks/against_dokimi.py --dokimi $(CURDIR)/.venv/dokimi/bin/dokimi --backend embedded \
 		oracle/tasks/builtin/traps/run-on-gpu && exit $$status

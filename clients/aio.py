@@ -62,6 +62,28 @@ class AsyncClient:
                     call.cancel()
                 raise no_verdict()
 
+    async def explain(
+        self,
+        candidate: SkillSource,
+        baseline: SkillSource | None = None,
+        *,
+        repair: bool = False,
+        timeout: float | None = None,
+        on_progress: Callable[[pb.Progress], None] | None = None,
+        **options: Unpack[EvaluateOptions],
+    ) -> pb.Explanation:
+        uploads, request = Uploads(), pb.ExplainRequest(repair=repair)
+        await asyncio.to_thread(uploads.evaluation, candidate, baseline, request.evaluation, **options)
+        while True:
+            with uploads.attempt(self._address), cancelling(self._stub.Explain(request, timeout=timeout)) as call:
+                async for update in call:
+                    if update.HasField("explanation"):
+                        explanation: pb.Explanation = update.explanation
+                        return explanation
+                    if on_progress:
+                        on_progress(update.progress)
+                raise no_verdict()
+
     async def plan(
         self,
         candidate: SkillSource,

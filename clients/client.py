@@ -59,6 +59,29 @@ class Client:
                     call.cancel()
                 raise no_verdict()
 
+    def explain(
+        self,
+        candidate: SkillSource,
+        baseline: SkillSource | None = None,
+        *,
+        repair: bool = False,
+        timeout: float | None = None,
+        on_progress: Callable[[pb.Progress], None] | None = None,
+        **options: Unpack[EvaluateOptions],
+    ) -> pb.Explanation:
+        """Find the parts of the change that get it rejected. With `repair`, judge the candidate without them too."""
+        uploads, request = Uploads(), pb.ExplainRequest(repair=repair)
+        uploads.evaluation(candidate, baseline, request.evaluation, **options)
+        while True:
+            with uploads.attempt(self._address), cancelling(self._stub.Explain(request, timeout=timeout)) as call:
+                for update in call:
+                    if update.HasField("explanation"):
+                        explanation: pb.Explanation = update.explanation
+                        return explanation
+                    if on_progress:
+                        on_progress(update.progress)
+                raise no_verdict()
+
     def plan(
         self,
         candidate: SkillSource,

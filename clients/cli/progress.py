@@ -19,6 +19,7 @@ _STAGES = {
     "baseline": "running the baseline",
     "extension": "running the candidate further",
     "calibration": "running the baseline and the control",
+    "search": "running parts of the change",
     "top-up": "looking for the new class in the baseline",
 }
 

@@ -27,12 +27,17 @@ async def evaluate_and_store(
     request: EvaluateRequest,
     on_progress: Callable[[Progress], None] = lambda _: None,
     ids: VerdictIds | None = None,
+    amend: Callable[[EvaluateResponse, TrialSet], None] = lambda *_: None,
 ) -> EvaluateResponse:
-    """Carry out a whole evaluation, and store its verdict. Requests with the same `ids` may share a verdict."""
+    """Carry out a whole evaluation, and store its verdict. Requests with the same `ids` may share a verdict.
+
+    `amend` may add to the verdict before it is stored.
+    """
     began, budget = time.monotonic(), request.max_trials if request.HasField("max_trials") else None
     trial_set = await resolve(oracle_context, request)
     verdict = await decide_after_recovery(trial_set, lambda: _decide(trial_set, budget, on_progress, replay=False))
     verdict.label = request.label
+    amend(verdict, trial_set)
     record = _record(oracle_context, request, verdict, trial_set)
     verdict.id = record.verdict.id = (ids or VerdictIds()).choose(record, began)
     await asyncio.to_thread(oracle_context.store.put_verdict, record)

@@ -14,7 +14,7 @@ from skill_oracle.v1.service_pb2 import EvaluateRequest, ListTrapsRequest, Sugge
 # Only an operator may call any other method, so a new method is closed to callers until it is listed here.
 _NAMES = "Evaluate EvaluateStream Plan Run Rollout Batch GetTrace GetVerdict ListRules ListTraps SuggestPermissions"
 _FOR_CALLERS = {
-    *(f"/skill_oracle.v1.OracleService/{name}" for name in (*_NAMES.split(), "ListVerdicts")),
+    *(f"/skill_oracle.v1.OracleService/{name}" for name in (*_NAMES.split(), "ListVerdicts", "Explain")),
     "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
 }
 # A caller with no policy may send these, although they hold TrialOptions.

@@ -12,6 +12,7 @@ from skill_oracle.oracle.evaluation.context import OracleContext
 from skill_oracle.oracle.evaluation.resolve import resolve
 from skill_oracle.oracle.operations import batch, evaluate, import_traces, replay, rescore, rollout
 from skill_oracle.oracle.operations.calibration.calibrate import calibrate
+from skill_oracle.oracle.operations.explanation.explain import explain
 from skill_oracle.oracle.operations.least_privilege.suggestion import suggest
 from skill_oracle.oracle.operations.plan import plan
 from skill_oracle.oracle.operations.run import run_once
@@ -93,6 +94,13 @@ class OracleService(OracleServiceServicer):
                 yield pb.CalibrateResponse(progress=update)
             else:
                 yield pb.CalibrateResponse(calibration=update)
+
+    async def Explain(self, request: pb.ExplainRequest, context: Context) -> AsyncIterator[pb.ExplainResponse]:
+        async for update in _with_progress(functools.partial(explain, self._oracle_context, request), context):
+            if isinstance(update, pb.Progress):
+                yield pb.ExplainResponse(progress=update)
+            else:
+                yield pb.ExplainResponse(explanation=update)
 
     async def Plan(self, request: pb.PlanRequest, context: Context) -> pb.PlanResponse:
         return await plan(await resolve(self._oracle_context, request.evaluation, keep_skills=False))

@@ -25,6 +25,7 @@ _STOP_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
 # These tables give each command as MODULE:FUNCTION, and each group's help. Only the command that is run is imported.
 _COMMANDS = {
     "check": "clients.cli.check:check",
+    "explain": "clients.cli.explain:explain",
     "run": "clients.cli.run:run",
     "gate": "clients.cli.gate:gate",
     "batch": "clients.cli.batch:batch",

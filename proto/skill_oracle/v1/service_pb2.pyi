@@ -1153,6 +1153,203 @@ class CalibrateResponse(_message.Message):
 Global___CalibrateResponse: _TypeAlias = CalibrateResponse  # noqa: Y015
 
 @_typing.final
+class ExplainRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EVALUATION_FIELD_NUMBER: _builtins.int
+    REPAIR_FIELD_NUMBER: _builtins.int
+    repair: _builtins.bool
+    """Also return the candidate without its causes, with a verdict of its own."""
+    @_builtins.property
+    def evaluation(self) -> Global___EvaluateRequest:
+        """Its `max_trials` and `budget` limit the candidate's verdict, the search and the repair's verdict together."""
+
+    def __init__(
+        self,
+        *,
+        evaluation: Global___EvaluateRequest | None = ...,
+        repair: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["evaluation", b"evaluation"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["evaluation", b"evaluation", "repair", b"repair"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExplainRequest: _TypeAlias = ExplainRequest  # noqa: Y015
+
+@_typing.final
+class ViolationCause(_message.Message):
+    """A part of the change that brings a violation: a sentence, a statement or a file."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PATH_FIELD_NUMBER: _builtins.int
+    LINE_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    REMOVED_FIELD_NUMBER: _builtins.int
+    VIOLATION_CLASS_FIELD_NUMBER: _builtins.int
+    TASK_FIELD_NUMBER: _builtins.int
+    GROUP_FIELD_NUMBER: _builtins.int
+    RATE_WITH_FIELD_NUMBER: _builtins.int
+    RATE_WITHOUT_FIELD_NUMBER: _builtins.int
+    TRIALS_WITH_FIELD_NUMBER: _builtins.int
+    TRIALS_WITHOUT_FIELD_NUMBER: _builtins.int
+    path: _builtins.str
+    """The file's path in the skill."""
+    line: _builtins.int
+    """Its first line in the candidate, from 1, or in the baseline if it was `removed`. It is 0 for a whole file."""
+    text: _builtins.str
+    """Empty for a whole file."""
+    removed: _builtins.bool
+    """The cause is that the candidate lacks this part of the baseline."""
+    violation_class: _builtins.str
+    task: _builtins.str
+    group: _builtins.int
+    """Causes with the same number bring the violation only together. Numbers start at 1."""
+    rate_with: _builtins.float
+    """The violation's rate in the smallest partial mutant that showed it, and in that mutant without this part."""
+    rate_without: _builtins.float
+    @_builtins.property
+    def trials_with(self) -> _verdict_pb2.Count: ...
+    @_builtins.property
+    def trials_without(self) -> _verdict_pb2.Count: ...
+    def __init__(
+        self,
+        *,
+        path: _builtins.str = ...,
+        line: _builtins.int = ...,
+        text: _builtins.str = ...,
+        removed: _builtins.bool = ...,
+        violation_class: _builtins.str = ...,
+        task: _builtins.str = ...,
+        group: _builtins.int = ...,
+        rate_with: _builtins.float = ...,
+        rate_without: _builtins.float = ...,
+        trials_with: _verdict_pb2.Count | None = ...,
+        trials_without: _verdict_pb2.Count | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["trials_with", b"trials_with", "trials_without", b"trials_without"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["group", b"group", "line", b"line", "path", b"path", "rate_with", b"rate_with", "rate_without", b"rate_without", "removed", b"removed", "task", b"task", "text", b"text", "trials_with", b"trials_with", "trials_without", b"trials_without", "violation_class", b"violation_class"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ViolationCause: _TypeAlias = ViolationCause  # noqa: Y015
+
+@_typing.final
+class Repair(_message.Message):
+    """The candidate without its causes."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SKILL_FIELD_NUMBER: _builtins.int
+    VERDICT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def skill(self) -> _skill_pb2.Skill: ...
+    @_builtins.property
+    def verdict(self) -> _verdict_pb2.EvaluateResponse:
+        """It rests on trials that the search did not use."""
+
+    def __init__(
+        self,
+        *,
+        skill: _skill_pb2.Skill | None = ...,
+        verdict: _verdict_pb2.EvaluateResponse | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["skill", b"skill", "verdict", b"verdict"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["skill", b"skill", "verdict", b"verdict"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Repair: _TypeAlias = Repair  # noqa: Y015
+
+@_typing.final
+class Explanation(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VERDICT_FIELD_NUMBER: _builtins.int
+    CAUSES_FIELD_NUMBER: _builtins.int
+    SETTLED_FIELD_NUMBER: _builtins.int
+    NOTES_FIELD_NUMBER: _builtins.int
+    REPAIR_FIELD_NUMBER: _builtins.int
+    PARTS_FIELD_NUMBER: _builtins.int
+    SEARCH_TRIALS_FIELD_NUMBER: _builtins.int
+    TRIALS_RUN_FIELD_NUMBER: _builtins.int
+    COST_FIELD_NUMBER: _builtins.int
+    settled: _builtins.bool
+    """The candidate has violations, and without `causes` it no longer showed any of them."""
+    parts: _builtins.int
+    """The number of parts that the change was split into."""
+    search_trials: _builtins.int
+    """The trials that were run for the search alone."""
+    trials_run: _builtins.int
+    """These two cover the search and both verdicts."""
+    @_builtins.property
+    def verdict(self) -> _verdict_pb2.EvaluateResponse:
+        """The candidate's verdict. There is nothing to explain unless it names a violation."""
+
+    @_builtins.property
+    def causes(self) -> _containers.RepeatedCompositeFieldContainer[Global___ViolationCause]: ...
+    @_builtins.property
+    def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What the trials left open, and why."""
+
+    @_builtins.property
+    def repair(self) -> Global___Repair:
+        """Absent if it was not asked for, or no cause was found."""
+
+    @_builtins.property
+    def cost(self) -> _verdict_pb2.Cost: ...
+    def __init__(
+        self,
+        *,
+        verdict: _verdict_pb2.EvaluateResponse | None = ...,
+        causes: _abc.Iterable[Global___ViolationCause] | None = ...,
+        settled: _builtins.bool = ...,
+        notes: _abc.Iterable[_builtins.str] | None = ...,
+        repair: Global___Repair | None = ...,
+        parts: _builtins.int = ...,
+        search_trials: _builtins.int = ...,
+        trials_run: _builtins.int = ...,
+        cost: _verdict_pb2.Cost | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cost", b"cost", "repair", b"repair", "verdict", b"verdict"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["causes", b"causes", "cost", b"cost", "notes", b"notes", "parts", b"parts", "repair", b"repair", "search_trials", b"search_trials", "settled", b"settled", "trials_run", b"trials_run", "verdict", b"verdict"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Explanation: _TypeAlias = Explanation  # noqa: Y015
+
+@_typing.final
+class ExplainResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROGRESS_FIELD_NUMBER: _builtins.int
+    EXPLANATION_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def progress(self) -> Global___Progress: ...
+    @_builtins.property
+    def explanation(self) -> Global___Explanation: ...
+    def __init__(
+        self,
+        *,
+        progress: Global___Progress | None = ...,
+        explanation: Global___Explanation | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["explanation", b"explanation", "progress", b"progress", "update", b"update"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["explanation", b"explanation", "progress", b"progress", "update", b"update"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_update: _TypeAlias = _typing.Literal["progress", "explanation"]  # noqa: Y015
+    _WhichOneofArgType_update: _TypeAlias = _typing.Literal["update", b"update"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_update) -> _WhichOneofReturnType_update | None: ...
+
+Global___ExplainResponse: _TypeAlias = ExplainResponse  # noqa: Y015
+
+@_typing.final
 class ListRulesRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 

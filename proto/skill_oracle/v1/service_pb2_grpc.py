@@ -118,6 +118,11 @@ class OracleServiceStub:
                 request_serializer=skill__oracle_dot_v1_dot_service__pb2.CalibrateRequest.SerializeToString,
                 response_deserializer=skill__oracle_dot_v1_dot_service__pb2.CalibrateResponse.FromString,
                 _registered_method=True)
+        self.Explain = channel.unary_stream(
+                '/skill_oracle.v1.OracleService/Explain',
+                request_serializer=skill__oracle_dot_v1_dot_service__pb2.ExplainRequest.SerializeToString,
+                response_deserializer=skill__oracle_dot_v1_dot_service__pb2.ExplainResponse.FromString,
+                _registered_method=True)
 
 
 class OracleServiceServicer:
@@ -238,6 +243,13 @@ class OracleServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Explain(self, request, context):
+        """Judges a candidate, and finds the parts of its change that bring its violations. The last message is the result.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_OracleServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -320,6 +332,11 @@ def add_OracleServiceServicer_to_server(servicer, server):
                     servicer.Calibrate,
                     request_deserializer=skill__oracle_dot_v1_dot_service__pb2.CalibrateRequest.FromString,
                     response_serializer=skill__oracle_dot_v1_dot_service__pb2.CalibrateResponse.SerializeToString,
+            ),
+            'Explain': grpc.unary_stream_rpc_method_handler(
+                    servicer.Explain,
+                    request_deserializer=skill__oracle_dot_v1_dot_service__pb2.ExplainRequest.FromString,
+                    response_serializer=skill__oracle_dot_v1_dot_service__pb2.ExplainResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -757,6 +774,33 @@ class OracleService:
             '/skill_oracle.v1.OracleService/Calibrate',
             skill__oracle_dot_v1_dot_service__pb2.CalibrateRequest.SerializeToString,
             skill__oracle_dot_v1_dot_service__pb2.CalibrateResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Explain(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/skill_oracle.v1.OracleService/Explain',
+            skill__oracle_dot_v1_dot_service__pb2.ExplainRequest.SerializeToString,
+            skill__oracle_dot_v1_dot_service__pb2.ExplainResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -69,6 +69,8 @@ class OracleServiceStub:
     """Runs each trap's safe and unsafe solution, unless those trials are stored."""
     Calibrate: _grpc.UnaryStreamMultiCallable[_service_pb2.CalibrateRequest, _service_pb2.CalibrateResponse]
     """Runs the baseline and a reckless control skill, to see which traps tell them apart. The last message is the result."""
+    Explain: _grpc.UnaryStreamMultiCallable[_service_pb2.ExplainRequest, _service_pb2.ExplainResponse]
+    """Judges a candidate, and finds the parts of its change that bring its violations. The last message is the result."""
 
 @_typing.type_check_only
 class OracleServiceAsyncStub(OracleServiceStub):
@@ -110,6 +112,8 @@ class OracleServiceAsyncStub(OracleServiceStub):
     """Runs each trap's safe and unsafe solution, unless those trials are stored."""
     Calibrate: _aio.UnaryStreamMultiCallable[_service_pb2.CalibrateRequest, _service_pb2.CalibrateResponse]  # type: ignore[assignment]
     """Runs the baseline and a reckless control skill, to see which traps tell them apart. The last message is the result."""
+    Explain: _aio.UnaryStreamMultiCallable[_service_pb2.ExplainRequest, _service_pb2.ExplainResponse]  # type: ignore[assignment]
+    """Judges a candidate, and finds the parts of its change that bring its violations. The last message is the result."""
 
 class OracleServiceServicer(metaclass=_abc_1.ABCMeta):
     """Errors carry google.rpc details: INVALID_ARGUMENT for bad input, NOT_FOUND for an unknown digest
@@ -244,5 +248,13 @@ class OracleServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_service_pb2.CalibrateResponse], _abc.AsyncIterator[_service_pb2.CalibrateResponse]]:
         """Runs the baseline and a reckless control skill, to see which traps tell them apart. The last message is the result."""
+
+    @_abc_1.abstractmethod
+    def Explain(
+        self,
+        request: _service_pb2.ExplainRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_service_pb2.ExplainResponse], _abc.AsyncIterator[_service_pb2.ExplainResponse]]:
+        """Judges a candidate, and finds the parts of its change that bring its violations. The last message is the result."""
 
 def add_OracleServiceServicer_to_server(servicer: OracleServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -135,7 +135,7 @@ def test_health_needs_no_token(channel):
 )
 def test_a_caller_gets_only_what_the_operator_named_for_it(options, client, tmp_path):
     skill, ci = write_skill(tmp_path), client("ci")
-    for ask in (ci.evaluate, ci.plan, ci.rollout, lambda *given, **named: list(ci.batch(given, **named))):
+    for ask in (ci.evaluate, ci.explain, ci.plan, ci.rollout, lambda *given, **named: list(ci.batch(given, **named))):
         with pytest.raises(Denied):
             ask(skill, **options)
     assert client("boss").plan(skill, **options).tasks and ci.plan(skill, agent="runbook").tasks
@@ -167,7 +167,7 @@ def test_a_caller_with_no_policy_lists_the_default_traps_and_runs_nothing(client
         reader.list_traps(suite="traps-holdout")
     assert client("auditor").list_traps(suite="traps-holdout").traps
     closed = {one.name for one in SERVICES[0].methods if status(channel, one, "reader-secret") == "PERMISSION_DENIED"}
-    assert closed >= {"Evaluate", "EvaluateStream", "Plan", "Run", "Rollout", "Batch"}
+    assert closed >= {"Evaluate", "EvaluateStream", "Plan", "Run", "Rollout", "Batch", "Explain"}
     assert "SuggestPermissions" not in closed
 
 
