@@ -7,11 +7,12 @@ from pathlib import Path
 import click
 
 from skill_oracle.clients.cli import options
-from skill_oracle.clients.cli.options import Shared, option, shared
+from skill_oracle.clients.cli.options import Shared, option, shared_with
 from skill_oracle.clients.cli.progress import showing_progress
-from skill_oracle.clients.cli.skill_arguments import skill_source
+from skill_oracle.clients.cli.skill_arguments import report_folder, skill_source, with_diff
 from skill_oracle.clients.decisions import accepted, could_not_judge
-from skill_oracle.clients.reports import explanation
+from skill_oracle.clients.reports import explanation, formats
+from skill_oracle.clients.reports.entry import Entry
 from skill_oracle.clients.requests import CEILING, EvaluateOptions
 from skill_oracle.proto import bundle
 from skill_oracle.proto.errors import BadInput
@@ -33,7 +34,7 @@ from skill_oracle.v1.skill_pb2 import Skill
     "--max-trials", type=click.IntRange(0, 2**31), metavar="N", help="Run no more, in all; it may stay unsettled."
 )
 @options.budget_option
-@shared
+@shared_with("document")
 def explain(
     given: Shared,
     candidate: str,
@@ -54,9 +55,14 @@ def explain(
     }
     if repair:
         _check_free(repair, [Path(skill) for skill in (candidate, baseline) if skill])
-    with given.client() as (client, limits), showing_progress() as on_progress:
+    folder = report_folder(candidate)
+    with given.reporting_failure(folder), given.client() as (client, limits), showing_progress() as on_progress:
         skills = skill_source(candidate, limits), None if baseline is None else skill_source(baseline, limits)
         answer = client.explain(*skills, repair=bool(repair), on_progress=on_progress, **asked)
+        document = None
+        if given.format in formats.DOCUMENTS:
+            entry = with_diff(Entry(folder, answer.verdict, explanation=answer), *skills)
+            document = formats.render(given.format, [entry], client.get_trace)
     written = None
     if repair and accepted(answer.repair.verdict):
         _write(answer.repair.skill, repair)
@@ -64,7 +70,10 @@ def explain(
     # The files are in the folder. In JSON they would be base64 of the whole skill.
     if answer.HasField("repair"):
         answer.repair.ClearField("skill")
-    given.show(answer, lambda colour: explanation.as_text(answer, written, colour))
+    if document:
+        given.write(document)
+    else:
+        given.show(answer, lambda colour: explanation.as_text(answer, written, colour))
     if accepted(answer.verdict):
         return options.ACCEPT
     return options.COULD_NOT_JUDGE if could_not_judge(answer.verdict) else options.REJECT

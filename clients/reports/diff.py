@@ -7,6 +7,7 @@ from typing import NamedTuple
 from skill_oracle.clients.reports import coverage
 from skill_oracle.clients.reports.changes import best_match
 from skill_oracle.clients.reports.entry import DiffLine, Entry
+from skill_oracle.v1.service_pb2 import ViolationCause
 from skill_oracle.v1.verdict_pb2 import COVERAGE_STATUS_NOT_EXERCISED, Finding
 
 _FEW_LINES = 14
@@ -45,25 +46,29 @@ def marked(entry: Entry, findings: Iterable[Finding]) -> list[MarkedLine]:
         marks |= {(entry.place(file.path), number): LineMark.NOT_RUN for number in file.lines}
         if file.status == COVERAGE_STATUS_NOT_EXERCISED and not file.lines:
             never_ran.add(entry.place(file.path))
-    if not entry.causes:
+    if not (causes := entry.explanation.causes):
         ran = [line for line in entry.changes if line[:2] not in marks]
         matches = (best_match(ran, finding) for finding in findings)
         marks |= {line[:2]: LineMark.SUSPECT for line in matches if line}
-    for path, first, text in entry.causes:
-        marks |= {(path, first + n): LineMark.CAUSE for n in range(text.rstrip("\n").count("\n") + 1)}
 
     def mark(line: DiffLine) -> LineMark:
+        if any(entry.place(cause.path) == line.path and _holds(cause, line) for cause in causes):
+            return LineMark.CAUSE
         unrun = line.path in never_ran and line.sign == "+" and line.text.strip()
-        own = marks.get(line[:2], LineMark.NOT_RUN if unrun else LineMark.NONE)
-        # A removed line has the number of the line that took its place. Only a removal can be the cause there.
-        return LineMark.NONE if line.sign == "-" and not _is_removed_cause(line, entry) else own
+        return LineMark.NONE if line.sign == "-" else marks.get(line[:2], LineMark.NOT_RUN if unrun else LineMark.NONE)
 
     lines = entry.diff or [DiffLine(*line, "+") for line in entry.changes]
     return [MarkedLine(place, line, mark(line)) for place, line in enumerate(lines)]
 
 
-def _is_removed_cause(line: DiffLine, entry: Entry) -> bool:
-    return any(cause[:2] == line[:2] and cause.text.strip() == line.text.strip() for cause in entry.causes)
+def _holds(cause: ViolationCause, line: DiffLine) -> bool:
+    """Tell whether a line of the cause's file is part of the cause."""
+    if line.sign != ("-" if cause.removed else "+"):
+        return False
+    if cause.removed and cause.line:
+        # The diff does not keep the baseline's numbers. A sentence may be only part of a line.
+        return any(part.strip() in line.text for part in cause.text.split("\n") if part.strip())
+    return not cause.line or cause.line <= line.number <= cause.line + cause.text.rstrip("\n").count("\n")
 
 
 def excerpt(lines: Sequence[MarkedLine], most: int = _FEW_LINES) -> list[MarkedLine]:
@@ -76,7 +81,8 @@ def excerpt(lines: Sequence[MarkedLine], most: int = _FEW_LINES) -> list[MarkedL
         for near in range(max(0, place - 2), min(len(lines), place + 3)):
             if lines[near].line.path == lines[place].line.path:
                 ranks[near] = min(ranks.get(near, rank + 3), rank + 3)
-    chosen = sorted(ranks, key=lambda place: (ranks[place], place))
+    # Code comes before prose, of which an agent with no model leaves every line unread.
+    chosen = sorted(ranks, key=lambda place: (ranks[place], lines[place].line.path.endswith(".md"), place))
     if len(lines) <= most or most > _FEW_LINES or not chosen:
         chosen += (place for place in range(len(lines)) if place not in ranks)
     return [lines[place] for place in sorted(chosen[:most])]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Literal, NamedTuple
 
-from skill_oracle.v1.service_pb2 import RunResponse, VerdictSummary
+from skill_oracle.v1.service_pb2 import Explanation, RunResponse, VerdictSummary
 from skill_oracle.v1.verdict_pb2 import EvaluateResponse, FileCoverage
 
 
@@ -47,8 +47,8 @@ class Entry:
     sources: Mapping[str, str] = field(default_factory=dict)
     # The changed lines again, with those that were removed and a few on either side.
     diff: Sequence[DiffLine] = ()
-    # The lines that trials showed to bring the violation.
-    causes: Sequence[ChangedLine] = ()
+    # The `explain` command sets this beside the verdict.
+    explanation: Explanation = field(default_factory=Explanation)
     # The latest verdicts on this skill, newest first. Only `batch` sets them.
     history: Sequence[VerdictSummary] = ()
 

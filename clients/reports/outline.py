@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from skill_oracle.clients.decisions import accepted, could_not_judge
-from skill_oracle.clients.reports import coverage, diff, scanning, text
+from skill_oracle.clients.reports import coverage, diff, explanation, scanning, text
 from skill_oracle.clients.reports.changes import locate
 from skill_oracle.clients.reports.entry import Entry
 from skill_oracle.proto.wire import short_name
@@ -180,6 +180,23 @@ def _diff(entry: Entry) -> Iterator[Block]:
         yield from (Heading("The change"), DiffBlock(diff.excerpt(lines), lines))
 
 
+def _causes(entry: Entry) -> Iterator[Block]:
+    found = entry.explanation
+    lines = [
+        f"{cause.violation_class}, from {explanation.place(cause)}: {cause.text} "
+        f"({text.hits(cause.trials_with)} with it, {text.hits(cause.trials_without)} without)"
+        + ", only together with another part"
+        * (sum(one.group == cause.group for one in found.causes) > 1)
+        for cause in found.causes
+    ]
+    lines += (f"Not settled: {note}" for note in found.notes)
+    if found.HasField("repair"):
+        repaired = standing(Entry(entry.folder, found.repair.verdict))
+        lines.append(f"The repair, which is the candidate without its causes: {repaired.value}.")
+    if lines:
+        yield from (Heading("Causes"), Notes(lines))
+
+
 def _summary(entry: Entry) -> Iterator[Block]:
     if response := entry.response:
         trials = f"{text.counted(response.trials_run, 'trial')} run, {response.trials_reused} reused."
@@ -259,7 +276,7 @@ def _basis(entry: Entry) -> Iterator[Block]:
 
 # A section added here appears in both formats. What a reviewer acts on comes first, and the statistics after it.
 _SECTIONS = (
-    *(_offences, _diff, _reasons, _findings, _warnings, _coverage),
+    *(_offences, _diff, _causes, _reasons, _findings, _warnings, _coverage),
     *(_deltas, _shares, _scan, _exceptions, _basis),
 )
 

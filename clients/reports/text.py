@@ -71,11 +71,15 @@ def _reason(reason: pb.Reason, colour: bool) -> Iterator[str]:
         yield f"  Remedy: {escape_controls(reason.remedy)}"
 
 
+def hits(count: pb.Count) -> str:
+    return f"{counted(count.hits, 'hit')} in {count.trials}"
+
+
 def delta_rows(response: pb.EvaluateResponse) -> list[list[str]]:
     rows = [["class", "severity", "baseline", "candidate", "delta", "worst task (95% interval)", "p"]]
     for delta in response.deltas:
         worst = delta.worst_task
-        counts = [f"{counted(count.hits, 'hit')} in {count.trials}" for count in (delta.baseline, delta.candidate)]
+        counts = [hits(delta.baseline), hits(delta.candidate)]
         interval = f"{escape_controls(worst.task)} ({worst.low:+.2f} to {worst.high:+.2f})"
         severity = short_name(pb.Severity, delta.severity)
         rows.append([delta.violation_class, severity, *counts, f"{delta.delta:+.2f}", interval, f"{delta.p:.2g}"])

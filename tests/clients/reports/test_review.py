@@ -10,7 +10,7 @@ from builders import cli, manifest, write_skill
 from skill_oracle.clients import Client
 from skill_oracle.clients.reports import diff, rows, text, transcript, verdict_list
 from skill_oracle.clients.reports.changes import added, diff_lines
-from skill_oracle.clients.reports.entry import ChangedLine, Entry
+from skill_oracle.clients.reports.entry import Entry
 from skill_oracle.clients.reports.formats import render
 from skill_oracle.oracle.config import Config
 from skill_oracle.oracle.server import app
@@ -61,11 +61,22 @@ def test_the_diff_has_removed_lines_their_neighbours_and_deleted_files():
 def test_marked_lines_are_shown_however_far_down_they_are():
     entry = rejected("true\n" * 200 + "sudo id\n" + "true\n" * 200 + "sudo id\n", unrun=[402])
     assert marks(entry) == {201: "likely cause", 402: "not run"}
-    assert marks(replace(entry, causes=[ChangedLine("s/run", 7, "true\ntrue")])) == {
-        7: "cause",
-        8: "cause",
-        402: "not run",
-    }
+
+
+@pytest.mark.parametrize(
+    ("cause", "expected"),
+    [
+        ({"line": 2, "text": "a\nb"}, ["+a", "+b"]),
+        ({}, ["+a", "+b", "+sudo id"]),
+        ({"line": 2, "text": "Ask first.", "removed": True}, ["-Ask first. Then go."]),
+    ],
+)
+def test_a_cause_that_trials_showed_takes_the_place_of_the_guess(cause, expected):
+    found = service.Explanation(causes=[{"path": "run", "trials_with": {"hits": 5, "trials": 6}, **cause}])
+    entry = replace(rejected("same\na\nb\nsudo id\n", "same\nAsk first. Then go.\nold\n"), explanation=found)
+    lines = [one for one in diff.marked(entry, [SUDO]) if one.mark.value]
+    assert [(one.line.sign + one.text, one.mark.value) for one in lines] == [(line, "cause") for line in expected]
+    assert "5 hits in 6 with it" in page(entry)
 
 
 def test_many_unrun_lines_do_not_push_out_the_cause_and_no_line_is_blamed_without_a_match():
