@@ -146,6 +146,8 @@ class SkillTasks(Strict):
 
     name: str
     suites: AnyOf[str] = ()
+    # These take the place of `suites` for an agent with no model, which runs the same commands on every task.
+    suites_without_model: AnyOf[str] = ()
     include: AnyOf[str] = ("*",)
     exclude: tuple[str, ...] = ()
 
@@ -369,7 +371,8 @@ class Config(Strict):
         )
 
     def suite_names(self) -> list[str]:
-        return list(filter(None, (self.suite, *(name for entry in self.skills for name in entry.suites))))
+        by_skill = (name for entry in self.skills for name in (*entry.suites, *entry.suites_without_model))
+        return list(filter(None, (self.suite, *by_skill)))
 
     def with_suite_folders(self, base: Path) -> Self:
         """Return a copy that also defines each suite that is named by a folder's path, relative to `base`."""

@@ -53,7 +53,7 @@ def _resolve(oracle_context: OracleContext, request: EvaluateRequest, keep_skill
     fallback = "traps" if agent.has_model else "default"
     by_role = {role: skill for role, skill in (("baseline", baseline), ("candidate", candidate)) if skill}
     suite = oracle_context.suites.select(
-        options.suite, fallback, (baseline or candidate).name, policy.name == "confirm", by_role
+        options.suite, fallback, (baseline or candidate).name, policy.name == "confirm", by_role, agent.has_model
     )
     suite = without_copies(suite, (skill.name for skill in (candidate, baseline) if skill))
     for task in suite.tasks:

@@ -67,7 +67,13 @@ class Suites:
         return [*self._in(folder.path), *(dataclasses.replace(task, held_out=True) for task in held)]
 
     def select(
-        self, asked: str, fallback: str, skill: str, holdout: bool, skills: Mapping[str, ParsedSkill] = {}
+        self,
+        asked: str,
+        fallback: str,
+        skill: str,
+        holdout: bool,
+        skills: Mapping[str, ParsedSkill] = {},
+        has_model: bool = True,
     ) -> Suite:
         """Return the tasks for the skill of this name.
 
@@ -75,7 +81,8 @@ class Suites:
         renaming itself. `skills` has the request's skills by their roles, and for the same reason the baseline first.
         """
         entry = next((one for one in self._config.skills if fnmatchcase(skill, one.name.lower())), SkillTasks(name="*"))
-        names = (asked,) if asked else entry.suites or (self._config.suite or fallback,)
+        listed = entry.suites if has_model else entry.suites_without_model or entry.suites
+        names = (asked,) if asked else listed or (self._config.suite or fallback,)
         dropped = {one.task for one in self._config.exclusions if not one.skill or plain_skill_name(one.skill) == skill}
         tasks: dict[str, Task] = {}
         suites = [self._suite(name, holdout, skills) for name in names]
