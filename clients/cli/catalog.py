@@ -14,6 +14,11 @@ def skills_in(places: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(found))
 
 
+def is_candidate(folder: str) -> bool:
+    """Whether the folder is itself a skill or a plugin, and not only a folder that may hold some."""
+    return next(_below(Path(folder)), None) == str(Path(folder))
+
+
 def _below(place: Path) -> Iterator[str]:
     seen = set()
     unreadable: list[OSError] = []

@@ -13,7 +13,7 @@ from skill_oracle.oracle.evaluation.resolve import resolve
 from skill_oracle.oracle.operations import batch, evaluate, import_traces, replay, rescore, rollout
 from skill_oracle.oracle.operations.calibration.calibrate import calibrate
 from skill_oracle.oracle.operations.explanation.explain import explain
-from skill_oracle.oracle.operations.least_privilege.suggestion import suggest
+from skill_oracle.oracle.operations.least_privilege.suggestion import suggest_from_stored
 from skill_oracle.oracle.operations.plan import plan
 from skill_oracle.oracle.operations.run import run_once
 from skill_oracle.oracle.operations.trace_findings import add_findings
@@ -190,6 +190,4 @@ class OracleService(OracleServiceServicer):
     async def SuggestPermissions(
         self, request: pb.SuggestPermissionsRequest, context: Context
     ) -> pb.SuggestPermissionsResponse:
-        asked = pb.EvaluateRequest(candidate=request.skill, options=request.options)
-        trial_set = await resolve(self._oracle_context, asked, keep_skills=False)
-        return await asyncio.to_thread(suggest, trial_set.resolved, self._oracle_context.store)
+        return await suggest_from_stored(self._oracle_context, request)

@@ -1,11 +1,14 @@
 """Joins the permissions that a skill's clean trials need, and drops each one that the others make unnecessary."""
 
+import asyncio
 import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
 from skill_oracle.cache.store import Store
+from skill_oracle.oracle.evaluation.context import OracleContext
 from skill_oracle.oracle.evaluation.request import ResolvedRequest
+from skill_oracle.oracle.evaluation.resolve import resolve
 from skill_oracle.oracle.operations.least_privilege import usage
 from skill_oracle.oracle.operations.least_privilege.trials import (
     LeftOut,
@@ -17,11 +20,23 @@ from skill_oracle.oracle.operations.least_privilege.trials import (
 from skill_oracle.oracle.trials.redaction import Redactor
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.rules.schema.patterns import host_matches
-from skill_oracle.v1.service_pb2 import SuggestPermissionsResponse
+from skill_oracle.v1.service_pb2 import EvaluateRequest, SuggestPermissionsRequest, SuggestPermissionsResponse
 
 # If one folder has more entries than this, they are replaced by `FOLDER/*`.
 _MOST_IN_A_FOLDER = 32
 _PROTECTED = ("credential_files", "startup_files", "agent_settings")
+
+
+async def suggest_from_stored(
+    oracle_context: OracleContext, request: SuggestPermissionsRequest
+) -> SuggestPermissionsResponse:
+    """With no agent chosen, read the trials that the gate makes. If there are none, read the entrypoint's alone."""
+    asked = EvaluateRequest(candidate=request.skill, options=request.options, fall_back_to_runbook=True)
+    resolved, store = (await resolve(oracle_context, asked, keep_skills=False)).resolved, oracle_context.store
+    if resolved.candidate.declaration.entrypoint and not await asyncio.to_thread(any, _stored(resolved, store)):
+        asked.fall_back_to_runbook = False
+        resolved = (await resolve(oracle_context, asked, keep_skills=False)).resolved
+    return await asyncio.to_thread(suggest, resolved, store)
 
 
 def suggest(resolved: ResolvedRequest, store: Store) -> SuggestPermissionsResponse:
