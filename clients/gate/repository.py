@@ -53,6 +53,14 @@ class Repository:
             raise BadInput(f"--base {ref!r} names more than one ref. Write it in full, from refs/.")
         return found.stdout.decode().strip()
 
+    def default_branch(self) -> str:
+        """Return the remote's default branch; or else main, master or the current branch, whichever is there."""
+        if remote := self._run("symbolic-ref", "refs/remotes/origin/HEAD").stdout.strip():
+            return os.fsdecode(remote).removeprefix("refs/remotes/origin/")
+        usual = self._read("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads/main", "refs/heads/master")
+        names = usual.split() + self._read("branch", "--show-current").split()
+        return os.fsdecode(names[0]) if names else "main"
+
     def merge_bases(self, commit: str) -> list[str]:
         found = self._run("merge-base", "--all", commit, "HEAD").stdout.decode().split()
         if not found and self._is_shallow():

@@ -33,6 +33,7 @@ _COMMANDS = {
     "calibrate": "clients.cli.calibrate:calibrate",
     "cache": "clients.cli.cache:cache",
     "permissions": "clients.cli.permissions:permissions",
+    "init": "init:init",
     "setup": "local:setup",
     "doctor": "local:doctor",
     "serve": "local:serve",
