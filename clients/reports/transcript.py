@@ -34,7 +34,7 @@ def turns(trace: pb.Trace, findings: Sequence[Finding], whole: bool = False) -> 
     has_model = any(event.WhichOneof("kind") in ("model_call", "tool_call") for event in trace.events)
     commands = set() if has_model else _started_by_shells(trace)
     calls = [(number, event) for number, event in events if event.HasField("tool_call")]
-    results = defaultdict(list)
+    results: defaultdict[str, list[pb.ToolResult]] = defaultdict(list)
     for _, event in reversed(events):
         results[event.tool_result.id] += [event.tool_result] * bool(event.tool_result.id)
     called = {event.tool_call.id for _, event in calls}
