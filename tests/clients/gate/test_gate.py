@@ -142,7 +142,7 @@ def test_warn_prose_passes_unread_prose_and_fails_unrun_code(repo, gate):
     commit("change")
     write_files(repo, {"chore/SKILL.md": manifest("Be quick."), "commands/go.md": "Go."})
     code, skills = gate()
-    assert (code, statuses(skills)) == (0, {"chore": "not_exercised"})
+    assert (code, statuses(skills)) == (0, {".": "not_exercised", "chore": "not_exercised"})
     write_files(repo, {"chore/scripts/idle.sh": f"true\n{LEAK}\n"})
     code, skills = gate()
     coverage = {file["path"]: file for file in skills["chore"]["verdict"]["coverage"]}
