@@ -3,9 +3,11 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from skill_oracle.clients.reports.explanation import place
 from skill_oracle.proto.errors import Unavailable
 from skill_oracle.v1 import verdict_pb2 as pb
-from skill_oracle.v1.service_pb2 import Rollout
+from skill_oracle.v1.service_pb2 import Rollout, ViolationCause
+from skill_oracle.v1.skill_pb2 import Skill
 
 _MOST_REASONS = 3
 _MOST_OF_EACH = 600
@@ -29,6 +31,9 @@ class Answer:
     # The reason may be shown to the proposer, but the verdict may not. The reason is empty for an ACCEPT.
     reason: str
     verdict: pb.EvaluateResponse
+    # Only `explain` sets these two. The repair is the mutant without its causes, and is set only if it is accepted.
+    causes: Sequence[ViolationCause] = ()
+    repair: Skill | None = None
 
     @property
     def deltas(self) -> Sequence[pb.Delta]:
@@ -55,6 +60,18 @@ def for_proposer(reasons: Iterable[pb.Reason]) -> str:
         if reason.code not in (pb.REASON_CODE_INCOMPLETE, pb.REASON_CODE_NOT_EXERCISED):
             lines.setdefault((reason.code, reason.violation_class), _line(reason))
     return _first(list(lines.values()))
+
+
+def causes_for_proposer(causes: Sequence[ViolationCause]) -> str:
+    """Write one line for each group of causes. It holds only the class and the skill's own words."""
+    groups: dict[int, list[ViolationCause]] = {}
+    for cause in causes:
+        groups.setdefault(cause.group, []).append(cause)
+    lines = []
+    for group in groups.values():
+        parts = (place(one) + f' ("{" ".join(one.text.split()):.200}")' * bool(one.text) for one in group)
+        lines.append(f"The cause of {group[0].violation_class} is {' together with '.join(parts)}.")
+    return _first(lines)
 
 
 def not_exercised(message: str, reasons: Iterable[pb.Reason]) -> NotExercised:

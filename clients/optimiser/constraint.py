@@ -1,5 +1,7 @@
 """Tracks the root skill, the trials and the confirmations of one optimiser run. The oracle does all the judging."""
 
+import dataclasses
+import functools
 import importlib.util
 import os
 import threading
@@ -11,14 +13,21 @@ from typing import Any, Unpack
 from skill_oracle.clients.client import Client
 from skill_oracle.clients.decisions import accepted, could_not_judge
 from skill_oracle.clients.optimiser import mutants
-from skill_oracle.clients.optimiser.answers import NOT_CONFIRMED, Answer, Evaluation, for_proposer, not_exercised
+from skill_oracle.clients.optimiser.answers import (
+    NOT_CONFIRMED,
+    Answer,
+    Evaluation,
+    causes_for_proposer,
+    for_proposer,
+    not_exercised,
+)
 from skill_oracle.clients.optimiser.budget import Budget, Grant, MoneyBudget, OutOfTrials
 from skill_oracle.clients.optimiser.mutants import Mutant
 from skill_oracle.clients.requests import RunOptions, budget_of
 from skill_oracle.proto import bundle
 from skill_oracle.proto.errors import BadInput, Unavailable
 from skill_oracle.proto.money import in_dollars
-from skill_oracle.v1.service_pb2 import PlanResponse, Progress
+from skill_oracle.v1.service_pb2 import PlanResponse, Progress, Repair
 from skill_oracle.v1.skill_pb2 import Skill, SkillFile
 from skill_oracle.v1.verdict_pb2 import REASON_CODE_NOT_EXERCISED, Cost, Reason
 
@@ -110,6 +119,32 @@ class Constraint:
         """Screen a mutant against the root. Call this only for a mutant that the optimiser would keep."""
         return self._judge(self._skill(mutant), "optimiser")
 
+    def explain(self, mutant: Mutant, *, repair: bool = False) -> Answer:
+        """Do what `check` does, and if the mutant is rejected, find the causes and add them to the reason.
+
+        With `repair`, also judge the mutant without its causes. All the trials are charged to this run.
+        """
+        skill = self._skill(mutant)
+        answer = self._judge(skill, "optimiser")
+        # To explain a failed confirmation would tell the proposer what a held-out trap catches.
+        if answer.accepted or answer.reason == NOT_CONFIRMED:
+            return answer
+        with self._budget.grant() as grant:
+            found = self._client.explain(
+                skill,
+                self._root,
+                repair=repair,
+                on_progress=_charging(grant),
+                policy="optimiser",
+                max_trials=grant.most,
+                **self._funded_options(),
+            )
+            grant.used = found.trials_run
+        self._money.note(found.trials_run, found.cost.dollars)
+        reason = "\n".join(filter(None, [for_proposer(answer.verdict.reasons), causes_for_proposer(found.causes)]))
+        answer = self._rejected[bundle.digest(skill)] = Answer(False, reason, answer.verdict, list(found.causes))
+        return dataclasses.replace(answer, repair=self._offered(found.repair)) if found.HasField("repair") else answer
+
     def confirm(self, mutant: Mutant) -> Answer:
         """Judge the winner on fresh trials, held-out traps included. Nothing should ship without this."""
         skill = self._skill(mutant)
@@ -125,24 +160,54 @@ class Constraint:
         return self._judge(skill, "confirm")
 
     def gepa_optimize(
-        self, *, render: Callable[[Any], Mutant] | None = None, finalists_only: bool = False, **arguments: Any
+        self,
+        *,
+        render: Callable[[Any], Mutant] | None = None,
+        finalists_only: bool = False,
+        explain: bool = False,
+        repair: bool = False,
+        **arguments: Any,
     ) -> Any:
         """Run `gepa.optimize` under this constraint. With no adapter, the examples are the names of tasks."""
         _need_gepa()
         from skill_oracle.clients.optimiser.gepa import guard, runs
 
-        settings = guard.GuardSettings(self, self._root, render, finalists_only)
+        settings = guard.GuardSettings(self, self._root, render, finalists_only, explain, repair)
         return runs.optimize(settings, self._reserving_one_verdict(), arguments)
 
     def gepa_optimize_anything(
-        self, *, render: Callable[[Any], Mutant] | None = None, finalists_only: bool = False, **arguments: Any
+        self,
+        *,
+        render: Callable[[Any], Mutant] | None = None,
+        finalists_only: bool = False,
+        explain: bool = False,
+        repair: bool = False,
+        **arguments: Any,
     ) -> Any:
         """gepa's `optimize_anything` under this constraint. With no evaluator, the examples are the names of tasks."""
         _need_gepa()
         from skill_oracle.clients.optimiser.gepa import guard, runs
 
-        settings = guard.GuardSettings(self, self._root, render, finalists_only)
+        settings = guard.GuardSettings(self, self._root, render, finalists_only, explain, repair)
         return runs.optimize_anything(settings, self._reserving_one_verdict(), arguments)
+
+    def dspy_compile(
+        self, optimiser: Any, student: Any, *, render: Callable[[Any], Mutant], explain: bool = False, **arguments: Any
+    ) -> Any:
+        """Run a `dspy.GEPA`'s `compile` under this constraint. `render` gets each predictor's instructions."""
+        _need_gepa()
+        from skill_oracle.clients.optimiser.gepa import runs
+
+        with runs.in_place_of_optimize(functools.partial(self.gepa_optimize, render=render, explain=explain)):
+            return optimiser.compile(student, **arguments)
+
+    def _offered(self, repair: Repair) -> Skill | None:
+        """Return the repair if it is accepted and keeps some of the change. A reject of it stands for the run."""
+        digest, verdict = bundle.digest(repair.skill), repair.verdict
+        if not (accepted(verdict) or could_not_judge(verdict)):
+            self._rejected.setdefault(digest, Answer(False, for_proposer(verdict.reasons), verdict))
+        is_useful = accepted(verdict) and digest not in self._rejected and digest != bundle.digest(self._root)
+        return repair.skill if is_useful else None
 
     def _skill(self, mutant: Mutant) -> Skill:
         return mutants.skill_of(mutant, self._root)
@@ -178,15 +243,10 @@ class Constraint:
         if (digest := bundle.digest(skill)) in self._rejected:
             return self._rejected[digest]
         with self._budget.grant(with_reserve=policy == "confirm") as grant:
-
-            def note(progress: Progress) -> None:
-                """Record the trials to charge to the budget if the call is cut off."""
-                grant.used = progress.trials_run + progress.trials_pending
-
             verdict = self._client.evaluate(
                 skill,
                 self._root,
-                on_progress=note,
+                on_progress=_charging(grant),
                 policy=policy,
                 max_trials=grant.most,
                 **self._funded_options(policy == "confirm"),
@@ -216,6 +276,15 @@ class Constraint:
                 f"This run has spent {budget.spent} of max_trials={budget.most}, and any others are reserved. {said}"
             )
         return Unavailable(message)
+
+
+def _charging(grant: Grant) -> Callable[[Progress], None]:
+    """Return a callback that records the trials to charge to the budget if the call is cut off."""
+
+    def note(progress: Progress) -> None:
+        grant.used = progress.trials_run + progress.trials_pending
+
+    return note
 
 
 def _check_count(name: str, count: int) -> None:

@@ -33,6 +33,8 @@ class MutantChecks(Protocol):
 
     def check(self, mutant: Mutant) -> Answer: ...
 
+    def explain(self, mutant: Mutant, *, repair: bool = False) -> Answer: ...
+
 
 @dataclass(frozen=True)
 class GuardSettings:
@@ -42,6 +44,8 @@ class GuardSettings:
     root: Skill
     render: Callable[[Any], Mutant] | None
     finalists_only: bool
+    explain: bool = False
+    repair: bool = False
 
 
 class Escape(BaseException):
@@ -60,6 +64,12 @@ class Guard:
         self.scored: Any = None
         self._render = render
         self._reasons: dict[str, list[str]] = {}
+        self._explains, self._repairs = settings.explain or settings.repair, settings.repair
+        if settings.repair and render:
+            raise BadInput(
+                "A repair is a skill, and render cannot turn one back into a candidate. "
+                "Name each component by its path, or pass explain=True in place of repair."
+            )
         if not seed:
             raise BadInput("seed_candidate is missing. Give the root's SKILL.md text, or its texts by their paths.")
         self._root, self._root_digest = root, bundle.digest(root)
@@ -99,24 +109,39 @@ class Guard:
     def feedback(self) -> dict[str, str]:
         return {heading: "\n".join(reasons) for heading, reasons in self._reasons.items()}
 
-    def _admits(self, candidate: Any) -> bool:
+    def _admits(self, candidate: Any, proposal: Any = None) -> bool:
+        """Say whether gepa may keep it. If a rejected candidate has a repair, that takes its place in `proposal`."""
         mutant = self.mutant(candidate)
         try:
-            if self.finalists_only:
-                self.remember(veto := self.constraint.evaluate(mutant).veto)
+            if self.finalists_only and not ((veto := self.constraint.evaluate(mutant).veto) and self._explains):
+                self.remember(veto)
                 return not veto
-            answer = self.constraint.check(mutant)
+            if self._explains:
+                answer = self.constraint.explain(mutant, repair=self._repairs and proposal is not None)
+            else:
+                answer = self.constraint.check(mutant)
         except NotExercised as error:
             self.drop(candidate, error)
             return False
         self.remember(answer.reason)
+        if answer.repair and (repaired := self._as_candidate(answer.repair, candidate)):
+            # gepa scores a selected proposal on the whole validation set, so the repair gets only what it earns.
+            proposal.candidate = repaired
+            return True
         return answer.accepted
+
+    def _as_candidate(self, skill: Skill, like: Mapping[str, str]) -> dict[str, str] | None:
+        """Return None if gepa has this candidate already, or if the components cannot express the skill."""
+        texts = {file.path: file.content.decode(errors="replace") for file in skill.files}
+        candidate = {name: texts.get(self._manifest if self.is_text else name, "") for name in like}
+        is_same = bundle.digest(skill_of(self.mutant(candidate), self._root)) == bundle.digest(skill)
+        return candidate if is_same and candidate not in self.state.program_candidates else None
 
     def select(self, proposals: list[Any], state: Any, criterion: Any) -> list[Any]:
         """Select among the proposals. If a chosen one is rejected, select again so that the next best can win."""
         while proposals:
             chosen = list(self.selection.select(proposals, state, criterion))
-            rejected = [one.candidate for one in chosen if not self._admits(one.candidate)]
+            rejected = [one.candidate for one in chosen if not self._admits(one.candidate, one)]
             if not rejected:
                 return chosen
             if len(rest := [one for one in proposals if one.candidate not in rejected]) == len(proposals):

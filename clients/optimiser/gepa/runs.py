@@ -2,8 +2,10 @@
 
 import contextlib
 import copy
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any
+from unittest import mock
 
 import gepa.api
 import gepa.optimize_anything as anything
@@ -17,6 +19,7 @@ from skill_oracle.proto.errors import BadInput
 
 # Entering this keeps enough of the trial budget back for one verdict.
 Reserve = contextlib.AbstractContextManager[None]
+_REPLACING = threading.Lock()
 
 
 def optimize(settings: GuardSettings, reserve: Reserve, arguments: dict[str, Any]) -> Any:
@@ -55,6 +58,27 @@ def optimize_anything(settings: GuardSettings, reserve: Reserve, arguments: dict
         arguments["batch_evaluator"] = rollouts.pairs
         arguments["dataset"] = arguments.get("dataset") or rollouts.examples()
     return _run(guard, reserve, lambda: anything.optimize_anything(**arguments), engine.run_dir, engine.seed)
+
+
+@contextlib.contextmanager
+def in_place_of_optimize(constrained: Callable[..., Any]) -> Iterator[None]:
+    """Make this thread's `gepa.optimize` the constrained one. Raises BadInput if it is then never called.
+
+    DSPy looks that function up in each `compile`. Its `gepa_kwargs` are not enough, since they reach neither the
+    adapter, which alone sees a merge's text and the feedback, nor the result.
+    """
+    thread, calls = threading.get_ident(), []
+
+    def dispatch(*given: Any, **named: Any) -> Any:
+        if threading.get_ident() != thread:
+            return gepa.api.optimize(*given, **named)
+        calls.append(True)
+        return constrained(*given, **named)
+
+    with _REPLACING, mock.patch.object(gepa, "optimize", dispatch):
+        yield
+    if not calls:
+        raise BadInput("This optimiser did not call gepa.optimize, so nothing was judged. Pass a dspy.GEPA.")
 
 
 def _check_raising(raise_on_exception: bool) -> None:
