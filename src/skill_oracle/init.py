@@ -21,7 +21,7 @@ from skill_oracle.clients.gate.evaluate import printable
 from skill_oracle.clients.gate.links import LinkedTree
 from skill_oracle.clients.gate.repository import Repository
 from skill_oracle.clients.gate.versions import skills_of
-from skill_oracle.clients.reports.text import escape_controls, escape_json
+from skill_oracle.clients.reports.text import counted, escape_controls, escape_json
 from skill_oracle.local import load_config
 from skill_oracle.oracle.config import DEFAULT_FILE, Config
 from skill_oracle.oracle.evaluation.context import OracleContext
@@ -79,8 +79,9 @@ async def _read(oracle_context: OracleContext, skills: _Packers) -> tuple[list[S
 
 async def _try(
     oracle_context: OracleContext, to_try: Sequence[SkillSurvey], skills: _Packers, served: Sequence[str]
-) -> None:
-    waiting = enumerate(to_try, 1)
+) -> str:
+    """Run the trials. If this machine cannot, stop and return why."""
+    waiting, failures = enumerate(to_try, 1), list[str]()
 
     async def work() -> None:
         for number, one in waiting:
@@ -89,9 +90,14 @@ async def _try(
                 await survey.try_once(oracle_context, one, skills[one.folder](), served)
             except BadInput as error:
                 one.status, one.lacks = "invalid", [printable(str(error))]
+            except OracleError as error:
+                failures.append(str(error))
+            if failures:
+                return
 
     async with oracle_context.attempts.recovering():
         await asyncio.gather(*(work() for _ in range(oracle_context.config.jobs)))
+    return failures[0] if failures else ""
 
 
 def _say(line: str) -> None:
@@ -165,6 +171,7 @@ def init(given: Shared, yes: bool, max_trials: int) -> int:
     )
     if not (skills := _skills(repository, config.limits.of(bundle.SkillLimits))):
         raise BadInput(f"{root} holds no skill, which is a folder with a SKILL.md. Run init in a repository of skills.")
+    _say(f"Reading {counted(len(skills), 'skill')}. A plugin counts as one, beside its own skills.")
     with asyncio.Runner() as runner:
         oracle_context = OracleContext(survey.for_survey(config))
         try:
@@ -183,11 +190,7 @@ def init(given: Shared, yes: bool, max_trials: int) -> int:
                 _confirm()
             for name, text in written.items():
                 _write(root / name, text)
-            failure = ""
-            try:
-                runner.run(_try(oracle_context, to_try, skills, config.packages.registries))
-            except OracleError as error:
-                failure = str(error)
+            failure = runner.run(_try(oracle_context, to_try, skills, config.packages.registries))
         finally:
             runner.run(oracle_context.close())
     steps = list(_next_steps(written, config, bool(repository)))

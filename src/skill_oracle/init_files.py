@@ -6,8 +6,8 @@ import os
 import re
 from collections.abc import Sequence
 
-from skill_oracle.oracle.agents import PACKAGED, agents
-from skill_oracle.oracle.config import AgentSettings, Config, Network
+from skill_oracle.oracle.agents import PACKAGED, agents, public
+from skill_oracle.oracle.config import AgentSettings, Config, Network, choose
 from skill_oracle.oracle.trials.prices import PriceList
 
 ACTION_PLACEHOLDER = "OWNER/skill-oracle@COMMIT"
@@ -32,7 +32,7 @@ def agent_with_a_key() -> str:
 
 
 def has_model(config: Config) -> bool:
-    return bool(config.agent) and agents(config)[config.agent].has_model
+    return bool(config.agent) and choose("agent", config.agent, public(agents(config))).has_model
 
 
 def _model_lines(name: str) -> str:
@@ -61,6 +61,7 @@ not_exercised = "fail\""""
         choice = f"""\
 # No model's key was set, so the gate runs only the commands and tests that each skill gives. To have a model follow
 # the prose too, uncomment `agent`, and give the workflow's step {key_variable(Config(agent=AGENTS[0]))} in its `env`.
+# Then take the run on `push` out of the workflow, or it will pay for trials of every skill.
 # agent = "{AGENTS[0]}"
 
 [agents.{AGENTS[0]}]

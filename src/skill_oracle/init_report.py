@@ -23,7 +23,6 @@ def _listed(names: Sequence[str], most: int) -> str:
 
 
 def intent(found: Sequence[SkillSurvey], to_try: Sequence[SkillSurvey], to_write: Sequence[str]) -> Iterator[str]:
-    yield f"Found {counted(len(found), 'skill')}, with plugins counted as skills."
     if to_write:
         yield f"About to write: {', '.join(to_write)}."
     if to_try:
@@ -33,7 +32,7 @@ def intent(found: Sequence[SkillSurvey], to_try: Sequence[SkillSurvey], to_write
         yield f"About to install for them, in the sandbox: {', '.join(packages) or 'no package'}."
         yield "The sandbox image is built if it is missing. No other name that a skill gives is sent to a registry."
     if left := sum(one.status == "not_tried" for one in found) - len(to_try):
-        yield f"Another {left} with commands will not be run. Raise --max-trials to run them."
+        yield f"--max-trials leaves out {counted(left, 'skill')} with commands. Raise it to run more."
 
 
 def exercisable(found: Sequence[SkillSurvey]) -> int:
