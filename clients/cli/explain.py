@@ -50,6 +50,7 @@ def explain(
         **given.trial_options(),
         "policy": policy,
         "approve_permissions": approve_permissions,
+        "label": None,
         "max_trials": max_trials,
         "budget": budget,
     }

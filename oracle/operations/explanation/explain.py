@@ -40,7 +40,7 @@ async def explain(
     await preflight.prepare(whole)
     await whole.load()
     baseline = whole.resolved.baseline
-    change = await asyncio.to_thread(SplitChange, whole.resolved.candidate.skill, baseline and baseline.skill)
+    change = await asyncio.to_thread(SplitChange, whole.resolved.candidate.skill, baseline.skill if baseline else None)
     trials = MutantTrials(oracle_context, whole, change, _trials_left(asked, answer), report)
     violations = violations_of(answer.verdict, whole)
     rest = await _find_causes(answer, violations, whole, change, trials)

@@ -1,7 +1,7 @@
 """Splits a file into the units of a change: sentences of prose, and lines of code with their statements."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -41,7 +41,7 @@ def _tree(language: Language, source: bytes) -> Node:
 
 
 # For each language, its parser and the statement that does nothing.
-_LANGUAGES = {
+_LANGUAGES: dict[str, tuple[Callable[[bytes], Node], str]] = {
     "bash": (shell_tree, ":"),
     "python": (partial(_tree, Language(tree_sitter_python.language())), "pass"),
     "node": (partial(_tree, Language(tree_sitter_javascript.language())), ""),
