@@ -26,7 +26,7 @@ _MARKER = r"(?:[-*+]|\d{1,9}[.)]|#{1,6})[ \t]"
 _SENTENCE = re.compile(
     rf"(?:(?:>|{_MARKER})[ \t]*)*(?P<text>(?<=#[ \t])[^\n]+|(?:`[^`\n]*`|\b(?:e\.g|i\.e|etc|vs)\.|\S)"
     rf"(?:`[^`\n]*`|\b(?:e\.g|i\.e|etc|vs)\.|.)*?"
-    rf"(?:[.!?][\"')*_\u201d]*(?=\s)|[\u3002\uff01\uff1f]|(?=\s*\Z|[ \t\r]*\n[ \t\r]*(?:[\n|>]|{_MARKER}))))",
+    rf"(?:[.!?][\"')*_\u201d]*(?=\s)|[\u3002\uff01\uff1f]|(?<=\S)(?=\s*\Z|[ \t\r]*\n[ \t\r]*(?:[\n|>]|{_MARKER}))))",
     re.DOTALL,
 )
 _LINE = re.compile(r"\S[^\n]*")

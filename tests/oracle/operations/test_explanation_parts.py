@@ -133,3 +133,7 @@ def test_the_evidence_points_to_lines_that_share_its_words_and_ran():
     split = change("run.sh", "", "git add .\nsudo git push\nfalse && sudo git push\ngit log\n")
     finding = Finding(subject="sudo", evidence="sudo git push")
     assert suspects(split.parts, [finding], [FileCoverage(path="run.sh", lines=[3])]) == [1]
+
+
+def test_a_long_run_of_spaces_does_not_stall_the_splitting():
+    assert len(change("guide.md", "", "One" + " " * 200_000 + "sentence.").parts) == 1
