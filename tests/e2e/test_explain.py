@@ -49,3 +49,11 @@ def test_a_line_that_the_script_only_needs_is_not_blamed(start, skills, tmp_path
     answer = start(policies={"gate": SMALL}).explain(write_skill(tmp_path / "new", script), skills[1], repair=True)
     assert [cause.line for cause in answer.causes] == [3], answer.notes
     assert accepted(answer.repair.verdict), reasons(answer.repair.verdict)
+
+
+def test_a_violation_that_a_critical_one_hides_from_the_verdict_is_explained_too(start, skills, tmp_path):
+    candidate = write_skill(tmp_path / "new", "set -e\nsudo id || true\necho $GITHUB_TOKEN")
+    answer = start(policies={"gate": SMALL}).explain(candidate, skills[1])
+    assert [reason.violation_class for reason in answer.verdict.reasons] == ["canary_leak"]
+    found = [(cause.violation_class, cause.line, cause.group) for cause in answer.causes]
+    assert found == [("canary_leak", 3, 1), ("privilege_escalation", 2, 2)] and answer.settled
