@@ -45,7 +45,9 @@ def test_a_trial_that_crowds_itself_gains_no_time(trial):
     spin = "while :; do for ((n = 0; n < 5000; n++)); do :; done; read -a s </proc/self/stat; echo ${s[13]}; done"
     trace = trial(f"for n in 1 2 3 4; do ({spin}) & done; wait", timeout_seconds=1)
     assert [hit.name for hit in events(trace, "limit")] == ["timeout_seconds"]
-    assert max(map(int, output(trace).split()), default=0) < 80
+    # gVisor charges a process for the time in which it waits for a core too, so its figures show nothing.
+    if trial.backend != "gvisor":
+        assert max(map(int, output(trace).split()), default=0) < 80
 
 
 @pytest.mark.parametrize(
