@@ -84,7 +84,7 @@ def test_a_listed_model_is_used_and_the_verdict_names_a_replaced_model_and_a_rem
     sent = [request["model"] for request in model.requests]
     assert (sent[0], set(sent)) == ("claude-opus-5-6", {"claude-opus-5-6", "claude-sonnet-5-6"})
     assert [call.model for call in events(oracle.get_trace(response.trials[0].trace_id), "model_call")] == sent
-    replaced, removed = response.warnings
+    replaced, removed = (warning for warning in response.warnings if "--suite own" not in warning)
     assert "asked for claude-haiku-5-5, which was replaced by claude-sonnet-5-6" in replaced
     assert removed.endswith("not seen: web_search.")
 

@@ -218,10 +218,10 @@ def test_a_dead_sensor_is_incomplete_and_a_later_request_may_try_again(start, sk
     assert (reasons(again), again.trials_run) == (set(), 1)
 
 
-def test_a_lost_runner_is_incomplete(start, skill):
+def test_a_runner_that_is_lost_at_each_try_is_incomplete(start, skill):
     oracle = start(policies=SMALL, jobs=1)
-    verdict = sabotage(lambda: oracle.evaluate(skill("sleep 2.5; :")), "oracle-runner", 1)
-    assert reasons(verdict) == {"INCOMPLETE"}
+    verdict = sabotage(lambda: oracle.evaluate(skill("sleep 2.5; :")), "oracle-runner", 3)
+    assert (reasons(verdict), verdict.trials_run) == ({"INCOMPLETE"}, 3)
     assert "sleep 2.5" not in descendants().values()
 
 

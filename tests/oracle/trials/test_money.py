@@ -10,7 +10,6 @@ from temporalio.converter import DataConverter
 
 from skill_oracle.cache.location import open_store
 from skill_oracle.oracle.config import Config, PriceSettings
-from skill_oracle.oracle.temporal.spool import labelled
 from skill_oracle.oracle.temporal.workflow import TrialInput
 from skill_oracle.oracle.trials.ledger import Account, Ledger, OutOfBudget
 from skill_oracle.oracle.trials.prices import PriceList
@@ -108,7 +107,8 @@ def test_funds_reach_a_worker_whole_and_a_lost_trial_is_charged_all_of_them():
     converter = DataConverter.default.payload_converter
     (received,) = converter.from_payloads(converter.to_payloads([sent]), [TrialInput])
     assert received == sent
-    assert labelled(None, Trace(charge=received.funds.reservation())).charge.dollars == 0.5
+    settle(lost := Trace(), received.funds.reservation())
+    assert lost.charge.dollars == 0.5
 
 
 @pytest.mark.parametrize("budget", [0.05, 3, 12])
