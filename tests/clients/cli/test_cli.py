@@ -223,4 +223,4 @@ def test_starting_the_cli_loads_no_format_but_text():
     code = "import sys, skill_oracle.main; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True)
     modules = set(re.findall(r"skill_oracle\.clients\.reports\.(\w+)", loaded))
-    assert modules == {"costs", "coverage", "entry", "formats", "scanning", "text"}
+    assert modules == {"costs", "coverage", "entry", "explanation", "formats", "scanning", "text"}
