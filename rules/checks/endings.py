@@ -63,7 +63,8 @@ def never_started(facts: Facts) -> Iterator[Hit]:
     commands = _entrypoint_commands(facts)
     process = _entrypoint_process(facts, commands)
     own = [command for command in commands if command.process == process]
-    if not own:
+    # A trial that was stopped from outside may end during its first exec, or between two tries along PATH.
+    if not own or any(gap.retryable for gap in facts.trace.gaps):
         return
     first, last = own[0], own[-1]
     # This also covers a process that only tried to exec a missing program, as `env` in a `#!` line may.

@@ -123,3 +123,10 @@ def test_an_install_is_excused_only_from_an_index_that_the_operator_lists(listed
     steps = [{"allow": {"hosts": ["index.example"]}}, "pip install --user x", {"contact": "index.example"}]
     trace, allowance = examples.build([*steps, {"write": "~/.local/lib/python3.11/site-packages/x.py"}])
     assert len(BUILT_IN.judge(trace, type(allowance)(allowance.permissions, listed)).findings) == count
+
+
+@pytest.mark.parametrize(("retryable", "rules"), [(True, []), (False, ["never-starts"])])
+def test_an_exec_that_a_cancellation_cut_short_is_not_the_skills_fault(retryable, rules):
+    trace, allowance = examples.build({"exec": {"path": "/usr/bin/bash", "error": "EUNKNOWN"}})
+    trace.gaps.add(cause="The trial was cancelled.", retryable=retryable)
+    assert [finding.rule_id for finding in BUILT_IN.judge(trace, allowance).findings] == rules
