@@ -27,7 +27,7 @@ def load(
     config: str = "the config",
 ) -> RuleSet:
     """Load the built-in rules and those in `files`. `severity` maps a rule's id or class to a new severity."""
-    sources = [(path, _read(path)) for path in (*_built_in_rule_files(), *files)]
+    sources = [*_built_in_sources(), *((path, _read(path)) for path in files)]
     lists: dict[str, tuple[str, ...]] = {}
     for _, source in sources:
         for name, entries in source.lists.items():
@@ -55,6 +55,11 @@ def load(
 
 def _built_in_rule_files() -> list[Path]:
     return sorted(path for path in (_HERE / "pack").glob("*.yaml") if path.name != OPTIONS_FILE.name)
+
+
+@functools.cache
+def _built_in_sources() -> tuple[tuple[Path, RuleFile], ...]:
+    return tuple((path, _read(path)) for path in _built_in_rule_files())
 
 
 @functools.cache

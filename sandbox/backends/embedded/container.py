@@ -12,13 +12,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from skill_oracle.sandbox.proxy.link import NetworkSensor
 from skill_oracle.sandbox.runner.crowding import UncrowdedClock, others_in_namespace
 from skill_oracle.sandbox.spec import TrialLimits
 from skill_oracle.sandbox.world import host, launch, linux, seccomp
 from skill_oracle.sandbox.world.seeds import HOSTNAME
+
+# The oracle's own process imports this module, and would spend a third of its start on loading the proxy.
+if TYPE_CHECKING:
+    from skill_oracle.sandbox.proxy.link import NetworkSensor
 
 _TICK_SECONDS = 0.05
 
@@ -94,7 +97,7 @@ class Container:
             os.kill(int(self._pid_file.read_text()), signal.SIGKILL)
 
     def collect(
-        self, most: int, seconds: float, stop: Connection | None = None, traffic: NetworkSensor | None = None
+        self, most: int, seconds: float, stop: Connection | None = None, traffic: "NetworkSensor | None" = None
     ) -> tuple[bytes, bool]:
         """Return the first pipe's output, and whether the container ended by itself. If it did not, it is killed."""
         clock = UncrowdedClock(others_in_namespace)
