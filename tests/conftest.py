@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 import os
+import sys
 
 import pytest
 from hypothesis import settings
@@ -22,6 +23,9 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    # Many machines set this. Each process that a test starts would then compile the whole product again.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    sys.dont_write_bytecode = False
     # No test may use a key or an endpoint that happens to be set on this machine.
     for name in list(os.environ):
         if name.startswith(("ANTHROPIC_", "OPENAI_", "CLAUDE_", "CODEX_", "SKILL_ORACLE_", "PG")):

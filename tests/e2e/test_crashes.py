@@ -15,6 +15,7 @@ import pytest
 from postgres import PASSWORD, execute
 
 import builders
+import forked
 import needs
 from builders import descendants, serving, wait_for, write_skill
 from skill_oracle.cache.location import open_store, parse_place
@@ -56,6 +57,7 @@ def substance(verdict):
 @pytest.fixture
 def left_running():
     """Lists the processes started since, even those whose parent has died."""
+    forked.parent()
     prctl, before = ctypes.CDLL(None).prctl, descendants()
     assert prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
 
@@ -146,28 +148,30 @@ def small_disk(folder, uid):
 
 # An ordinary user's disk is in a user namespace, from which no sandbox can be made.
 @pytest.fixture(params=[pytest.param("sqlite", marks=needs.root), "postgres"])
-def cramped(request, tmp_path, monkeypatch):
-    """A store on a small disk, and a file with which to fill that disk."""
+def cramped(request, tmp_path):
+    """A store on a small disk, a file with which to fill that disk, and what starts a command that sees the disk."""
     if request.param == "sqlite":
         with small_disk(folder := tmp_path / "disk", os.geteuid()) as pid:
-            enter, command = ["nsenter", f"-t{pid}", "-m", f"--wd={tmp_path}"], builders.command
-            monkeypatch.setattr(builders, "command", lambda *arguments: [*enter, *command(*arguments)])
-            yield str(folder), Path(f"/proc/{pid}/root{folder}/filler")
+
+            def popen(arguments, **settings):
+                return subprocess.Popen(["nsenter", f"-t{pid}", "-m", f"--wd={tmp_path}", *arguments], **settings)
+
+            yield str(folder), Path(f"/proc/{pid}/root{folder}/filler"), popen
         return
     cluster, place = request.getfixturevalue("cluster"), request.getfixturevalue("postgres")
     with small_disk(folder := cluster.folder / "disk", cluster.user.pw_uid) as pid:
         execute(place, f"CREATE TABLESPACE small LOCATION '/proc/{pid}/root{folder}'")
-        yield f"{place}&options=-cdefault_tablespace%3Dsmall", Path(f"/proc/{pid}/root{folder}/filler")
+        yield f"{place}&options=-cdefault_tablespace%3Dsmall", Path(f"/proc/{pid}/root{folder}/filler"), forked.Command
         execute(place, "DROP SCHEMA public CASCADE")
         execute(place, "DROP TABLESPACE small")
 
 
 def test_a_full_disk_loses_nothing_and_gives_no_verdict(cramped, tmp_path):
-    (place, filler), clean = cramped, write_skill(tmp_path / "clean")
+    (place, filler, popen), clean = cramped, write_skill(tmp_path / "clean")
     # Its trace is too large for the room that is left in a page of the database.
     leaky = write_skill(tmp_path / "leaky", "head -c 100000 /dev/urandom | base64; echo $GITHUB_TOKEN; sleep 975; :")
     arguments = tmp_path, "jobs = 1\n" + sizes(5), "--cache", place
-    with serving(*arguments) as server, Client(server.address) as client, ThreadPoolExecutor() as pool:
+    with serving(*arguments, popen=popen) as server, Client(server.address) as client, ThreadPoolExecutor() as pool:
         before, asked = client.evaluate(clean, agent="entrypoint"), pool.submit(client.evaluate, leaky)
         (nap,) = wait_for(lambda: [pid for pid, line in descendants(server.pid).items() if line == "sleep 975"])
         with pytest.raises(OSError, match="No space"):
@@ -179,7 +183,7 @@ def test_a_full_disk_loses_nothing_and_gives_no_verdict(cramped, tmp_path):
         assert PASSWORD not in f"{caught.value} {server.log()}"
         assert "trace not stored yet" in {line["event"] for line in server.log()}
     filler.unlink()
-    with serving(*arguments) as server, Client(server.address) as client:
+    with serving(*arguments, popen=popen) as server, Client(server.address) as client:
         after, rejected = client.evaluate(clean, agent="entrypoint"), client.evaluate(leaky, max_trials=0)
     assert (before.decision, after.trials_run) == (DECISION_ACCEPT, 0) and substance(after) == substance(before)
     # From the trial that could not be written at first.

@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import re
+import subprocess
 import zlib
 from pathlib import Path
 
@@ -41,7 +42,8 @@ def server(tmp_path_factory):
     for name, (front, _) in TASK_FRONTS.items():
         write_files(folder, {f"{name}/a/task.md": f"---\n{front}\n---\nDo it.\n"})
     config = "".join(f'[suites.{name}]\npath = "{name}"\n' for name in TASK_FRONTS)
-    with serving(folder, config) as server, grpc.insecure_channel(server.address) as channel:
+    # A fork's resident memory would grow as it touched what it had inherited.
+    with serving(folder, config, popen=subprocess.Popen) as server, grpc.insecure_channel(server.address) as channel:
         server.stub = OracleServiceStub(channel)
         yield server
 

@@ -5,11 +5,11 @@ import json
 import os
 import signal
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
+import forked
 from skill_oracle.v1.verdict_pb2 import ReasonCode
 
 ROOT = Path(__file__).parents[2]
@@ -55,22 +55,25 @@ def events(trace, kind):
 
 
 def command(*arguments):
-    return [str(Path(sys.executable).with_name("skill-oracle")), *map(str, arguments)]
+    return [forked.PROGRAM, *map(str, arguments)]
 
 
 def cli(*arguments, env=None, **settings):
+    """Runs the command in a process of its own, which is a fork unless the settings need a new interpreter."""
     env = {name: value for name, value in os.environ.items() if not name.startswith("SKILL_ORACLE_")} | (env or {})
+    if settings.keys() <= {"cwd"} and forked.suits(env):
+        return forked.run(command(*arguments), env=env, **settings)
     return subprocess.run(command(*arguments), capture_output=True, text=True, timeout=600, env=env, **settings)
 
 
 @contextlib.contextmanager
-def serving(folder, config="", *options, listen="127.0.0.1:0"):
+def serving(folder, config="", *options, listen="127.0.0.1:0", popen=forked.Command):
     """Runs `serve` in this folder, on its `cache`. The process has `address`, `metrics` and `log()`."""
     write_files(folder, {"skill-oracle.toml": config})
     cache = () if "--cache" in options else ("--cache", "cache")
     with (
         tempfile.NamedTemporaryFile("r") as log,
-        subprocess.Popen(command("serve", "--listen", listen, *cache, *options), cwd=folder, stderr=log) as server,
+        popen(command("serve", "--listen", listen, *cache, *options), cwd=folder, stderr=log) as server,
     ):
         server.log = lambda: list(map(json.loads, Path(log.name).read_text().split("\n")[:-1]))
         try:
