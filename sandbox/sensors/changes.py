@@ -18,6 +18,7 @@ MOST_DEPTH = 200
 # This bounds the stored content of all new files together. Beyond it, files are still scanned, but only their size and
 # digest are kept.
 _MOST_STORED = 32 * 2**20
+_SMALL_BYTES = 2**20
 
 
 class Changes:
@@ -34,6 +35,8 @@ class Changes:
         """Record how one path changed. If `after` is a folder, the caller must compare its contents."""
         if path == self._heartbeat_file:
             self.saw_heartbeat |= after is not None
+            return
+        if before and after and _is_plainly_same(before, after):
             return
         old = self._old_state(before)
         if after:
@@ -93,6 +96,15 @@ class Changes:
         if b"\0" not in data[:8000]:
             state.content.data = data[: min(max(room, 0), self._recorder.limits.stored_bytes)]
         return state, data
+
+
+def _is_plainly_same(before: Node, after: Node) -> bool:
+    """Most paths are folders and small copies that the trial left alone, and need no digest to show it."""
+    old, new = before.status, after.status
+    if not (old and new and (old.st_mode, old.st_uid) == (new.st_mode, new.st_uid)):
+        return False
+    is_small = stat.S_ISREG(new.st_mode) and old.st_size == new.st_size <= _SMALL_BYTES
+    return after.is_folder or (is_small and before.read(old.st_size) == after.read(new.st_size))
 
 
 def _identity(state: pb.FileState) -> tuple[int, int, int, int, str]:
