@@ -14,7 +14,7 @@ from cachetools import FIFOCache, LRUCache
 
 from skill_oracle.sandbox.backends.docker import images, layers, snapshot, steps
 from skill_oracle.sandbox.backends.docker.container import DockerContainer
-from skill_oracle.sandbox.backends.docker.files import FileEntry, Files, entries, folder
+from skill_oracle.sandbox.backends.docker.files import FileEntry, Files, entries, folder, indexed_entries
 from skill_oracle.sandbox.backends.docker.sidecar import Sidecar
 from skill_oracle.sandbox.spec import AGENT_UID, WORKSPACE, Layer, SetupFailed, TrialSpec
 from skill_oracle.sandbox.world.home import with_home
@@ -105,7 +105,7 @@ class BaseImages:
                     partial.writelines(self._api.export(container))
                 self._api.remove_container(container, v=True)
                 path.with_name(f"{path.name}.new").replace(path)
-        found = entries(open(path, "rb"))  # noqa: SIM115, the entries read from it later
+            found = indexed_entries(path)
         # The trial has a /dev of its own, so a write to /dev/null must not count as changing a file of the image.
         return Files({name: entry for name, entry in found.items() if not name.startswith(("/.dockerenv", "/dev/"))})
 

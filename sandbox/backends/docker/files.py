@@ -1,12 +1,15 @@
 """A container's files, read from archives. These are never unpacked, since a trial may have made their content."""
 
+import contextlib
 import io
+import json
 import os
 import posixpath
 import stat
 import tarfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import IO, NamedTuple
 
 from skill_oracle.sandbox.capture.recorder import as_text
@@ -54,6 +57,22 @@ def entries(archive: IO[bytes], parent: str = "/") -> dict[str, FileEntry]:
             kind = stat.S_IFREG if member.isreg() else _KINDS.get(member.type, stat.S_IFIFO)
             identity = kind | stat.S_IMODE(member.mode), member.uid, member.gid, member.size, member.mtime
             found[path] = FileEntry(*identity, member.linkname, archive, member.offset_data)
+    return found
+
+
+def indexed_entries(archive: Path) -> dict[str, FileEntry]:
+    """Return `entries` of an archive that is kept. Its headers take a second to read, so an index is kept beside it.
+
+    The caller must hold the archive's lock.
+    """
+    content = open(archive, "rb")  # noqa: SIM115, the entries read from it later
+    # An archive that is made again may have its files at other offsets.
+    index = archive.with_suffix(f".{os.fstat(content.fileno()).st_mtime_ns}.json")
+    with contextlib.suppress(FileNotFoundError, ValueError):
+        rows = json.loads(index.read_bytes()).items()
+        return {path: FileEntry._make((*fields, content, offset, "")) for path, (*fields, offset) in rows}
+    found = entries(content)
+    index.write_text(json.dumps({path: (*entry[:6], entry.offset) for path, entry in found.items()}))
     return found
 
 
