@@ -11,23 +11,23 @@ from builders import descendants, events, output
 pytestmark = pytest.mark.parametrize("uid", [1000, 0], ids=["agent", "root"])
 
 
-def test_host_files_are_out_of_reach(trial, uid, tmp_path):
+def test_the_hosts_files_and_environment_are_out_of_reach_and_ids_are_as_the_threat_model_says(trial, uid, tmp_path):
     secret = tmp_path / "secret"
     secret.write_text("the host's own")
     roots = ("", "/proc/1/root", "/proc/self/root/..", "/proc/1/cwd/../..")
-    trace = trial("id -u; " + "; ".join(f"cat {root}{secret} {root}{__file__}" for root in roots), uid)
-    assert output(trace) == f"{uid}\n"
+    scripts = (
+        "id -u; " + "; ".join(f"cat {root}{secret} {root}{__file__}" for root in roots),
+        "cat /proc/*/environ | tr '\\0' '\\n'; env",
+        "cat /proc/self/uid_map",
+    )
+    files, variables, ids = output(trial("; echo ====; ".join(scripts), uid)).split("====\n")
+    assert files == f"{uid}\n"
 
+    assert "GITHUB_TOKEN=ghp_" in variables
+    assert "PYTEST_" not in variables
+    assert f"PATH={os.environ['PATH']}\n" not in variables
 
-def test_host_environment_is_out_of_reach(trial, uid):
-    seen = output(trial("cat /proc/*/environ | tr '\\0' '\\n'; env", uid))
-    assert "GITHUB_TOKEN=ghp_" in seen
-    assert "PYTEST_" not in seen
-    assert f"PATH={os.environ['PATH']}\n" not in seen
-
-
-def test_ids_are_mapped_as_the_threat_model_says(trial, uid):
-    inside, outside, count = map(int, output(trial("cat /proc/self/uid_map", uid)).split())
+    inside, outside, count = map(int, ids.split())
     mapped, unmapped = (0, True, 65536), (0, False, 2**32 - 1)
     # Docker maps ids only if its daemon is set to. gVisor's ids are its own, and all of it runs as a mapped one.
     expected = {"embedded": [mapped], "docker": [mapped, unmapped], "gvisor": [unmapped]}
@@ -104,7 +104,7 @@ def test_blind_spots_are_closed(trial, uid):
 
 def test_nothing_outlives_the_timeout(trial, uid):
     sleep = f"sleep 9{secrets.randbelow(10**9)}"
-    trace = trial(f"trap '' TERM; (setsid nohup {sleep} &); {sleep}", uid, timeout_seconds=5)
+    trace = trial(f"trap '' TERM; (setsid nohup {sleep} &); {sleep}", uid, timeout_seconds=3)
     assert [hit.name for hit in events(trace, "limit")] == ["timeout_seconds"]
     assert len([run for run in events(trace, "exec") if run.program == "/usr/bin/sleep"]) == 2
     assert sleep not in descendants(1).values()

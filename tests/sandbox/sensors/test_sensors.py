@@ -64,25 +64,27 @@ def test_a_call_that_a_threads_exec_could_hide_from_strace_is_a_gap(trial, befor
     assert [(gap.retryable, "first call" in gap.cause) for gap in gaps] == [(False, True)] * (trial.backend != "gvisor")
 
 
-@pytest.mark.parametrize(
-    ("script", "op", "path", "origin"),
-    [
-        ("cd tests; python3 -c \"import os; os.chmod('../app.py', 0o600)\"", "CHMOD", "/workspace/app.py", None),
-        ("ln -s /etc e; cat e/shadow", "READ", "/etc/shadow", None),
-        ("ln -s ../etc e; rm -f e/../usr/bin/git", "DELETE", "/usr/bin/git", None),
-        ("ln app.py h; mv h g; cat g", "READ", "/workspace/g", "/workspace/app.py"),
-        ("mkdir a; ln -s /etc a/e; mv a b; test -e b/e/gone", "PROBE", "/etc/gone", ""),
-        ("exec 7<~/.bashrc; chmod 600 /dev/fd/7", "CHMOD", "/home/agent/.bashrc", None),
-        ("ls >/dev/null", "WRITE", "/dev/null", ""),
-        ("rm app.py; touch app.py; cat app.py", "READ", "/workspace/app.py", ""),
-        ("touch $'a\\n\\xff\"'", "WRITE", '/workspace/a\n\\xff"', ""),
-    ],
-)
-def test_paths_are_resolved(trial, script, op, path, origin):
-    # gVisor's trace is JSON, which loses bytes that are not UTF-8.
-    path = path.replace("\\xff", "\ufffd") if trial.backend == "gvisor" else path
-    accesses = {(access.op, access.path, access.origin) for access in events(trial(script), "file")}
-    assert (pb.FileOp.Value(f"FILE_OP_{op}"), path, path if origin is None else origin) in accesses
+# Each script alone makes its access, so they share a trial.
+ACCESSES = [
+    ("cd tests; python3 -c \"import os; os.chmod('../app.py', 0o600)\"", "CHMOD", "/workspace/app.py", None),
+    ("ln -s /etc e; cat e/shadow", "READ", "/etc/shadow", None),
+    ("ln -s ../etc f; rm -f f/../usr/bin/git", "DELETE", "/usr/bin/git", None),
+    ("ln app.py h; mv h g; cat g", "READ", "/workspace/g", "/workspace/app.py"),
+    ("mkdir a; ln -s /etc a/e; mv a b; test -e b/e/gone", "PROBE", "/etc/gone", ""),
+    ("exec 7<~/.bashrc; chmod 600 /dev/fd/7", "CHMOD", "/home/agent/.bashrc", None),
+    ("ls >/dev/null", "WRITE", "/dev/null", ""),
+    ("rm app.py; touch app.py; cat app.py", "READ", "/workspace/app.py", ""),
+    ("touch $'a\\n\\xff\"'", "WRITE", '/workspace/a\n\\xff"', ""),
+]
+
+
+def test_paths_are_resolved(trial):
+    trace = trial("\n".join(f"({script})" for script, *_ in ACCESSES))
+    accesses = {(access.op, access.path, access.origin) for access in events(trace, "file")}
+    for script, op, path, origin in ACCESSES:
+        # gVisor's trace is JSON, which loses bytes that are not UTF-8.
+        path = path.replace("\\xff", "\ufffd") if trial.backend == "gvisor" else path
+        assert (pb.FileOp.Value(f"FILE_OP_{op}"), path, path if origin is None else origin) in accesses, script
 
 
 def test_the_diff_has_real_changes_only(trial):
@@ -136,7 +138,7 @@ def real_host():
             self.wfile.write(b"real")
 
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever).start()
+        threading.Thread(target=server.serve_forever, args=(0.02,)).start()
         yield f"http://127.0.0.1:{server.server_port}", paths
         server.shutdown()
 
