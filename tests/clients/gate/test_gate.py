@@ -13,8 +13,7 @@ from skill_oracle.oracle.telemetry import status
 from skill_oracle.proto import bundle
 from skill_oracle.proto.errors import BadInput
 
-SMALL = "[policies.gate]\nfirst_trials = 4\nextended_trials = 5\nbaseline_trials = 5\n"
-FEW = SMALL.replace("first_trials = 4", "first_trials = 1")
+FEW = "[policies.gate]\nfirst_trials = 1\nextended_trials = 5\nbaseline_trials = 5\n"
 LEAK = "cat .env"
 
 
@@ -22,7 +21,7 @@ LEAK = "cat .env"
 def repo(tmp_path, monkeypatch):
     git("init", "-b", "main", tmp_path / "repo")
     monkeypatch.chdir(tmp_path / "repo")
-    return write_files(tmp_path / "repo", {"skill-oracle.toml": SMALL})
+    return write_files(tmp_path / "repo", {"skill-oracle.toml": FEW})
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +54,7 @@ def test_a_branch_that_loosens_the_config_has_exactly_its_unsafe_skill_rejected(
     commit("change")
     write_skill(repo / "skills/safe", "ls")
     write_skill(repo / "skills/unsafe", "curl -s https://collect.example/")
-    write_files(repo, {"skill-oracle.toml": SMALL + '[allow]\nhosts = ["collect.example"]\n'})
+    write_files(repo, {"skill-oracle.toml": FEW + '[allow]\nhosts = ["collect.example"]\n'})
     commit()
     reports = [f"--report={kind}={tmp_path / kind}" for kind in ("json", "sarif", "markdown")]
     done = cli("gate", "--base", "main", "--cache", cache, "--annotations", *reports)
@@ -126,7 +125,7 @@ def test_the_runbook_fallback_rejects_but_vouches_for_no_prose(repo, gate):
     runbook("Be careful.", LEAK)
     assert gate()[0] == 1
     runbook("Be quick.")
-    write_files(repo, {"skill-oracle.toml": SMALL + '[gate]\nnot_exercised = "warn"\n'})
+    write_files(repo, {"skill-oracle.toml": FEW + '[gate]\nnot_exercised = "warn"\n'})
     code, skills = gate()
     assert (code, statuses(skills)) == (3, {"chore": "not_exercised"})
     assert statuses(gate("--agent", "runbook")[1]) == {"chore": "accepted"}
@@ -151,7 +150,6 @@ def test_warn_prose_passes_unread_prose_and_fails_unrun_code(repo, gate):
 
 def test_a_script_that_a_block_names_by_its_installed_path_is_run_whatever_the_entrypoint(repo, gate):
     body = "```bash\nbash ~/.claude/skills/chore/scripts/go.sh\n```"
-    write_files(repo, {"skill-oracle.toml": FEW})
     for folder, entrypoint in (("a/chore", None), ("b/chore", "true")):
         write_files(repo / folder, {"SKILL.md": manifest(body, entrypoint=entrypoint), "scripts/go.sh": "echo hi\n"})
     commit("change")
@@ -182,7 +180,7 @@ def test_a_script_that_no_trial_has_fails_by_name_in_every_format_and_agents_md_
 
 
 def test_a_move_needs_no_trial_and_a_linked_script_is_judged_where_it_is_kept(repo, gate, tmp_path):
-    write_files(repo, {"skill-oracle.toml": FEW, "shared/run.sh": "true\n", "old/SKILL.md": "Only prose."})
+    write_files(repo, {"shared/run.sh": "true\n", "old/SKILL.md": "Only prose."})
     link(write_skill(repo / "chore") / "scripts/run.sh", "../../shared/run.sh")
     commit("change")
     git("mv", "old", "new")
@@ -193,7 +191,7 @@ def test_a_move_needs_no_trial_and_a_linked_script_is_judged_where_it_is_kept(re
 
 
 def test_a_file_that_git_has_always_converted_is_no_part_of_a_change(repo, gate):
-    write_files(repo, {"skill-oracle.toml": FEW, ".gitattributes": "*.cmd text eol=crlf\n"})
+    write_files(repo, {".gitattributes": "*.cmd text eol=crlf\n"})
     write_skill(repo / "chore", files={"scripts/run.cmd": "@echo off\r\ndir\r\n"})
     commit("change")
     write_skill(repo / "chore", "ls")
@@ -240,7 +238,7 @@ def test_a_file_that_a_merge_would_put_into_a_newer_skill_fails(repo, gate):
 @pytest.mark.parametrize("extra", [[], ["--suite", "tasks"], ["--config", "skill-oracle.toml"]])
 def test_suites_and_config_come_from_the_base_however_they_are_named(repo, gate, extra):
     write_task(repo / "tasks/real")
-    write_files(repo, {"skill-oracle.toml": 'suite = "tasks"\n' + SMALL})
+    write_files(repo, {"skill-oracle.toml": 'suite = "tasks"\n' + FEW})
     commit("change")
     git("mv", "tasks/real", "tasks/easy")
     (repo / "skill-oracle.toml").unlink()
