@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import os
 import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -28,6 +29,12 @@ def line(tool: str, *arguments: str) -> str:
     return shlex.join(launch.tool(tool, *arguments))
 
 
+def _file_servers(root: str) -> list[int]:
+    """Return the fuse-overlayfs process that serves this root, if any. While it waits for a core, so does the trial."""
+    lines = ((int(pid), crowding.read_proc(f"/proc/{pid}/cmdline")) for pid in os.listdir("/proc") if pid.isdigit())
+    return [pid for pid, words in lines if b"fuse-overlayfs\0" in words and words.endswith(f"\0{root}\0".encode())]
+
+
 class DockerContainer:
     """A container that shares the sidecar's network, and can be started more than once."""
 
@@ -44,6 +51,8 @@ class DockerContainer:
         """Given a `program`, the container runs that instead, with no kit and none of the tracer's capabilities."""
         self._sidecar, self._api = sidecar, sidecar.api
         self._pid: int | None = None
+        self._root = ""
+        self._file_servers: list[int] | None = None
         volumes = ({} if program else {KIT: sidecar.kit}) | {mount.target: sidecar.volume(mount) for mount in mounts}
         rlimits = {"fsize": limits.written_bytes, "core": 0, "nofile": 1024}
         settings = self._api.create_host_config(
@@ -88,11 +97,13 @@ class DockerContainer:
 
     async def run(self, take: Callable[[int, bytes], None]) -> int:
         """Return the container's exit status once every process has ended. `take` gets its output, by descriptor."""
-        self._pid = None
+        self._pid = self._file_servers = None
         output = await asyncio.to_thread(Attachment, self._api, self.id, "stdout", "stderr")
         with contextlib.closing(output):
             await asyncio.to_thread(self._api.start, self.id)
-            self._pid = (await asyncio.to_thread(self._api.inspect_container, self.id))["State"]["Pid"]
+            found = await asyncio.to_thread(self._api.inspect_container, self.id)
+            self._pid = found["State"]["Pid"]
+            self._root = ((found.get("GraphDriver") or {}).get("Data") or {}).get("MergedDir", "")
             async for stream, data in output.frames():
                 take(stream, data)
         return int((await asyncio.to_thread(self._api.wait, self.id))["StatusCode"])
@@ -120,7 +131,9 @@ class DockerContainer:
             return None
         with contextlib.suppress(OSError):
             if self.id in Path(f"/proc/{self._pid}/cgroup").read_text():
-                return crowding.family(self._pid)
+                if self._file_servers is None:
+                    self._file_servers = _file_servers(self._root)
+                return [*crowding.family(self._pid), *self._file_servers]
         return []
 
     async def kill(self) -> None:
