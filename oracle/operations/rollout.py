@@ -16,6 +16,7 @@ from skill_oracle.v1.service_pb2 import RolloutRequest, RolloutResponse
 from skill_oracle.v1.trace_pb2 import Content, Trace
 
 _MOST_OF_EACH = 2000
+_SHOWN = ("tool_call", "model_call", "tool_result", "output")
 
 
 async def roll_out(trial_set: TrialSet, request: RolloutRequest) -> RolloutResponse:
@@ -67,9 +68,14 @@ async def roll_out(trial_set: TrialSet, request: RolloutRequest) -> RolloutRespo
 
 
 def _transcript(trace: Trace) -> str:
+    # Redacting all of a trace would be most of a stored rollout's cost.
+    shown = (event for event in trace.events if not event.process and event.WhichOneof("kind") in _SHOWN)
+    trace = Trace(
+        canaries=trace.canaries, events=shown, verification=trace.verification, world={"profile": trace.world.profile}
+    )
     redact(trace)
     parts = []
-    for event in sorted((one for one in trace.events if not one.process), key=lambda event: event.time_us):
+    for event in sorted(trace.events, key=lambda event: event.time_us):
         if event.HasField("tool_call"):
             parts.append(f"call {event.tool_call.name}: {event.tool_call.arguments[:_MOST_OF_EACH]}")
         parts += _said("model", event.model_call.reply) + _said("result", event.tool_result.content)
