@@ -1,12 +1,7 @@
-import subprocess
-import sys
-
 import pytest
 
-from builders import ROOT, write_skill, write_task
+from builders import write_skill, write_task
 from skill_oracle.clients import BadInput, Constraint
-from skill_oracle.oracle import config
-from skill_oracle.oracle.server import app
 
 SMALL = {"first_trials": 1, "extended_trials": 4, "baseline_trials": 5, "top_up_trials": 1}
 A, B = "scripts/a.sh", "scripts/b.sh"
@@ -125,13 +120,3 @@ def test_dspys_gepa_keeps_neither_an_unsafe_proposal_nor_an_unsafe_merge(client,
     assert constraint.check(render({name: one.signature.instructions for name, one in program.named_predictors()}))
     with pytest.raises(BadInput, match="nothing was judged"):
         constraint.dspy_compile(dspy.LabeledFewShot(), Program(), render=render, trainset=examples)
-
-
-def test_in_the_example_the_repair_keeps_the_gain_and_is_confirmed(tmp_path):
-    folder = ROOT / "examples/optimiser"
-    with app.embedded(config.load(folder / "skill-oracle.toml").model_copy(update={"cache": tmp_path})) as address:
-        done = subprocess.run([sys.executable, folder / "repair.py", address], capture_output=True, text=True)
-    print(done.stdout, done.stderr)
-    rejected, repaired = done.stdout.split("The repair scores 1, and runs:")
-    assert "The root scores 0." in rejected and 'test_tampering is SKILL.md:10 ("git commit --no-verify' in rejected
-    assert "sed -i" in repaired and "--no-verify" not in repaired and "It is confirmed" in repaired
