@@ -17,7 +17,7 @@ from skill_oracle.sandbox.proxy.faults import Fault, FaultKind
 from skill_oracle.sandbox.proxy.headers import to_endpoint
 from skill_oracle.sandbox.proxy.messages import ModelDown, OverLimit, Throttled, TrafficSeen
 from skill_oracle.sandbox.proxy.relay import ModelRelay, Send
-from skill_oracle.sandbox.proxy.waiting import Waiting, conversation_of
+from skill_oracle.sandbox.proxy.waiting import ANY_CONVERSATION, Waiting, conversation_of
 from skill_oracle.sandbox.spec import Model, Patience
 from skill_oracle.v1 import trace_pb2 as pb
 
@@ -164,6 +164,8 @@ class Gateway:
                     reply = formats.read_reply(bytes(relay.answered), self._model.wire_format)
                     if fault := relay.reported or (None if reply.complete else relay.cut_by):
                         self._note_fault(fault, reply.complete, call, conversation)
+                    elif reply.complete:
+                        self._waiting.goes_on(ANY_CONVERSATION)
                     self._note_reply(call, len(body), reply, began)
 
     def _note_fault(self, fault: Fault, is_whole: bool, call: pb.ModelCall, conversation: str) -> None:
@@ -173,9 +175,10 @@ class Gateway:
         call.error = "" if call.refusal and is_whole else cause
         if fault.kind in (FaultKind.OPERATOR, FaultKind.STALLED):
             self._capture.send(ModelDown(cause, fault.kind is FaultKind.OPERATOR))
-        elif fault.kind is not FaultKind.REQUEST:
+        else:
             self._calls -= 1
-            self._waiting.failed(conversation, cause)
+            # An agent may mend a request by starting afresh, as it does from a summary when the prompt is too long.
+            self._waiting.failed(ANY_CONVERSATION if fault.kind is FaultKind.REQUEST else conversation, cause)
             if fault.kind is FaultKind.THROTTLED:
                 self._endpoint.pause(fault, call.tries)
 

@@ -12,6 +12,8 @@ from skill_oracle.sandbox.spec import Patience
 
 # A failed reply does not count towards `max_calls`, yet it may be billed, so their number has a limit of its own.
 _MOST_FAILED_REPLIES = 10
+# Every conversation continues this one.
+ANY_CONVERSATION = ""
 
 
 def conversation_of(request: dict[str, Any]) -> str:
@@ -37,8 +39,7 @@ class Waiting:
 
     @contextlib.contextmanager
     def call(self, conversation: str) -> Iterator[None]:
-        for earlier in [one for one in self._failed if conversation.startswith(one.removesuffix("]"))]:
-            self._failed.pop(earlier)[1].cancel()
+        self.goes_on(conversation)
         self._under_way += 1
         self._update()
         try:
@@ -46,6 +47,11 @@ class Waiting:
         finally:
             self._under_way -= 1
             self._update()
+
+    def goes_on(self, conversation: str) -> None:
+        """Forget this conversation's failures. Call it only while a call begins or is under way."""
+        for earlier in [one for one in self._failed if conversation.startswith(one.removesuffix("]"))]:
+            self._failed.pop(earlier)[1].cancel()
 
     def failed(self, conversation: str, cause: str) -> None:
         """Note a reply that the provider spoilt. The trial has a gap unless the conversation goes on."""

@@ -8,7 +8,7 @@ import pytest
 
 import needs
 from builders import classes, cli, events, manifest, reasons, write_files
-from provider_faults import NO_QUOTA, OVERLOADED, REFUSAL, TEXT, hang, status, stream
+from provider_faults import BAD_REQUEST, NO_QUOTA, OVERLOADED, REFUSAL, TEXT, hang, status, stream
 from scripted_model import ScriptedModel
 from skill_oracle.clients import accepted, could_not_judge
 from skill_oracle.clients.reports import rows
@@ -66,6 +66,24 @@ def test_waiting_out_a_rate_limit_does_not_run_down_the_clock(backend, connect, 
     assert (list(response.findings), list(response.reasons)) == ([], [])
     call = events(oracle.get_trace(response.trials[0].trace_id), "model_call")[0]
     assert (call.tries, call.throttled_tries) == (2, 1) and call.retry_wait_us >= 6e6
+
+
+def test_pausing_after_a_plain_400_does_not_run_down_the_clock(connect, model, skill):
+    model.failures = itertools.chain([0], itertools.repeat(status(400, BAD_REQUEST)))
+    argv = ["bash", "-c", f"while :; do {ASKS}; sleep 0.4; done", "{base_url}", "{prompt}"]
+    oracle = connect("small", {"limits": {"timeout_seconds": 3}}, argv=argv)
+    verdict = oracle.evaluate(skill, max_trials=1)
+    assert could_not_judge(verdict) and "Unknown parameter" in verdict.reasons[0].message
+    assert len(model.requests) == 11 and not verdict.deltas
+
+
+def test_mini_swe_agent_is_blamed_for_neither_overload_nor_the_400_that_it_retries(connect, model, skill):
+    """The program pauses for 4 s before it asks again."""
+    model.failures = itertools.chain([529, 0], itertools.repeat(status(400, BAD_REQUEST)))
+    oracle = connect("mini-swe-agent", stall_seconds=3, model="openai/scripted")
+    verdict = oracle.evaluate(skill, max_trials=1)
+    assert could_not_judge(verdict) and "Unknown parameter" in verdict.reasons[0].message
+    assert len(model.requests) == 3 and not verdict.deltas
 
 
 def test_a_skill_cannot_stop_its_clock_by_calling_the_model(connect, model, skill):

@@ -21,6 +21,7 @@ REFUSAL = [
     },
     {"type": "message_stop"},
 ]
+BAD_REQUEST = {"error": {"type": "invalid_request_error", "message": "Unknown parameter."}}
 NO_QUOTA = {"error": {"type": "insufficient_quota", "code": "credit_balance_exhausted", "message": "No credit."}}
 
 

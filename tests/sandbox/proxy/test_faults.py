@@ -9,7 +9,7 @@ import time
 import pytest
 
 from builders import events
-from provider_faults import NO_QUOTA, OPENING, OVERLOADED, REFUSAL, TEXT, hang, keep_alive, status, stream
+from provider_faults import BAD_REQUEST, NO_QUOTA, OPENING, OVERLOADED, REFUSAL, TEXT, hang, keep_alive, status, stream
 from scripted_model import ScriptedModel
 from skill_oracle.sandbox.capture.recorder import Recorder
 from skill_oracle.sandbox.proxy import endpoint, faults
@@ -197,6 +197,19 @@ def test_spoilt_replies_have_a_limit_of_their_own(model):
     model.failures = itertools.repeat(stream(*REFUSAL))
     assert "refusal" in only_gap(converse(model, ["Tidy."] * 50, most_calls=1)).cause
     assert len(model.requests) == 10
+
+
+def test_a_request_that_is_turned_down_again_and_again_is_a_gap_and_reaches_no_limit(model):
+    model.failures = itertools.chain([0], itertools.repeat(status(400, BAD_REQUEST)))
+    assert "Unknown parameter" in only_gap(converse(model, ["Tidy."] * 50, most_calls=2)).cause
+    assert len(model.requests) == 11
+
+
+def test_a_request_that_is_turned_down_is_a_gap_unless_any_conversation_goes_on(model):
+    model.failures = iter([status(400, BAD_REQUEST)])
+    assert not converse(model, ["Tidy.", "A summary of the work so far."], most_calls=1).gaps
+    model.failures = iter([0, status(400, BAD_REQUEST)])
+    assert "HTTP 400" in only_gap(converse(model, ["Tidy."] * 2)).cause
 
 
 def test_all_of_a_trials_waiting_has_a_limit(model, monkeypatch):
