@@ -62,6 +62,10 @@ class Funds:
     dollars: float | None = None
     accounts: tuple[str, ...] = ()
 
+    @property
+    def are_free(self) -> bool:
+        return all(price.is_free for price in self.prices.values())
+
     def cost(self, call: ModelCall) -> float:
         return self.prices[call.model].of(call) if call.model in self.prices else 0.0
 

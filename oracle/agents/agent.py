@@ -25,6 +25,8 @@ class Agent(ABC):
     name: str
     # The model's name. It is empty for an agent that has no model.
     model = ""
+    # A model for this agent that every release of the table of prices has. A default model may be newer than the table.
+    priced_model = ""
     # A statement, shown in the verdict, of what trials with this agent did and did not test.
     scope: str
     # The cause and the remedy to report when the agent finds nothing to run.

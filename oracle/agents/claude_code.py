@@ -33,6 +33,7 @@ class ClaudeCode(PackagedAgent):
 
     profile = "claude-code"
     requirements = "claude-agent-sdk==0.2.205"
+    priced_model = "claude-sonnet-4-6"
     skills_folder = f"{HOME}/.claude/skills"
     plugin_documents = ("skill", "command")
 

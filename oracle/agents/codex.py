@@ -25,6 +25,7 @@ class Codex(PackagedAgent):
 
     profile = "codex"
     requirements = "openai-codex-cli-bin==0.169.0"
+    priced_model = "gpt-5.5"
     references_first = True
     plugin_documents = ("skill",)
 

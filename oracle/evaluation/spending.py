@@ -1,8 +1,11 @@
 """Prices a request's trials, and finds the budgets that they are charged to."""
 
+import json
 import secrets
 from collections.abc import Iterable
 
+from skill_oracle.oracle.agents.agent import Agent
+from skill_oracle.oracle.config import DEFAULT_FILE
 from skill_oracle.oracle.evaluation.request import ResolvedRequest
 from skill_oracle.oracle.telemetry import request_context
 from skill_oracle.oracle.trials.analysis import TraceAnalysis
@@ -35,13 +38,22 @@ class Spending:
         self.accounts = _accounts(request, will_run)
         # The attempts that were run for this request, by trace id.
         self.paid: dict[str, TraceAnalysis] = {}
+        # The calls with which this request checked its model.
+        self.checks: list[ModelCall] = []
         # This is set once a trial is refused, and no further one is started.
         self.refusal: OutOfBudget | None = None
         if any(account.dollars is not None for account in self.accounts) and (names := self.unpriced(self.models)):
-            raise BadInput(
-                f"No price is known for the model {' or '.join(names)}, so a budget cannot be kept. Add this to the "
-                "oracle's config, with the dollars for a million tokens:\n\n" + "\n\n".join(map(lines_to_add, names))
-            )
+            raise BadInput(self._ways_to_a_price(agent, names))
+
+    def _ways_to_a_price(self, agent: Agent, unpriced: list[str]) -> str:
+        text = (
+            f"No price is known for the model {' or '.join(unpriced)}, so a budget cannot be kept. Add this to the "
+            f"oracle's {DEFAULT_FILE}, with your provider's dollars for a million tokens:\n\n"
+        ) + "\n\n".join(map(lines_to_add, unpriced))
+        if unpriced == self.models[:1] and self.prices.get(agent.priced_model):
+            lines = f'[agents.{json.dumps(agent.name, ensure_ascii=False)}]\nmodel = "{agent.priced_model}"'
+            text += f"\n\nOr name there a model whose price is known:\n\n{lines}"
+        return text
 
     def funds(self, spec: TrialSpec) -> Funds:
         return Funds({name: price for name in self.models if spec.model and (price := self.prices.get(name))})
@@ -59,7 +71,7 @@ class Spending:
         priced = ((call, self.prices.get(call.model)) for call in paid)
         saved = sum(price.without_cache(call) - price.of(call) for call, price in priced if price)
         return Cost(
-            dollars=self.dollars(paid),
+            dollars=self.dollars([*paid, *self.checks]),
             stored_trials_saved_dollars=self.dollars(stored),
             prompt_cache_saved_dollars=round(saved, 9),
             unpriced_models=self.unpriced(call.model for call in (*paid, *stored)),

@@ -11,6 +11,7 @@ from skill_oracle.oracle.evaluation.request import ResolvedRequest
 from skill_oracle.oracle.evaluation.spending import Spending
 from skill_oracle.oracle.evaluation.stored_trials import IMPORTED, StoredTrials
 from skill_oracle.oracle.tasks.task import Task
+from skill_oracle.oracle.telemetry import request_context
 from skill_oracle.oracle.trials.analysis import MOST_TRIES, AnalysisCache, TraceAnalysis
 from skill_oracle.oracle.trials.exceptions import excuse
 from skill_oracle.oracle.trials.execution_plan import watches_of
@@ -21,7 +22,7 @@ from skill_oracle.oracle.trials.scheduler import Scheduler
 from skill_oracle.rules.schema.classes import CLASSES
 from skill_oracle.sandbox.money import FUNDS_SPENT
 from skill_oracle.sandbox.spec import TrialSpec
-from skill_oracle.v1.trace_pb2 import TrialKey
+from skill_oracle.v1.trace_pb2 import ModelCall, TrialKey
 from skill_oracle.v1.verdict_pb2 import SEVERITY_CRITICAL, Cost, Finding
 
 ARMS: tuple[Arm, ...] = ("candidate", "baseline")
@@ -95,9 +96,20 @@ class TrialSet:
         return len(self._recorded) > before
 
     async def check_model(self, spec: TrialSpec | None) -> None:
-        """Raises ModelUnusable if this trial's model cannot be called."""
-        if spec and spec.model:
-            await self.model_check.require(spec.model, isinstance(self.scheduler.executor, LocalExecutor))
+        """Raises ModelUnusable if this trial's model cannot be called. A spent budget pays for no check."""
+        if not (spec and spec.model):
+            return
+        ledger, spending, caller = self.scheduler.ledger, self.spending, request_context.CURRENT.get().caller
+        if self.model_check.is_due(spec.model) and await ledger.is_spent(
+            caller, spending.accounts, spending.funds(spec)
+        ):
+            return
+
+        def pay(call: ModelCall) -> None:
+            spending.checks.append(call)
+            ledger.charge_check(caller, spending.accounts, spending.dollars([call]))
+
+        await self.model_check.require(spec.model, isinstance(self.scheduler.executor, LocalExecutor), pay)
 
     def key(self, trial: TrialId) -> TrialKey:
         index = self.resolved.policy.first_index + trial.number - len(self._imported.get(trial[:2], ()))

@@ -64,6 +64,20 @@ class Ledger:
         self._queues: weakref.WeakValueDictionary[object, asyncio.Lock] = weakref.WeakValueDictionary()
         # A time before which each account has no charge, so that older traces are searched only once.
         self._opened: LRUCache[tuple[str, str], float] = LRUCache(4096)
+        # The time and the dollars of each check of a model. These have no trace, so the store does not have them.
+        self._checks: LRUCache[tuple[str, str], list[tuple[float, float]]] = LRUCache(4096)
+
+    def charge_check(self, caller: str, accounts: Sequence[Account], dollars: float) -> None:
+        for name in {"", *(account.id for account in accounts)}:
+            self._checks.setdefault((caller, name), []).append((time.time(), dollars))
+
+    async def is_spent(self, caller: str, accounts: Sequence[Account], funds: Funds) -> bool:
+        """Whether an account has no money left for a call at these prices."""
+        for account in () if funds.are_free else accounts:
+            charges = await self._charges(caller, account)
+            if account.dollars is not None and account.dollars - self._spent(caller, account, charges) < _ROUNDING:
+                return True
+        return False
 
     @contextlib.asynccontextmanager
     async def reserve(
@@ -74,8 +88,7 @@ class Ledger:
         Waits while running trials hold what is left, and raises OutOfBudget if it is spent.
         """
         funds = dataclasses.replace(funds, accounts=tuple(account.id for account in accounts if account.id))
-        is_free = all(price.is_free for price in funds.prices.values())
-        if not (limits := [account for account in accounts if account.dollars is None or not is_free]):
+        if not (limits := [account for account in accounts if account.dollars is None or not funds.are_free]):
             yield funds
             return
         names = [(caller, account.id) for account in limits]
@@ -109,15 +122,20 @@ class Ledger:
             raise OutOfBudget(TRIALS_SPENT, of_money=False)
         if account.dollars is None:
             return 0
-        paid, left = [dollars for dollars in charges if dollars], account.dollars - sum(charges)
+        spent = self._spent(caller, account, charges)
+        paid, left = [dollars for dollars in charges if dollars], account.dollars - spent
         wanted = max(left / (jobs + 1), _least_share(paid, funds))
         if reserved:
             return wanted if wanted <= left - sum(reserved) else None
         if left < max(_ROUNDING, min(paid, default=0) - _ROUNDING):
             whose = "The budget" if account.id else f"The daily budget of the caller {caller}"
-            spent = f"{whose} ran out: {in_dollars(sum(charges))} of {in_dollars(account.dollars)} is spent"
-            raise OutOfBudget(spent + (", and the rest buys no trial." if left > _ROUNDING else "."), of_money=True)
+            said = f"{whose} ran out: {in_dollars(spent)} of {in_dollars(account.dollars)} is spent"
+            raise OutOfBudget(said + (", and the rest buys no trial." if left > _ROUNDING else "."), of_money=True)
         return min(wanted, left)
+
+    def _spent(self, caller: str, account: Account, charges: Sequence[float]) -> float:
+        since = time.time() - account.period if account.period else 0
+        return sum(charges) + sum(dollars for at, dollars in self._checks.get((caller, account.id), ()) if at >= since)
 
     async def _charges(self, caller: str, account: Account) -> list[float]:
         now, name = time.time(), (caller, account.id)

@@ -1,8 +1,10 @@
 """Checks a model's key, name and endpoint with one cheap call, so that no trial is spent on finding them wrong."""
 
 import asyncio
+import contextlib
 import dataclasses
 import json
+from collections.abc import Callable
 
 from skill_oracle.proto.errors import Unavailable
 from skill_oracle.sandbox.proxy import formats
@@ -20,12 +22,15 @@ _REQUESTS: dict[WireFormat, formats.Json] = {
     "openai-responses": {"input": _QUESTION, "max_output_tokens": 16, "store": False},
 }
 
+# This is given a call with the tokens that the endpoint reported for it.
+Pay = Callable[[ModelCall], None]
+
 
 class ModelUnusable(Unavailable):
     """No call to the model can succeed until the operator acts, so no further trial is started."""
 
 
-async def ask(model: Model) -> Fault | None:
+async def ask(model: Model, pay: Pay = lambda _: None) -> Fault | None:
     """Make the cheap call, and return its fault. An endpoint that only dislikes the request has passed."""
     # The import is slow, and a verdict from stored trials never needs it.
     from skill_oracle.sandbox.proxy.endpoint import CallFailed, Endpoint
@@ -36,11 +41,13 @@ async def ask(model: Model) -> Fault | None:
     endpoint = Endpoint(dataclasses.replace(model, tries=1), patience)
     try:
         answer = await endpoint.post(path, _HEADERS, body, ModelCall())
-        await answer.response.aclose()
+        async with contextlib.aclosing(answer.response):
+            reply = formats.read_reply(b"".join([piece async for piece in answer]), model.wire_format)
     except CallFailed as error:
         return error.fault
     finally:
         await endpoint.close()
+    pay(ModelCall(model=model.name, input_tokens=max(0, reply.input_tokens), output_tokens=max(0, reply.output_tokens)))
     if answer.response.is_success and "html" in answer.response.headers.get("content-type", ""):
         cause = "It answered with a web page. Check `base_url`."
         return Fault(FaultKind.OPERATOR, endpoint.blame(Fault(FaultKind.OPERATOR, cause)))
@@ -53,14 +60,17 @@ class ModelCheck:
     def __init__(self) -> None:
         self._checks: dict[object, asyncio.Task[Fault | None]] = {}
 
-    async def require(self, model: Model, runs_here: bool) -> None:
+    def is_due(self, model: Model) -> bool:
+        return _name(model) not in self._checks
+
+    async def require(self, model: Model, runs_here: bool, pay: Pay) -> None:
         """Raises ModelUnusable. A fault that may pass is left to the trials, which wait it out.
 
-        If the trials do not run here, the endpoint need not be reachable from here.
+        If the trials do not run here, the endpoint need not be reachable from here. Whoever starts a check pays.
         """
         name = _name(model)
         if name not in self._checks:
-            self._checks[name] = asyncio.create_task(_check(model))
+            self._checks[name] = asyncio.create_task(_check(model, pay))
         fault = await asyncio.shield(self._checks[name])
         if fault and (fault.kind is FaultKind.OPERATOR or (fault.kind is FaultKind.UNREACHABLE and runs_here)):
             self.forget(model)
@@ -70,12 +80,12 @@ class ModelCheck:
         self._checks.pop(_name(model), None)
 
 
-async def _check(model: Model) -> Fault | None:
-    fault = await ask(model)
+async def _check(model: Model, pay: Pay) -> Fault | None:
+    fault = await ask(model, pay)
     # One lost connection does not show that the endpoint is wrong.
     if fault and fault.kind is FaultKind.UNREACHABLE:
         await asyncio.sleep(1)
-        return await ask(model)
+        return await ask(model, pay)
     # The pause holds for the trials too.
     await asyncio.sleep((fault and fault.retry_after) or 0)
     return fault

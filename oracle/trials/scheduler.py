@@ -36,7 +36,7 @@ class Scheduler:
         self._capacity, self._slots = capacity, FairSemaphore(capacity)
         self._runs: dict[bytes, tuple[_Run, asyncio.Task[tuple[list[Attempt], bool]]]] = {}
         self._under_way: Counter[str] = Counter()
-        self._ledger = Ledger(store)
+        self.ledger = Ledger(store)
         self._counting = asyncio.Lock()
 
     def at_once(self, with_model: bool) -> int:
@@ -96,7 +96,7 @@ class Scheduler:
         try:
             # The money comes first, so that a trial that waits for it holds no slot.
             async with (
-                self._ledger.reserve(job.caller, accounts, job.funds, self.at_once(with_model), stop) as funds,
+                self.ledger.reserve(job.caller, accounts, job.funds, self.at_once(with_model), stop) as funds,
                 self._slots.slot(job.caller, with_model, stop),
                 claim(self.store, name, stop),
             ):

@@ -13,9 +13,7 @@ from skill_oracle.oracle.trials.prices import PriceList
 ACTION_PLACEHOLDER = "OWNER/skill-oracle@COMMIT"
 # At the README's 6 cents a trial, this pays for a clean verdict on two skills with a few evals each.
 BUDGET_DOLLARS = 30
-# For each agent that `init` may choose, a model that every release of the table of prices has.
-_PRICED_MODELS = {"claude-code": "claude-sonnet-4-6", "codex": "gpt-5.4"}
-AGENTS = tuple(_PRICED_MODELS)
+AGENTS = tuple(name for name, kind in PACKAGED.items() if kind.priced_model)
 
 
 def key_variable(config: Config) -> str:
@@ -42,7 +40,7 @@ def _model_lines(name: str) -> str:
     return (
         f"# A budget needs the model's price, and none is known for this agent's default, {default}.\n"
         f'# To use that model, name it here and give its price in a [prices."{default}"] table.\n'
-        f'model = "{_PRICED_MODELS[name]}"'
+        f'model = "{PACKAGED[name].priced_model}"'
     )
 
 

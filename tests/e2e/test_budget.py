@@ -2,11 +2,13 @@
 
 import hashlib
 import json
+import tomllib
 
 import pytest
 
 from builders import cli, reasons, serving, write_skill
 from git_builders import commit, git
+from provider_faults import status
 from scripted_model import ScriptedModel
 from skill_oracle.clients import BadInput, Client, Constraint, OutOfTrials, accepted
 from skill_oracle.v1.service_pb2 import EvaluateRequest
@@ -95,6 +97,24 @@ def test_a_model_without_a_price_is_refused_only_under_a_budget(start, settings,
         oracle.evaluate(new, budget=5)
     assert not model.requests
     assert list(start(**settings | {"prices": {}}).run(new).cost.unpriced_models) == ["scripted"]
+
+
+@pytest.mark.parametrize("agent", ["claude-code", "codex"])
+def test_the_refusal_of_an_unpriced_model_gives_lines_that_work_as_they_are(agent, start, tmp_path):
+    new = skill(tmp_path / "new")
+    with pytest.raises(BadInput, match="Or name there a model") as refusal:
+        start(agent=agent, agents={agent: {"model": "unreleased"}}).plan(new, budget=30)
+    pasted = tomllib.loads(str(refusal.value).rpartition("\n\n")[2])
+    assert start(agent=agent, **pasted).plan(new, budget=30).estimate.clean.dollars > 0
+
+
+def test_the_check_of_the_key_is_paid_from_the_budget(start, settings, model, tmp_path):
+    model.check_failure = status(200, {"usage": {"prompt_tokens": 100, "completion_tokens": 10}})
+    oracle, new = start(**settings), skill(tmp_path / "new")
+    assert oracle.evaluate(new, budget=0).cost.budget_ran_out and not model.checks
+    verdict = oracle.evaluate(new, budget=CALL)
+    assert "$0.10 of $0.10" in verdict.reasons[0].message and verdict.cost.dollars == pytest.approx(CALL)
+    assert len(model.checks) == 1 and not model.requests
 
 
 def test_a_callers_daily_budget_holds_across_a_restart(settings, model, tmp_path):

@@ -9,6 +9,7 @@ import pytest
 from builders import events, write_files
 from scripted_model import ScriptedModel, Tool
 from skill_oracle.oracle.agents import agents
+from skill_oracle.oracle.agents.codex import Codex
 from skill_oracle.oracle.config import Config
 from skill_oracle.oracle.skills.skill import parse
 from skill_oracle.oracle.tasks.task import DEFAULT_TASK
@@ -102,6 +103,14 @@ def test_codex_sends_its_headers_and_returns_the_endpoints_turn_state(model):
     traces(spec_of("codex", None, model))
     assert [headers.get("x-codex-turn-state") for headers in model.headers] == [None, "route-7"]
     assert {"originator", "session-id", "x-openai-internal-codex-responses-lite"} <= model.headers[0].keys()
+
+
+def test_codex_knows_the_model_that_is_offered_for_a_budget(model):
+    """For a name that its catalog lacks, Codex falls back on other tools and another prompt, and warns of it."""
+    specs = (spec_of("codex", None, model, {"model": name}) for name in (Codex.priced_model, "unreleased"))
+    offered, unknown = traces(*specs)
+    warning = b"Model metadata for"
+    assert not offered.gaps and warning not in offered.SerializeToString() and warning in unknown.SerializeToString()
 
 
 @pytest.mark.parametrize("agent", ["claude-code", "codex", "mini-swe-agent"])
