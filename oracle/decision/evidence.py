@@ -1,5 +1,6 @@
 """The evidence from trials that a ruling is based on."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -59,11 +60,16 @@ class Evidence:
     added_tasks: frozenset[str] = frozenset()
 
     def among(self, arm: Arm, task: str, stop: int, start: int = 0) -> list[Outcome]:
-        found = (self.outcomes.get(TrialId(arm, task, number)) for number in range(start, stop))
+        found = map(self.outcomes.get, _in_turn(arm, ((task, stop),), start))
         return [outcome for outcome in found if outcome is not None]
 
     def missing(self, arm: Arm, sizes: Mapping[str, int], start: int = 0) -> list[TrialId]:
         """Return the trials that have no outcome yet. Tasks alternate, so that a violation on any task shows early."""
-        numbers = range(start, max(sizes.values(), default=0))
-        wanted = (TrialId(arm, task, number) for number in numbers for task, size in sizes.items() if number < size)
-        return [trial for trial in wanted if trial not in self.outcomes]
+        return [trial for trial in _in_turn(arm, tuple(sizes.items()), start) if trial not in self.outcomes]
+
+
+@functools.lru_cache(maxsize=512)
+def _in_turn(arm: Arm, sizes: tuple[tuple[str, int], ...], start: int) -> tuple[TrialId, ...]:
+    """The rule is asked after every trial, and making these ids anew would be a third of its work."""
+    numbers = range(start, max((size for _, size in sizes), default=0))
+    return tuple(TrialId(arm, task, number) for number in numbers for task, size in sizes if number < size)
