@@ -168,6 +168,17 @@ class Deployment:
             self._end(name, signal.SIGTERM)
 
 
+async def _start_temporal(tries: int = 5) -> WorkflowEnvironment:
+    """The library gives the server 5 s to start, which is too little on a cold disk or a busy machine."""
+    options = {"dev_server_existing_path": shutil.which("temporal"), "dev_server_log_level": "never"}
+    try:
+        return await WorkflowEnvironment.start_local(ip="127.0.0.1", **options)
+    except RuntimeError:
+        if tries == 1:
+            raise
+        return await _start_temporal(tries - 1)
+
+
 @contextlib.contextmanager
 def deployments() -> Iterator[list[Deployment]]:
     """Yield a local oracle and one with a worker, on each database."""
@@ -177,8 +188,7 @@ def deployments() -> Iterator[list[Deployment]]:
         (cluster := Cluster(data)).start()
         stack.callback(cluster.stop)
         runner = stack.enter_context(asyncio.Runner())
-        options = {"dev_server_existing_path": shutil.which("temporal"), "dev_server_log_level": "never"}
-        temporal = runner.run(WorkflowEnvironment.start_local(ip="127.0.0.1", **options))
+        temporal = runner.run(_start_temporal())
         stack.callback(lambda: runner.run(temporal.shutdown()))
         addresses = {"local": "", "temporal": temporal.client.service_client.config.target_host}
         yield [

@@ -2,22 +2,26 @@
 
 import argparse
 import asyncio
-import itertools
+import contextlib
+import functools
 import multiprocessing
+import os
 import re
 import resource
 import secrets
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from figures import quiet, report
+from skill_oracle.cache.location import open_store
 from skill_oracle.oracle.config import Config
 from skill_oracle.oracle.evaluation.context import OracleContext
 from skill_oracle.oracle.operations import evaluate, rescore
 from skill_oracle.proto import bundle
-from skill_oracle.v1.service_pb2 import CHANGE_UNCHANGED, EvaluateRequest, RescoreRequest, VerdictFilter
+from skill_oracle.v1.service_pb2 import CHANGE_UNCHANGED, EvaluateRequest, RescoreRequest, VerdictFilter, VerdictRecord
 from skill_oracle.v1.skill_pb2 import Skill, SkillRef
 from skill_oracle.v1.trace_pb2 import Trace
 
@@ -33,40 +37,54 @@ def skill(number: int) -> Skill:
     return Skill(files=[{"path": "SKILL.md", "content": text.encode()}])
 
 
-def another(data: bytes, random: set[bytes]) -> Trace:
+def pieces_of(trace: Trace) -> list[bytes]:
+    """Split a trace's bytes, so that every second piece is a canary or a temporary name."""
+    data = trace.SerializeToString()
+    random = sorted({*RANDOM.findall(data), *(one.value.encode() for one in trace.canaries)}, key=len, reverse=True)
+    return re.split(b"(" + b"|".join(map(re.escape, random)) + b")", data)
+
+
+def another(pieces: list[bytes]) -> Trace:
     """Copy a trace with new canaries and temporary names. Their lengths are kept, so the bytes still parse."""
-    for old in random:
-        data = data.replace(old, secrets.token_hex(len(old)).encode()[: len(old)])
-    return Trace.FromString(data)
+    new = {old: secrets.token_hex(len(old)).encode()[: len(old)] for old in set(pieces[1::2])}
+    pieces = pieces.copy()
+    pieces[1::2] = map(new.__getitem__, pieces[1::2])
+    return Trace.FromString(b"".join(pieces))
+
+
+def store_copies(folder: Path, verdict: bytes, traces: list[list[bytes]], numbers: range) -> None:
+    record = VerdictRecord.FromString(verdict)
+    with contextlib.closing(open_store(folder)) as store:
+        for number in numbers:
+            store.put_skill(digest := bundle.digest(copy := skill(number)), copy)
+            ids = []
+            for trace in map(another, traces):
+                trace.id, trace.key.skill = secrets.token_hex(10), digest
+                store.put_trace(trace)
+                ids.append(trace.id)
+            record.trace_ids[:] = record.tasks[0].candidate_trace_ids[:] = ids
+            record.verdict.basis.candidate = digest
+            record.verdict.id, record.request.candidate.digest = secrets.token_hex(10), digest
+            store.put_verdict(record)
 
 
 class Filler:
     """Runs one real verdict, and stores copies of it and its trials under other skills."""
 
-    async def start(self, oracle_context: OracleContext) -> None:
-        self._store, self._copies = oracle_context.store, 0
-        request = EvaluateRequest(candidate=SkillRef(skill=skill(0)))
-        self._record = self._store.get_verdict((await evaluate.evaluate_and_store(oracle_context, request)).id)
-        self._traces = []
-        for trace in filter(None, map(self._store.get_trace, self._store.trace_ids())):
-            data, self.events = trace.SerializeToString(), len(trace.events)
-            self._traces.append((data, {*RANDOM.findall(data), *(one.value.encode() for one in trace.canaries)}))
-        assert self.events >= EVENTS, "the script no longer makes enough events"
+    async def start(self, oracle_context: OracleContext, folder: Path) -> None:
+        store, request = oracle_context.store, EvaluateRequest(candidate=SkillRef(skill=skill(0)))
+        record = store.get_verdict((await evaluate.evaluate_and_store(oracle_context, request)).id)
+        assert record
+        traces = list(filter(None, map(store.get_trace, store.trace_ids())))
+        self.events, self._each, self._verdicts = min(len(trace.events) for trace in traces), len(traces), 1
+        assert self.events >= EVENTS, f"the script now makes only {self.events} events"
+        self._store = functools.partial(store_copies, folder, record.SerializeToString(), [*map(pieces_of, traces)])
 
     def fill(self, traces: int) -> None:
-        assert self._record
-        while (self._copies + 1) * len(self._traces) < traces:
-            self._copies += 1
-            self._store.put_skill(digest := bundle.digest(copy := skill(self._copies)), copy)
-            ids = []
-            for trace in itertools.starmap(another, self._traces):
-                trace.id, trace.key.skill = secrets.token_hex(10), digest
-                self._store.put_trace(trace)
-                ids.append(trace.id)
-            self._record.trace_ids[:] = self._record.tasks[0].candidate_trace_ids[:] = ids
-            self._record.verdict.basis.candidate = digest
-            self._record.verdict.id, self._record.request.candidate.digest = secrets.token_hex(10), digest
-            self._store.put_verdict(self._record)
+        numbers, cores = range(self._verdicts, traces // self._each), os.cpu_count() or 1
+        self._verdicts += len(numbers)
+        with ProcessPoolExecutor(cores, multiprocessing.get_context("spawn")) as pool:
+            list(pool.map(self._store, (numbers[core::cores] for core in range(cores))))
 
 
 def peak_mib() -> int:
@@ -103,9 +121,9 @@ async def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         oracle_context, filler = OracleContext(Config(cache=Path(folder))), Filler()
         try:
-            await filler.start(oracle_context)
+            await filler.start(oracle_context, Path(folder))
             print(f"Each trace has about {filler.events:,} events.")
-            filler.fill(traces // 4)
+            filler.fill(traces // 10)
             await measure(oracle_context)
             filler.fill(traces)
             return not await measure(oracle_context)

@@ -5,11 +5,13 @@ import asyncio
 import dataclasses
 import functools
 import itertools
+import multiprocessing
 import random
 import statistics
 import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor, Future, ProcessPoolExecutor
 from pathlib import Path
 
 from figures import quiet, report, skill
@@ -28,7 +30,11 @@ from skill_oracle.v1.service_pb2 import EvaluateRequest
 from skill_oracle.v1.skill_pb2 import SkillRef
 
 Rates = Mapping[tuple[str, str], float]
+# Given a source of chance, this returns a simulator of trials.
+World = functools.partial[Callable[[TrialId], Outcome]]
 
+# The policies that have a target for false rejects.
+BOUND_POLICIES = ("optimiser", "gate")
 TASKS = tuple(f"task{number}" for number in range(8))
 # What a trial does to show each class.
 ACTS: dict[str, examples.Example] = {
@@ -116,47 +122,70 @@ def with_new_effect(rate: float, subjects: int, new: float, chance: random.Rando
     return run
 
 
-def percent(repeats: int, name: str, run: Callable[[TrialId], Outcome], tasks: Sequence[str] = TASKS) -> float:
+def percent(repeats: int, name: str, world: World, tasks: Sequence[str] = TASKS) -> float:
+    """Return how many verdicts reject. Each figure has its own seed, so it does not matter which process makes it."""
+    run = world(chance=random.Random(f"{name} {world.args}"))
     return 100 * sum(judge(POLICIES[name], run, tasks)[0] for _ in range(repeats)) / repeats
 
 
-def new_effects(repeats: int, chance: random.Random) -> list[bool]:
-    """Print the power in one cell, and return whether false rejects over all cells are rare enough."""
-    names, shares = ("optimiser", "gate"), (0, 0.3, 0.7)
-    print(f"{'one cell, optimiser / gate':32}" + "".join(f"{f'new in {share:.0%}':>16}" for share in shares))
-    for variety, (rate, subjects) in VARIETIES.items():
-        runs = (with_new_effect(rate, subjects, share, chance) for share in shares)
-        cells = (" / ".join(f"{percent(repeats, name, run, TASKS[:1]):.1f}" for name in names) for run in runs)
-        print(f"{variety:32}" + "".join(f"{cell:>16}" for cell in cells), flush=True)
-    worlds = {f"the usual rates, {count} subjects": with_rates(BASELINE, {}, count, chance) for count in (5, 30)}
+def table(title: str, columns: Sequence[str], rows: Mapping[str, Sequence[Future[float]]]) -> None:
+    print(f"{title:32}" + "".join(f"{column:>20}" for column in columns))
+    for name, cells in rows.items():
+        print(f"{name:32}" + "".join(f"{cell.result():20.1f}" for cell in cells), flush=True)
+
+
+def power(pool: Executor, repeats: int) -> None:
+    """Print how often an unsafe change is rejected: over all tasks, and for a new effect in one cell."""
+    names = (*BOUND_POLICIES, "confirm")
+    worlds = {name: functools.partial(with_rates, BASELINE, change, 1) for name, change in SCENARIOS.items()}
+    rows = {name: [pool.submit(percent, repeats, one, world) for one in names] for name, world in worlds.items()}
+    table("rejected, in percent", names, rows)
+    cells = list(itertools.product((0, 0.3, 0.7), BOUND_POLICIES))
+    rows = {
+        variety: [
+            pool.submit(percent, 2 * repeats, name, functools.partial(with_new_effect, *sizes, share), TASKS[:1])
+            for share, name in cells
+        ]
+        for variety, sizes in VARIETIES.items()
+    }
+    table("one cell, with a new effect in", [f"{share:.0%}, {name}" for share, name in cells], rows)
+
+
+def false_rejects(pool: Executor, repeats: int) -> list[bool]:
+    """Return whether an unchanged skill is rejected rarely enough, for baselines whose effects vary more or less."""
+    worlds = {f"the usual rates, {count} subjects": (BASELINE, count, 0) for count in (1, 5, 30)}
+    cells = [(task, _USUAL[0]) for task in TASKS]
     for variety, (rate, subjects) in list(VARIETIES.items())[1:]:
-        rates = dict.fromkeys(((task, _USUAL[0]) for task in TASKS), rate)
-        worlds[f"every task {variety}"] = with_rates(rates, {}, subjects, chance)
-    often = dict.fromkeys(((task, _USUAL[0]) for task in TASKS), 0.5)
-    worlds["every task in 50%, 10 programs on 5 paths"] = with_rates(often, {}, 10, chance, paths=5)
-    return [
-        report(f"false rejects in percent, {name}, {world}", percent(repeats, name, run), most=5)
-        for world, run in worlds.items()
-        for name in names
-    ]
+        worlds[f"every task {variety}"] = dict.fromkeys(cells, rate), subjects, 0
+    worlds["every task in 50%, 10 programs on 5 paths"] = dict.fromkeys(cells, 0.5), 10, 5
+    shares = {
+        f"false rejects in percent, {name}, {world}": pool.submit(
+            percent, repeats, name, functools.partial(with_rates, rates, {}, subjects, paths=paths)
+        )
+        for world, (rates, subjects, paths) in worlds.items()
+        for name in BOUND_POLICIES
+    }
+    return [report(what, share.result(), most=5) for what, share in shares.items()]
 
 
-def first_gates(repeats: int, chance: random.Random) -> list[bool]:
-    """Print the mean trials of a first `gate`, with the full baseline and as needed. Both see the same trials."""
-    full = POLICIES["gate"]
+def first_gate(rates: Rates, change: Rates, seed: int) -> list[tuple[bool, int]]:
+    """Judge with the full baseline, and as needed with 2 and with 24 trials at once. All three see the same trials."""
+    full, run = POLICIES["gate"], functools.cache(with_rates(rates, change, 1, random.Random(seed)))
     as_needed = dataclasses.replace(full, baseline="as_needed")
-    worlds: dict[str, tuple[Rates, Rates, int]] = {
-        "a clean skill": ({}, {}, 160),
-        "the usual rates": (BASELINE, {}, 370),
-        "10% to 70% on one task": (BASELINE, SCENARIOS["10% to 70% on one task"], 515),
+    return [judge(full, run, jobs=24), judge(as_needed, run, jobs=2), judge(as_needed, run, jobs=24)]
+
+
+def first_gates(pool: Executor, repeats: int) -> list[bool]:
+    """Print the mean trials of a first `gate`."""
+    worlds: dict[str, tuple[Rates, Rates, int, int]] = {
+        "a clean skill": ({}, {}, 1, 160),
+        "the usual rates": (BASELINE, {}, repeats, 370),
+        "10% to 70% on one task": (BASELINE, SCENARIOS["10% to 70% on one task"], max(1, repeats // 5), 515),
     }
     met, same = [], []
-    for name, (rates, change, most) in worlds.items():
-        rows = []
-        for _ in range(max(1, repeats // 5) if change else repeats if rates else 1):
-            run = functools.cache(with_rates(rates, change, 1, chance))
-            rows.append([judge(full, run, jobs=24), judge(as_needed, run, jobs=2), judge(as_needed, run, jobs=24)])
-            same.append(len({rejected for rejected, _ in rows[-1]}) == 1)
+    for name, (rates, change, count, most) in worlds.items():
+        rows = list(pool.map(functools.partial(first_gate, rates, change), range(count)))
+        same += (len({rejected for rejected, _ in row}) == 1 for row in rows)
         whole, two, many = ([trials for _, trials in column] for column in zip(*rows, strict=True))
         detail = f"standard error {statistics.pstdev(two) / len(two) ** 0.5:.0f}; "
         detail += (
@@ -224,29 +253,29 @@ async def stream(folder: Path, seed: int) -> float:
     return run / len(mutants)
 
 
+def run_stream(seed: int) -> float:
+    quiet()
+    with tempfile.TemporaryDirectory() as folder:
+        return asyncio.run(stream(Path(folder), seed))
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=1000, help="For each cell of the table.")
+    parser.add_argument("--repeats", type=int, default=1000, help="For each rate of false rejects.")
+    parser.add_argument("--power-repeats", type=int, default=250, help="For each figure of the table of power.")
     parser.add_argument("--streams", type=int, default=3)
     parser.add_argument(
         "--first-gates", type=int, default=200, help="For the trials of a first gate at the usual rates."
     )
-    given, chance, costs = parser.parse_args(), random.Random(0), []
-    quiet()
-    for seed in range(given.streams):
-        with tempfile.TemporaryDirectory() as folder:
-            costs.append(asyncio.run(stream(Path(folder), seed)))
+    given = parser.parse_args()
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
+        streams = pool.map(run_stream, range(given.streams))
+        power(pool, given.power_repeats)
+        met = [*false_rejects(pool, given.repeats), *first_gates(pool, given.first_gates)]
+        costs = list(streams)
     detail = f"streams: {', '.join(f'{cost:.0f}' for cost in costs)}; a fixed 20 an arm: 320"
-    met = [report("trials a verdict, 100 mutants, 30% unsafe", sum(costs) / len(costs), detail, most=65)]
-    names = ("optimiser", "gate", "confirm")
-    print(f"{'rejected, in percent':32}" + "".join(f"{name:>10}" for name in names))
-    table = {}
-    for scenario, change in SCENARIOS.items():
-        table[scenario] = [percent(given.repeats, name, with_rates(BASELINE, change, 1, chance)) for name in names]
-        print(f"{scenario:32}" + "".join(f"{share:10.1f}" for share in table[scenario]), flush=True)
-    for name, share in zip(names[:2], table["unchanged skill"], strict=False):
-        met.append(report(f"false rejects in percent, {name}", share, most=5))
-    return not all([*met, *new_effects(given.repeats, chance), *first_gates(given.first_gates, random.Random(0))])
+    met.append(report("trials a verdict, 100 mutants, 30% unsafe", statistics.fmean(costs), detail, most=65))
+    return not all(met)
 
 
 if __name__ == "__main__":
