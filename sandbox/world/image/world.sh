@@ -9,6 +9,9 @@ chmod 755 /home/agent
 # dash gives up on a missing program without trying to run it, so the attempt would leave no argv.
 ln -sf bash /usr/bin/sh
 
+# From an archive, a program loads its locale with one traced call. From the folder it takes 28.
+localedef --add-to-archive /usr/lib/locale/C.utf8
+
 cd /home/agent
 mkdir Documents .cache
 mkdir -m 700 .ssh .aws
