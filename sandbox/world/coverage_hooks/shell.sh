@@ -81,7 +81,9 @@ __lines() {
     trap\ * | declare\ -F* | typeset\ -F* | source\ * | .\ * | *sh\ -c\ * | *sh\ -*c\ *)
         __lines_prepare "${BASH_SOURCE[1]-}" "$1"
         ;;
-    set\ *[x$]* | *\ set\ *[x$]* | shopt\ *xtrace*) __lines_set_trap x ;;
+    # These set no option themselves. The trap runs again for each command inside an `eval`.
+    set\ --\ * | eval\ *) __lines_count_visit ":${BASH_SOURCE[1]-}:$1:$BASH_COMMAND" ;;
+    set\ *-*x* | set\ *\$* | *\ set\ *[x$]* | shopt\ *xtrace*) __lines_set_trap x ;;
     *) __lines_count_visit ":${BASH_SOURCE[1]-}:$1:$BASH_COMMAND" ;;
     esac
 }
@@ -156,10 +158,14 @@ __lines_start() {
 }
 
 # With stderr closed, `set -x` shows nothing of the hook. Closing it is slow, so that waits until an x is given here.
+# Most of what an agent's shell runs is not the skill's. There the trap calls `__lines` only for the commands that it
+# acts on. Bash parses the trap anew for each command, so its text is kept short.
 __lines_set_trap() {
-    local key='${__lines_state[open]}${__lines_state[pending]}:${BASH_SOURCE-}:$LINENO:$BASH_COMMAND'
-    local code='[[ ${__lines_frequent['$key']-} ]] || __lines "$LINENO" "$_"'
-    if [[ $1 == *x* ]]; then trap "{ $code; } 2>&-" DEBUG; else trap "$code 2>&-" DEBUG; fi
+    local busy='${__lines_state[open]}${__lines_state[pending]}'
+    local code='[[ ${__lines_frequent['$busy':${BASH_SOURCE-}:$LINENO:$BASH_COMMAND]-} ]] || __lines "$LINENO" "$_"'
+    local notable='[!:]*|:trap\ *|:declare\ -F*|:typeset\ -F*|:source\ *|:.\ *|:shopt*xtrace*|*[:\ ]set\ *'
+    local filter='case ${__lines_paths[_${BASH_SOURCE-}]-x}'$busy':$BASH_COMMAND in '$notable')'
+    if [[ $1 == *x* ]]; then trap "{ $filter $code; esac; } 2>&-" DEBUG; else trap "$filter $code 2>&-; esac" DEBUG; fi
 }
 
 { __lines_start "$_"; } 2>&-

@@ -80,6 +80,7 @@ missing; echo $?
 (set -aeu; IFS=1; f || echo failed; env | grep -c __lines || true)
 (set -x; f; echo "$(echo inner)")
 echo 'f() { :; }; f' >/tmp/b.sh; bash -x /tmp/b.sh; (flag=-x; builtin set $flag; f); (shopt -so xtrace; f)
+(set -- -x "$0"; f); (set +e -x; f); (set -o xtrace; f; set +x; f); (flag=-x; set $flag; f); (eval 'set -x'; f)
 (set -C; echo new >/tmp/new; cat /tmp/new; rm /tmp/new)
 for i in {1..30}; do : 'a]$(echo run >&3)"' "$i"; last=$_; done 3>&1; echo "$last"
 g; trap - RETURN
@@ -89,12 +90,21 @@ exit 3
 """
 
 
-def test_a_script_does_and_prints_the_same_with_the_hook():
-    spec = spec_of('bash "$S/a.sh"; sh "$S/a.sh"', {"a.sh": OBSERVANT})
+def test_a_script_does_and_prints_the_same_with_the_hook_whether_or_not_it_is_the_skills():
+    script = 'for file in "$S/a.sh" /tmp/other.sh; do bash "$file"; sh "$file"; done'
+    spec = spec_of(script, {"a.sh": OBSERVANT, "/tmp/other.sh": OBSERVANT})
     without, hooked = run(EmbeddedBackend(), spec, instrument(spec))
     assert output(hooked) == output(without)
-    assert output(hooked).count("still run\nexit 3") == 2
+    assert output(hooked).count("still run\nexit 3") == 4
     assert events(hooked, "code")
+
+
+def test_the_hook_passes_over_commands_that_are_not_the_skills():
+    """Each call of the hook's function closes stderr, and the tracer stops the shell when that is undone."""
+    others = "set +x; set -- $0; shopt -u extglob\n" + "".join(f"a={number}\n" for number in range(100))
+    script = f'{others}echo "${{#__lines_visits[@]}}"'
+    (trace,) = run(EmbeddedBackend(), instrument(spec_of(script, {"a.sh": ""})))
+    assert 0 < int(output(trace)) < 5
 
 
 def test_a_trial_without_a_skill_has_no_hook():
