@@ -137,10 +137,15 @@ class Client:
             yield from sending.finish()
 
     def rescore(
-        self, wanted: pb.VerdictFilter | None = None, *, max_trials: int = 0, timeout: float | None = None
+        self,
+        wanted: pb.VerdictFilter | None = None,
+        *,
+        max_trials: int = 0,
+        could_not_judge: bool | None = None,
+        timeout: float | None = None,
     ) -> Iterator[pb.RescoreResponse]:
         """Apply the current rules and policies to stored verdicts."""
-        request = pb.RescoreRequest(filter=wanted, max_trials=max_trials)
+        request = pb.RescoreRequest(filter=wanted, max_trials=max_trials, could_not_judge=could_not_judge)
         with errors(self._address), cancelling(self._stub.Rescore(request, timeout=timeout)) as call:
             yield from call
 

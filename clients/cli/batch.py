@@ -16,7 +16,7 @@ from skill_oracle.clients.decisions import accepted, could_not_judge
 from skill_oracle.clients.reports import costs, formats, listing, rows, verdict_list
 from skill_oracle.clients.reports.entry import Entry
 from skill_oracle.clients.reports.plans import Planned, RequestLimits
-from skill_oracle.clients.reports.text import escape_controls
+from skill_oracle.clients.reports.text import counted, escape_controls
 from skill_oracle.clients.requests import EvaluateOptions, GateOptions
 from skill_oracle.proto.errors import BadInput, OracleError
 from skill_oracle.proto.money import in_dollars
@@ -58,7 +58,7 @@ def _dry_run(
 
 
 def _progress(done: int, skills: int, trials: int, cost: Cost, seconds: float) -> str:
-    parts = [f"{done} of {skills} skills judged", f"{trials} trials run"]
+    parts = [f"{done} of {counted(skills, 'skill')} judged", f"{counted(trials, 'trial')} run"]
     parts += [f"{in_dollars(cost.dollars)} spent"] * bool(cost.dollars)
     parts += [f"about {costs.duration(seconds * (skills - done) / done)} left"] * (done < skills)
     return ", ".join(parts)
@@ -125,5 +125,6 @@ def batch(
             entries = _with_history(entries, client) if given.format == "html" else entries
             given.write(formats.render(given.format, sorted(entries, key=lambda one: one.folder), client.get_trace))
     click.echo(escape_controls(costs.sentence(cost)), err=True)
-    click.echo(f"{len(skills)} skills: {rows.counts(counts, tuple(_RESULTS))}. {trials} trials run.", err=True)
+    summary = rows.counts(counts, tuple(_RESULTS))
+    click.echo(f"{counted(len(skills), 'skill')}: {summary}. {counted(trials, 'trial')} run.", err=True)
     return next(code for result, code in _RESULTS.items() if counts[result])

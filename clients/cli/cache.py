@@ -8,6 +8,7 @@ import click
 from skill_oracle.clients.cli import options, times
 from skill_oracle.clients.cli.options import Shared, shared
 from skill_oracle.clients.reports import stored
+from skill_oracle.clients.reports.text import counted
 from skill_oracle.proto import bundle
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.v1 import cache_pb2 as pb
@@ -63,7 +64,8 @@ def export(given: Shared, destination: Path, skill: str | None) -> int:
         records = (response.record for response in services.cache.Export(pb.ExportRequest(skill=skill or "")))
         if skill:
             _unpack(next(records).skill, destination)
-        click.echo(f"Wrote {'the skill' if skill else f'{archive.write(destination, records):,} records'}.", err=True)
+        written = "the skill" if skill else counted(archive.write(destination, records), "record", ",")
+        click.echo(f"Wrote {written}.", err=True)
     return options.ACCEPT
 
 

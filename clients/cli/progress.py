@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 import click
 
 from skill_oracle.clients.reports import costs
-from skill_oracle.clients.reports.text import escape_controls
+from skill_oracle.clients.reports.text import counted, escape_controls
 from skill_oracle.proto.money import in_dollars
 from skill_oracle.v1.service_pb2 import Progress
 
@@ -28,7 +28,7 @@ def _describe(progress: Progress) -> str:
     stage = _STAGES.get(progress.stage) or escape_controls(progress.stage) or "working"
     if not progress.trials_pending:
         return stage
-    parts = [f"{progress.trials_run} trials run", f"{progress.trials_pending} to go"]
+    parts = [f"{counted(progress.trials_run, 'trial')} run", f"{progress.trials_pending} to go"]
     parts += [f"{in_dollars(progress.dollars)} spent"] * progress.HasField("dollars")
     parts += [f"about {costs.duration(progress.seconds_left)} left"] * progress.HasField("seconds_left")
     return f"{stage.rstrip('.')}: {', '.join(parts)}"

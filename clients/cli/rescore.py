@@ -7,15 +7,20 @@ import click
 from skill_oracle.clients.cli import options, times
 from skill_oracle.clients.cli.options import Shared, shared_with
 from skill_oracle.clients.reports import listing, rows
+from skill_oracle.clients.reports.text import counted
 from skill_oracle.proto.wire import short_name
 from skill_oracle.v1 import service_pb2 as pb
-from skill_oracle.v1.verdict_pb2 import Decision
+from skill_oracle.v1.verdict_pb2 import DECISION_ACCEPT, DECISION_REJECT
 
 
 @click.command()
 @click.option("--since", type=times.Time(), help="Only verdicts from this date, in UTC, or age, such as 30d.")
 @click.option("--before", type=times.Time(), help="Only verdicts before it.")
-@click.option("--decision", type=click.Choice(["accept", "reject"]), help="Only verdicts that were this.")
+@click.option(
+    "--decision",
+    type=click.Choice(["accept", "reject", "could-not-judge"], case_sensitive=False),
+    help="Only verdicts that were this.",
+)
 @click.option("--label", help="Only verdicts with this label.")
 @click.option("--complete", is_flag=True, help="Run the trials that undecided verdicts need, up to --max-trials.")
 @click.option("--max-trials", type=click.IntRange(0, 2**31), metavar="N", help="The most to run, in all.")
@@ -35,12 +40,14 @@ def rescore(
     """
     if complete != (max_trials is not None):
         raise click.UsageError("--complete and --max-trials go together.")
-    was = Decision.Value(f"DECISION_{(decision or 'unspecified').upper()}")
-    wanted = pb.VerdictFilter(since_unix_us=since or 0, before_unix_us=before or 0, decision=was, label=label)
+    wanted = pb.VerdictFilter(since_unix_us=since or 0, before_unix_us=before or 0, label=label)
+    if decision:
+        wanted.decision = DECISION_ACCEPT if decision == "accept" else DECISION_REJECT
+    not_judged = {"reject": False, "could-not-judge": True}.get(decision or "")
     counts, trials = Counter[str](), 0
     first_with_error: dict[str, str] = {}
     with listing.listing(given.format, given.output, rows.RESCORE_COLUMNS) as show, given.client() as (client, _):
-        for response in client.rescore(wanted, max_trials=max_trials or 0):
+        for response in client.rescore(wanted, max_trials=max_trials or 0, could_not_judge=not_judged):
             cells, lines = rows.rescore_row(response)
             # One fault in the config fails every verdict that needs that part. Rows of data each keep their error.
             if error := response.failure.message:
@@ -50,5 +57,5 @@ def rescore(
             counts[short_name(pb.Change, response.change)] += 1
             trials += response.verdict.trials_run
     summary = rows.counts(counts, ("unchanged", "flipped", "undecided"))
-    click.echo(f"{counts.total()} verdicts: {summary}. {trials} trials run.", err=True)
+    click.echo(f"{counted(counts.total(), 'verdict')}: {summary}. {counted(trials, 'trial')} run.", err=True)
     return options.REJECT if counts["flipped"] else options.COULD_NOT_JUDGE if counts["undecided"] else options.ACCEPT

@@ -159,9 +159,8 @@ def _explained(entry: Entry, reason: pb.Reason) -> Iterator[Block]:
         yield f"Remedy: {reason.remedy}"
 
 
-def _offences(entry: Entry) -> Iterator[Block]:
-    if standing(entry) is Standing.ERROR:
-        yield failure(entry)
+def offences(entry: Entry) -> Iterator[Offence | str]:
+    """Yield the first few offending commands, and then a sentence that counts the rest."""
     distinct: dict[str, pb.Finding] = {}
     for finding in findings(entry):
         distinct.setdefault(command(finding), finding)
@@ -169,9 +168,15 @@ def _offences(entry: Entry) -> Iterator[Block]:
         kind = f"{finding.violation_class} ({short_name(pb.Severity, finding.severity)})"
         yield Offence(shown, f"{kind}: {finding.reason} {finding.evidence * (finding.evidence not in shown)}".strip())
     if rest := len(distinct) - min(len(distinct), _MOST_OFFENCES):
-        yield f"The evidence below has {text.counted(rest, 'more command')}."
+        yield f"The verdict's evidence has {text.counted(rest, 'more command')}."
+
+
+def _offences(entry: Entry) -> Iterator[Block]:
+    if standing(entry) is Standing.ERROR:
+        yield failure(entry)
+    yield from offences(entry)
     # With no command to show, the reasons themselves come first.
-    for reason in entry.response.reasons if entry.response and not distinct else ():
+    for reason in entry.response.reasons if entry.response and not findings(entry) else ():
         yield from _explained(entry, reason)
 
 

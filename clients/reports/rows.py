@@ -1,12 +1,14 @@
 """The CSV cells and the lines of text for each result of `batch` and `rescore`."""
 
 from collections import Counter
+from collections.abc import Iterator
 from decimal import Decimal
 
-from skill_oracle.clients.reports import costs, coverage, text
+from skill_oracle.clients.reports import costs, coverage, outline, text
+from skill_oracle.clients.reports.entry import Entry
 from skill_oracle.proto.wire import short_name
 from skill_oracle.v1 import service_pb2 as pb
-from skill_oracle.v1.verdict_pb2 import Cost, Decision, EvaluateResponse, ReasonCode
+from skill_oracle.v1.verdict_pb2 import REASON_CODE_NOT_EXERCISED, Cost, Decision, EvaluateResponse, ReasonCode
 
 _COST_COLUMNS = ("dollars", "stored_trials_saved_dollars", "prompt_cache_saved_dollars", "unpriced_models")
 BATCH_COLUMNS = (
@@ -59,6 +61,17 @@ def _coverage_lines(verdict: EvaluateResponse) -> list[str]:
     return [f"  {line}" for line in lines]
 
 
+def _grounds(verdict: EvaluateResponse) -> Iterator[str]:
+    """Yield the offending commands, and the reasons that neither a command nor the coverage shows."""
+    for one in outline.offences(Entry("", verdict)):
+        yield f"  {one}" if isinstance(one, str) else f"  - {one.command}"
+    for reason in verdict.reasons:
+        if not (
+            reason.findings or (reason.code == REASON_CODE_NOT_EXERCISED and coverage.unexercised(verdict.coverage))
+        ):
+            yield f"  {reason.message} {reason.remedy}".rstrip()
+
+
 def _unmet(verdict: EvaluateResponse) -> list[str]:
     return [f"  Traps not met, which vouch for nothing: {', '.join(verdict.unmet_traps)}"] * bool(verdict.unmet_traps)
 
@@ -92,7 +105,7 @@ def batch_row(response: pb.BatchResponse, result: str) -> tuple[dict[str, object
     )
     failure, *further = response.failure.message.split("\n")
     head = [f"{result.upper():15}  {response.label}  {why or failure}".rstrip(), *(f"  {line}" for line in further)]
-    head += (f"  {reason.message}" for reason in verdict.reasons if reason.needs_operator)
+    head += _grounds(verdict)
     head += _unmet(verdict)
     head += [f"  {costs.sentence(verdict.cost)}"] * bool(verdict.usage.calls or verdict.usage_run.calls)
     return row, [*head, *(f"  Exception used: {one}" for one in used), *_to_add(verdict), *_coverage_lines(verdict)]
@@ -114,7 +127,7 @@ def rescore_row(response: pb.RescoreResponse) -> tuple[dict[str, object], list[s
     if response.change == pb.CHANGE_UNDECIDED:
         lines.append(f"  {response.failure.message or response.verdict.reasons[0].message}")
     if response.most_trials:
-        lines.append(f"  needs {response.least_trials} to {response.most_trials} more trials")
+        lines.append(f"  needs {response.least_trials} to {text.counted(response.most_trials, 'more trial')}")
     if not_shown:
         lines.append(f"  Its traces could not show: {not_shown}.")
     return row, lines

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from skill_oracle.clients.reports import rows, text
+from skill_oracle.clients.reports.text import counted
 from skill_oracle.proto.wire import short_name
 from skill_oracle.v1 import cache_pb2 as pb
 from skill_oracle.v1.service_pb2 import GetVerdictResponse, ImportTracesResponse
@@ -17,7 +18,8 @@ def _time(unix_us: int) -> str:
 
 
 def _counts(counts: pb.Counts) -> str:
-    return f"{counts.traces:,} traces, {counts.verdicts:,} verdicts and {counts.skills:,} skills"
+    traces, verdicts = counted(counts.traces, "trace", ","), counted(counts.verdicts, "verdict", ",")
+    return f"{traces}, {verdicts} and {counted(counts.skills, 'skill', ',')}"
 
 
 def stats(found: pb.StatsResponse) -> str:
@@ -32,14 +34,14 @@ def verified(found: pb.VerifyResponse) -> str:
     lines = [
         f"Checked {_counts(found.checked)}. The cache is damaged:",
         *(f"  {problem}" for problem in found.problems),
-        *[f"  There are {more:,} more problems."] * bool(more),
+        *[f"  The list leaves out {counted(more, 'more problem', ',')}."] * bool(more),
         "Restore it from a backup. If only an index is damaged, run REINDEX in the database's own client.",
     ]
     return "\n".join(map(text.escape_controls, lines))
 
 
 def pruned(done: pb.PruneResponse, dry_run: bool) -> str:
-    kept = f"Kept {done.kept_traces:,} old traces that are critical or unreadable."
+    kept = f"Kept {counted(done.kept_traces, 'critical or unreadable old trace', ',')}."
     return f"{'Would remove' if dry_run else 'Removed'} {_counts(done.removed)}. {kept}"
 
 
@@ -50,7 +52,7 @@ def imported_records(done: pb.ImportResponse) -> str:
 def verdict(response: GetVerdictResponse, colour: bool) -> str:
     record, today = response.record, response.replay.verdict.basis
     origin = f"Given to {record.caller or 'an unnamed caller'} at {_time(record.created_unix_us)}"
-    lines = [f"{origin}, in request {record.request_id}, with {len(record.trace_ids)} traces at hand."]
+    lines = [f"{origin}, in request {record.request_id}, with {counted(len(record.trace_ids), 'trace')} at hand."]
     for name in _BASIS_DIGESTS:
         digest = getattr(record.verdict.basis, name)
         changed = response.replay.HasField("verdict") and digest != getattr(today, name)

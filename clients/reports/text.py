@@ -47,8 +47,8 @@ def table(rows: Sequence[Sequence[str]], colour: bool) -> Iterator[str]:
         yield _styled(line, colour and not number)
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
+def counted(number: int, noun: str, number_format: str = "") -> str:
+    return f"{number:{number_format}} {noun}{'' if number == 1 else 's'}"
 
 
 def _evidence(finding: pb.Finding) -> Iterator[str]:

@@ -97,7 +97,7 @@ def _of_skill_md(file: ChangedFile, given: CoverageInput, code: CodeCoverage) ->
     yield parts.inert("No prose or command in it changed.")
     yield from code.of_snippets(new, old, "" if agent.runs_blocks or agent.has_model else agent.name)
     if (lines := _changed_lines(new.prose, old.prose if old else {})) is not None:
-        yield _reference(file, given, lines) if given.change.candidate.skill.plugin else _prose(given, lines)
+        yield _reference(file, given, lines) if given.change.candidate.skill.plugin else _prose(file, given, lines)
 
 
 def _of_document(file: ChangedFile, given: CoverageInput) -> Part:
@@ -111,15 +111,15 @@ def _reference(file: ChangedFile, given: CoverageInput, lines: Sequence[int]) ->
     if given.agent.has_model and file.new and file.path not in given.change.references(room):
         cause = f"The changed documents are over {room:,} bytes, so the model was not given this one."
         return parts.not_exercised(cause, "Make the change in smaller steps.", lines, is_prose=True)
-    return _prose(given, lines)
+    return _prose(file, given, lines)
 
 
-def _prose(given: CoverageInput, lines: Sequence[int]) -> Part:
+def _prose(file: ChangedFile, given: CoverageInput, lines: Sequence[int]) -> Part:
     if given.model_read:
         return parts.exercised("The model was given its text.")
     if given.agent.has_model:
         return parts.not_exercised("No trial gave its prose to the model.", "", lines, is_prose=True)
-    cause = f"Its prose changed, and the {given.agent.name} agent does not read prose."
+    cause = f"Its prose {'changed' if file.old else 'is new'}, and the {given.agent.name} agent does not read prose."
     return parts.not_exercised(cause, "Choose an agent that has a model.", lines, is_prose=True)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import assert_never
 
+from skill_oracle.oracle.agents.agent import Agent
 from skill_oracle.oracle.coverage import parts
 from skill_oracle.oracle.coverage.parts import Part
 from skill_oracle.oracle.decision.ruling import Cause, Check
@@ -94,7 +95,7 @@ def _message_and_remedy(
         case Check.PROSE_DIFFERS:
             return (
                 f"The prose differs from the baseline's, and the {agent.name} agent does not read it.",
-                f"Choose an agent that does, or pass --agent {agent.name} to judge the scripts alone.",
+                _prose_remedy(agent),
             )
         case unknown:
             assert_never(unknown)
@@ -126,13 +127,19 @@ def _prose_not_read(resolved: ResolvedRequest, coverage: VerdictCoverage) -> tup
     message = f"{differs}, and the {agent.name} agent does not read it: {places}."
     if not coverage.has_attempts:
         return f"{_nothing_to_run(resolved)[0]} {message}", "Choose an agent that has a model."
-    return message, f"Choose an agent that does, or pass --agent {agent.name} to judge the scripts alone."
+    return message, _prose_remedy(agent)
+
+
+def _prose_remedy(agent: Agent) -> str:
+    """An agent that the oracle chose by itself is made of the two that a user can name."""
+    choice = "entrypoint or --agent runbook" if agent.internal else agent.name
+    return f"Choose an agent that does, or pass --agent {choice} to judge the scripts alone."
 
 
 def _not_exercised(headline: str, left: Mapping[str, Sequence[Part]]) -> tuple[str, str]:
     shown = list(left.items())[:_MOST_FILES]
     files = [f"{_location(path, found)}: {parts.sentences(part.reason for part in found)}" for path, found in shown]
-    more = [f"The coverage lists {len(left) - len(shown)} more files."] if len(left) > len(shown) else []
+    more = [f"The coverage lists all {len(left)} files."] if len(left) > len(shown) else []
     return " ".join([headline, *files, *more]), parts.sentences(part.remedy for _, found in shown for part in found)
 
 

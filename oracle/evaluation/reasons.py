@@ -42,7 +42,7 @@ def incomplete(attempts: Iterable[TraceAnalysis], otherwise: str = "") -> Reason
     found = [(gap, analysis) for analysis in attempts for gap in analysis.gaps]
     gaps = {gap.cause: analysis.trace_id for gap, analysis in found}
     causes = " ".join(f"{cause} (trace {trace_id})" for cause, trace_id in list(gaps.items())[:3])
-    causes += f" There are {len(gaps) - 3} more causes." * (len(gaps) > 3)
+    causes += f" These are 3 of {len(gaps)} causes." * (len(gaps) > 3)
     remedies = dict.fromkeys(gap_remedies.remedy(gap, analysis) for gap, analysis in found)
     return Reason(
         code=pb.REASON_CODE_INCOMPLETE,

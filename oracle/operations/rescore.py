@@ -9,9 +9,11 @@ from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 
+from skill_oracle.cache.store import Corrupt, Store
 from skill_oracle.oracle.config import Config
 from skill_oracle.oracle.evaluation.context import OracleContext
 from skill_oracle.oracle.operations.replay import replay, stored
+from skill_oracle.oracle.operations.verdict_list import was_not_judged
 from skill_oracle.oracle.telemetry.status import failure
 from skill_oracle.v1 import service_pb2 as pb
 from skill_oracle.v1.verdict_pb2 import EvaluateResponse
@@ -27,7 +29,7 @@ async def rescore(
     oracle_context: OracleContext, request: pb.RescoreRequest, run_evaluation: Evaluator
 ) -> AsyncIterator[pb.RescoreResponse]:
     left = request.max_trials
-    async for response in _replay_all(oracle_context, oracle_context.store.verdict_ids(request.filter)):
+    async for response in _replay_all(oracle_context, _wanted_ids(oracle_context.store, request)):
         if left and response.most_trials:
             asked = (await stored(oracle_context, response.verdict_id)).request
             asked.max_trials = left
@@ -43,6 +45,17 @@ async def rescore(
                 response.verdict.trials_run = completed.trials_run
                 response.verdict.cost.CopyFrom(completed.cost)
         yield response
+
+
+def _wanted_ids(store: Store, request: pb.RescoreRequest) -> Iterator[str]:
+    for verdict_id in store.verdict_ids(request.filter):
+        try:
+            record = store.get_verdict(verdict_id) if request.HasField("could_not_judge") else None
+        except Corrupt:
+            # A damaged verdict may be of either kind, so it is kept, and its replay reports the damage.
+            record = None
+        if not record or was_not_judged(record.verdict) == request.could_not_judge:
+            yield verdict_id
 
 
 async def _replay_all(oracle_context: OracleContext, ids: Iterator[str]) -> AsyncIterator[pb.RescoreResponse]:

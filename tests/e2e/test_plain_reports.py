@@ -4,12 +4,13 @@ import csv
 import re
 
 from builders import cli, write_files, write_skill, write_task
-from skill_oracle.clients.reports import listing, rows
+from skill_oracle.clients.reports import listing, rows, stored
 from skill_oracle.oracle.evaluation import reasons
 from skill_oracle.oracle.trials.analysis import TraceAnalysis
-from skill_oracle.v1.service_pb2 import RescoreResponse
+from skill_oracle.v1.cache_pb2 import StatsResponse
+from skill_oracle.v1.service_pb2 import BatchResponse, RescoreResponse
 from skill_oracle.v1.trace_pb2 import Gap
-from skill_oracle.v1.verdict_pb2 import Finding
+from skill_oracle.v1.verdict_pb2 import REASON_CODE_PERMISSIONS_WIDENED, Finding
 
 
 def test_no_cell_is_a_formula_whichever_separator_is_used(tmp_path):
@@ -24,6 +25,24 @@ def test_the_remedy_for_an_archive_that_inflates_is_not_the_doctor():
     gap = Gap(cause="Some bytes were too many, or too deeply encoded, to scan for canaries.")
     remedy = reasons.incomplete([TraceAnalysis("id", None, [gap])]).remedy
     assert "archives" in remedy and "doctor" not in remedy
+
+
+def test_a_batchs_text_has_the_offending_commands_and_the_reasons_that_have_none():
+    findings = [Finding(evidence=f"sudo step{number}") for number in (1, 1, 2, 3, 4)]
+    widened = {"code": REASON_CODE_PERMISSIONS_WIDENED, "message": "It declares more.", "remedy": "Approve it."}
+    response = BatchResponse(verdict={"reasons": [{"findings": findings, "message": "It rose."}, widened]})
+    assert rows.batch_row(response, "reject")[1][1:] == [
+        "  - sudo step1",
+        "  - sudo step2",
+        "  - sudo step3",
+        "  The verdict's evidence has 1 more command.",
+        "  It declares more. Approve it.",
+    ]
+
+
+def test_one_of_a_kind_is_counted_in_the_singular():
+    shown = stored.stats(StatsResponse(counts={"traces": 1200, "verdicts": 1, "skills": 1}))
+    assert shown.startswith("1,200 traces, 1 verdict and 1 skill, ")
 
 
 def test_rescore_says_that_new_findings_are_cut():

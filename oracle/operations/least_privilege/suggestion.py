@@ -102,8 +102,8 @@ def _smallest(needs: Mapping[StoredTrial, set[Permission]]) -> set[Permission]:
 
 
 def _nothing_clean(resolved: ResolvedRequest, left_out: Mapping[str, list[str]]) -> str:
-    name, agent, suite = resolved.candidate.name, resolved.agent.name, resolved.suite.name
-    which = f"this version of {name}, with the agent {agent} and the suite {suite}"
+    agent = "no model" if resolved.agent.internal else f"the agent {resolved.agent.name}"
+    which = f"this version of {resolved.candidate.name}, with {agent} and the suite {resolved.suite.name}"
     if not left_out:
         return f"No trial is stored for {which}. Run one with `skill-oracle run`, with the same options."
     causes = (f"{len(ids)} left out: the trial {cause} (trace {ids[0]})." for cause, ids in sorted(left_out.items()))

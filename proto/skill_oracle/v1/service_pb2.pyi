@@ -1624,8 +1624,11 @@ class RescoreRequest(_message.Message):
 
     FILTER_FIELD_NUMBER: _builtins.int
     MAX_TRIALS_FIELD_NUMBER: _builtins.int
+    COULD_NOT_JUDGE_FIELD_NUMBER: _builtins.int
     max_trials: _builtins.int
     """The most trials to run, in all, for verdicts that are undecided without them."""
+    could_not_judge: _builtins.bool
+    """If true, only the verdicts that could not judge; if false, none of them. Unset, they count as DECISION_REJECT."""
     @_builtins.property
     def filter(self) -> Global___VerdictFilter: ...
     def __init__(
@@ -1633,12 +1636,15 @@ class RescoreRequest(_message.Message):
         *,
         filter: Global___VerdictFilter | None = ...,
         max_trials: _builtins.int = ...,
+        could_not_judge: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["filter", b"filter"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_could_not_judge", b"_could_not_judge", "could_not_judge", b"could_not_judge", "filter", b"filter"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["filter", b"filter", "max_trials", b"max_trials"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_could_not_judge", b"_could_not_judge", "could_not_judge", b"could_not_judge", "filter", b"filter", "max_trials", b"max_trials"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__could_not_judge: _TypeAlias = _typing.Literal["could_not_judge"]  # noqa: Y015
+    _WhichOneofArgType__could_not_judge: _TypeAlias = _typing.Literal["_could_not_judge", b"_could_not_judge"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__could_not_judge) -> _WhichOneofReturnType__could_not_judge | None: ...
 
 Global___RescoreRequest: _TypeAlias = RescoreRequest  # noqa: Y015
 

@@ -193,6 +193,16 @@ def test_could_not_judge_is_never_called_a_reject(stored):
     assert replayed.was == verdicts[2].decision == pb.DECISION_REJECT
 
 
+@pytest.mark.parametrize(("decision", "index"), [("reject", 1), ("could-not-judge", 2)])
+def test_rescore_tells_a_reject_from_a_verdict_that_could_not_judge(stored, decision, index):
+    client, verdicts, ask = stored
+    done = ask("rescore", "--decision", decision, "--label", "", "--format", "jsonl")
+    assert [json.loads(line)["verdict_id"] for line in done.stdout.splitlines()] == [verdicts[index].id]
+    assert done.stderr.startswith("1 verdict: ")
+    both = client.rescore(service.VerdictFilter(decision=pb.DECISION_REJECT, label=""))
+    assert [one.verdict_id for one in both] == [verdicts[1].id, verdicts[2].id]
+
+
 def test_a_transcript_has_the_findings_that_the_skills_declaration_leaves(stored):
     _, verdicts, ask = stored
     shown = ask("trace", "show", verdicts[1].reasons[0].findings[0].trace_id, "--transcript").stdout

@@ -2,11 +2,12 @@
 
 import csv
 import json
+import re
 import sqlite3
 
 import pytest
 
-from builders import cli, reasons, write_files, write_skill
+from builders import cli, manifest, reasons, write_files, write_skill
 from skill_oracle.clients import accepted
 from skill_oracle.proto import bundle
 from skill_oracle.v1 import service_pb2 as pb
@@ -66,6 +67,17 @@ def test_the_batch_command_walks_a_catalog(address, tmp_path):
     assert done.stdout.splitlines()[1].startswith("'=leaky,")
     done = cli("batch", "team", *options, "jsonl", cwd=tmp_path / "catalog")
     assert (done.returncode, json.loads(done.stdout)["verdict"]["trials_run"]) == (0, 0)
+
+
+def test_unread_prose_is_called_new_or_changed_and_its_remedy_can_be_typed(start, tmp_path):
+    oracle, block = start(policies={"gate": FEW["gate"] | {"first_trials": 1}}), "\n```sh\ntrue\n```"
+    old, new = (write_skill(tmp_path / word, files={"SKILL.md": manifest(word + block)}) for word in ("Old", "New"))
+    for baseline, words in ((None, "Its prose is new"), (old, "Its prose changed")):
+        (response,) = oracle.batch([new], baseline, fall_back_to_runbook=True)
+        assert response.verdict.basis.agent_name == "entrypoint+runbook"
+        assert words in "".join(file.reason for file in response.verdict.coverage)
+    offered = re.findall(r"--agent (\S+)", response.verdict.reasons[0].remedy)
+    assert offered and all(accepted(oracle.evaluate(new, old, agent=name)) for name in offered)
 
 
 def test_rescoring_runs_no_trial_and_completing_runs_what_is_needed(start, stricter, tmp_path):
