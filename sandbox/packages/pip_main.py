@@ -9,7 +9,9 @@ extends `pip index`, which keeps the operator's indexes, credentials, proxy and 
 answer makes the exit status NO_ANSWER, since pip itself reports that as a package that does not exist.
 """
 
+import atexit
 import fnmatch
+import gc
 import json
 import os
 import shutil
@@ -132,6 +134,9 @@ def _files(name: str, filename: str = "", target: str = "") -> int:
 
 
 def main(command: str, *arguments: str) -> int:
+    # With the default threshold, loading pip spends much of its time on garbage collection.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     failures: list[str] = []
     sys.addaudithook(_start_no_program)
     _record_failures(failures)
