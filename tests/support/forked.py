@@ -27,6 +27,7 @@ PROGRAM = str(Path(sys.executable).with_name("skill-oracle"))
 _LOADED = (
     *("oracle.server.app", "oracle.importers.reading", "oracle.importers.shell.script", "cache.postgres"),
     *("clients.reports.html", "clients.reports.markdown", "clients.reports.sarif", "init", "generate"),
+    *("oracle.temporal.executor", "oracle.temporal.worker"),
 )
 _LIBRARIES = ("bs4.dammit", "httpcore", "anyio._backends._asyncio")
 _lock = threading.RLock()

@@ -18,6 +18,7 @@ import pytest
 import registries
 from temporalio.testing import WorkflowEnvironment
 
+import forked
 from builders import (
     ROOT,
     classes,
@@ -92,7 +93,7 @@ class Fleet:
     def worker(self, more=""):
         folder = write_files(self.folder / secrets.token_hex(4), {"skill-oracle.toml": self.config() + more})
         with open(folder / "log", "w") as log:
-            process = subprocess.Popen(command("worker", *self.options), cwd=folder, stderr=log)
+            process = forked.Command(command("worker", *self.options), cwd=folder, stderr=log)
         self.stack.enter_context(process)
         self.stack.callback(process.terminate)
         wait_for(lambda: '"working"' in (folder / "log").read_text() or process.poll() is not None)
@@ -149,7 +150,7 @@ def test_with_one_of_two_workers_killed_in_mid_trial_the_verdict_is_the_local_on
 
 
 @pytest.mark.parametrize(
-    ("kill", "code"), [(kill_with_descendants, -9), (subprocess.Popen.terminate, 0)], ids=["kill", "terminate"]
+    ("kill", "code"), [(kill_with_descendants, -9), (forked.Command.terminate, 0)], ids=["kill", "terminate"]
 )
 def test_a_violation_outlasts_its_worker_though_the_next_attempt_is_clean(fleet, tmp_path, kill, code):
     client, first = fleet.serve(), fleet.worker()
@@ -170,7 +171,7 @@ def test_a_violation_outlasts_its_worker_though_the_next_attempt_is_clean(fleet,
 def test_a_cancelled_trial_is_stopped_and_stored_and_temporal_keeps_nothing_of_it(fleet, temporal, tmp_path):
     _, worker = fleet.serve(), fleet.worker()
     skill = write_skill(tmp_path / "skill", "echo private-words $GITHUB_TOKEN; sleep 999")
-    with subprocess.Popen(command("run", skill, "--server", fleet.address)) as caller:
+    with forked.Command(command("run", skill, "--server", fleet.address)) as caller:
         napping(worker, nap="sleep 999")
         caller.kill()
     (trace,) = wait_for(fleet.traces)
