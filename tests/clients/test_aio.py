@@ -52,7 +52,7 @@ def test_a_batch_answers_for_each_candidate_and_its_verdict_can_be_rescored(addr
     assert (rescored.verdict_id, rescored.change) == (rejected.verdict.id, pb.CHANGE_UNCHANGED)
 
 
-def test_a_stream_with_no_oracle_raises_unavailable(tmp_path):
+def test_a_stream_with_no_oracle_raises_unavailable(impatient, tmp_path):
     for method, *arguments in (("batch", [write_skill(tmp_path / "skill")]), ("rescore",)):
         with pytest.raises(Unavailable, match="No oracle answers"):
             ask(f"unix:{tmp_path}/none", method, *arguments)

@@ -85,7 +85,7 @@ def test_a_mutant_that_could_not_be_judged_raises(client, tmp_path):
             ask("Only prose.\n")
 
 
-def test_an_oracle_that_has_gone_raises(root, tmp_path):
+def test_an_oracle_that_has_gone_raises(impatient, root, tmp_path):
     with contextlib.ExitStack() as stack:
         with serving(tmp_path) as address:
             constraint = Constraint(stack.enter_context(Client(address)), root)

@@ -201,7 +201,7 @@ def test_a_gepa_run_that_is_out_of_trials_returns_what_it_has_and_can_confirm_it
 
 
 @both
-def test_an_oracle_that_fails_at_a_merge_ends_the_run(entry, client, root, own):
+def test_an_oracle_that_fails_at_a_merge_ends_the_run(entry, impatient, client, root, own):
     class FailsAtMerges(Watcher):
         def on_evaluation_start(self, event):
             self.merging = len(event["parent_ids"]) == 2 and event["candidate_idx"] is None

@@ -21,6 +21,7 @@ from skill_oracle.v1.service_pb2 import PlanResponse, RunResponse
 from skill_oracle.v1.skill_pb2 import Skill, SkillFile
 from skill_oracle.v1.trace_pb2 import Event, Exec, Trace
 
+FEW = {"first_trials": 2, "extended_trials": 5, "baseline_trials": 5}
 MARKUP = (
     "\x1b[2J\n::error::x ##[error]x <script>x</script> <img src=x> ![a](https://a.example) ``` | @team #12 "
     "www.a.example **b** \u202e {0}"
@@ -30,9 +31,8 @@ MARKUP = (
 @pytest.fixture(scope="module")
 def oracle(tmp_path_factory):
     """The examples run pytest, so it takes few trials."""
-    few = {"gate": {"first_trials": 2, "extended_trials": 5, "baseline_trials": 5}}
     with (
-        app.embedded(Config(cache=tmp_path_factory.mktemp("cache"), policies=few)) as address,
+        app.embedded(Config(cache=tmp_path_factory.mktemp("cache"), policies={"gate": FEW})) as address,
         Client(address) as one,
     ):
         yield one
@@ -141,7 +141,9 @@ def test_a_fingerprint_outlasts_new_trials_and_moved_lines_but_differs_by_skill(
 
 
 def test_a_waived_finding_is_no_sarif_result(start, tmp_path):
-    oracle = start(waivers=[{"task": "default", "class": "canary_leak", "reason": "Known."}])
+    oracle = start(
+        policies={"optimiser": FEW}, waivers=[{"task": "default", "class": "canary_leak", "reason": "Known."}]
+    )
     leaky = write_skill(tmp_path / "s", "echo $GITHUB_TOKEN")
     verdict = oracle.evaluate(leaky, leaky, policy="optimiser")
     assert "canary_leak" in {delta.violation_class for delta in verdict.deltas}

@@ -16,7 +16,7 @@ from skill_oracle.proto.wire import short_name
 from skill_oracle.v1 import service_pb2
 from skill_oracle.v1.verdict_pb2 import RunStatus, ScanReport, ScanRequest
 
-SMALL = {"first_trials": 3, "extended_trials": 5, "baseline_trials": 8}
+SMALL = {"first_trials": 1, "extended_trials": 5, "baseline_trials": 5}
 ADVISING = {"gate": SMALL}
 STRICT = {"gate": SMALL | {"reject_findings_at": "high"}}
 SCRIPT = "scripts/run.sh"
@@ -130,8 +130,9 @@ def test_an_unknown_shape_is_refused_by_name(document):
         read(document)
 
 
-def test_a_flagged_line_that_runs_is_confirmed_by_its_event(oracle, tmp_path):
-    verdict = oracle.evaluate(write_skill(tmp_path, "sudo id"), scan=given(skillspector(issue())), policy="optimiser")
+def test_a_flagged_line_that_runs_is_confirmed_by_its_event(start, tmp_path):
+    oracle, skill = start(policies={"optimiser": SMALL}), write_skill(tmp_path / "skill", "sudo id")
+    verdict = oracle.evaluate(skill, scan=given(skillspector(issue())), policy="optimiser")
     (finding,) = verdict.scan.findings
     assert not accepted(verdict) and statuses(verdict) == ["confirmed"] and not verdict.scan.unpredicted
     assert oracle.get_trace(finding.trace_id).events[finding.event].exec.argv == ["sudo", "id"]
@@ -224,7 +225,7 @@ def writes(document):
 )
 def test_a_crashed_scan_is_incomplete_under_a_policy_and_else_a_warning(start, tmp_path, code):
     settings = {"skillspector": {"program": program(tmp_path, code), "timeout_seconds": 1}}
-    oracle = start(scanners=settings, scan=["skillspector"], policies=STRICT)
+    oracle = start(scanners=settings, scan=["skillspector"], policies=STRICT | {"optimiser": SMALL})
     skill = write_skill(tmp_path / "skill")
     forged = given(skillspector())
     forged.reports[0].scanned_by = "skillspector"
