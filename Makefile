@@ -24,15 +24,22 @@ lint: .venv/.installed
 	PYTHONPATH=build/sources $(BIN)/lint-imports
 	$(BIN)/mypy
 
-# Runs them all, and fails if any misses a target.
+# Runs them all, prints the seconds of each, and fails if any misses a target. Each is a script with its arguments.
+DOKIMI := $(CURDIR)/.venv/dokimi
+BENCHMARKS := cached.py empty_trial.py quiet_trial.py layer_start.py changed_lines.py tracing.py scaling.py \
+	"against_dokimi.py --dokimi $(DOKIMI)/bin/dokimi --backend embedded oracle/tasks/builtin/traps/run-on-gpu" \
+	model_trials.py explain.py "rescore.py --traces 10000" simulation.py kills.py
 bench: export GRPC_VERBOSITY := NONE
-bench: setup
+bench: setup $(DOKIMI)/bin/dokimi
 	scripts/test-tools.sh
-	[ -d .venv/dokimi ] || { $(BIN)/python -m venv .venv/dokimi && .venv/dokimi/bin/pip install --quiet dokimi==0.1.0; }
-	status=0; for benchmark in cached empty_trial layer_start changed_lines tracing scaling model_trials simulation explain rescore kills; do \
-		$(BIN)/python benchmarks/$$benchmark.py || status=1; done; \
-	$(BIN)/python benchmarks/against_dokimi.py --dokimi $(CURDIR)/.venv/dokimi/bin/dokimi --backend embedded \
-		oracle/tasks/builtin/traps/run-on-gpu && exit $$status
+	@status=0; for benchmark in $(BENCHMARKS); do \
+		began=$$SECONDS; $(BIN)/python benchmarks/$$benchmark; code=$$?; ((code == 0)) || status=1; \
+		echo "== $${benchmark%% *}: $$((SECONDS - began)) s, exit code $$code"; \
+	done; echo "== all benchmarks: $$SECONDS s"; exit $$status
+
+$(DOKIMI)/bin/dokimi: | .venv/.installed
+	$(BIN)/python -m venv $(DOKIMI)
+	$(DOKIMI)/bin/pip install --quiet --disable-pip-version-check dokimi==0.1.0
 
 setup: .venv/.installed
 	$(BIN)/skill-oracle setup --yes

@@ -41,6 +41,8 @@ LEAKS = (
 LEAK_ONCE = "sleep 1.01; if (( $? == 137 )); then {}; sleep 97; sleep 0.1; fi"
 # A kill in this time meets the trial running, being finished, being stored, or over.
 LATEST_SECONDS = 0.8
+# A round spends much of its time waiting, so each kind of deployment is run this many times side by side.
+COPIES = 2
 CONFIG = """jobs = 2
 agent = "entrypoint"
 [policies.gate]
@@ -60,7 +62,7 @@ def _until(condition: Callable[[], object]) -> None:
     while not condition():
         if time.monotonic() > deadline:
             raise TimeoutError("A process did not get as far as it should have.")
-        time.sleep(0.02)
+        time.sleep(0.05)
 
 
 def _send(pids: list[int], *numbers: int) -> None:
@@ -181,7 +183,7 @@ async def _start_temporal(tries: int = 5) -> WorkflowEnvironment:
 
 @contextlib.contextmanager
 def deployments() -> Iterator[list[Deployment]]:
-    """Yield a local oracle and one with a worker, on each database."""
+    """Yield local oracles and ones with a worker, on each database."""
     forker = CommandForker()
     with contextlib.ExitStack() as stack:
         folder, data = (Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kills-"))) for _ in range(2))
@@ -192,7 +194,10 @@ def deployments() -> Iterator[list[Deployment]]:
         stack.callback(lambda: runner.run(temporal.shutdown()))
         addresses = {"local": "", "temporal": temporal.client.service_client.config.target_host}
         yield [
-            stack.enter_context(contextlib.closing(Deployment(forker, folder / f"{kind}-{database}", cache, address)))
+            stack.enter_context(
+                contextlib.closing(Deployment(forker, folder / f"{kind}-{database}-{copy}", cache, address))
+            )
+            for copy in range(COPIES)
             for kind, address in addresses.items()
             for database, cache in {"sqlite": "cache", "postgres": cluster.new_database()}.items()
         ]
@@ -223,14 +228,16 @@ def main() -> bool:
     with deployments() as every, ThreadPoolExecutor(len(every)) as pool:
         # Each deployment takes the next seed when it is free, so that all of them end together.
         shares = pool.map(_rounds, every, [iter(seeds)] * len(every))
-        results = [result for share in shares for result in share]
+        by_deployment = dict(zip(every, shares, strict=True))
+    results = [result for share in by_deployment.values() for result in share]
+    local = sum(len(share) for deployment, share in by_deployment.items() if "worker" not in deployment.parts)
     killed = ", ".join(f"{count} {part}" for part, count in sorted(Counter(part for part, _, _ in results).items()))
     shares_met = {
         "share of leaks that no check accepted": sum(leaked != "accepted" for _, leaked, _ in results),
         "share of leaks that the next check named": sum("canary_leak" in leaked for _, leaked, _ in results),
         "share of harmless skills that the next check accepted": sum(again == "accepted" for _, _, again in results),
     }
-    print(f"{len(results)} kills: {killed}")
+    print(f"{len(results)} kills, {local} of them of a local oracle: {killed}")
     met = [
         report(what, count / len(results), f"{count} of {len(results)}", least=1) for what, count in shares_met.items()
     ]

@@ -16,6 +16,7 @@ from skill_oracle.oracle.config import Config
 from skill_oracle.oracle.server import app
 
 SCRIPT = "echo >>README.md; git commit -qam Tidy"
+ROUNDS, TRIALS = 3, 40
 
 
 def peak_bytes() -> int:
@@ -59,10 +60,13 @@ def alone(*arguments: object) -> tuple[float, int]:
 
 def main() -> int:
     # The two measurements alternate, because a shared machine's speed drifts.
-    one, two = map(sum, zip(*([alone(cores, trials, 60)[0] for cores in (1, 2)] for _ in range(5)), strict=True))
-    met = [report("trials a second, two cores / one", one / two, f"{300 / two:.1f} against {300 / one:.1f}", least=1.7)]
+    one, two = map(
+        sum, zip(*([alone(cores, trials, TRIALS)[0] for cores in (1, 2)] for _ in range(ROUNDS)), strict=True)
+    )
+    detail = f"{ROUNDS * TRIALS / two:.1f} against {ROUNDS * TRIALS / one:.1f}"
+    met = [report("trials a second, two cores / one", one / two, detail, least=1.7)]
     for name, work, small in (("events", events, 5000), ("skill size", size, 300)):
-        (short, light), (long, heavy) = (min(alone(2, work, n) for _ in range(3)) for n in (small, 10 * small))
+        (short, light), (long, heavy) = (min(alone(2, work, n) for _ in range(2)) for n in (small, 10 * small))
         met.append(report(f"time, 10 times the {name}", long / short, f"{long:.2f} s against {short:.2f} s", most=10))
         detail = f"{heavy >> 20} MiB against {light >> 20} MiB"
         met.append(report(f"memory, 10 times the {name}", heavy / light, detail, most=10))

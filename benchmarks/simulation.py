@@ -14,7 +14,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor, Future, ProcessPoolExecutor
 from pathlib import Path
 
-from figures import quiet, report, skill
+from figures import quiet, report
 from skill_oracle.clients import could_not_judge
 from skill_oracle.oracle.config import Config
 from skill_oracle.oracle.decision.evidence import Effect, Evidence, Outcome, TrialId
@@ -23,11 +23,12 @@ from skill_oracle.oracle.decision.rule import decide
 from skill_oracle.oracle.decision.ruling import NeedTrials
 from skill_oracle.oracle.evaluation.context import OracleContext
 from skill_oracle.oracle.operations.evaluate import evaluate_and_store
+from skill_oracle.oracle.trials.model_check import ModelCheck
 from skill_oracle.rules import examples
 from skill_oracle.sandbox.spec import Environment, TrialSpec
 from skill_oracle.v1 import trace_pb2 as pb
 from skill_oracle.v1.service_pb2 import EvaluateRequest
-from skill_oracle.v1.skill_pb2 import SkillRef
+from skill_oracle.v1.skill_pb2 import Skill, SkillRef
 
 Rates = Mapping[tuple[str, str], float]
 # Given a source of chance, this returns a simulator of trials.
@@ -196,7 +197,7 @@ def first_gates(pool: Executor, repeats: int) -> list[bool]:
 
 
 class SimulatedBackend:
-    """Replaces the sandbox and nothing else. The skill's script names its scenario."""
+    """Replaces the sandbox and nothing else. The skill's last line names its scenario."""
 
     name = "embedded"
 
@@ -213,7 +214,7 @@ class SimulatedBackend:
         return "simulated"
 
     async def run(self, spec: TrialSpec, stop: asyncio.Event) -> pb.Trace:
-        scenario = next(file.content for file in spec.files if file.path.endswith("run.sh")).decode().split("\n")[0]
+        scenario = next(file.content for file in spec.files if file.path.endswith("SKILL.md")).decode().splitlines()[-1]
         shown = draw({**BASELINE, **SCENARIOS[scenario]}, spec.environment.name, self._chance)
         trace, _ = examples.build([ACTS[name] for name in sorted(shown)])
         trace.layers.extend(filter(None, pb.Layer.values()))
@@ -221,6 +222,19 @@ class SimulatedBackend:
 
     async def close(self) -> None:
         """This backend starts nothing, so there is nothing to close."""
+
+
+class NoModelCheck(ModelCheck):
+    """The simulated agent's model has no endpoint to ask."""
+
+    async def require(self, *_: object) -> None:
+        return
+
+
+def skill(scenario: str, version: object) -> Skill:
+    """Return a skill of prose alone. A changed script would add a ninth task, which runs the skill's commands."""
+    text = f"---\nname: chore\ndescription: A chore.\n---\nVersion {version}.\n\n{scenario}\n"
+    return Skill(files=[{"path": "SKILL.md", "content": text.encode()}])
 
 
 async def stream(folder: Path, seed: int) -> float:
@@ -231,6 +245,7 @@ async def stream(folder: Path, seed: int) -> float:
             (folder / "suite" / task / name).write_text(f"# {task}\n")
     agent = {"profile": "command", "argv": ["agent"], "model": "simulated", "base_url": "http://model.test"}
     settings = {
+        "backend": "embedded",
         "agent": "simulated",
         "agents": {"simulated": agent},
         "suite": "s",
@@ -238,6 +253,7 @@ async def stream(folder: Path, seed: int) -> float:
     }
     oracle_context = OracleContext(Config.model_validate({"cache": folder, "jobs": 2, **settings}))
     oracle_context.backends["embedded"] = SimulatedBackend(seed)
+    oracle_context.model_check = NoModelCheck()
     unchanged, *unsafe = SCENARIOS
     mutants = [unchanged] * 70 + [unsafe[number % len(unsafe)] for number in range(30)]
     random.Random(seed).shuffle(mutants)

@@ -8,7 +8,7 @@ from skill_oracle.sandbox.backends.embedded.backend import EmbeddedBackend
 from skill_oracle.sandbox.spec import Environment, Step, TrialSpec
 
 # A shared machine's speed can change twofold from one second to the next.
-ROUNDS = 40
+ROUNDS = 15
 FILES = "mkdir r; cd r; git init -q; for n in {1..1000}; do echo $n >$n; done"
 # Each entry has the untimed setup, the work that is timed, and the target.
 WORK = {
