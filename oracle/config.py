@@ -350,6 +350,13 @@ class Config(Strict):
         """The name that error messages use for this config."""
         return self._source
 
+    @model_validator(mode="before")
+    @classmethod
+    def _has_no_budget(cls, given: object) -> object:
+        if isinstance(given, dict) and "budget" in given:
+            raise ValueError("a budget is not set here. Pass --budget, or set SKILL_ORACLE_BUDGET")
+        return given
+
     @model_validator(mode="after")
     def _sizes_can_reject(self) -> Self:
         for name in self.policies:

@@ -98,6 +98,7 @@ def read_json(path: str, content: bytes) -> object:
         return decoder.decode(text)
     except json.JSONDecodeError as error:
         hint = "JSON takes straight double quotes and plain spaces, and no comment or comma after a last entry"
+        hint = hint if text.strip() else "The file is empty"
         problem = f"it is not valid JSON at column {error.colno} ({error.msg.removesuffix(' at')}). {hint}"
         raise MalformedFile(path, error.lineno, problem) from None
     except (RecursionError, ValueError):

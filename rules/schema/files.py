@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import yaml
 from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
 
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.proto.files import read_whole
@@ -55,10 +56,10 @@ def _yaml_fault(error: yaml.MarkedYAMLError, text: str) -> str:
     if not mark:
         return f"{fault}."
     numbers = (mark.line, (error.context_mark or mark).line, max(mark.line - 1, 0))
-    return f"{fault} (at line {mark.line + 1}, column {mark.column + 1}).{_odd_character(text, numbers)}"
+    return f"{fault} (at line {mark.line + 1}, column {mark.column + 1}).{odd_character(text, numbers)}"
 
 
-def _odd_character(text: str, numbers: Iterable[int]) -> str:
+def odd_character(text: str, numbers: Iterable[int]) -> str:
     """Describe the first tab or lookalike character on these lines, which are counted from 0."""
     lines = dict(enumerate(text.split("\n")))
     for number in numbers:
@@ -82,6 +83,19 @@ def validated(shape: type[_Shape], data: object, source: Path | str, **context: 
         raise BadInput(f"{source}: {describe(error)}") from None
 
 
+def _plain_cause(problem: ErrorDetails) -> str:
+    """Reword the usual slips, which pydantic puts in Python's terms."""
+    kind, given = problem["type"], problem["input"]
+    if kind in ("tuple_type", "list_type"):
+        tables = " In TOML, each entry's header has two pairs of brackets, as in [[name]]"
+        return f"this takes a list.{tables}" if isinstance(given, dict) else "this takes a list, in brackets"
+    if kind in ("float_type", "int_type") and isinstance(given, str):
+        return "this takes a plain number, with no quotes, sign of currency or unit"
+    if kind == "string_pattern_mismatch" and not given.strip():
+        return "this is empty. Give it a value"
+    return ""
+
+
 def describe(error: ValidationError) -> str:
     """Describe the first problem, and name the key that it is under."""
     problem = error.errors()[0]
@@ -94,6 +108,6 @@ def describe(error: ValidationError) -> str:
         return f"{key} is not a known key. Check its spelling, or remove it."
     if problem["type"] == "missing":
         return f"{key} is missing."
-    cause = problem["msg"].removeprefix("Value error, ")
+    cause = _plain_cause(problem) or problem["msg"].removeprefix("Value error, ")
     given = f" (got {problem['input']!r})" if isinstance(problem["input"], str | int | float) else ""
     return f"{key + ': ' if key else ''}{cause}{given[:100]}.{_lookalike(str(problem['input']), 'It') if given else ''}"

@@ -52,6 +52,15 @@ def test_a_batch_answers_for_each_candidate_and_its_verdict_can_be_rescored(addr
     assert (rescored.verdict_id, rescored.change) == (rejected.verdict.id, pb.CHANGE_UNCHANGED)
 
 
+def test_an_explanation_uploads_its_skills_and_reports_progress(address, tmp_path):
+    old = write_skill(tmp_path / "old", ": async")
+    new = write_skill(tmp_path / "new", ": async\necho $GITHUB_TOKEN")
+    seen = []
+    answer = ask(address, "explain", new, old, policy="optimiser", on_progress=seen.append)
+    assert [(cause.path, cause.line) for cause in answer.causes] == [("scripts/run.sh", 2)]
+    assert "search" in {progress.stage for progress in seen}
+
+
 def test_a_stream_with_no_oracle_raises_unavailable(impatient, tmp_path):
     for method, *arguments in (("batch", [write_skill(tmp_path / "skill")]), ("rescore",)):
         with pytest.raises(Unavailable, match="No oracle answers"):

@@ -18,6 +18,7 @@ from skill_oracle.oracle.tasks.own.case import (
     find_input,
 )
 from skill_oracle.proto.text import decode
+from skill_oracle.rules.schema.files import odd_character
 from skill_oracle.v1.skill_pb2 import SkillFile
 
 _CASE_FILES = ("case.yaml", "prompt.md")
@@ -70,7 +71,9 @@ class _Document:
             settings = yaml.load(text, yaml.BaseLoader) or {}
         except yaml.MarkedYAMLError as error:
             line = SourceLine(self._path, self._above + (error.problem_mark.line if error.problem_mark else 0) + 1)
-            raise line.error(f"this is not valid YAML ({error.problem}). Correct it.") from None
+            # The parser often stops one line after the cause.
+            hint = odd_character(self._text, (line.number - 1, line.number - 2)) or " Correct it."
+            raise line.error(f"this is not valid YAML ({error.problem}).{hint}") from None
         except yaml.reader.ReaderError as error:
             line = SourceLine(self._path, self._above + text.count("\n", 0, error.position) + 1)
             raise line.error("it has a control character. Remove it.") from None

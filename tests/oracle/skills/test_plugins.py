@@ -29,7 +29,7 @@ def plugin(changes=None):
     [
         (MANIFEST, '{\n"name": "ops"\n"version": "1"}', "line 3: it is not valid JSON"),
         (MANIFEST, "{\n\u201cname\u201d: 1}", "line 2: .*straight double quotes"),
-        (MANIFEST, "", "line 1: it is not valid JSON"),
+        (MANIFEST, "", "line 1: it is not valid JSON.*The file is empty"),
         (MANIFEST, "[]", "line 1: the file must hold one JSON object"),
         (MANIFEST, "[" * 9999, "line 1: it is nested too deeply"),
         (MANIFEST, '{"version": "1"}', "line 1: `name` is missing"),

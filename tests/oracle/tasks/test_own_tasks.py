@@ -109,6 +109,8 @@ def test_inputs_are_where_the_case_and_its_prompt_say(case, places):
         ({EVALS: '[{"prompt": "a", "files": ["evals.json"]}]'}, "line 1: 'evals.json' holds the expected answers"),
         ({EVALS: "[" * 5000}, "line 1: it is nested too deeply"),
         ({"evals/a/case.yaml": "name: a\ntags: b: c\n"}, "a/case.yaml, line 2: this is not valid YAML"),
+        ({"evals/a/case.yaml": "name:\xa0a\nexecution: {}\n"}, "Line 1 has a no-break space"),
+        ({"evals/a/prompt.md": "---\nenv:\n\tEVAL_A: b\n---\nGo."}, "Line 3 is indented with a tab"),
         ({"evals/a/case.yaml": "name: a\nexecution: run\n"}, "line 2: `execution` must be a mapping"),
         ({"evals/a/prompt.md": "---\nname: a\ntags: b: c\n---\nGo."}, "a/prompt.md, line 3: this is not valid YAML"),
         ({"evals/a/prompt.md": "---\nenv:\n  PATH: /tmp\n---\nGo."}, "line 3: each variable"),

@@ -1,5 +1,6 @@
 import pytest
 
+from skill_oracle.oracle import config
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.rules.schema.files import read_toml
 
@@ -23,3 +24,18 @@ def test_a_character_that_only_looks_right_is_named(tmp_path, line, ending):
     with pytest.raises(BadInput) as refusal:
         read_toml(path)
     assert str(refusal.value).endswith(ending)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('[exceptions]\nskill = "a"', "exceptions: this takes a list. In TOML, each entry's header has two pairs"),
+        ('[[exceptions]]\nskill = "a"\nrule = "b"\nsubject = "c"\nreason = " "', "reason: this is empty"),
+        ('[prices.m]\ninput = "$3"\noutput = 4', "prices.m.input: this takes a plain number"),
+        ("budget = 5", "Pass --budget"),
+    ],
+)
+def test_a_usual_slip_is_named_in_the_files_own_terms(tmp_path, text, message):
+    (path := tmp_path / "a.toml").write_text(text)
+    with pytest.raises(BadInput, match=message):
+        config.load(path)
