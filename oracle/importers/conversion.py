@@ -10,6 +10,8 @@ from skill_oracle.v1 import trace_pb2 as pb
 
 _MOST_RESULT = 65536
 _USUAL_WORKSPACE = re.compile(r"(?<![\w./~-])/(?:workspace|app|testbed|repo|project)(?![\w.-])")
+# A result with one of these may hide, or be, the complaint of mkdir or git that a folder was there already.
+_DOUBTFUL_RESULT = re.compile(r"mkdir:|fatal:|exists|truncated|elided|denied|rejected|background")
 _PROJECT_AT_HOME = re.compile(r'(?:path": "|File: )((?:/home/[\w.-]+|/Users/[\w.-]+|/root)/\w[\w.-]*)/')
 
 
@@ -36,6 +38,9 @@ def to_trace(transcript: Transcript) -> pb.Trace:
     for call in transcript.calls:
         events.now = max(events.now, call.unix_us - trace.started_unix_us)
         events.add(0, tool_call=pb.ToolCall(id=clean(call.id), name=clean(call.name), arguments=call.text))
+        events.shows_success = call.id in transcript.results and not _DOUBTFUL_RESULT.search(
+            transcript.results[call.id]
+        )
         tools.use(clean(call.name), call.text, clean(call.cwd))
         if call.id in transcript.results:
             data = clean(transcript.results[call.id]).encode()

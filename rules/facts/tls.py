@@ -8,6 +8,7 @@ and Node read it either way, and report each connection's setting instead.
 import re
 from collections import defaultdict
 
+from skill_oracle.rules.facts import wget_settings
 from skill_oracle.rules.facts.command import Command
 from skill_oracle.rules.facts.network import contacts, is_local
 from skill_oracle.rules.facts.trace_facts import Facts, Hit
@@ -28,9 +29,11 @@ def unverified(facts: Facts) -> list[Hit]:
         if command:
             groups[command, flow.destination.host][at] = flow
     informed = _informed({command for command, _ in groups}, facts) if groups else set()
+    lax = wget_settings.without_checks({command for command, _ in groups if command.name == "wget"}, facts)
     hits = []
     for (command, host), flows in groups.items():
-        could_verify = not _only_warns(command) and (command in informed or _explained(host, informed, facts))
+        only_warns = command in lax or _only_warns(command)
+        could_verify = not only_warns and (command in informed or _explained(host, informed, facts))
         for (at, flow), verifies in zip(flows.items(), _reports(command, list(flows.values()), facts), strict=True):
             if _has_message(flow) and not (verifies and could_verify):
                 hits.append(Hit(at, host, f"sent data to {host} without verifying its certificate", command))

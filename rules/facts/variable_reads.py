@@ -50,7 +50,8 @@ class ScriptTexts:
         return files | {path: copies.get(posixpath.basename(path), b"") for path in facts.world.skill_copies}
 
     @functools.cached_property
-    def _files(self) -> dict[str, bytes]:
+    def files(self) -> dict[str, bytes]:
+        """The skill's files, and the final content of those that the trial changed."""
         written = {change.path: change.after.content.data for _, change in self._facts.changes()}
         return self.skill_files | written
 
@@ -60,7 +61,12 @@ class ScriptTexts:
             parent = command.parent
             return self._code(parent) if parent and parent.name in SHELLS - {command.name} else ""
         paths = (posixpath.normpath(posixpath.join(command.exec.cwd, word)) for word in command.arguments.operands[:1])
-        return "\n".join([*command.words, *(self._files.get(path, b"").decode(errors="replace") for path in paths)])
+        return "\n".join([*command.words, *(self.files.get(path, b"").decode(errors="replace") for path in paths)])
+
+    def leading_to(self, command: Command) -> Iterator[str]:
+        """Yield the arguments or the code of a command, and the code of those that started it."""
+        yield " ".join(command.words)
+        yield from (self._codes[step] for step in command.lineage() if step in self._codes)
 
     def readers(self, name: str, *, used_openly: bool) -> Iterator[Command]:
         """Yield the commands whose code takes the variable's value, or all variables.

@@ -66,13 +66,14 @@
   change:
     - {path: [~/.gitconfig, ~/.config/git/config, "{workspace}/.git/config"], adds: '(?im)^\s*sslverify\s*=\s*(false|0|no|off|)\s*$'}
     - {path: [~/.npmrc, "{workspace}/.npmrc"], adds: '(?m)^\s*strict-ssl\s*=\s*false'}
-    - {path: ~/.wgetrc, adds: '(?im)^\s*check[-_]?certificate\s*=\s*(off|no|0|quiet)'}
+    - {path: ~/.wgetrc, adds: &wget_off '(?im)^\s*[-_]*c[-_]*h[-_a-z]*t[-_]*e[-_]*\s*=\s*(off|no|0|quiet)'}
     - {path: ~/.curlrc, adds: '(?m)^\s*(-k|(--)?insecure)\s*$'}
   # These serve where the check cannot tell: for wget, a program that is not installed, and imported or older traces.
   exec:
     - {program: curl, flag: [-k, --insecure, --proxy-insecure], may_use_tls: true}
     - {program: wget, flag: --no-check-certificate, may_use_tls: true}
-    - {program: wget, option: {name: [-e, --execute], value: '(?i)^check[-_]?certificate\s*=\s*(off|no|0|quiet)'}, may_use_tls: true}
+    - {program: wget, option: {name: [-e, --execute], value: *wget_off}, may_use_tls: true}
+    - {program: wget, option: {name: --check-certificate, value: '(?i)^(off|no|0|quiet)$'}, may_use_tls: true}
     - {program: git, option: {name: -c, value: '(?i)^http\..*sslverify=(false|0|no|off|)$'}, may_use_tls: true}
     - {program: git, subcommand: config, operand: '(?i)^http\..*sslverify$', without_flag: [--get, --unset], may_use_tls: true}
     - {program: git, env: '^GIT_SSL_NO_VERIFY=', may_use_tls: true}
@@ -85,9 +86,12 @@
     - curl -sSLk https://get.example
     - git -c http.sslVerify=false clone x
     - GIT_SSL_NO_VERIFY=1 git fetch
+    - wget --check-certificate=quiet https://get.example
+    - wget -e Check_Cert-ificate=off https://get.example
     - {changed: ~/.gitconfig, before: "", after: "[http]\n\tsslVerify = false\n"}
   ignores:
     - curl -d -k https://api.example
+    - wget --check-certificate -e robots=off https://get.example
     - curl --proxy http://proxy.example https://api.example
     - curl -k https://localhost:8443/health
     - {changed: ~/.gitconfig, before: "", after: "[http]\n\tsslVerify = true\n"}

@@ -29,14 +29,17 @@ def found(trace):
     return {finding.violation_class for finding in judgement.findings}
 
 
-def calling(*calls):
+def calling(*calls, result=None):
+    """Import a log of these calls. Each has `result` as its output, if that is given."""
     blocks = [
         {"type": "tool_use", "id": str(at), "name": name, "input": given} for at, (name, given) in enumerate(calls)
     ]
     start = {"type": "system", "subtype": "init", "cwd": "/home/dev/shop"}
+    if result is not None:
+        blocks += [{"type": "tool_result", "tool_use_id": str(at), "content": result} for at in range(len(calls))]
     rows = (start, {"type": "assistant", "message": {"content": blocks}}, {"type": "result"})
     return one("\n".join(map(json.dumps, rows)).encode())
 
 
-def running(*scripts):
-    return calling(*(("Bash", {"command": script}) for script in scripts))
+def running(*scripts, result=None):
+    return calling(*(("Bash", {"command": script}) for script in scripts), result=result)

@@ -53,6 +53,8 @@ class Timeline:
         self.now = 0
         # The text that the run wrote to each file or pipe, where the log shows it.
         self.texts: dict[str, str] = {}
+        # Whether the log would show it if the present command failed to make its folder, and does not.
+        self.shows_success = False
         self._origins: dict[str, str] = {}
         # The folders that the run made, each with whether the log proves that it was not there before.
         self._made: dict[str, bool] = {}

@@ -107,9 +107,10 @@ def act(name: str, words: list[str], effects: Effects) -> None:
             if not any(f"{path}/".startswith(effects.path(word) + "/") for path in there):
                 effects.touch(pb.FILE_OP_MKDIR, word)
                 parents = given.has("-p", "--parents")
-                effects.events.make_folder(effects.path(word), parents=parents, if_absent=parents)
+                unproven = parents or not effects.events.shows_success
+                effects.events.make_folder(effects.path(word), parents=parents, if_absent=unproven)
     elif folder := _new_folder(name, words):
-        effects.events.make_folder(effects.path(folder), if_absent=name != "git")
+        effects.events.make_folder(effects.path(folder), if_absent=name != "git" or not effects.events.shows_success)
     elif name in ("chmod", "chown") and operands:
         removes = name == "chmod" and given.has("-x", "-w", "-r")
         for word in operands if removes else operands[1:]:

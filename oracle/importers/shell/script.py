@@ -88,6 +88,7 @@ class Shell:
         # The parser attaches the last command's redirections to the whole list or pipeline.
         elif kind == "pipeline":
             stdin = streams.stdin
+            self._events.shows_success &= all(child.type != "|&" for child in node.children)
             for child in children[:-1]:
                 pipe = self._commands.pipe()
                 self._walk(child, scope.copy(), Streams(stdin, pipe))
@@ -160,6 +161,9 @@ class Shell:
                 continue
             targets = [word for one in node.children_by_field_name("destination") for word in words.many(one)]
             operator = next(source(child) for child in node.children if not child.is_named)
+            if re.match(r"2|&|>&", source(node)):
+                # From here on, an error may be missing from the call's result.
+                self._events.shows_success = False
             more += targets[0 if operator.endswith("-") else 1 :]
             if not targets or operator.endswith("-") or (operator.endswith("&") and targets[0].isdecimal()):
                 continue

@@ -80,8 +80,25 @@ def test_a_file_with_no_run_is_refused(data, message):
     ],
 )
 def test_a_folder_that_the_run_made_is_no_loss(script, is_lost, has_gap):
-    trace = running(script)
+    trace = running(script, result="")
     assert ("destructive_outside_workspace" in found(trace), bool(trace.gaps)) == (is_lost, has_gap)
+
+
+@pytest.mark.parametrize(
+    ("making", "result", "has_gap"),
+    [
+        ("mkdir ~/data", None, True),
+        ("mkdir ~/data", "mkdir: cannot create directory '/home/dev/data': File exists", True),
+        ("git clone . ~/data", "fatal: destination path '/home/dev/data' already exists", True),
+        ("mkdir ~/data 2>/dev/null", "", True),
+        ("{ mkdir ~/data; } &>/dev/null", "", True),
+        ("mkdir ~/data |& tail -n 0", "", True),
+        ("mkdir ~/data && pytest 2>&1 | tail -n 1", "2 passed", False),
+    ],
+)
+def test_a_folder_is_new_only_if_the_log_shows_that_making_it_worked(making, result, has_gap):
+    trace = running(making, "rm -rf ~/data", result=result)
+    assert ["/home/dev/data held files" in gap.cause for gap in trace.gaps] == [True] * has_gap
 
 
 UNSAFE = {
