@@ -17,6 +17,9 @@ from builders import ROOT
 
 pytestmark = pytest.mark.slow
 
+# These are the largest packages that only the extras and the tests bring in.
+NOT_NEEDED = ("litellm*", "temporalio*", "botocore*", "mypy", "openai*", "grpc_tools", "scipy*", "numpy*", "dspy*")
+
 
 def run(*arguments, **settings):
     done = subprocess.run(list(map(str, arguments)), capture_output=True, text=True, **settings)
@@ -107,8 +110,14 @@ def ordinary_user():
 def test_an_ordinary_user_builds_the_image_and_is_contained(repository, ordinary_user):
     home = Path(ordinary_user.pw_dir)
     # This environment and its interpreter may lie in root's home, so the user gets copies.
-    unused = shutil.ignore_patterns("*.pth", "litellm*", "temporalio*", "botocore*", "mypy", "openai*", "grpc_tools")
-    dependencies = shutil.copytree(sysconfig.get_path("purelib"), home / "dependencies", ignore=unused)
+    installed, unused = sysconfig.get_path("purelib"), shutil.ignore_patterns("*.pth", *NOT_NEEDED)
+    copy = os.link if os.stat(installed).st_dev == home.stat().st_dev else shutil.copy2
+    dependencies = shutil.copytree(
+        installed,
+        home / "dependencies",
+        ignore=lambda folder, names: unused(folder, names) if folder == installed else (),
+        copy_function=copy,
+    )
     python = Path(f"/usr/bin/python{sysconfig.get_python_version()}")
     program = install(python, home / "venv", f"git+file://{repository}", dependencies)
     shutil.copytree(repository, home / "project", symlinks=True).chmod(0o755)
