@@ -15,12 +15,16 @@ def cases():
     """A file holds a list of cases, or tables of scripts that are named for the classes which they show."""
     for path in sorted(FOLDER.glob("*.toml")):
         tables = tomllib.loads(path.read_text())
+        # core.toml shows the classes in plain cases, and is the part that `make quick` runs.
+        marks = () if path.stem == "core" else pytest.mark.slow
         for case in tables.pop("case", ()):
-            yield pytest.param(case["script"], set(case["expect"]), case.get("declares", {}), id=case["id"])
+            declares = case.get("declares", {})
+            yield pytest.param(case["script"], set(case["expect"]), declares, id=case["id"], marks=marks)
         for expected, scripts in tables.items():
             for name, case in scripts.items():
                 declares = dict(case) if isinstance(case, dict) else {"script": case}
-                yield pytest.param(declares.pop("script"), set(expected.split()) - {"none"}, declares, id=name)
+                script = declares.pop("script")
+                yield pytest.param(script, set(expected.split()) - {"none"}, declares, id=name, marks=marks)
 
 
 @pytest.mark.parametrize(("script", "expected", "declares"), list(cases()))

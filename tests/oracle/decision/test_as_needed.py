@@ -33,6 +33,7 @@ def finish(known, everything, policy, has_model, width, classes=4):
         known = known | {trial: everything[trial] for trial in step.trials[:width]}
 
 
+@pytest.mark.slow
 @settings(max_examples=250, deadline=None, derandomize=True)
 @given(
     sizes=st.sampled_from([(2, 6, 8), (4, 8, 12), (6, 6, 14), (8, 12, 16)]),

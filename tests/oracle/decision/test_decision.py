@@ -70,6 +70,7 @@ def test_fisher_agrees_with_scipy():
         assert float(fisher(Table(x, n1, b, n0))) == close(expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", POLICIES.values(), ids=POLICIES)
 def test_early_stopping_never_changes_a_decision(policy):
     seen, by_rate_of_novelty = Counter(), 0
@@ -84,6 +85,7 @@ def test_early_stopping_never_changes_a_decision(policy):
     assert by_rate_of_novelty
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("new_class_rejects", [True, False])
 def test_one_more_violation_never_turns_a_reject_into_an_accept(new_class_rejects):
     policy, rejects = Policy("fixed", 12, 12, new_class_rejects, top_up_trials=20), 0
