@@ -95,7 +95,8 @@ def kill_in_mid_work(server, skills, endless, moments):
 def test_kills_lose_no_trial_and_change_no_verdict(place, kills, left_running, tmp_path):
     skills = [write_skill(tmp_path / name, f": {name}; {STRAYS}") for name in ("candidate", "baseline")]
     endless, moments, finished = write_skill(tmp_path / "endless", "sleep 983; :"), random.Random(20), set()
-    config = sizes(25)
+    # There are enough trials for some to be left at the last kill.
+    config = sizes(kills + 5)
     for jobs in (2, 1, 1, 1, 1) * (kills // 5):
         with serving(tmp_path, f"jobs = {jobs}\n{config}", "--cache", place) as server:
             kill_in_mid_work(server, skills, jobs > 1 and endless, moments)

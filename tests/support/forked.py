@@ -132,9 +132,12 @@ def _load():
     commands = pkgutil.iter_modules(importlib.import_module("skill_oracle.clients.cli").__path__, "clients.cli.")
     for name in (*(f"skill_oracle.{name}" for name in (*_LOADED, *(one.name for one in commands))), *_LIBRARIES):
         importlib.import_module(name)
+    from genai_prices.data_snapshot import get_snapshot
+
     from skill_oracle.rules import loading
     from skill_oracle.sandbox.backends.embedded import runner
 
+    get_snapshot()
     loading.load()
     runner.warm_up()
     tempfile.tempdir = None
