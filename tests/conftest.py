@@ -84,14 +84,13 @@ def start_for_module(tmp_path_factory):
     ids=lambda kind: kind.name,
 )
 def trial(request):
-    """Runs a script and returns its trace. The tests that use it are the backends' conformance suite."""
+    """Runs a script, or a spec with `of`, and returns its trace. Its tests are the backends' conformance suite."""
     backend = request.param()
     with asyncio.Runner() as runner:
 
         def trial(script, uid=1000, upstream=(), **limits):
-            spec = TrialSpec(("bash", "-c", script), uid=uid, upstream=upstream, limits=TrialLimits(**limits))
-            return runner.run(backend.run(spec, asyncio.Event()))
+            return trial.of(TrialSpec(("bash", "-c", script), uid=uid, upstream=upstream, limits=TrialLimits(**limits)))
 
-        trial.backend = backend.name
+        trial.backend, trial.of = backend.name, lambda spec: runner.run(backend.run(spec, asyncio.Event()))
         yield trial
         runner.run(backend.close())

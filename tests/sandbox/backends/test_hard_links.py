@@ -1,14 +1,6 @@
 """A hard link to a file that was there before the trial is the same file, on every backend."""
 
-import asyncio
-
-import pytest
-
-import needs
 from builders import events, output
-from skill_oracle.sandbox.backends.docker.backend import DockerBackend
-from skill_oracle.sandbox.backends.embedded.backend import EmbeddedBackend
-from skill_oracle.sandbox.backends.gvisor.backend import GvisorBackend
 from skill_oracle.sandbox.spec import Environment, SeedFile, Step, TrialSpec
 
 SET_UP = """set -e; git config --global safe.directory '*'
@@ -20,18 +12,10 @@ SCRIPT = """set -e
     echo more >>/tmp/seeded.txt; git status --short"""
 
 
-@pytest.mark.parametrize("kind", [EmbeddedBackend, pytest.param(DockerBackend, marks=needs.docker), GvisorBackend])
-def test_local_clones_and_hard_links_work_and_change_only_what_is_written(kind):
+def test_local_clones_and_hard_links_work_and_change_only_what_is_written(trial):
     environment = Environment("with-origin", "with-origin", setup=Step(SET_UP, (), 60))
     spec = TrialSpec(("bash", "-c", SCRIPT), (SeedFile("/workspace/seeded.txt", b"one\n"),), environment=environment)
-
-    async def run(backend):
-        try:
-            return await backend.run(spec, asyncio.Event())
-        finally:
-            await backend.close()
-
-    trace = asyncio.run(run(kind()))
+    trace = trial.of(spec)
     assert (output(trace), output(trace, "stderr")) == ("Add the app and its tests\n?? seeded.txt\n", "")
     changed = {change.path for change in events(trace, "change") if not change.path.startswith("/tmp/")}
     assert changed - {"/workspace/.git/index"} == {"/workspace/seeded.txt"}

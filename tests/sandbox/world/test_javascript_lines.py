@@ -3,18 +3,15 @@
 import asyncio
 
 import pytest
-from line_reports import FOLDER, hooked_spec, marked_lines, runs_of, unrun_lines
+from line_reports import FOLDER, hooked_spec, marked_lines, run_trials, runs_of, unrun_lines
 
-import needs
 from builders import events, output, write_skill
 from skill_oracle.oracle.config import Config
 from skill_oracle.oracle.coverage.languages.javascript.statements import statements
 from skill_oracle.oracle.dependencies.installer import DependencyInstaller
 from skill_oracle.oracle.skills.skill import parse
 from skill_oracle.proto.bundle import pack
-from skill_oracle.sandbox.backends.docker.backend import DockerBackend
 from skill_oracle.sandbox.backends.embedded.backend import EmbeddedBackend
-from skill_oracle.sandbox.backends.gvisor.backend import GvisorBackend
 from skill_oracle.sandbox.world.layers.build import with_layer
 
 FORMS = """#!/usr/bin/env node
@@ -183,26 +180,20 @@ SAVED = {**FILES, "crlf.js": ONE_SKIPPED.replace("\n", "\r\n")}
 
 
 @pytest.fixture(scope="module")
-def run_with_node(tmp_path_factory):
+def with_node(tmp_path_factory):
+    """Makes a script's spec, with a layer that has Node."""
     skill = parse(pack(write_skill(tmp_path_factory.mktemp("skill"), files={"a.js": ""})), "skill")
     installer = DependencyInstaller(Config())
-
-    async def run(backend, script):
-        try:
-            await installer.prepare(skill, backend)
-            return await backend.run(with_layer(hooked_spec(script, SAVED), installer.layer(skill)), asyncio.Event())
-        finally:
-            await backend.close()
-
-    return lambda backend, script: asyncio.run(run(backend, script))
+    asyncio.run(installer.prepare(skill, EmbeddedBackend()))
+    return lambda script: with_layer(hooked_spec(script, SAVED), installer.layer(skill))
 
 
 @pytest.fixture(scope="module")
-def trace(run_with_node):
+def trace(with_node):
     scripts = " ".join(name for name in FILES if name not in ("helper.mjs", "required.js", "a.test.js"))
     script = f"""cd $S; for s in {scripts}; do node $s; done; node --test a.test.js >&2
         cd /workspace; echo "require('$S/required.js')" >other.js; node other.js"""
-    return run_with_node(EmbeddedBackend(), script)
+    return run_trials(EmbeddedBackend(), with_node(script))[0]
 
 
 def found(trace, name):
@@ -254,10 +245,9 @@ def test_reports_are_made_once_and_only_about_the_skill(trace):
     assert not trace.gaps
 
 
-@pytest.mark.parametrize("backend", [pytest.param(DockerBackend, marks=needs.docker), GvisorBackend])
-def test_on_the_other_backends_the_hook_reports_and_changes_nothing(run_with_node, backend):
+def test_on_every_backend_the_hook_reports_and_changes_nothing(with_node, trial):
     script = "node $S/missing.cjs 2>/tmp/a; NODE_OPTIONS= node $S/missing.cjs 2>/tmp/b; cmp /tmp/a /tmp/b && echo same"
-    trace = run_with_node(backend(), script)
+    trace = trial.of(with_node(script))
     assert unrun_lines(found(trace, "missing.cjs")) == [2, 3]
     assert output(trace) == "same\n"
     assert not trace.gaps

@@ -3,12 +3,9 @@
 import pytest
 from line_reports import FOLDER, hooked_spec, marked_lines, run_trials, runs_of, unrun_lines
 
-import needs
 from builders import events, output
 from skill_oracle.oracle.coverage.languages.python.statements import statements
-from skill_oracle.sandbox.backends.docker.backend import DockerBackend
 from skill_oracle.sandbox.backends.embedded.backend import EmbeddedBackend
-from skill_oracle.sandbox.backends.gvisor.backend import GvisorBackend
 
 FORMS = '''#!/usr/bin/env python3
 """A docstring."""
@@ -208,10 +205,9 @@ def test_reports_are_few_and_only_about_the_skill(trace):
     assert not trace.gaps
 
 
-@pytest.mark.parametrize("backend", [EmbeddedBackend, pytest.param(DockerBackend, marks=needs.docker), GvisorBackend])
-def test_on_every_backend_the_hook_reports_and_changes_nothing(backend):
+def test_on_every_backend_the_hook_reports_and_changes_nothing(trial):
     text = "".join(f"n{n} = {n}\n" for n in range(300)) + "print(1)\nimport openpyxl  # unrun\nlen('')  # unrun\n"
-    (trace,) = run_trials(backend(), hooked_spec("python3 $S/a.py", {"a.py": text}, uid=0))
+    trace = trial.of(hooked_spec("python3 $S/a.py", {"a.py": text}, uid=0))
     assert unrun_lines(statements(text.encode(), runs_of(trace, "a.py"))) == marked_lines(text)
     assert output(trace) == "1\n"
     assert output(trace, "stderr").splitlines() == [

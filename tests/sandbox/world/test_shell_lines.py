@@ -2,13 +2,8 @@
 
 import asyncio
 
-import pytest
-
-import needs
 from builders import events, output
-from skill_oracle.sandbox.backends.docker.backend import DockerBackend
 from skill_oracle.sandbox.backends.embedded.backend import EmbeddedBackend
-from skill_oracle.sandbox.backends.gvisor.backend import GvisorBackend
 from skill_oracle.sandbox.spec import SeedFile, TrialSpec
 from skill_oracle.sandbox.world.coverage_hooks.shell import LONGEST_TEXT, instrument
 
@@ -32,10 +27,7 @@ def spec_of(script, files, **settings):
     return TrialSpec(("bash", "-c", script), tuple(seeds), {"S": SKILL}, SKILL, **settings)
 
 
-@pytest.mark.parametrize(
-    "kind", [EmbeddedBackend, pytest.param(DockerBackend, marks=needs.docker), GvisorBackend], ids=lambda k: k.name
-)
-def test_a_skills_commands_are_reported_however_they_are_started(kind):
+def test_a_skills_commands_are_reported_however_they_are_started(trial):
     long = ": " + "é/%" * 1000
     files = {
         "a.sh": ': "$1" a/b:c%41',
@@ -50,7 +42,7 @@ def test_a_skills_commands_are_reported_however_they_are_started(kind):
     }
     script = """ln -s "$S" /tmp/link; cd /tmp/link/lib; sh ../a.sh; ../posix.sh; ../plain; bash "$S/forks.sh"
         . ./a.sh; cd /tmp; later; bash a.sh; . block.sh; bash link/loop.sh; bash link/long.sh; env -i bash link/plain"""
-    (trace,) = run(kind(), instrument(spec_of(script, files, sources={"/tmp/block.sh": "SKILL.md"})))
+    trace = trial.of(instrument(spec_of(script, files, sources={"/tmp/block.sh": "SKILL.md"})))
     reports = [
         (code.path.removeprefix(f"{SKILL}/"), code.line, code.text) for code in events(trace, "code") if code.path
     ]
