@@ -13,7 +13,7 @@ from skill_oracle.oracle.trials.model_check import ModelUnusable
 from skill_oracle.oracle.trials.redaction import redact
 from skill_oracle.proto.errors import BadInput
 from skill_oracle.v1.service_pb2 import RolloutRequest, RolloutResponse
-from skill_oracle.v1.trace_pb2 import Content, Trace
+from skill_oracle.v1.trace_pb2 import Content, Trace, World
 
 _MOST_OF_EACH = 2000
 _SHOWN = ("tool_call", "model_call", "tool_result", "output")
@@ -70,9 +70,8 @@ async def roll_out(trial_set: TrialSet, request: RolloutRequest) -> RolloutRespo
 def _transcript(trace: Trace) -> str:
     # Redacting all of a trace would be most of a stored rollout's cost.
     shown = (event for event in trace.events if not event.process and event.WhichOneof("kind") in _SHOWN)
-    trace = Trace(
-        canaries=trace.canaries, events=shown, verification=trace.verification, world={"profile": trace.world.profile}
-    )
+    world = World(profile=trace.world.profile)
+    trace = Trace(canaries=trace.canaries, events=shown, verification=trace.verification, world=world)
     redact(trace)
     parts = []
     for event in sorted(trace.events, key=lambda event: event.time_us):
