@@ -5,12 +5,12 @@ that this benchmark started, and their descendants, are killed.
 """
 
 import argparse
-import asyncio
 import contextlib
 import os
 import random
-import shutil
 import signal
+import socket
+import subprocess
 import sys
 import tempfile
 import time
@@ -20,7 +20,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from forked_commands import CommandForker, Forked
-from temporalio.testing import WorkflowEnvironment
 
 from figures import report, skill
 from skill_oracle.clients import Client
@@ -170,15 +169,20 @@ class Deployment:
             self._end(name, signal.SIGTERM)
 
 
-async def _start_temporal(tries: int = 5) -> WorkflowEnvironment:
-    """The library gives the server 5 s to start, which is too little on a cold disk or a busy machine."""
-    options = {"dev_server_existing_path": shutil.which("temporal"), "dev_server_log_level": "never"}
-    try:
-        return await WorkflowEnvironment.start_local(ip="127.0.0.1", **options)
-    except RuntimeError:
-        if tries == 1:
-            raise
-        return await _start_temporal(tries - 1)
+@contextlib.contextmanager
+def _temporal(log: Path) -> Iterator[str]:
+    """Yield the address of a dev server. It listens well before it is ready, and fails if it is crowded until then."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = str(free.getsockname()[1])
+    command = ["temporal", "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", port]
+    with log.open("w") as file, subprocess.Popen(command, stdout=file, stderr=file) as server:
+        try:
+            _until(lambda: f":{port}\n" in log.read_text() or server.poll() is not None)
+            if server.poll() is not None:
+                sys.exit(f"Temporal's dev server did not start: {log.read_text()}")
+            yield f"127.0.0.1:{port}"
+        finally:
+            server.kill()
 
 
 @contextlib.contextmanager
@@ -189,10 +193,7 @@ def deployments() -> Iterator[list[Deployment]]:
         folder, data = (Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kills-"))) for _ in range(2))
         (cluster := Cluster(data)).start()
         stack.callback(cluster.stop)
-        runner = stack.enter_context(asyncio.Runner())
-        temporal = runner.run(_start_temporal())
-        stack.callback(lambda: runner.run(temporal.shutdown()))
-        addresses = {"local": "", "temporal": temporal.client.service_client.config.target_host}
+        addresses = {"local": "", "temporal": stack.enter_context(_temporal(folder / "temporal.log"))}
         yield [
             stack.enter_context(
                 contextlib.closing(Deployment(forker, folder / f"{kind}-{database}-{copy}", cache, address))
