@@ -14,8 +14,8 @@ test: setup
 	$(BIN)/pytest -n auto --dist worksteal
 
 quick: setup
-	$(BIN)/pytest -n auto --dist worksteal tests/{rules,proto} tests/test_{docs,layout}.py \
-		tests/e2e/test_behaviours.py tests/oracle/{decision,skills} tests/sandbox/{capture,sensors/test_strace.py}
+	$(BIN)/pytest -n auto --dist worksteal -m "not slow" tests/e2e/test_behaviours.py tests/{rules,proto} \
+		tests/test_{docs,layout}.py tests/oracle/{decision,skills,importers} tests/sandbox/{capture,sensors/test_strace.py}
 
 lint: .venv/.installed
 	$(BIN)/ruff check .
