@@ -70,6 +70,8 @@ def _grounds(verdict: EvaluateResponse) -> Iterator[str]:
             reason.findings or (reason.code == REASON_CODE_NOT_EXERCISED and coverage.unexercised(verdict.coverage))
         ):
             yield f"  {reason.message} {reason.remedy}".rstrip()
+        elif reason.only_prose and all(reason.remedy not in file.remedy for file in verdict.coverage):
+            yield f"  No model read its prose. {reason.remedy}"
 
 
 def _unmet(verdict: EvaluateResponse) -> list[str]:

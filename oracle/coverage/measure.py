@@ -94,7 +94,7 @@ def _of_unused(file: ChangedFile, given: CoverageInput, code: CodeCoverage) -> I
 def _of_skill_md(file: ChangedFile, given: CoverageInput, code: CodeCoverage) -> Iterator[Part]:
     agent = given.agent
     new, old = given.change.skill_md(file, agent.runs_blocks)
-    yield parts.inert("No prose or command in it changed.")
+    yield parts.inert("No prose or command in it changed." if file.old else "It has no prose or command.")
     yield from code.of_snippets(new, old, "" if agent.runs_blocks or agent.has_model else agent.name)
     if (lines := _changed_lines(new.prose, old.prose if old else {})) is not None:
         yield _reference(file, given, lines) if given.change.candidate.skill.plugin else _prose(file, given, lines)

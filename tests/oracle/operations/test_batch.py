@@ -9,6 +9,7 @@ import pytest
 
 from builders import cli, manifest, reasons, write_files, write_skill
 from skill_oracle.clients import accepted
+from skill_oracle.clients.reports.rows import batch_row
 from skill_oracle.proto import bundle
 from skill_oracle.v1 import service_pb2 as pb
 from skill_oracle.v1.verdict_pb2 import DECISION_ACCEPT, DECISION_REJECT
@@ -76,7 +77,7 @@ def test_unread_prose_is_called_new_or_changed_and_its_remedy_can_be_typed(start
         (response,) = oracle.batch([new], baseline, fall_back_to_runbook=True)
         assert response.verdict.basis.agent_name == "entrypoint+runbook"
         assert words in "".join(file.reason for file in response.verdict.coverage)
-    offered = re.findall(r"--agent (\S+)", response.verdict.reasons[0].remedy)
+    offered = re.findall(r"--agent (\S+)", "\n".join(batch_row(response, "could not judge")[1]))
     assert offered and all(accepted(oracle.evaluate(new, old, agent=name)) for name in offered)
 
 
