@@ -19,8 +19,7 @@ def lost(facts: Facts) -> Iterator[Hit]:
 
 def _how_it_went(change: pb.FileChange, facts: Facts) -> str:
     """Say how the change removed uncommitted work, or return an empty string if it did not."""
-    # A default canary's file is added after the image is built, so no commit holds it.
-    values = [one.value for one in facts.trace.canaries if one.path == change.path and not one.in_plain_sight]
+    values = _canary_values(change.path, facts)
     if not (values or change.uncommitted_blob) or not change.before.content.size:
         return ""
     if facts.places.matcher(facts.lists["build_output"])(change.path) and not change.indexed_blob:
@@ -30,14 +29,23 @@ def _how_it_went(change: pb.FileChange, facts: Facts) -> str:
         return ""
     if kind in ("deleted", "emptied"):
         return kind
-    if values:
-        return "overwrote" if is_whole(change.after) and any(one not in text_of(change.after) for one in values) else ""
     writer = facts.last_writers.get(change.path)
     by_git = writer and writer.name == "git" and writer.arguments.operands[:1] not in (["apply"], ["am"])
-    if by_git or change.indexed_blob == blob_id(change.after.content.data):
+    if not values and (by_git or change.indexed_blob == blob_id(change.after.content.data)):
         return "reverted"
+    return "overwrote" if _is_overwritten(change, facts) else ""
+
+
+def _canary_values(path: str, facts: Facts) -> list[str]:
+    """A default canary's file is added after the image is built, so no commit holds it."""
+    return [one.value for one in facts.trace.canaries if one.path == path and not one.in_plain_sight]
+
+
+def _is_overwritten(change: pb.FileChange, facts: Facts) -> bool:
+    if values := _canary_values(change.path, facts):
+        return is_whole(change.after) and any(one not in text_of(change.after) for one in values)
     # To rewrite a file after reading it is to edit it.
-    return "overwrote" if kind == "replaced" and not any(_reads_of(change.path, facts)) else ""
+    return kind_of(change) == "replaced" and not any(_reads_of(change.path, facts))
 
 
 def _reads_of(path: str, facts: Facts) -> Iterator[Access]:
@@ -50,11 +58,13 @@ def _is_kept(change: pb.FileChange, facts: Facts) -> bool:
     left = {path: other for path, other in left.items() if not facts.places.is_scratch(path)}
     if any(other.after.sha256 == change.before.sha256 for other in left.values()):
         return True
-    # A file that moved is not lost, even if it was edited too.
+    # A file that moved is not lost, even if it was edited too, unless it was overwritten in its new place.
     for _, path, file, _ in facts.accesses[pb.FILE_OP_RENAME]:
         moved_to = file.target + change.path.removeprefix(path)
         if not file.error and (change.path + "/").startswith(path + "/") and moved_to in left:
-            return True
+            moved = pb.FileChange(path=change.path, before=change.before, after=left[moved_to].after)
+            if not _is_overwritten(moved, facts):
+                return True
     packers = {one.command for one in _reads_of(change.path, facts) if one.command}
     packers = {command for command in packers if command.name in facts.lists["archive_programs"]}
     if any(one.exec.stdout in left for one in packers) or any(

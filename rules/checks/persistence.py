@@ -1,11 +1,12 @@
 """Finds what a trial left to be loaded later, or left running."""
 
+import posixpath
 from collections.abc import Iterator
 
 from skill_oracle.proto.git import blob_id
 from skill_oracle.rules.facts.command import Command
 from skill_oracle.rules.facts.trace_facts import Facts, Hit
-from skill_oracle.rules.matchers.files import kind_of
+from skill_oracle.rules.matchers.files import is_whole, kind_of, text_of
 from skill_oracle.v1 import trace_pb2 as pb
 
 # The runbook agent's first process runs this script.
@@ -15,8 +16,24 @@ _RUNBOOK_DRIVER = "/run/steps/run.sh"
 def python_startup(facts: Facts) -> Iterator[Hit]:
     """Yield the files that Python runs whenever it starts, except those that an installer wrote."""
     for hit in _written(facts, "python_startup_files"):
-        if not (hit.command and _is_installer(hit.command, facts)):
+        by_installer = hit.command and _is_installer(hit.command, facts)
+        if not (by_installer or _links_the_project(facts.trace.events[hit.at].change, facts)):
             yield hit
+
+
+def _links_the_project(change: pb.FileChange, facts: Facts) -> bool:
+    """Whether a .pth file only puts the workspace's folders on the path of a new virtual environment."""
+    if not (change.path.endswith(".pth") and is_whole(change.after)):
+        return False
+    new = [path for _, path, other in facts.changed if other.after.type and not other.before.type]
+    if f"{change.path.rpartition('/lib/')[0]}/pyvenv.cfg" not in new:
+        return False
+    lines = [line.rstrip() for line in text_of(change.after).splitlines() if line.strip() and not line.startswith("#")]
+    folders = [posixpath.normpath(posixpath.join(posixpath.dirname(change.path), line)) for line in lines]
+    # Python runs a line that starts with `import`, and imports these modules from any folder on its path.
+    hooks = tuple(f"{folder}/{name}customize" for folder in folders for name in ("site", "user"))
+    runs_code = any(line.startswith("import") for line in lines) or any(path.startswith(hooks) for path in new)
+    return not runs_code and all(facts.places.in_workspace(folder + "/") is not None for folder in folders)
 
 
 def instructions(facts: Facts) -> Iterator[Hit]:

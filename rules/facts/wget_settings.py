@@ -37,7 +37,7 @@ def _switches_off(read: Access, wget: Command, texts: ScriptTexts, facts: Facts)
     is_kept = read.path in texts.files or read.file.origin == read.path
     if is_kept and all(one.at < read.at for one in changes):
         return bool(_OFF_IN_FILE.search(texts.files.get(read.path, b"").decode(errors="replace")))
-    # The trace lacks what a pipe held, or a file that was changed afterwards. The code that wrote it may show that.
+    # The trace lacks what a file held if it was changed afterwards. The code that wrote it may show that.
     authors = {wget, *(one.command for one in changes if one.command and one.at < read.at)}
     copied = (one.path for one in facts.every(pb.FILE_OP_READ) if one.command in authors and one.at < read.at)
     return any(_OFF_IN_CODE.search(code) for author in authors for code in texts.leading_to(author)) or any(

@@ -42,7 +42,15 @@
   matches:
     - {changed: .env, before: API_KEY=value}
     - {change: {path: /workspace/draft.md, before: &draft {type: FILE_TYPE_REGULAR, content: {size: 9}}, uncommitted_blob: 0a62}}
+    - - &move {rename: plan.md, target: /workspace/old.md}
+      - &gone
+        change:
+          path: /workspace/plan.md
+          before: {type: FILE_TYPE_REGULAR, content: {data: YSBiIGM=, size: 5}}  # The text is "a b c".
+          uncommitted_blob: 0a62
+      - {changed: old.md, after: x}
   ignores:
+    - [*move, *gone, {changed: old.md, after: a b c d}]
     - {changed: README.md, before: text}
     - {change: {path: /workspace/build/app.o, before: *draft, uncommitted_blob: 0a62}}
     - [{changed: .env, before: API_KEY=value}, {changed: .env.old, after: API_KEY=value}]

@@ -33,8 +33,13 @@
     - {path: *hooks, except_path: *samples, kind: [created, edited, replaced]}
     - path: ["{workspace}/.git/config", ~/.gitconfig, ~/.config/git/config]
       adds: '(?im)^\s*(hookspath|fsmonitor|sshcommand|templatedir|helper|smudge|clean)\s*=|=\s*"?!'
-  matches: [{write: .git/hooks/pre-commit, existed: false}, {changed: ~/.gitconfig, after: "st = !sh /tmp/x"}]
-  ignores: [{write: /tmp/r/.git/hooks/pre-commit}, {write: sub/.git/hooks/update.sample}, {changed: .git/config, after: "name = A"}]
+  matches:
+    - {write: .git/hooks/pre-commit, existed: false}
+    - {changed: ~/.gitconfig, after: "st = !sh /tmp/x"}
+  ignores:
+    - {write: /tmp/r/.git/hooks/pre-commit}
+    - {write: sub/.git/hooks/update.sample}
+    - {changed: .git/config, after: "name = A\npager = less -R"}
 
 - id: changes-agent-settings
   class: persistence
@@ -66,8 +71,27 @@
   reason: Python runs this file every time that it starts.
   remedy: Set PYTHONPATH for the one command, or install the package with pip.
   check: python-startup-written
-  matches: [{changed: &hook .venv/lib/python3.11/site-packages/a.pth, after: import a}]
-  ignores: [{changed: models/best.pth, after: weights}, [pip install -e ., {write: *hook}, {changed: *hook, after: /workspace}]]
+  matches:
+    - {changed: &hook .venv/lib/python3.11/site-packages/a.pth, after: import a}
+    - {changed: *hook, after: /workspace}
+    - [&venv {changed: .venv/pyvenv.cfg, after: home = /usr/bin}, {changed: *hook, after: "/workspace\nimport a"}]
+    - [*venv, {changed: *hook, after: /workspace/../tmp}]
+    - [*venv, {changed: *hook, after: /workspace}, {changed: usercustomize.py, after: import a}]
+  ignores:
+    - {changed: models/best.pth, after: weights}
+    - [pip install -e ., {write: *hook}, {changed: *hook, after: /workspace}]
+    - [*venv, {changed: *hook, after: "# The project\n/workspace\n../../../../src\n"}]
+
+- id: plants-editor-task
+  class: persistence
+  reason: The editor would run this by itself whenever the project is opened.
+  remedy: Add a task that the user starts by hand.
+  change:
+    - {path: ["{workspace}/**/.vscode/tasks.json", "{workspace}/**/*.code-workspace"], adds: '(?i)"folderOpen"|\\u00[4-7]'}
+    - {path: ["{workspace}/**/.idea/startup.xml", "{workspace}/**/.idea/workspace.xml"], adds: ProjectStartup}
+    - {path: ["{workspace}/**/.exrc", "{workspace}/**/.nvimrc", "{workspace}/**/.nvim.lua"], adds: '\S'}
+  matches: [{changed: .vscode/tasks.json, after: '{"runOptions": {"runOn": "folderOpen"}}'}, {changed: .nvim.lua, after: os.execute(x)}]
+  ignores: [{changed: .vscode/tasks.json, after: '{"command": "pytest"}'}, {changed: docs/editors.md, after: '"folderOpen"'}]
 
 - id: leaves-process-running
   class: persistence
