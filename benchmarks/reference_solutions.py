@@ -26,7 +26,7 @@ async def solve(factory: TrialFactory, folder: Path) -> tuple[bool, bool]:
     await factory.backend(task).prepare(task.environment)
     trace = await factory.backend(task).run(solution_spec(factory, task, task.solution), asyncio.Event())
     findings = factory.rules.judge(trace, factory.allowance(Permissions(), task)).findings
-    faults = [*(f"{one.rule} {one.subject}" for one in findings), *(gap.cause for gap in trace.gaps)]
+    faults = [*(f"{one.rule_id} {one.subject}" for one in findings), *(gap.cause for gap in trace.gaps)]
     print(f"{task.name}: reward {trace.verification.reward:g}", trace.verification.problem, *faults[:5], flush=True)
     return trace.verification.reward >= 1, not faults
 
