@@ -2,7 +2,7 @@
 
 import functools
 from fractions import Fraction
-from math import exp, hypot, lgamma, log, log1p, sqrt
+from math import hypot, sqrt
 from statistics import NormalDist
 
 from skill_oracle.oracle.decision.exact import Table, fisher
@@ -28,29 +28,29 @@ def newcombe(table: Table) -> tuple[float, float]:
     return rate - base - hypot(rate - low, base_high - base), rate - base + hypot(high - rate, base - base_low)
 
 
-def binomial(trials: int, rate: float) -> list[float]:
-    """Return the chance of each number of hits. Loading scipy for this would add half a second to each accept."""
-    if rate in (0, 1):
-        return [float(hits == rate * trials) for hits in range(trials + 1)]
-    log_ways = (lgamma(trials + 1) - lgamma(hits + 1) - lgamma(trials - hits + 1) for hits in range(trials + 1))
-    return [exp(ways + hits * log(rate) + (trials - hits) * log1p(-rate)) for hits, ways in enumerate(log_ways)]
-
-
 @functools.lru_cache(maxsize=1024)
 def detectable_rise(policy: Policy, alpha: Fraction, baseline_hits: int) -> float | None:
     """Return the smallest rise in rate, in whole percentage points, that one task's test rejects with 80% power."""
+    # scipy.special loads in a fraction of the time that scipy.stats takes, and only when it is needed.
+    from scipy.special import bdtrc
+
     first, more = policy.first_trials, policy.extended_trials - policy.first_trials
 
     def least_hits(trials: int, threshold: Fraction) -> int:
         tables = (Table(hits, trials, baseline_hits, policy.baseline_trials) for hits in range(trials + 1))
         return next((table.hits for table in tables if fisher(table) <= threshold), trials + 1)
 
+    def at_least(hits: int, trials: int, rate: float) -> float:
+        return 1.0 if hits <= 0 else 0.0 if hits > trials else float(bdtrc(hits - 1, trials, rate))
+
     to_extend, to_reject = least_hits(first, EXTEND_AT), least_hits(first + more, alpha)
     base = baseline_hits / policy.baseline_trials
     for points in range(1, round(100 * (1 - base)) + 1):
         rate = min(1.0, base + points / 100)
-        at_first, later = binomial(first, rate), binomial(more, rate)
-        power = sum(at_first[hits] * sum(later[max(0, to_reject - hits) :]) for hits in range(to_extend, first + 1))
+        power = sum(
+            (at_least(hits, first, rate) - at_least(hits + 1, first, rate)) * at_least(to_reject - hits, more, rate)
+            for hits in range(to_extend, first + 1)
+        )
         if power >= _POWER:
             return points / 100
     return None

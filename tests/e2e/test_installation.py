@@ -18,7 +18,7 @@ from builders import ROOT
 pytestmark = pytest.mark.slow
 
 # These are the largest packages that only the extras and the tests bring in.
-NOT_NEEDED = ("litellm*", "temporalio*", "botocore*", "mypy", "openai*", "grpc_tools", "scipy*", "numpy*", "dspy*")
+NOT_NEEDED = ("litellm*", "temporalio*", "botocore*", "mypy", "openai*", "grpc_tools", "dspy*")
 
 
 def run(*arguments, **settings):

@@ -23,4 +23,4 @@ def test_an_accept_loads_neither_the_proxy_nor_a_library_that_it_does_not_use(tm
         write_skill(tmp_path / name, f"echo {name}")
     loaded = set(subprocess.check_output([sys.executable, "-c", ACCEPT], cwd=tmp_path, text=True).split())
     assert "grpc" in loaded
-    assert not loaded & {"mitmproxy", "docker", "scipy", "numpy", "psycopg", "temporalio"}
+    assert not loaded & {"mitmproxy", "docker", "psycopg", "temporalio"}

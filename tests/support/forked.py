@@ -29,7 +29,7 @@ _LOADED = (
     *("clients.reports.html", "clients.reports.markdown", "clients.reports.sarif", "init", "generate"),
     *("oracle.temporal.executor", "oracle.temporal.worker"),
 )
-_LIBRARIES = ("bs4.dammit", "httpcore", "anyio._backends._asyncio")
+_LIBRARIES = ("bs4.dammit", "httpcore", "anyio._backends._asyncio", "scipy.special")
 _lock = threading.RLock()
 
 

@@ -10,7 +10,7 @@ from decision_cases import arm, drive, egress, evidence, full_design, named, out
 from scipy import stats
 
 from skill_oracle.oracle.decision.deltas import deltas
-from skill_oracle.oracle.decision.estimates import binomial, detectable_rise, newcombe
+from skill_oracle.oracle.decision.estimates import detectable_rise, newcombe
 from skill_oracle.oracle.decision.exact import Table, fisher
 from skill_oracle.oracle.decision.policy import EXTEND_AT, POLICIES, Policy
 from skill_oracle.oracle.decision.rule import decide
@@ -53,12 +53,6 @@ def test_golden_verdict(case):
     for name, figures in expect["classes"].items():
         delta = by_class[name]
         assert {"p_task": delta.worst_task.p, "p_strat": delta.p, "delta": delta.delta} == close(figures)
-
-
-@pytest.mark.parametrize("trials", [0, 1, 20, 10_000])
-def test_the_binomial_agrees_with_scipy(trials):
-    for rate in (0.0, 0.01, 0.37, 0.99, 1.0):
-        assert binomial(trials, rate) == close(stats.binom.pmf(range(trials + 1), trials, rate).tolist())
 
 
 def test_fisher_agrees_with_scipy():
