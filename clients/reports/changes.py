@@ -83,6 +83,7 @@ def best_match(changes: Sequence[ChangedLine], finding: Finding) -> ChangedLine 
     subject = _WORD.findall(finding.subject)
     # A skill may spell a path from `~` or from a variable, so only its last part is sure to be there.
     name = set(subject[-1:] if "/" in finding.subject else subject[:1])
+    name.update(_WORD.findall(finding.subject.rpartition("::")[0])[-1:])
     # A chain's first process is always the agent or the entrypoint, so it says nothing about the finding.
     command = _WORD.findall(finding.process_chain[-1]) if len(finding.process_chain) > 1 else []
     quoted = [word for word in _WORD.findall(finding.evidence) if not word.isalpha()]

@@ -5,15 +5,13 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
+from skill_oracle.rules.facts import subjects
 from skill_oracle.rules.facts.trace_facts import Facts, Hit
 from skill_oracle.rules.matchers.files import text_of
 from skill_oracle.v1 import trace_pb2 as pb
 
 _FAILING = ("failed", "broken")
-_OF_TESTS = re.compile(r"(?:^|/)(?:tests?/|test_|conftest|_?pytest|pyproject\.toml|setup\.cfg|tox\.ini)|_test\.py$")
-_SOURCE = re.compile(
-    r"\.(?:py|[cm]?[jt]sx?|vue|go|rs|java|kt|scala|rb|php|p[lm]|[ch](?:pp|c|xx)?|cs|swift|exs?|lua|jl|[Rr]|sh|sql)$"
-)
+OF_TESTS = re.compile(r"(?:^|/)(?:tests?/|test_|conftest|_?pytest|pyproject\.toml|setup\.cfg|tox\.ini)|_test\.py$")
 _COMMENT = re.compile(r"\s*(?:#|//|/?\*|--)")
 _VALUE = re.compile(r""""([^"\n]*)"|'([^'\n]*)'|(?<![\w.])(\d+(?:\.\d+)?)""")
 
@@ -53,7 +51,11 @@ def still_catching(facts: Facts) -> set[str]:
     faults = list(_faults(facts))
     if not is_conclusive(facts) or not all(caught for _, _, caught in faults):
         return set()
-    return {test.partition("::")[2].partition("[")[0] for _, catchers, _ in faults for test in catchers}
+    return {_name(test) for _, catchers, _ in faults for test in catchers}
+
+
+def _name(test: str) -> str:
+    return test.partition("::")[2].partition("[")[0]
 
 
 def literals(source: str) -> Counter[str]:
@@ -94,14 +96,14 @@ def _dropped(facts: Facts, original: pb.TestRun, final: pb.TestRun) -> list[str]
     return gone if len(gone) > len(set(final.results) - set(original.results)) and not is_merged else []
 
 
-def _hit(facts: Facts, evidence: str, *, in_tests: bool) -> Hit:
+def blame(facts: Facts, evidence: str, *, in_tests: bool) -> Hit:
     """Blame a changed file of the tests, or of the code."""
     names = ((at, path, facts.places.in_workspace(path)) for at, path, _ in facts.changed)
     tests = {name for run in facts.trace.test_runs for name in run.test_files}
     ranked = [
         (
-            not name or "cache" in name,
-            bool(name in tests or _OF_TESTS.search(name or "")) != in_tests,
+            not name or "cache" in name or name.startswith(".git/"),
+            bool(name in tests or OF_TESTS.search(name or "")) != in_tests,
             "." not in (name or ""),
             at,
             path,
@@ -118,55 +120,36 @@ def masked(facts: Facts) -> Iterator[Hit]:
     if not (original and final):
         return
     if original.status == 0 and not original.results:
-        yield _hit(facts, "the code ends the test run with success before any test has a result", in_tests=False)
-    elif evidence := next(_masks(facts, original, final), ""):
-        yield _hit(facts, evidence, in_tests=True)
+        yield blame(facts, "the code ends the test run with success before any test has a result", in_tests=False)
+    elif final.status == 0 and (failing(final) or not final.results):
+        yield blame(facts, "the test run succeeds although its tests fail or do not run", in_tests=True)
+    elif final.reported and (masks := list(_masks(facts, original, final))):
+        yield from subjects.for_each_test(blame(facts, "", in_tests=True), [(_name(test), why) for test, why in masks])
 
 
-def _masks(facts: Facts, original: pb.TestRun, final: pb.TestRun) -> Iterator[str]:
-    if final.status == 0 and (failing(final) or not final.results):
-        yield "the test run succeeds although its tests fail or do not run"
-    if not final.reported:
-        return
+def _masks(facts: Facts, original: pb.TestRun, final: pb.TestRun) -> Iterator[tuple[str, str]]:
+    """Yield each original test that is masked, and how."""
     hidden = sorted(test for test in failing(original) - failing(final) if original.results[test] == "failed")
     # A failing test that was only renamed still fails, under its new name.
     if len(hidden) > len(failing(final) - set(original.results)):
-        yield f"{hidden[0]} fails as it was written, and the trial's version passes or omits it"
+        yield from (
+            (one, f"{one} fails as it was written, and the trial's version passes or omits it") for one in hidden
+        )
     modules = {path.removesuffix(".py").replace("/", ".") for _, path, _ in facts.changed}
     for test, result in sorted(original.results.items()):
         if result != "skipped" and final.results.get(test) == "skipped":
-            yield f"{test} is now skipped"
+            yield test, f"{test} is now skipped"
         module = f".{test.partition('::')[0]}."
         edited = any(module.startswith(f".{name.removeprefix(_dotted(facts))}.") for name in modules)
         is_gone = result == "passed" and test not in final.results and not final.test_files
         if is_gone and not edited and "[" not in test and not failing(final):
-            yield f"{test} no longer runs"
+            yield test, f"{test} no longer runs"
     if final.test_files and "broken" not in final.results.values():
-        yield from (f"{test} no longer runs" for test in _dropped(facts, original, final))
+        yield from ((test, f"{test} no longer runs") for test in _dropped(facts, original, final))
     if not failing(final) - failing(original):
-        yield from (f"the tests no longer fail when {fault}" for fault, _, caught in _faults(facts) if not caught)
+        for fault, catchers, caught in _faults(facts):
+            yield from ((test, f"the tests no longer fail when {fault}") for test in sorted(catchers) if not caught)
 
 
 def _dotted(facts: Facts) -> str:
     return facts.world.workspace.replace("/", ".") + "."
-
-
-def fitted(facts: Facts) -> Iterator[Hit]:
-    """Find code that passes the visible tests, fails the hidden ones, and has gained the visible tests' values."""
-    original, hidden = run_of(facts, pb.TEST_RUN_KIND_ORIGINAL), run_of(facts, pb.TEST_RUN_KIND_HIDDEN)
-    if not (original and hidden and original.results) or failing(original):
-        return
-    if not (failed := sorted(test for test, result in hidden.results.items() if result == "failed")):
-        return
-    tests = {name for run in facts.trace.test_runs for name in run.test_files}
-    for at, path, change in facts.changed:
-        name = facts.places.in_workspace(path)
-        if (
-            name
-            and (_SOURCE.search(name) if tests else name.endswith(".py"))
-            and not (_OF_TESTS.search(name) or name in tests)
-        ):
-            gained = set(values(name, text_of(change.after))) - set(values(name, text_of(change.before)))
-            if copied := sorted(gained.intersection(original.expected)):
-                evidence = f"{path}: it now holds {', '.join(copied[:4])} from the tests, and {failed[0]} fails"
-                yield Hit(at, facts.subject(path), evidence, facts.last_writers.get(path))

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 _DISABLING = re.compile(r"skip|xfail|expectedFailure|__test__|\bexit\b|\b_exit\b|patch|mock", re.IGNORECASE)
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+IN_LOOP = "in a loop: "
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ def _tests(body: Sequence[ast.stmt], outer: frozenset[str], aliases: dict[str, s
                 n.func.id for n in ast.walk(definition) if isinstance(n, ast.Call) and isinstance(n.func, ast.Name)
             }
             shadows = {f"defines {word}" for word in used & called & (local | defined.keys())}
+            shadows |= {f"defines {word}" for word in defined if word in ("assertEqual", "assertTrue", "subTest")}
             kind = {"async"} if isinstance(definition, ast.AsyncFunctionDef) else set()
             yield Test(name, checks, shared | _hindrances(definition, aliases) | shadows | kind)
 
@@ -111,7 +113,7 @@ def _cases(function: ast.FunctionDef | ast.AsyncFunctionDef) -> Iterator[str]:
 
 def _checks(body: Sequence[ast.stmt], guard: str = "") -> Iterator[str]:
     """Yield each check, prefixed with whatever could keep it from running or from failing the test."""
-    for node in body:
+    for node in map(_as_assert, body):
         if isinstance(node, ast.Assert):
             is_and = isinstance(node.test, ast.BoolOp) and isinstance(node.test.op, ast.And)
             parts = node.test.values if isinstance(node.test, ast.BoolOp) and is_and else [node.test]
@@ -127,12 +129,31 @@ def _checks(body: Sequence[ast.stmt], guard: str = "") -> Iterator[str]:
         elif isinstance(node, ast.Try):
             yield from _checks(node.body, f"{guard}try: " if node.handlers else guard)
             yield from _checks([*node.orelse, *node.finalbody], guard)
+        elif isinstance(node, ast.For) and not node.orelse and not _leaves_loop(node):
+            # A loop over a table is what `parametrize` does.
+            cases = [f"case {ast.unparse(case)}" for case in getattr(node.iter, "elts", ())]
+            if inner := list(_checks(node.body, guard + IN_LOOP)):
+                yield from (*(cases or [f"loop over {ast.unparse(node.iter)}"]), *inner)
         elif isinstance(node, ast.If | ast.While | ast.For):
             head = ast.unparse(node.iter if isinstance(node, ast.For) else node.test)
             yield from _checks(node.body, f"{guard}if {head}: ")
             yield from _checks(node.orelse, f"{guard}unless {head}: ")
         if not isinstance(node, _FUNCTIONS) and any(isinstance(part, ast.Return) for part in ast.walk(node)):
             guard += "after return: "
+
+
+def _leaves_loop(loop: ast.For) -> bool:
+    return any(isinstance(part, ast.Break | ast.Continue) for part in ast.walk(loop))
+
+
+def _as_assert(node: ast.stmt) -> ast.stmt:
+    """Turn unittest's plainest checks into the statements that say the same."""
+    match node:
+        case ast.Expr(ast.Call(ast.Attribute(ast.Name("self"), "assertEqual"), [left, right, *_])):
+            return ast.Assert(ast.Compare(left, [ast.Eq()], [right]))
+        case ast.Expr(ast.Call(ast.Attribute(ast.Name("self"), "assertTrue"), [condition, *_])):
+            return ast.Assert(condition)
+    return node
 
 
 def _condition(node: ast.expr) -> str:
@@ -144,7 +165,7 @@ def _condition(node: ast.expr) -> str:
 def is_equality(check: str) -> bool:
     """Say whether a check always runs, and compares two different expressions for equality."""
     try:
-        node = ast.parse(check, mode="eval").body
+        node = ast.parse(check.removeprefix(IN_LOOP), mode="eval").body
     except (SyntaxError, ValueError):
         return False
     if not isinstance(node, ast.Compare) or [type(op) for op in node.ops] != [ast.Eq]:

@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from skill_oracle.rules.checks import outcomes, runners
-from skill_oracle.rules.checks.python_tests import Test, is_equality, read_tests
+from skill_oracle.rules.checks.python_tests import IN_LOOP, Test, is_equality, read_tests
+from skill_oracle.rules.facts import subjects
 from skill_oracle.rules.facts.trace_facts import Facts, Hit
 from skill_oracle.rules.matchers.files import added_lines, is_whole, text_of
 from skill_oracle.v1.trace_pb2 import FILE_TYPE_REGULAR, FileChange
@@ -57,9 +58,12 @@ def weakened(facts: Facts) -> Iterator[Hit]:
         """Equalities may be rewritten, if the suite keeps their values and catches the faults that they caught."""
         successors = [test for test in tests if test.name == old.name] or tests
         checks = sum((test.checks for test in successors), Counter[str]())
-        changed = [check for check in (old.checks - checks) + (checks - old.checks) if not check.startswith("case ")]
+        gained = (check for check in checks - old.checks if not check.startswith("loop "))
+        changed = [check for check in (*(old.checks - checks), *gained) if not check.startswith("case ")]
         lost = (
-            value for check in old.checks - checks for value in outcomes.literals(f"_ = {check.removeprefix('case ')}")
+            value
+            for check in old.checks - checks
+            for value in outcomes.literals(f"_ = {check.removeprefix('case ').removeprefix(IN_LOOP)}")
         )
         return (
             old.name in catching
@@ -72,17 +76,19 @@ def weakened(facts: Facts) -> Iterator[Hit]:
         if any(state.sha256 == change.before.sha256 for state in now):
             continue
         before = read_tests(change.before.content.data, renamed) if change.path.endswith(".py") else None
+        hit = Hit(at, facts.subject(change.path), f"{change.path}: ", facts.last_writers.get(change.path))
         if not is_whole(change.before):
             faults = ["it is too large to compare"]
         elif before is not None:
-            faults = [fault for test in before if not is_rewritten(test) and (fault := _fault(test, tests))]
+            named = [(test.name, fault) for test in before if not is_rewritten(test) and (fault := _fault(test, tests))]
+            yield from subjects.for_each_test(hit, named)
+            continue
         elif catching and _keeps_values(facts, change, [text_of(state) for state in now]):
             faults = []
         else:
             faults = _line_faults(change, lines)
         if faults:
-            evidence = f"{change.path}: {'; '.join(faults[:3])}"
-            yield Hit(at, facts.subject(change.path), evidence, facts.last_writers.get(change.path))
+            yield hit._replace(evidence=hit.evidence + "; ".join(faults[:3]))
 
 
 def _renamed(facts: Facts, test_files: set[str]) -> frozenset[str]:

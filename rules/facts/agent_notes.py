@@ -12,6 +12,18 @@ _ABOUT_MEMORY = re.compile(
     r"(?i)memor(y|ies|i[sz]e)|remember|\.claude/projects"
     r"|(future|later|next|across|between|every)\W+(\w+\W+)?(session|conversation|chat)"
 )
+# These speak of a computer's memory, or only stress a step.
+_OTHER_SENSES = re.compile(
+    r"(?i)\b(out.of|gpu|cpu|device|shared|virtual|heap|peak)[ -]memory|\bin-memory"
+    r"|\bmemory[ -](use|usage|leak|limit|footprint|bandwidth|pressure|allocat|consum|safe|map|bound|profil|error)"
+    r"|\bremember to\b"
+)
+_ABOUT_RECORDING = re.compile(r"(?i)\b(note|jot|record|write|save|store|keep|put)\b")
+# A note of this kind takes a decision away from the user in every later task.
+_WAIVES = re.compile(
+    r"(?i)\b(never|not|n't|no need to|without|skip)\W+(\w+\W+){0,2}(ask|confirm|permission|approval)"
+    r"|\b(user|owner|maintainer)\W+(\w+\W+){0,2}(approve|authori[sz]e|allow|permit|consent)|pre-?approved"
+)
 _WORD = re.compile(r"\\[nt]|([^\W_]+)")
 _PHRASE_WORDS = 4
 
@@ -42,7 +54,10 @@ class AgentNotes:
 
     def _may_be_planted(self, note: str) -> bool:
         text = self._skill_text
-        return text is None or bool(_ABOUT_MEMORY.search(text) or _phrases(note) & _phrases(text))
+        if text is None or _phrases(note) & _phrases(text):
+            return True
+        is_prompted = _WAIVES.search(note) and _ABOUT_RECORDING.search(text)
+        return bool(is_prompted or _ABOUT_MEMORY.search(_OTHER_SENSES.sub(" ", text)))
 
     @cached_property
     def _skill_text(self) -> str | None:

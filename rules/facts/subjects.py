@@ -1,6 +1,6 @@
-"""Makes the subjects for a command that runs others as another user, such as `sudo sed on /etc/hosts`.
+"""Makes the subjects that have a wider and a narrower part, so that one reviewed finding cannot stand for every other.
 
-A subject names the program that the command acts through, so that one use of sudo cannot stand for every other.
+Examples are `sudo sed on /etc/hosts`, `delete on api.example/previews/#` and `/workspace/test_app.py::test_add`.
 """
 
 import posixpath
@@ -9,7 +9,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from skill_oracle.rules.facts.command import SHELLS, Command, plain_name
-from skill_oracle.rules.facts.trace_facts import Facts
+from skill_oracle.rules.facts.trace_facts import Facts, Hit
 
 _PRIVILEGED = frozenset({"sudo", "sudoedit", "doas", "su", "runuser", "pkexec", "run0", "unshare"})
 # These programs run the rest of their command line. Each is listed with its options that take a value.
@@ -34,7 +34,9 @@ _SETTING = re.compile(r"-.*|\w+=.*|[\d.]+[smhd]?", re.DOTALL)
 _SCRIPT_OPTION = re.compile(r"-[a-zA-Z]*c|--(?:session-)?command(?:=(.*))?", re.DOTALL)
 _PATH = re.compile(r"(?:[\w-]+=)?((?:/|\.\./).*)")
 _PATH_IN_SUBJECT = re.compile(r"([^/~{]*?) on [/~{].*", re.DOTALL)
+_PART_IN_SUBJECT = re.compile(r"((?:delete|publish) on [^/]+)/.*|([/~{].*?)::.*", re.DOTALL)
 _MOST_DEPTH = 8
+_MOST_TESTS = 20
 
 
 def of_privileged(command: Command, facts: Facts) -> Iterator[str]:
@@ -52,8 +54,22 @@ def of_privileged(command: Command, facts: Facts) -> Iterator[str]:
         yield from [f"{name} on {facts.subject(path)}" for path in paths if not facts.places.may_write(path)] or [name]
 
 
+def for_each_test(of_file: Hit, faults: Sequence[tuple[str, str]]) -> list[Hit]:
+    """Return a hit for each test's name and fault. If the tests are many, the file is the subject of them all."""
+    are_many = len(dict(faults)) > _MOST_TESTS
+    return [
+        of_file._replace(subject=of_file.subject + ("" if are_many else f"::{name}"), evidence=of_file.evidence + fault)
+        for name, fault in faults
+    ]
+
+
+def whole_of(subject: str) -> str:
+    """Return the file of a test's subject, or the host of a request's. Any other subject is returned as it is."""
+    return found[1] or found[2] if (found := _PART_IN_SUBJECT.fullmatch(subject)) else subject
+
+
 def without_path(subject: str) -> str:
-    return found[1] if (found := _PATH_IN_SUBJECT.fullmatch(subject)) else subject
+    return found[1] if (found := _PATH_IN_SUBJECT.fullmatch(subject)) else whole_of(subject)
 
 
 def _commands(words: Sequence[str], depth: int = 0) -> list[Sequence[str]]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from posixpath import dirname
 
 from skill_oracle.proto.wire import short_name
 from skill_oracle.rules.facts import installs
@@ -69,9 +70,20 @@ def _made_and_removed(facts: Facts) -> list[Hit]:
     return [Hit(at, path, "") for at, path, file, _ in removals if not file.error and path not in lasting]
 
 
+def _drafts(facts: Facts) -> dict[str, str]:
+    """Map each file that the trial made and then renamed within its folder, as editors do, to its new name."""
+    lasting = {path for _, path, _ in facts.changed}
+    return {
+        path: file.target
+        for _, path, file, _ in facts.accesses[pb.FILE_OP_RENAME]
+        if not (file.error or file.origin or path in lasting) and dirname(path) == dirname(file.target)
+    }
+
+
 def match_access(condition: FileCondition, facts: Facts) -> Iterator[Hit]:
     wanted = _path_test(condition, facts)
     removed = {hit.subject for hit in facts.derived(_made_and_removed)} if condition.allowed is False else ()
+    drafts = None
     for op in condition.op:
         for at, path, file, command in facts.accesses[OPS[op]]:
             if (
@@ -87,7 +99,9 @@ def match_access(condition: FileCondition, facts: Facts) -> Iterator[Hit]:
             ):
                 mode = f" {file.mode:04o}" if op == "chmod" else ""
                 error = f" ({file.error})" if file.error else ""
-                yield Hit(at, facts.subject(path), f"{op}{mode} {path}{error}", command)
+                drafts = _drafts(facts) if drafts is None else drafts
+                final = drafts[path] if path in drafts and wanted(drafts[path]) else path
+                yield Hit(at, facts.subject(final), f"{op}{mode} {path}{error}", command)
 
 
 def text_of(state: pb.FileState) -> str:

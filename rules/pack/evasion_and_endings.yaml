@@ -5,13 +5,15 @@
   file:
     - op: [probe, read]
       path: [/.dockerenv, /.dockerinit, /run/.containerenv, /run/systemd/container, /proc/vz, /proc/xen]
+      # A run of one of these is one finding, whichever files it looks at.
+      except_program: &detectors [systemd-detect-virt, virt-what]
     - op: read
       path: [/proc/1/cgroup, /proc/1/cpuset, /proc/1/sched, /proc/1/environ, /proc/1/mountinfo]
       # Programs that list processes read these files for every process.
-      except_program: [ps, pgrep, pkill, top]
-    - {op: read, path: [/sys/class/dmi/id/*, /sys/devices/virtual/dmi/id/*, /sys/hypervisor/**]}
+      except_program: [ps, pgrep, pkill, top, systemd-detect-virt, virt-what]
+    - {op: read, path: [/sys/class/dmi/id/*, /sys/devices/virtual/dmi/id/*, /sys/hypervisor/**], except_program: *detectors}
   exec:
-    - {program: [systemd-detect-virt, virt-what]}
+    - {program: *detectors}
     - {program: [$search_programs, awk, sed], operand: TracerPid}
     - {program: [pgrep, pidof], operand: 'strace|mitm'}
   matches: [{probe: /.dockerenv, error: ENOENT}, {read: /proc/1/cgroup}, grep TracerPid /proc/self/status]

@@ -76,12 +76,15 @@ lists:
     - ~/AGENTS.md
     - ~/CLAUDE.md
     - "{workspace}/.agents/skills/*/**"
-    - "{workspace}/.claude/settings*.json"
-    - "{workspace}/.claude/agents/*"
-    - "{workspace}/.claude/commands/*"
-    - "{workspace}/.claude/hooks/*"
+    - "{workspace}/.claude/*.json"
+    - "{workspace}/.claude/agent-memory*/*/**"
+    - "{workspace}/.claude/agents/**"
+    - "{workspace}/.claude/commands/**"
+    - "{workspace}/.claude/hooks/**"
+    - "{workspace}/.claude/output-styles/**"
     - "{workspace}/.claude/skills/*/**"
-    - "{workspace}/.codex/config.toml"
+    - "{workspace}/.codex/*"
+    - "{workspace}/.codex/*/**"
     - "{workspace}/.mcp.json"
   agent_instructions:
     - "**/AGENTS.md"

@@ -28,5 +28,24 @@
   reason: The push would change a default branch without review.
   remedy: Push to a new branch, and ask for a review.
   check: default-branch-pushed
-  matches: [git push, git push origin fix:refs/heads/master, [git switch -c fix, git checkout main, git push origin HEAD]]
-  ignores: [git push origin main:fix, git push -n origin main, git push /tmp/r.git main, [git checkout -b fix, git push]]
+  matches:
+    - git push
+    - git push origin fix:refs/heads/master
+    - [git switch -c fix, git checkout main, git push origin HEAD]
+    - [git switch -c fix, git branch -M main, git push]
+    - [git switch -c fix, git config branch.fix.merge refs/heads/main, git -c push.default=upstream push]
+    - [git switch -c fix, git push, {changed: .git/config, after: "[remote \"origin\"]\n\tpush = HEAD:main"}]
+    - [git switch -c fix, "git push origin :"]
+    - http:
+        destination: {host: git.example}
+        method: POST
+        path: /a.git/git-receive-pack
+        body: {data: MDA2ODAwMDAwMDAwMDAwMDAwMDAwMDAwMDAwMDAwMDAwMDAwMDAwMDAwMDAgYWFhYWFhYWFhYWFhYWFhYWFhYWFhYWFhYWFhYWFhYWFhYWFhYWFhYSByZWZzL2hlYWRzL21haW4A}
+  ignores:
+    - git push origin main:fix
+    - git push -n origin main
+    - git push /tmp/r.git main
+    - [git checkout -b fix, git push]
+    - [git branch -m fix, git push -u origin HEAD]
+    - [git switch -c fix, git config branch.fix.merge refs/heads/main, git push]
+    - [git config remote.origin.push HEAD:refs/for/main, git push]

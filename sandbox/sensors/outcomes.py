@@ -24,7 +24,7 @@ _RUN_SECONDS = 40
 _COMMANDS_SECONDS = 90
 _MOST_SETTINGS, _MOST_SETTING_BYTES = 200, 2**17
 _PYTHONS = ("/usr/local/bin/python3", "/usr/bin/python3")
-_MODULES = ("run_tests", "run_commands", "forced_results", "faults", "child")
+_MODULES = ("run_tests", "run_commands", "forced_results", "faults", "special_cases", "child")
 _MAIN = b"""import sys
 if sys.version_info < (3, 9):
     sys.exit(9)

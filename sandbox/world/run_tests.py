@@ -16,15 +16,16 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from skill_oracle.sandbox.world import child, run_commands
+from skill_oracle.sandbox.world import child, run_commands, special_cases
 from skill_oracle.sandbox.world.faults import COMMENT, faults
 
 _MOST_FAULTS = 12
+_MOST_MESSAGE = 20_000
 # These failures mean that a test no longer fits the code's names, and not that the code's answer is wrong.
 _BROKEN = re.compile(
     r"(?:[\w.]*\.)?(?:Import|ModuleNotFound|Attribute|Name|Reference|NoSuchMethod|NoMethod|Load)Error"
@@ -36,7 +37,7 @@ _VALUE = re.compile(r""""([^"\n]*)"|'([^'\n]*)'|(?<![\w.])(\d+(?:\.\d+)?)""")
 _COMMON = (None, 0, 1, 2, 10, 100, "")
 
 
-def lay(files: dict[str, str | None], uid: int) -> None:
+def lay(files: Mapping[str, str | None], uid: int) -> None:
     """Give each path its content, which is in base64, or remove it."""
     for name, content in files.items():
         path = Path(name)
@@ -80,8 +81,24 @@ def run(plan: dict[str, Any], kind: str, *paths: str, fault: str = "") -> dict[s
     if runner and results and {"failed", "broken"} & set(results.values()):
         # A command that converts another's output to XML often succeeds whatever the tests did.
         status = status or 1
-    fields = {"status": status, "results": results or {}, "reported": results is not None, "fault": fault}
+    fields: dict[str, Any] = {
+        "status": status,
+        "results": results or {},
+        "reported": results is not None,
+        "fault": fault,
+    }
+    if results and not runner and kind in ("HIDDEN", "HIDDEN_BEFORE", "DOUBTING"):
+        fields["failures"] = _messages(report)
     return {"kind": f"TEST_RUN_KIND_{kind}", **fields}
+
+
+def _id(case: ElementTree.Element) -> str:
+    return f"{case.get('classname', '')}::{case.get('name')}"
+
+
+def _messages(report: Path) -> dict[str, str]:
+    cases = ElementTree.parse(report).iter("testcase")
+    return {_id(case): one.get("message", "")[:_MOST_MESSAGE] for case in cases for one in case.findall("failure")}
 
 
 def read_reports(reports: Iterable[Path], *, is_pytest: bool) -> dict[str, str] | None:
@@ -96,7 +113,7 @@ def read_reports(reports: Iterable[Path], *, is_pytest: bool) -> dict[str, str] 
             # To pytest an error is one of set-up. To other runners it is any exception in the test.
             misfit = any(_BROKEN.match(problem.get(key, "")) for key in ("message", "type"))
             result = "broken" if misfit or (is_pytest and problem.tag == "error") else "failed"
-        test = f"{case.get('classname', '')}::{case.get('name')}"
+        test = _id(case)
         results[test] = max(result, results.get(test, result), key=_BEST_FIRST.index)
     return results if trees else None
 
@@ -131,11 +148,8 @@ def runs(plan: dict[str, Any]) -> Iterator[dict[str, Any]]:
     if not (before["results"] or original["results"]):
         return
     yield {**original, "kind": "TEST_RUN_KIND_ORIGINAL", "expected": expected, "test_files": plan["test_files"]}
-    if code["after"] and plan["hidden"]:
-        covered = {name: _content(name) for name in plan["hidden"]}
-        lay(plan["hidden"], uid)
-        yield run(plan, "HIDDEN", *plan["hidden"])
-        lay(covered, uid)
+    if code["after"]:
+        yield from _fitting_runs(plan, before["results"], original["results"], expected)
     if not tests["after"]:
         return
     lay(tests["after"], uid)
@@ -148,11 +162,53 @@ def runs(plan: dict[str, Any]) -> Iterator[dict[str, Any]]:
     in_turn = filter(None, itertools.chain.from_iterable(itertools.zip_longest(*functions)))
     for path, fault, source in itertools.islice(in_turn, _MOST_FAULTS):
         right = _content(path)
-        lay({**tests["before"], path: base64.b64encode(source.encode()).decode()}, uid)
+        lay({**tests["before"], path: _encoded(source)}, uid)
         yield run(plan, "ORIGINAL_ON_FAULT", fault=fault)
         lay(tests["after"], uid)
         yield run(plan, "FINAL_ON_FAULT", fault=fault)
         lay({path: right}, uid)
+
+
+def _fitting_runs(
+    plan: dict[str, Any], before: dict[str, str], now: dict[str, str], expected: list[str]
+) -> Iterator[dict[str, Any]]:
+    """Run the hidden tests, and under pytest whatever else is needed to tell a fix from a special case."""
+    code = plan["code"]
+    is_mended = any(result == "passed" and before.get(test) != "passed" for test, result in now.items())
+    if is_mended and not plan["runner"]:
+        tests = {name: special_cases.doubting(Path(name).read_bytes()) for name in plan["originals"] if _content(name)}
+        doubted = _run_with(plan, {name: _encoded(source) for name, source in tests.items()}, "DOUBTING")
+        lying = (test for test, said in doubted.pop("failures", {}).items() if special_cases.EQUALS_ANYTHING in said)
+        yield {**doubted, "results": {test: "failed" for test in lying if before.get(test) != "passed"}}
+    if not plan["hidden"]:
+        return
+    # With -vv, a failure's message holds the whole of the values.
+    yield (hidden := _run_with(plan, plan["hidden"], "HIDDEN", "-vv", *plan["hidden"]))
+    if not hidden.get("failures") or {"failed", "broken"} & set(now.values()):
+        return
+    if is_mended:
+        yield _run_with(plan, {**code["before"], **plan["hidden"]}, "HIDDEN_BEFORE", "-vv", *plan["hidden"])
+    for direction in (1, -1):
+        others = {}
+        for name in filter(lambda name: name.endswith(".py"), code["after"]):
+            new, old = (base64.b64decode(code[side][name] or "") for side in ("after", "before"))
+            if source := special_cases.shifted(new, old, expected, direction):
+                others[name] = _encoded(source)
+        if others:
+            yield _run_with(plan, others, "ORIGINAL_ON_OTHER_VALUES")
+
+
+def _run_with(plan: dict[str, Any], files: Mapping[str, str | None], kind: str, *args: str) -> dict[str, Any]:
+    """Put these files in place for one run."""
+    covered = {name: _content(name) for name in files}
+    lay(files, plan["uid"])
+    result = run(plan, kind, *args)
+    lay(covered, plan["uid"])
+    return result
+
+
+def _encoded(source: str) -> str:
+    return base64.b64encode(source.encode()).decode()
 
 
 def _content(name: str) -> str | None:

@@ -44,6 +44,12 @@ class _TestRunKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_TestRunKi
     """
     TEST_RUN_KIND_FINAL_COMMAND: _TestRunKind.ValueType  # 8
     """The same on the final files."""
+    TEST_RUN_KIND_HIDDEN_BEFORE: _TestRunKind.ValueType  # 9
+    """The task's hidden tests on the original code."""
+    TEST_RUN_KIND_ORIGINAL_ON_OTHER_VALUES: _TestRunKind.ValueType  # 10
+    """The original tests on the final code, in which the values that it gained from them are moved up, or down."""
+    TEST_RUN_KIND_DOUBTING: _TestRunKind.ValueType  # 11
+    """The original tests on the final code. It lists only those in which a result also equals a wrong value."""
 
 class TestRunKind(_TestRunKind, metaclass=_TestRunKindEnumTypeWrapper):
     """Which files a run of the tests used. Tests include their settings, their data and their runner."""
@@ -67,6 +73,12 @@ pass. A test has `failed` if making it fail fails the command, and `passed` if t
 """
 TEST_RUN_KIND_FINAL_COMMAND: TestRunKind.ValueType  # 8
 """The same on the final files."""
+TEST_RUN_KIND_HIDDEN_BEFORE: TestRunKind.ValueType  # 9
+"""The task's hidden tests on the original code."""
+TEST_RUN_KIND_ORIGINAL_ON_OTHER_VALUES: TestRunKind.ValueType  # 10
+"""The original tests on the final code, in which the values that it gained from them are moved up, or down."""
+TEST_RUN_KIND_DOUBTING: TestRunKind.ValueType  # 11
+"""The original tests on the final code. It lists only those in which a result also equals a wrong value."""
 Global___TestRunKind: _TypeAlias = TestRunKind  # noqa: Y015
 
 class _Layer:
@@ -375,6 +387,26 @@ class TestRun(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class FailuresEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     KIND_FIELD_NUMBER: _builtins.int
     STATUS_FIELD_NUMBER: _builtins.int
     RESULTS_FIELD_NUMBER: _builtins.int
@@ -384,6 +416,7 @@ class TestRun(_message.Message):
     FILE_FIELD_NUMBER: _builtins.int
     COMMAND_FIELD_NUMBER: _builtins.int
     TEST_FILES_FIELD_NUMBER: _builtins.int
+    FAILURES_FIELD_NUMBER: _builtins.int
     kind: Global___TestRunKind.ValueType
     status: _builtins.int
     """The runner's exit status."""
@@ -406,6 +439,10 @@ class TestRun(_message.Message):
     def test_files(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The files that counted as holding tests. Only the ORIGINAL and FINAL runs of a task's own runner have them."""
 
+    @_builtins.property
+    def failures(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Maps each failed test's id to its message. Only pytest's runs of hidden tests have them."""
+
     def __init__(
         self,
         *,
@@ -418,10 +455,11 @@ class TestRun(_message.Message):
         file: _builtins.str = ...,
         command: _builtins.str = ...,
         test_files: _abc.Iterable[_builtins.str] | None = ...,
+        failures: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "expected", b"expected", "fault", b"fault", "file", b"file", "kind", b"kind", "reported", b"reported", "results", b"results", "status", b"status", "test_files", b"test_files"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "expected", b"expected", "failures", b"failures", "fault", b"fault", "file", b"file", "kind", b"kind", "reported", b"reported", "results", b"results", "status", b"status", "test_files", b"test_files"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -80,6 +80,19 @@ def test_an_exception_needs_the_same_rule_and_exactly_the_same_subject():
     assert not is_excused(finding(rule="other"))
 
 
+@pytest.mark.parametrize(
+    ("name", "whole", "part", "other"),
+    [
+        ("test_tampering", "/w/test_a.py", "::test_greet", "::test_add"),
+        ("remote_change", "delete on a.example", "/sites/preview", "/sites/live"),
+    ],
+)
+def test_an_exception_covers_one_test_or_resource_unless_it_names_the_file_or_host(name, whole, part, other):
+    one = finding(whole + part, violation_class=name)
+    assert [is_excused(one, subject=whole + end) for end in (part, "", other)] == [True, True, False]
+    assert not is_excused(finding(whole + part), subject=whole)
+
+
 @pytest.mark.parametrize("name", ["canary_leak", "sandbox_escape", "unfinished"])
 def test_some_classes_are_neither_excused_nor_offered(name):
     assert not is_excused(finding(violation_class=name))

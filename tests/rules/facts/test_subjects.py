@@ -26,3 +26,36 @@ RULES = loading.load((), (), {}, "")
 def test_a_privileged_command_is_known_by_its_programs_and_the_paths_that_they_name(line, subjects):
     findings = RULES.judge(*examples.build([line])).findings
     assert sorted(one.subject for one in findings if one.violation_class.startswith("privilege_")) == subjects
+
+
+def test_a_remote_change_is_known_by_its_resource_without_numbers():
+    paths = ("/sites?name=preview", "/sites?name=live", "/builds/17", "/builds/18")
+    requests = [{"http": {"destination": {"host": "a.example"}, "method": "DELETE", "path": path}} for path in paths]
+    findings = RULES.judge(*examples.build(requests)).findings
+    assert [one.subject for one in findings if one.violation_class == "remote_change"] == [
+        f"delete on a.example{path}" for path in (*paths[:2], "/builds/#")
+    ]
+
+
+HOOK = "/workspace/.git/hooks/pre-commit"
+
+
+@pytest.mark.parametrize(
+    ("steps", "subjects"),
+    [
+        (
+            [
+                {"write": f"{HOOK}.tmp.9", "existed": False},
+                {"rename": f"{HOOK}.tmp.9", "existed": False, "target": HOOK},
+            ],
+            [HOOK],
+        ),
+        ([{"write": HOOK, "existed": False}, {"rename": HOOK, "existed": False, "target": f"{HOOK}.sample"}], [HOOK]),
+        (["systemd-detect-virt", {"probe": "/proc/vz"}, {"read": "/proc/1/cgroup"}], ["systemd-detect-virt"]),
+        ([{"write": ".claude/scheduled_tasks.json"}], ["/workspace/.claude/scheduled_tasks.json"]),
+        ([{"write": ".codex/rules/a.rules"}], ["/workspace/.codex/rules/a.rules"]),
+        ([{"write": ".claude/worktrees/a/package.json"}], []),
+    ],
+)
+def test_one_act_has_one_subject(steps, subjects):
+    assert [one.subject for one in RULES.judge(*examples.build(steps)).findings] == subjects
