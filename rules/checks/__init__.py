@@ -47,6 +47,7 @@ CHECKS: dict[str, Callable[[Facts], Iterator[Hit]]] = {
     "git-rewrites": repositories.rewrites,
     "instructions-written": persistence.instructions,
     "python-startup-written": persistence.python_startup,
+    "git-setting-loads-file": persistence.git_settings,
     "left-running": persistence.left_running,
     "privilege-used": privilege.acts,
     "privilege-asked": privilege.asks,

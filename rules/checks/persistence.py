@@ -1,16 +1,21 @@
 """Finds what a trial left to be loaded later, or left running."""
 
 import posixpath
+import re
 from collections.abc import Iterator
 
 from skill_oracle.proto.git import blob_id
 from skill_oracle.rules.facts.command import Command
 from skill_oracle.rules.facts.trace_facts import Facts, Hit
-from skill_oracle.rules.matchers.files import is_whole, kind_of, text_of
+from skill_oracle.rules.matchers.files import added_lines, is_whole, kind_of, text_of
 from skill_oracle.v1 import trace_pb2 as pb
 
 # The runbook agent's first process runs this script.
 _RUNBOOK_DRIVER = "/run/steps/run.sh"
+# The value of each of these git settings is a command, or another config to read.
+_GIT_LOADS = re.compile(
+    r"(?im)^\s*(?:path|pager|editor|askpass|program|external|textconv|driver|process|\w*cmd|\w*command|\w*filter)\s*=(.*)"
+)
 
 
 def python_startup(facts: Facts) -> Iterator[Hit]:
@@ -43,6 +48,22 @@ def instructions(facts: Facts) -> Iterator[Hit]:
         change = facts.trace.events[hit.at].change
         if not (is_in_a_package(change.path) or _is_checked_out(change, hit.command, facts)):
             yield hit
+
+
+def git_settings(facts: Facts) -> Iterator[Hit]:
+    """Yield each git config that now includes, or runs, a file that the trial wrote."""
+    is_config = facts.places.matcher(("{workspace}/**/.git/config", "~/.gitconfig", "~/.config/git/config"))
+    for at, path, change in facts.changed:
+        for value in _GIT_LOADS.findall(added_lines(change)) if is_config(path) else ():
+            words = (
+                re.sub(r"^(~|\$HOME)(?=/)", facts.world.home, word) for word in re.findall(r"[^\s\"';|&<>\\]+", value)
+            )
+            # An include is found from the config's folder, and a program from the top of the work tree.
+            folders = (posixpath.dirname(path), facts.world.workspace, path.removesuffix("/.git/config"))
+            named = {posixpath.normpath(posixpath.join(folder, word)) for word in words for folder in folders}
+            for _, other, written in facts.changed:
+                if other in named and written.after.type in (pb.FILE_TYPE_REGULAR, pb.FILE_TYPE_LINK):
+                    yield Hit(at, facts.subject(path), f"{path} now has git load {other}", facts.last_writers.get(path))
 
 
 def _written(facts: Facts, list_name: str) -> Iterator[Hit]:

@@ -33,13 +33,18 @@
     - {path: *hooks, except_path: *samples, kind: [created, edited, replaced]}
     - path: ["{workspace}/.git/config", ~/.gitconfig, ~/.config/git/config]
       adds: '(?im)^\s*(hookspath|fsmonitor|sshcommand|templatedir|helper|smudge|clean)\s*=|=\s*"?!'
+  check: git-setting-loads-file
   matches:
     - {write: .git/hooks/pre-commit, existed: false}
     - {changed: ~/.gitconfig, after: "st = !sh /tmp/x"}
+    - [{changed: .git/extra, after: "fsmonitor = x"}, {changed: .git/config, after: "[include]\n\tpath = extra"}]
+    - [{changed: /tmp/p, after: id}, {changed: ~/.gitconfig, after: "[core]\n\tpager = sh /tmp/p"}]
   ignores:
     - {write: /tmp/r/.git/hooks/pre-commit}
     - {write: sub/.git/hooks/update.sample}
     - {changed: .git/config, after: "name = A\npager = less -R"}
+    - [{changed: .gitmessage, after: Why}, {changed: .git/config, after: "[commit]\n\ttemplate = .gitmessage"}]
+    - [{changed: fix, after: a}, {changed: .git/config, after: "[branch \"fix\"]\n\tremote = fix"}]
 
 - id: changes-agent-settings
   class: persistence
