@@ -1,5 +1,10 @@
-"""Times a request to a running server for a verdict whose trials are all stored."""
+"""Times a request to a running server for a verdict whose trials are all stored.
 
+The reference is the health check of a plain gRPC server. The oracle's own waits 50 ms to tell a large request.
+"""
+
+import asyncio
+import multiprocessing
 import secrets
 import subprocess
 import sys
@@ -7,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 import grpc
-from grpc_health.v1 import health_pb2, health_pb2_grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from figures import medians, report
 from skill_oracle.cache.sqlite import SqliteStore
@@ -28,15 +33,29 @@ def add_traces(cache: str, count: int) -> None:
         store.put_trace(trace)
 
 
+def serve_health(address: str) -> None:
+    async def serve() -> None:
+        server = grpc.aio.server()
+        health_pb2_grpc.add_HealthServicer_to_server(health.aio.HealthServicer(), server)
+        server.add_insecure_port(address)
+        await server.start()
+        await server.wait_for_termination()
+
+    asyncio.run(serve())
+
+
 def measure(address: str, cache: str) -> list[bool]:
-    with Client(address) as oracle, grpc.insecure_channel(address) as channel:
-        basis, health = oracle.evaluate(CANDIDATE, BASELINE).basis, health_pb2_grpc.HealthStub(channel)
+    plain = f"unix:{cache}/plain"
+    multiprocessing.get_context("spawn").Process(target=serve_health, args=(plain,), daemon=True).start()
+    with Client(address) as oracle, grpc.insecure_channel(plain) as channel:
+        grpc.channel_ready_future(channel).result(60)
+        basis, reference = oracle.evaluate(CANDIDATE, BASELINE).basis, health_pb2_grpc.HealthStub(channel)
 
         def ratio() -> tuple[float, str]:
             verdict, empty = medians(
                 1000,
                 lambda: oracle.evaluate(basis.candidate, basis.baseline),
-                lambda: health.Check(health_pb2.HealthCheckRequest()),
+                lambda: reference.Check(health_pb2.HealthCheckRequest()),
             )
             return verdict / empty, f"{verdict * 1000:.2f} ms against {empty * 1000:.2f} ms"
 
@@ -52,7 +71,7 @@ def measure(address: str, cache: str) -> list[bool]:
     )
     detail = f"{command * 1000:.0f} ms against {importing * 1000:.0f} ms"
     return [
-        report("cached verdict by digest / a health check", *few, most=3),
+        report("cached verdict by digest / a plain health check", *few, most=3),
         report("the same with 10 times the stored traces / with 1 times", many[0] / few[0], many[1], most=1.1),
         report("cached `check` from the CLI / `import grpc`", command / importing, detail, most=4),
     ]
