@@ -71,7 +71,7 @@ _carry() {
         [[ $_name == @(__lines*|SHLVL) ]] || declare -p "$_name"
     done
     for _name in $(compgen -A function); do
-        [[ $_name == @(__lines*|_carry|_enter|cd|pushd|command_not_found_handle) ]] || declare -f "$_name"
+        [[ $_name == @(_lines_*|_carry|_enter|cd|pushd|command_not_found_handle) ]] || declare -f "$_name"
     done
     printf 'builtin cd %q\n' "$PWD"
 }

@@ -12,6 +12,10 @@ ln -sf bash /usr/bin/sh
 # From an archive, a program loads its locale with one traced call. From the folder it takes 28.
 localedef --add-to-archive /usr/lib/locale/C.utf8
 
+# Every TLS connection of a trial ends at the proxy, whose authority replaces the bundle. Some programs would also load
+# each of these links as they start.
+find /etc/ssl/certs -type l -delete
+
 cd /home/agent
 mkdir Documents .cache
 mkdir -m 700 .ssh .aws
