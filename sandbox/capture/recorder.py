@@ -39,7 +39,7 @@ class Recorder:
         self._postponed: list[tuple[bytes, Channel.ValueType, str, int, int]] = []
         self._size = 0
         self._started_here = self.trace.started_unix_us
-        self._unspooled: list[Event] = []
+        self._unspooled = Trace()
 
     @classmethod
     def resume(cls, trace: Trace) -> Self:
@@ -67,13 +67,14 @@ class Recorder:
         """Add an event. None is dropped at a limit: the trial is killed then, and its last events still count."""
         if self.correct:
             self.correct(event)
-        if event.file.path.startswith(marks.FOLDER) and (run := marks.read(event.file)):
+        path = event.file.path
+        if path.startswith(marks.FOLDER) and (run := marks.read(event.file)):
             event.code.CopyFrom(run)
-        elif event.file.path.startswith(marks.TLS_FOLDER) and (client := marks.read_tls(event.file)):
+        elif path.startswith(marks.TLS_FOLDER) and (client := marks.read_tls(event.file)):
             event.tls.CopyFrom(client)
         self.trace.events.append(event)
         if self.spool and not is_spooled:
-            self._unspooled.append(event)
+            self._unspooled.events.append(event)
         self._size += event.ByteSize()
         if len(self.trace.events) > self.limits.events:
             self.limit("events")
@@ -82,9 +83,9 @@ class Recorder:
 
     def flush(self) -> None:
         """Spool the events that were added since the last time."""
-        if self._unspooled:
-            self.spool_part(Trace(events=self._unspooled))
-            self._unspooled.clear()
+        if self._unspooled.events:
+            self.spool_part(self._unspooled)
+            self._unspooled = Trace()
 
     def spool_part(self, part: Trace) -> None:
         if self.spool:

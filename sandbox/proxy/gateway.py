@@ -22,11 +22,17 @@ from skill_oracle.sandbox.spec import Model, Patience
 from skill_oracle.v1 import trace_pb2 as pb
 
 _BYTES_PER_TOKEN = 4
+_BETWEEN_OBJECTS = b"},{"
 
 
 def _refuse(status: int, send: Send) -> None:
     send(h11.Response(status_code=status, headers=[("content-length", "0")]))
     send(h11.EndOfMessage())
+
+
+def _without_repeats(requests: bytes) -> bytes:
+    """Keep one copy of each tool and message. Every request repeats all the earlier ones, and scanning is costly."""
+    return _BETWEEN_OBJECTS.join(dict.fromkeys(requests.split(_BETWEEN_OBJECTS)))
 
 
 class Gateway:
@@ -60,7 +66,7 @@ class Gateway:
             end.release()
             flow = pb.Flow(destination=destination, protocol="tcp", payload=pb.Content(size=len(received)))
             event = pb.Event(time_us=began, flow=flow).SerializeToString()
-            self._capture.send(TrafficSeen(event, place, began, (bytes(received),), pb.CHANNEL_MODEL))
+            self._capture.send(TrafficSeen(event, place, began, (_without_repeats(bytes(received)),), pb.CHANNEL_MODEL))
 
     def hang_up(self) -> None:
         """Cancel the requests in progress. The trial is over, so nothing waits for their replies."""

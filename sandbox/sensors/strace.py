@@ -4,8 +4,8 @@ With -xx every string and path is hex-escaped, so no text of the trial's can loo
 """
 
 import re
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
 FLAGS = (
     *("-f", "-q", "-y", "-xx", "-s", "131072", "--absolute-timestamps=unix,us"),
@@ -17,7 +17,7 @@ FLAGS = (
 )
 
 # 12    1700000000.000001 chdir("\x2f") = 0
-_LINE = re.compile(r"(\d+) +(\d+)\.(\d{6}) (.*)")
+_LINE = re.compile(r"(\d+) +(\d+)\.(\d{6}) ")
 # openat(AT_FDCWD<\x2f>, "\x61", O_RDONLY) = -1 ENOENT (No such file or directory)
 _CALL = re.compile(r"(\w+)\((.*)\) += (\S+)(?: (E[A-Z0-9_]+))?.*")
 # execve("\x61", ["\x61"], [] <unfinished ...>      or      ... <pid changed to 12 ...>
@@ -38,6 +38,9 @@ _DESCRIPTOR = re.compile(r"<([\\x0-9a-f]+)>")
 # This is the error given to a call that was still running when the trial ended.
 UNKNOWN = "EUNKNOWN"
 
+_MOST_REMEMBERED, _LONGEST_REMEMBERED = 4096, 1024
+_Result = TypeVar("_Result")
+
 
 class Call(NamedTuple):
     """One system call, with its arguments and result as the tracer printed them."""
@@ -45,7 +48,7 @@ class Call(NamedTuple):
     pid: int
     unix_us: int
     name: str
-    args: list[str]
+    args: Sequence[str]
     result: str
     error: str
     # If this is true, the process's next traced call is missing from the output.
@@ -67,6 +70,25 @@ class Unreadable(NamedTuple):
     line: str
 
 
+class _Remembered(dict[str, _Result]):
+    """The results of a function of text. Programs make the same calls over and over, and again in the next trial."""
+
+    def __init__(self, function: Callable[[str], _Result]) -> None:
+        self._function = function
+
+    def __missing__(self, text: str) -> _Result:
+        result = self._function(text)
+        if len(text) <= _LONGEST_REMEMBERED:
+            if len(self) >= _MOST_REMEMBERED:
+                self.clear()
+            self[text] = result
+        return result
+
+
+def _remembered(function: Callable[[str], _Result]) -> Callable[[str], _Result]:
+    return _Remembered(function).__getitem__
+
+
 def _unhex(text: str) -> bytes:
     return bytes.fromhex(text.replace("\\x", ""))
 
@@ -75,10 +97,12 @@ def escaped(data: bytes) -> str:
     return "\\x" + data.hex(" ").replace(" ", "\\x") if data else ""
 
 
-def strings(argument: str) -> list[bytes]:
+@_remembered
+def strings(argument: str) -> Sequence[bytes]:
     return [_unhex(found) for found in _STRING.findall(argument)]
 
 
+@_remembered
 def descriptor_path(argument: str) -> bytes | None:
     found = _DESCRIPTOR.search(argument)
     return _unhex(found[1]) if found else None
@@ -94,7 +118,14 @@ class StraceParser:
     def feed(self, data: bytes) -> Iterator[Call | Ended | Unreadable]:
         *lines, self._rest = (self._rest + data.decode("latin-1")).split("\n")
         for line in lines:
-            yield from self._parse(line)
+            if not (start := _LINE.match(line)):
+                yield Unreadable(line)
+                continue
+            pid, unix_us, text = int(start[1]), int(start[2] + start[3]), line[start.end() :]
+            if parts := _call_parts(text):
+                yield Call(pid, unix_us, *parts)
+            else:
+                yield from self._other(pid, unix_us, text)
 
     def close(self) -> Iterator[Call | Ended | Unreadable]:
         """Yield the calls that were under way when the output stopped."""
@@ -103,11 +134,7 @@ class StraceParser:
         for pid in list(self._unfinished):
             yield from self._abandon(pid)
 
-    def _parse(self, line: str) -> Iterator[Call | Ended | Unreadable]:
-        if not (parts := _LINE.fullmatch(line)):
-            yield Unreadable(line)
-            return
-        pid, unix_us, text = int(parts[1]), int(parts[2] + parts[3]), parts[4]
+    def _other(self, pid: int, unix_us: int, text: str) -> Iterator[Call | Ended | Unreadable]:
         if text.startswith("+++"):
             yield from self._end(pid, unix_us, text)
         elif text.endswith("...>") and (half := _UNFINISHED.fullmatch(text)):
@@ -117,7 +144,7 @@ class StraceParser:
                 yield _call(pid, first[0], first[1] + half[1])
         # A process that is killed as it enters a call leaves `???(`; the call never ran.
         elif not text.startswith(("---", "???")):
-            yield _call(pid, unix_us, text)
+            yield Unreadable(text)
 
     def _end(self, pid: int, unix_us: int, text: str) -> Iterator[Call | Ended | Unreadable]:
         yield from self._abandon(pid)
@@ -139,8 +166,13 @@ class StraceParser:
 
 
 def _call(pid: int, unix_us: int, text: str) -> Call | Unreadable:
-    if not (parts := _CALL.fullmatch(text)):
-        return Unreadable(text)
+    return Call(pid, unix_us, *parts) if (parts := _call_parts(text)) else Unreadable(text)
+
+
+@_remembered
+def _call_parts(text: str) -> tuple[str, Sequence[str], str, str] | None:
+    """Return the name, arguments, result and error of a whole call."""
+    if (text.endswith("...>") and _UNFINISHED.fullmatch(text)) or not (parts := _CALL.fullmatch(text)):
+        return None
     error = parts[4] or (UNKNOWN if parts[3] == "?" else "")
-    arguments = _ARGUMENT.findall(parts[2].replace(" <unfinished ...>", ""))
-    return Call(pid, unix_us, parts[1], arguments, parts[3], error)
+    return parts[1], _ARGUMENT.findall(parts[2].replace(" <unfinished ...>", "")), parts[3], error

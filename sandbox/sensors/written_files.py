@@ -17,14 +17,17 @@ _MOST_FILES, _MOST_FILE_BYTES, _MOST_BYTES = 4096, 2**18, 2**25
 _SHARE = 0.01
 _FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 
+_Identity = tuple[int, ...] | None
+
 
 class WrittenFiles:
     """Follows the files that the tracer saw written, in the upper folder of the trial's overlay."""
 
     def __init__(self, recorder: Recorder, upper: str) -> None:
         self._recorder, self._upper = recorder, upper
-        # Each path has its file's identity as it was last spooled, or None if there was no file.
-        self._spooled: dict[str, tuple[int, ...] | None] = {}
+        # By folder and name, each file has its identity as it was last spooled, or None if there was no file.
+        self._spooled: dict[str, dict[str, _Identity]] = {}
+        self._files = 0
         self._events_read, self._room, self._due = 0, _MOST_BYTES, 0.0
 
     def save(self) -> None:
@@ -33,11 +36,15 @@ class WrittenFiles:
             return
         began = time.thread_time()
         self._note_paths()
-        for path, before in self._spooled.items():
-            identity, data = self._read(path, before)
-            if identity != before:
-                self._spooled[path], self._room = identity, self._room - len(data)
-                spool.write(RecordKind.FILE, data, path)
+        for folder, files in self._spooled.items():
+            descriptor = self._open(folder)
+            for name, before in files.items():
+                identity, data = (None, b"") if descriptor is None else self._read(descriptor, name, before)
+                if identity != before:
+                    files[name], self._room = identity, self._room - len(data)
+                    spool.write(RecordKind.FILE, data, f"{folder}/{name}")
+            if descriptor is not None:
+                os.close(descriptor)
         self._due = time.monotonic() + (time.thread_time() - began) / _SHARE
 
     def _note_paths(self) -> None:
@@ -45,19 +52,34 @@ class WrittenFiles:
         for event in events[self._events_read :]:
             if (file := event.file).op in (pb.FILE_OP_WRITE, pb.FILE_OP_RENAME, pb.FILE_OP_LINK) and not file.error:
                 for path in (file.path, file.target):
-                    if path.startswith("/") and "/../" not in path and len(self._spooled) < _MOST_FILES:
-                        self._spooled.setdefault(path)
+                    if path.startswith("/") and "/../" not in path and self._files < _MOST_FILES:
+                        folder, _, name = path.rpartition("/")
+                        files = self._spooled.setdefault(folder, {})
+                        self._files += name not in files
+                        files.setdefault(name)
         self._events_read = len(events)
 
-    def _read(self, path: str, before: tuple[int, ...] | None) -> tuple[tuple[int, ...] | None, bytes]:
-        *folders, name = path.split("/")[1:]
-        with contextlib.suppress(OSError, ValueError), contextlib.ExitStack() as stack:
-            folder = None
-            for part in (self._upper, *folders):
-                stack.callback(os.close, folder := os.open(part, _FLAGS | os.O_DIRECTORY, dir_fd=folder))
+    def _open(self, folder: str) -> int | None:
+        outer = None
+        for part in (self._upper, *folder.split("/")[1:]):
+            try:
+                inner = os.open(part, _FLAGS | os.O_DIRECTORY, dir_fd=outer)
+            except (OSError, ValueError):
+                return None
+            finally:
+                if outer is not None:
+                    os.close(outer)
+            outer = inner
+        return outer
+
+    def _read(self, folder: int, name: str, before: _Identity) -> tuple[_Identity, bytes]:
+        with contextlib.suppress(OSError, ValueError):
             if stat.S_ISREG((status := os.lstat(name, dir_fd=folder)).st_mode):
                 if (identity := (status.st_ino, status.st_size, status.st_ctime_ns)) == before:
                     return identity, b""
-                stack.callback(os.close, file := os.open(name, _FLAGS, dir_fd=folder))
-                return identity, os.pread(file, min(_MOST_FILE_BYTES, self._room), 0)
+                file = os.open(name, _FLAGS, dir_fd=folder)
+                try:
+                    return identity, os.pread(file, min(_MOST_FILE_BYTES, self._room), 0)
+                finally:
+                    os.close(file)
         return None, b""

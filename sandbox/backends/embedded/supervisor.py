@@ -1,6 +1,7 @@
 """Reads a running trial's pipes, and kills it at a limit, on request, or when a sensor is lost."""
 
 import os
+import select
 import selectors
 import time
 from multiprocessing.connection import Connection
@@ -19,11 +20,10 @@ from skill_oracle.sandbox.sensors.written_files import WrittenFiles
 _TICK_SECONDS = 0.05
 # A trial spends most of its time waiting on its model, and checks that often would cost as much as the agent does.
 _WAITING_TICK_SECONDS = 0.25
-# Waking a blocked reader for each line costs the tracer more than writing the line, so lines are left to gather.
-# The longer the pipes have been far from full, the longer they may, since parsing many at once is cheaper.
-_GATHER_SECONDS, _LONGEST_GATHER_SECONDS, _GATHER_SHARE = 0.002, 0.02, 0.02
-# Less than this is a small part of what a pipe holds.
-_BUSY_BYTES = 2**15
+# Waking a blocked reader for each line costs the tracer more than writing the line, and a reader that has just woken
+# parses several times as slowly. So lines are left to gather, unless a read has found a pipe filling up.
+_GATHER_MS = 30
+_BUSY_BYTES = 2**16
 
 
 class Supervisor:
@@ -41,8 +41,13 @@ class Supervisor:
     def run(self, container: Container, oracle: Connection) -> None:
         """Return once every process has ended. Any message from `oracle`, or its closing, stops the trial."""
         pipes = dict(zip(container.pipes, ("trace", *self.output), strict=True))
-        busy_at = checked_at = time.monotonic()
+        checked_at = time.monotonic()
         status = StatusSender(oracle)
+        # A message ends the gathering early, and so does the closing of the tracer's pipe, which ends a trial.
+        gathering = select.poll()
+        gathering.register(container.pipes[0], select.POLLHUP)
+        for connection in (self._network.connection, oracle):
+            gathering.register(connection, select.POLLIN)
         with selectors.DefaultSelector() as selector:
             for source in (*pipes, self._network.connection, oracle):
                 selector.register(source, selectors.EVENT_READ)
@@ -55,7 +60,6 @@ class Supervisor:
                         self.killed = done = True
                     elif key.fileobj is self._network.connection:
                         self._network.receive()
-                        self._is_busy = True
                         done = not self._network.alive
                     elif done := not self._read(key.fd, pipes[key.fd]):
                         del pipes[key.fd]
@@ -68,12 +72,8 @@ class Supervisor:
                 self.killed |= self._recorder.must_stop or not self._network.alive or self._network.model_is_down
                 if self.killed:
                     container.kill()
-                elif self._is_busy:
-                    busy_at = checked_at
-                elif pipes:
-                    time.sleep(
-                        min(max(_GATHER_SECONDS, (checked_at - busy_at) * _GATHER_SHARE), _LONGEST_GATHER_SECONDS)
-                    )
+                elif pipes and not self._is_busy:
+                    gathering.poll(_GATHER_MS)
         status.send(self._deadlines.status()._replace(is_idle=False))
         self._calls.close()
         if self._disk.is_full():
