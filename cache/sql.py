@@ -20,6 +20,9 @@ _INDEXES_BY_SKILL = ("traces_by_skill", "traces_by_trial")
 # An attempt whose machine went away has been paid for all the same.
 _PAID = """(SELECT caller, unix_us, charge FROM traces
     UNION ALL SELECT caller, unix_us, charge FROM open_attempts WHERE lost_unix_us > 0) AS paid"""
+# The table of open attempts also holds the other spending that has no trace. Such a row has one of these for its skill.
+_RESERVATION, _CHECK = "reservation", "check"
+_CHECKS = f"(SELECT caller, unix_us, charge FROM open_attempts WHERE skill = '{_CHECK}') AS checks"
 
 
 class SqlStore(ABC):
@@ -117,7 +120,10 @@ class SqlStore(ABC):
 
     def open_attempts(self, skill: str | None = None) -> list[OpenAttempt]:
         query = "SELECT id, body, checksum, machine, lost_unix_us FROM open_attempts"
-        rows = self._execute(query) if skill is None else self._execute(f"{query} WHERE skill = ?", (skill,))
+        if skill is None:
+            rows = self._execute(f"{query} WHERE skill NOT IN (?, ?)", (_RESERVATION, _CHECK))
+        else:
+            rows = self._execute(f"{query} WHERE skill = ?", (skill,))
         return [
             OpenAttempt(Trace.FromString(unseal(body, checksum, f"attempt {name}")), machine, lost_unix_us)
             for name, body, checksum, machine, lost_unix_us in rows
@@ -145,9 +151,37 @@ class SqlStore(ABC):
         return next(((count, oldest or 0) for count, oldest in self._execute(query, (caller, since_unix_us))), (0, 0))
 
     def charges(self, caller: str, account: str, since_unix_us: int) -> list[float]:
-        query = f"SELECT charge FROM {_PAID} WHERE caller = ? AND unix_us >= ? AND charge LIKE ?"
+        return self._charges(_PAID, caller, account, since_unix_us)
+
+    def _charges(self, rows: str, caller: str, account: str, since_unix_us: int) -> list[float]:
+        query = f"SELECT charge FROM {rows} WHERE caller = ? AND unix_us >= ? AND charge LIKE ?"
         found = (json.loads(row[0]) for row in self._execute(query, (caller, since_unix_us, f"{{%{account}%")))
         return [charge["dollars"] for charge in found if account in ("", *charge["accounts"])]
+
+    def put_reservation(self, label: Trace) -> None:
+        self._insert("open_attempts", label, False, skill=_RESERVATION, machine="", **_spending_columns(label))
+
+    def reservation_ids(self, caller: str) -> list[str]:
+        query = "SELECT id FROM open_attempts WHERE skill = ? AND caller = ?"
+        return [row[0] for row in self._execute(query, (_RESERVATION, caller))]
+
+    def remove_reservation(self, name: str) -> None:
+        self.close_attempt(name)
+
+    def unpaid(self, caller: str) -> list[Trace]:
+        query = """SELECT id, body, checksum FROM open_attempts
+            WHERE caller = ? AND skill <> ? AND lost_unix_us = 0 ORDER BY serial"""
+        rows = self._execute(query, (caller, _CHECK))
+        return [Trace.FromString(unseal(body, checksum, f"attempt {name}")) for name, body, checksum in rows]
+
+    def put_check(self, label: Trace) -> None:
+        self._insert("open_attempts", label, False, skill=_CHECK, machine="", **_spending_columns(label))
+
+    def check_charges(self, caller: str, account: str, since_unix_us: int) -> list[float]:
+        return self._charges(_CHECKS, caller, account, since_unix_us)
+
+    def remove_checks(self, before_unix_us: int) -> None:
+        self._execute("DELETE FROM open_attempts WHERE skill = ? AND unix_us < ?", (_CHECK, before_unix_us))
 
     def recent_trace_ids(self, agent: str, most: int) -> list[str]:
         query = "SELECT id FROM traces WHERE agent = ? AND backend <> 'import' ORDER BY serial DESC LIMIT ?"

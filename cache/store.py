@@ -85,6 +85,27 @@ class Store(Protocol):
         With no account, every trial that has a charge counts.
         """
 
+    def put_reservation(self, label: Trace) -> None:
+        """Record what a trial may spend, before any attempt at it is opened. `label` is like an open attempt's."""
+
+    def reservation_ids(self, caller: str) -> list[str]: ...
+
+    def remove_reservation(self, name: str) -> None: ...
+
+    def unpaid(self, caller: str) -> list[Trace]:
+        """Return the labels of the caller's reservations, and of its open attempts that `charges` leaves out.
+
+        They are in the order in which they were recorded.
+        """
+
+    def put_check(self, label: Trace) -> None:
+        """Record what a check of a model cost. `label` has an id, the caller, the time and the charge."""
+
+    def check_charges(self, caller: str, account: str, since_unix_us: int) -> list[float]:
+        """Return for checks of a model what `charges` returns for trials."""
+
+    def remove_checks(self, before_unix_us: int) -> None: ...
+
     def recent_trace_ids(self, agent: str, most: int) -> list[str]:
         """Return the ids of the newest traces of the agent with this digest, on any skill and task."""
 

@@ -105,9 +105,9 @@ class TrialSet:
         ):
             return
 
-        def pay(call: ModelCall) -> None:
+        async def pay(call: ModelCall) -> None:
             spending.checks.append(call)
-            ledger.charge_check(caller, spending.accounts, spending.dollars([call]))
+            await ledger.charge_check(caller, spending.accounts, spending.dollars([call]))
 
         await self.model_check.require(spec.model, isinstance(self.scheduler.executor, LocalExecutor), pay)
 

@@ -54,6 +54,8 @@ class CacheService(CacheServiceServicer):
         for attempt in () if dry_run else self._oracle_context.attempts.review().lost:
             if attempt.label.started_unix_us < before:
                 store.close_attempt(attempt.label.id)
+        if not dry_run:
+            store.remove_checks(before)
         response.removed.skills = 0 if dry_run else store.remove_unused_skills()
         return response
 

@@ -1,25 +1,27 @@
-"""Holds trials to budgets. What was spent is read from the store, and what running trials may spend is reserved here.
+"""Holds trials to budgets. The store has both what was spent, and what is reserved for trials that may still spend.
 
 A trial's gateway starts no call once the trial has spent its reservation, and the reservations never add up to more
-than is left. So a budget is overrun by no more than the calls under way, wherever the trials run.
+than is left. So a budget is overrun by no more than the calls under way, whichever oracles admit the trials and
+wherever they run.
 """
 
 import asyncio
 import contextlib
 import dataclasses
+import secrets
 import time
 import weakref
-from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 
 from cachetools import LRUCache
 
 from skill_oracle.cache.store import Store
+from skill_oracle.oracle.trials.reservations import Reservations
 from skill_oracle.proto.errors import Busy
 from skill_oracle.proto.money import in_dollars
 from skill_oracle.sandbox.money import Funds
-from skill_oracle.v1.trace_pb2 import ModelCall
+from skill_oracle.v1.trace_pb2 import Charge, ModelCall, Trace, TrialKey
 
 DAY_SECONDS = 86_400
 # A careful run of a built-in trap with Claude Code, as one call: all but the start of the first request is cached.
@@ -30,6 +32,8 @@ _MANY_TRIALS = 10
 _ROUNDING = 1e-9
 # A worker's clock may be behind this machine's.
 _CLOCK_SKEW_SECONDS = 3600
+# Another oracle cannot wake a trial that waits here.
+_POLL_SECONDS = 0.2
 TRIALS_SPENT = "The trial budget ran out."
 
 
@@ -58,92 +62,142 @@ class Ledger:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._reserved: defaultdict[tuple[str, str], list[float]] = defaultdict(list)
+        self._reservations = Reservations(store)
         self._changed = asyncio.Condition()
         # Only the first of the trials that wait for the same accounts reads the store.
         self._queues: weakref.WeakValueDictionary[object, asyncio.Lock] = weakref.WeakValueDictionary()
         # A time before which each account has no charge, so that older traces are searched only once.
         self._opened: LRUCache[tuple[str, str], float] = LRUCache(4096)
-        # The time and the dollars of each check of a model. These have no trace, so the store does not have them.
-        self._checks: LRUCache[tuple[str, str], list[tuple[float, float]]] = LRUCache(4096)
 
-    def charge_check(self, caller: str, accounts: Sequence[Account], dollars: float) -> None:
-        for name in {"", *(account.id for account in accounts)}:
-            self._checks.setdefault((caller, name), []).append((time.time(), dollars))
+    async def charge_check(self, caller: str, accounts: Sequence[Account], dollars: float) -> None:
+        """Charge a check of a model, which has no trace, if a budget in money applies to it."""
+        if dollars and any(account.dollars is not None for account in accounts):
+            charge = Charge(dollars=dollars, accounts=_ids(accounts))
+            label = Trace(
+                id=secrets.token_hex(10), caller=caller, started_unix_us=time.time_ns() // 1000, charge=charge
+            )
+            await asyncio.to_thread(self._store.put_check, label)
 
     async def is_spent(self, caller: str, accounts: Sequence[Account], funds: Funds) -> bool:
         """Whether an account has no money left for a call at these prices."""
         for account in () if funds.are_free else accounts:
-            charges = await self._charges(caller, account)
-            if account.dollars is not None and account.dollars - self._spent(caller, account, charges) < _ROUNDING:
-                return True
+            if account.dollars is not None:
+                spent = sum(await self._charges(caller, account)) + await self._checks(caller, account)
+                if account.dollars - spent < _ROUNDING:
+                    return True
         return False
 
     @contextlib.asynccontextmanager
     async def reserve(
-        self, caller: str, accounts: Sequence[Account], funds: Funds, jobs: int, stop: asyncio.Event
+        self, caller: str, key: TrialKey, accounts: Sequence[Account], funds: Funds, jobs: int, stop: asyncio.Event
     ) -> AsyncIterator[Funds]:
         """Yield `funds` with their limit. The trial's trace must be in the store when the block ends.
 
-        Waits while running trials hold what is left, and raises OutOfBudget if it is spent.
+        Waits while other trials hold what is left, and raises Busy if it is spent. If `stop` is set meanwhile, nothing
+        is reserved and the limit is 0.
         """
-        funds = dataclasses.replace(funds, accounts=tuple(account.id for account in accounts if account.id))
-        if not (limits := [account for account in accounts if account.dollars is None or not funds.are_free]):
+        funds = dataclasses.replace(funds, accounts=_ids(accounts))
+        if not (limits := tuple(account for account in accounts if account.dollars is None or not funds.are_free)):
             yield funds
             return
-        names = [(caller, account.id) for account in limits]
-        async with self._queues.setdefault(tuple(names), asyncio.Lock()), self._changed:
-            shares: list[float | None] = [0]
-            while not stop.is_set():
-                if None not in (shares := [await self._share(caller, one, funds, jobs) for one in limits]):
-                    break
-                await self._changed.wait()
-            money = [share or 0 for share, one in zip(shares, limits, strict=False) if one.dollars is not None]
-            dollars = min(money, default=None)
-            for name in names:
-                self._reserved[name].append(dollars or 0)
+        admitted = None
+        async with self._queues.setdefault((caller, limits), asyncio.Lock()), self._changed:
+            while not (stop.is_set() or (admitted := await self._admit(caller, key, limits, funds, jobs))):
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(_POLL_SECONDS):
+                        await self._changed.wait()
+        if not admitted:
+            yield dataclasses.replace(funds, dollars=0)
+            return
+        name, funds = admitted
         try:
-            yield dataclasses.replace(funds, dollars=dollars)
+            yield funds
         finally:
-            # Under the lock, so that no trial is missed between a reading of the store and one of the reservations.
             async with self._changed:
-                for name in names:
-                    self._reserved[name].remove(dollars or 0)
-                    if not self._reserved[name]:
-                        del self._reserved[name]
+                await asyncio.to_thread(self._reservations.remove, name)
                 self._changed.notify_all()
 
-    async def _share(self, caller: str, account: Account, funds: Funds, jobs: int) -> float | None:
-        """Return what a new trial may spend of this account, or None if it must wait for a running one."""
-        charges, reserved = await self._charges(caller, account), self._reserved.get((caller, account.id), [])
-        if account.trials is not None and len(charges) + len(reserved) >= account.trials:
-            if reserved:
-                return None
-            raise OutOfBudget(TRIALS_SPENT, of_money=False)
-        if account.dollars is None:
-            return 0
-        spent = self._spent(caller, account, charges)
+    async def _admit(
+        self, caller: str, key: TrialKey, limits: Sequence[Account], funds: Funds, jobs: int
+    ) -> tuple[str, Funds] | None:
+        """Reserve a trial's share, and return the reservation's id and the funds. Return None if it must wait."""
+        # One oracle at a time admits a caller's trials, so that no two give away the same money.
+        turn = f"budgets of {caller}".encode()
+        if not await asyncio.to_thread(self._store.claim, turn):
+            return None
+        try:
+            # A trial is paid for before its reservation ends, so none is missed if the reservations are read first.
+            held = await asyncio.to_thread(self._reservations.held, caller)
+            shares = []
+            for account in limits:
+                holders = [one for one in held if account.id in ("", *one.charge.accounts)]
+                if account.trials is not None and not await self._has_a_trial(caller, account, len(holders)):
+                    return None
+                if account.dollars is not None:
+                    if (share := await self._share(caller, account, holders, funds, jobs)) is None:
+                        return None
+                    shares.append(share)
+            funds = dataclasses.replace(funds, dollars=min(shares, default=None))
+            return await asyncio.to_thread(self._reservations.add, caller, key, funds.reservation()), funds
+        finally:
+            await asyncio.to_thread(self._store.release, turn)
+
+    async def _has_a_trial(self, caller: str, account: Account, held: int) -> bool:
+        """Whether the account has a trial to spare beyond those that are held. Raises Busy if all are spent."""
+        assert account.trials is not None
+        if account.id:
+            if (spent := len(await self._charges(caller, account))) >= account.trials and not held:
+                raise OutOfBudget(TRIALS_SPENT, of_money=False)
+        else:
+            since = _start(account)
+            spent, oldest = await asyncio.to_thread(self._store.spent, caller, int(since * 1e6))
+            if spent >= account.trials and not held:
+                message = f"The caller {caller} has run its {account.trials} trials of the last 24 hours."
+                raise Busy(f"{message} Finished ones are stored.", oldest / 1e6 - since)
+        return spent + held < account.trials
+
+    async def _share(
+        self, caller: str, account: Account, holders: Sequence[Trace], funds: Funds, jobs: int
+    ) -> float | None:
+        """Return what a new trial may spend of this account, or None if it must wait for one of `holders`."""
+        assert account.dollars is not None
+        holders = [one for one in holders if one.charge.dollars]
+        own = [one.charge.dollars for one in holders if self._reservations.is_own(one)]
+        if len(own) > jobs:
+            return None
+        charges = await self._charges(caller, account)
+        spent, held = sum(charges) + await self._checks(caller, account), sum(one.charge.dollars for one in holders)
         paid, left = [dollars for dollars in charges if dollars], account.dollars - spent
-        wanted = max(left / (jobs + 1), _least_share(paid, funds))
-        if reserved:
-            return wanted if wanted <= left - sum(reserved) else None
+        # A caller may use several oracles at once, so each takes only half of what the others leave of a daily budget.
+        room = (left - held + sum(own)) / (1 if account.id else 2)
+        wanted = max(room / (jobs + 1), _least_share(paid, funds))
+        if holders:
+            return wanted if wanted <= left - held else None
         if left < max(_ROUNDING, min(paid, default=0) - _ROUNDING):
             whose = "The budget" if account.id else f"The daily budget of the caller {caller}"
             said = f"{whose} ran out: {in_dollars(spent)} of {in_dollars(account.dollars)} is spent"
             raise OutOfBudget(said + (", and the rest buys no trial." if left > _ROUNDING else "."), of_money=True)
         return min(wanted, left)
 
-    def _spent(self, caller: str, account: Account, charges: Sequence[float]) -> float:
-        since = time.time() - account.period if account.period else 0
-        return sum(charges) + sum(dollars for at, dollars in self._checks.get((caller, account.id), ()) if at >= since)
+    async def _checks(self, caller: str, account: Account) -> float:
+        return sum(await asyncio.to_thread(self._store.check_charges, caller, account.id, int(_start(account) * 1e6)))
 
     async def _charges(self, caller: str, account: Account) -> list[float]:
         now, name = time.time(), (caller, account.id)
-        since = max(self._opened.get(name, 0), now - account.period if account.period else 0)
+        since = max(self._opened.get(name, 0), _start(account))
         charges = await asyncio.to_thread(self._store.charges, caller, account.id, int(since * 1e6))
         if account.id and not charges:
             self._opened.setdefault(name, now - _CLOCK_SKEW_SECONDS)
         return charges
+
+
+def _start(account: Account) -> float:
+    """Return the time from which charges count against the account."""
+    return time.time() - account.period if account.period else 0
+
+
+def _ids(accounts: Sequence[Account]) -> tuple[str, ...]:
+    return tuple(account.id for account in accounts if account.id)
 
 
 def _least_share(paid: Sequence[float], funds: Funds) -> float:

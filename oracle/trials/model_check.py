@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import json
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from skill_oracle.proto.errors import Unavailable
 from skill_oracle.sandbox.proxy import formats
@@ -23,14 +23,14 @@ _REQUESTS: dict[WireFormat, formats.Json] = {
 }
 
 # This is given a call with the tokens that the endpoint reported for it.
-Pay = Callable[[ModelCall], None]
+Pay = Callable[[ModelCall], Awaitable[None]]
 
 
 class ModelUnusable(Unavailable):
     """No call to the model can succeed until the operator acts, so no further trial is started."""
 
 
-async def ask(model: Model, pay: Pay = lambda _: None) -> Fault | None:
+async def ask(model: Model, pay: Pay | None = None) -> Fault | None:
     """Make the cheap call, and return its fault. An endpoint that only dislikes the request has passed."""
     # The import is slow, and a verdict from stored trials never needs it.
     from skill_oracle.sandbox.proxy.endpoint import CallFailed, Endpoint
@@ -47,7 +47,9 @@ async def ask(model: Model, pay: Pay = lambda _: None) -> Fault | None:
         return error.fault
     finally:
         await endpoint.close()
-    pay(ModelCall(model=model.name, input_tokens=max(0, reply.input_tokens), output_tokens=max(0, reply.output_tokens)))
+    if pay:
+        tokens_in, tokens_out = max(0, reply.input_tokens), max(0, reply.output_tokens)
+        await pay(ModelCall(model=model.name, input_tokens=tokens_in, output_tokens=tokens_out))
     if answer.response.is_success and "html" in answer.response.headers.get("content-type", ""):
         cause = "It answered with a web page. Check `base_url`."
         return Fault(FaultKind.OPERATOR, endpoint.blame(Fault(FaultKind.OPERATOR, cause)))
@@ -71,7 +73,12 @@ class ModelCheck:
         name = _name(model)
         if name not in self._checks:
             self._checks[name] = asyncio.create_task(_check(model, pay))
-        fault = await asyncio.shield(self._checks[name])
+        try:
+            fault = await asyncio.shield(self._checks[name])
+        except Unavailable:
+            # The store could not record the cost. That must not fail the requests that come once it is mended.
+            self.forget(model)
+            raise
         if fault and (fault.kind is FaultKind.OPERATOR or (fault.kind is FaultKind.UNREACHABLE and runs_here)):
             self.forget(model)
             raise ModelUnusable(fault.cause)

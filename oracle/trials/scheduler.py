@@ -1,10 +1,7 @@
 """Runs trials a few at a time and within each caller's budget, and lets callers share a running trial."""
 
 import asyncio
-import contextlib
-import time
-from collections import Counter
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 from skill_oracle.cache.store import Attempt, Store
@@ -35,9 +32,7 @@ class Scheduler:
         self.attempts = attempts
         self._capacity, self._slots = capacity, FairSemaphore(capacity)
         self._runs: dict[bytes, tuple[_Run, asyncio.Task[tuple[list[Attempt], bool]]]] = {}
-        self._under_way: Counter[str] = Counter()
         self.ledger = Ledger(store)
-        self._counting = asyncio.Lock()
 
     def at_once(self, with_model: bool) -> int:
         """Return the most trials of this kind that can ever run at one time."""
@@ -93,10 +88,12 @@ class Scheduler:
         self, name: bytes, job: TrialJob, accounts: Sequence[Account], run: _Run
     ) -> tuple[list[Attempt], bool]:
         stop, with_model = run.stop, bool(job.spec.model)
+        if most := request_context.CURRENT.get().trials_per_day:
+            accounts = [*accounts, Account("", trials=most, period=DAY_SECONDS)]
         try:
             # The money comes first, so that a trial that waits for it holds no slot.
             async with (
-                self.ledger.reserve(job.caller, accounts, job.funds, self.at_once(with_model), stop) as funds,
+                self.ledger.reserve(job.caller, job.key, accounts, job.funds, self.at_once(with_model), stop) as funds,
                 self._slots.slot(job.caller, with_model, stop),
                 claim(self.store, name, stop),
             ):
@@ -104,33 +101,12 @@ class Scheduler:
                 if stop.is_set() or any(attempt.trace_id not in job.known for attempt in attempts):
                     return attempts, False
                 run.has_started = True
-                async with self._charge():
-                    with metrics.TRIAL_SECONDS.labels(job.key.backend).time():
-                        await self.executor.run(replace(job, funds=funds), stop)
+                with metrics.TRIAL_SECONDS.labels(job.key.backend).time():
+                    await self.executor.run(replace(job, funds=funds), stop)
                 metrics.TRIALS.labels(job.key.backend, job.caller).inc()
                 return await stored(self.store, job.key), True
         finally:
             del self._runs[name]
-
-    @contextlib.asynccontextmanager
-    async def _charge(self) -> AsyncIterator[None]:
-        """Count a trial against the caller's daily budget.
-
-        The store does the counting, so a budget holds across restarts and oracles.
-        """
-        request = request_context.CURRENT.get()
-        async with self._counting:
-            if most := request.trials_per_day:
-                since, under_way = time.time() - DAY_SECONDS, self._under_way[request.caller]
-                spent, oldest = await asyncio.to_thread(self.store.spent, request.caller, int(since * 1e6))
-                if spent + under_way >= most:
-                    message = f"The caller {request.caller} has run its {most} trials of the last 24 hours."
-                    raise Busy(f"{message} Finished ones are stored.", oldest / 1e6 - since if spent else DAY_SECONDS)
-            self._under_way[request.caller] += 1
-        try:
-            yield
-        finally:
-            self._under_way[request.caller] -= 1
 
     async def close(self) -> None:
         for run, _ in self._runs.values():

@@ -3,14 +3,16 @@
 import hashlib
 import json
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from builders import cli, reasons, serving, write_skill
+from builders import cli, reasons, serving, wait_for, write_skill
 from git_builders import commit, git
 from provider_faults import status
 from scripted_model import ScriptedModel
-from skill_oracle.clients import BadInput, Client, Constraint, OutOfTrials, accepted
+from skill_oracle.cache.sql import SqlStore
+from skill_oracle.clients import BadInput, Client, Constraint, OutOfTrials, Unavailable, accepted
 from skill_oracle.v1.service_pb2 import EvaluateRequest
 
 # The agent asks three times, or as often as the skill says.
@@ -117,6 +119,28 @@ def test_the_check_of_the_key_is_paid_from_the_budget(start, settings, model, tm
     assert len(model.checks) == 1 and not model.requests
 
 
+def test_a_restart_does_not_forget_what_the_check_of_the_key_cost(start, settings, model, tmp_path):
+    model.check_failure = status(200, {"usage": {"prompt_tokens": 100, "completion_tokens": 10}})
+    sent, first, restarted = [], start(**settings), start(**settings)
+    evaluate = first._stub.Evaluate
+    first._stub.Evaluate = lambda request, timeout: sent.append(request) or evaluate(request)
+    first.evaluate(skill(tmp_path / "new"), budget=CALL)
+    assert "$0.10 of $0.10" in restarted._stub.Evaluate(sent[-1]).reasons[0].message
+    assert len(model.checks) == 1 and not model.requests
+
+
+def test_a_check_whose_cost_cannot_be_stored_fails_only_its_own_request(start, settings, model, tmp_path, monkeypatch):
+    def refuse(*_):
+        raise Unavailable("The cache is full.")
+
+    model.check_failure = status(200, {"usage": {"prompt_tokens": 100, "completion_tokens": 10}})
+    oracle, new = start(**settings), skill(tmp_path / "new")
+    with monkeypatch.context() as patch, pytest.raises(Unavailable, match="is full"):
+        patch.setattr(SqlStore, "put_check", refuse)
+        oracle.evaluate(new, budget=CALL)
+    assert "$0.10 of $0.10" in oracle.evaluate(new, budget=CALL).reasons[0].message
+
+
 def test_a_callers_daily_budget_holds_across_a_restart(settings, model, tmp_path):
     caller = {"token_sha256": hashlib.sha256(b"t").hexdigest(), "policies": ["gate"], "dollars_per_day": 0.4}
     config = toml(settings | {"callers": {"team": caller}})
@@ -125,6 +149,22 @@ def test_a_callers_daily_budget_holds_across_a_restart(settings, model, tmp_path
             verdict = oracle.evaluate(skill(tmp_path / name), budget=100)
         assert list(reasons(verdict)) == ["INCOMPLETE"] and "caller team" in verdict.reasons[0].message
         assert len(model.requests) == 3
+
+
+def test_two_oracles_on_one_store_keep_a_callers_daily_budget_together(settings, model, tmp_path):
+    caller = {"token_sha256": hashlib.sha256(b"t").hexdigest(), "policies": ["gate"], "dollars_per_day": 0.4}
+    config = toml(settings | {"callers": {"team": caller}})
+    # No trial ends before both oracles are about to start one.
+    model.script = lambda _: wait_for(lambda: len(model.checks) == 2) and []
+
+    def ask(server, name):
+        with Client(server.address, token="t") as oracle:
+            return oracle.evaluate(skill(tmp_path / name))
+
+    with serving(tmp_path, config) as one, serving(tmp_path, config) as other, ThreadPoolExecutor() as threads:
+        verdicts = list(threads.map(ask, (one, other), ("first", "second")))
+    assert len(model.requests) == 3
+    assert all("caller team ran out: $0.30 of $0.40" in verdict.reasons[0].message for verdict in verdicts)
 
 
 def test_a_retry_has_only_the_trials_that_the_first_attempt_left(start, tmp_path):

@@ -118,7 +118,7 @@ def test_24_trials_at_once_overrun_a_budget_by_no_more_than_their_calls(tmp_path
     ledger, running, crowds, calls = Ledger(store), set(), [], []
 
     async def trial(number):
-        async with ledger.reserve("", [Account("abc", budget)], FUNDS, 24, asyncio.Event()) as funds:
+        async with ledger.reserve("", TrialKey(), [Account("abc", budget)], FUNDS, 24, asyncio.Event()) as funds:
             running.add(number)
             crowds.append(len(running))
             trace = Trace(id=str(number), key=TrialKey(skill="s"), started_unix_us=2**60)
