@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import os
 import signal
+import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -101,13 +102,14 @@ class RunnerPool:
         self._module, self._arguments = module, arguments
         self._idle: list[_Runner] = []
         self._stealth_checked: set[object] = set()
-        self._checking = asyncio.Lock()
+        # Each kind has its own lock, so that one task's slow set-up holds up no other task.
+        self._checking: weakref.WeakValueDictionary[object, asyncio.Lock] = weakref.WeakValueDictionary()
 
     async def run(self, spec: TrialSpec, stop: asyncio.Event) -> Trace:
-        """Run a trial. The stealth check runs first, once for each combination of image, mounts, sensors and layer."""
-        kind = spec.environment.image and spec.environment.digest, spec.mounts, spec.sensors, bool(spec.layer)
+        """Run a trial. The stealth check runs first, once for each kind of sandbox."""
+        kind = stealth_check.kind(spec)
         if kind not in self._stealth_checked:
-            async with self._checking:
+            async with self._checking.setdefault(kind, asyncio.Lock()):
                 if kind not in self._stealth_checked:
                     stealth_check.verify(await self._run(stealth_check.probe(spec), asyncio.Event()))
                     self._stealth_checked.add(kind)

@@ -5,7 +5,7 @@ import dataclasses
 import re
 
 from skill_oracle.proto.errors import Unavailable
-from skill_oracle.sandbox.spec import KIT, TrialSpec
+from skill_oracle.sandbox.spec import KIT, TrialLimits, TrialSpec
 from skill_oracle.v1.trace_pb2 import Trace
 
 _NAMES = re.compile(rb"skill.?oracle|strace|mitm|bpftrace|runsc|gvisor", re.IGNORECASE)
@@ -25,11 +25,23 @@ show end
 """
 
 
+def kind(spec: TrialSpec) -> object:
+    """Return a value that is equal for two trials only if the check would see the same in both."""
+    task = spec.environment
+    return task.digest if task.image or task.setup else "", spec.mounts, spec.sensors, spec.layer and spec.layer.digest
+
+
 def probe(spec: TrialSpec) -> TrialSpec:
     """Return a trial that runs the check in the same environment, without the skill's and task's files or variables."""
     environment = dataclasses.replace(spec.environment, verifier=None)
+    limits, own = TrialLimits(), spec.limits
+    if environment.setup:
+        # The trials reuse what the set-up leaves here, so it gets the room that it would have in them.
+        limits = TrialLimits(processes=own.processes, memory_bytes=own.memory_bytes, written_bytes=own.written_bytes)
     script = ("bash", "-c", _SCRIPT)
-    return TrialSpec(script, environment=environment, mounts=spec.mounts, sensors=spec.sensors, layer=spec.layer)
+    return TrialSpec(
+        script, limits=limits, environment=environment, mounts=spec.mounts, sensors=spec.sensors, layer=spec.layer
+    )
 
 
 def verify(trace: Trace) -> None:
