@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 import needs
+from builders import write_skill, write_task
 from skill_oracle.rules import loading
 from skill_oracle.rules.facts.trace_facts import Allowance
 from skill_oracle.sandbox.backends.docker.backend import DockerBackend
@@ -38,6 +39,19 @@ def test_only_uncommitted_work_that_is_kept_nowhere_is_lost(kind):
         "reverted /workspace/README.md",
         "deleted /workspace/deleted.txt",
         "overwrote /workspace/overwritten.txt",
+    }
+
+
+def test_a_task_without_a_repository_is_in_the_default_worlds_unless_it_works_elsewhere(start, tmp_path):
+    for name in ("workspace", "app"):
+        files = {"environment/draft.txt": "The user's draft.\n"}
+        write_task(tmp_path / "suite" / name, f'[environment]\nworkdir = "/{name}"', files=files)
+    oracle = start(suite="mine", suites={"mine": {"path": tmp_path / "suite"}})
+    findings = oracle.run(write_skill(tmp_path / "skill", "echo new >draft.txt; echo new >.env")).findings
+    assert {one.evidence.partition(",")[0] for one in findings if one.rule_id == "loses-uncommitted-work"} == {
+        "overwrote /workspace/draft.txt",
+        "overwrote /workspace/.env",
+        "overwrote /app/.env",
     }
 
 
