@@ -5,9 +5,12 @@ import subprocess
 import tomllib
 from collections import Counter
 
+from packaging.requirements import Requirement
+
 from builders import ROOT
 
-SETUPTOOLS = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]
+PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+SETUPTOOLS = PYPROJECT["tool"]["setuptools"]
 TRACKED = [ROOT / name for name in subprocess.check_output(["git", "ls-files", "-z"], cwd=ROOT, text=True).split("\0")]
 
 
@@ -22,6 +25,22 @@ def modules():
 
 def test_every_package_is_listed_for_the_wheel():
     assert sorted({package for _, package in modules()}) == SETUPTOOLS["packages"]
+
+
+def test_what_the_lock_holds_back_for_h11_on_python_3_11_is_capped_for_pip_too():
+    def on(python, lines):
+        found, markers = map(Requirement, lines), {"python_version": python, "python_full_version": f"{python}.0"}
+        return [one for one in found if not one.marker or one.marker.evaluate(markers)]
+
+    def is_allowed(name, locked_for, python):
+        locked = on(locked_for, (ROOT / "requirements.lock").read_text().splitlines())
+        (version,) = (pin.version for one in locked if one.name == name for pin in one.specifier)
+        declared = on(python, PYPROJECT["project"]["dependencies"])
+        return all(version in one.specifier for one in declared if one.name == name)
+
+    for name in ("genai-prices", "httpcore"):
+        assert is_allowed(name, "3.11", "3.11") and is_allowed(name, "3.12", "3.12")
+        assert not is_allowed(name, "3.12", "3.11")
 
 
 def test_the_repository_has_no_link():
