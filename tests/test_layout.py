@@ -27,20 +27,16 @@ def test_every_package_is_listed_for_the_wheel():
     assert sorted({package for _, package in modules()}) == SETUPTOOLS["packages"]
 
 
-def test_what_the_lock_holds_back_for_h11_on_python_3_11_is_capped_for_pip_too():
+def test_what_does_not_fit_the_mitmproxy_of_python_3_11_is_capped_there_at_the_locked_version():
     def on(python, lines):
         found, markers = map(Requirement, lines), {"python_version": python, "python_full_version": f"{python}.0"}
-        return [one for one in found if not one.marker or one.marker.evaluate(markers)]
+        return {(one.name, str(one.specifier)) for one in found if not one.marker or one.marker.evaluate(markers)}
 
-    def is_allowed(name, locked_for, python):
-        locked = on(locked_for, (ROOT / "requirements.lock").read_text().splitlines())
-        (version,) = (pin.version for one in locked if one.name == name for pin in one.specifier)
-        declared = on(python, PYPROJECT["project"]["dependencies"])
-        return all(version in one.specifier for one in declared if one.name == name)
-
-    for name in ("genai-prices", "httpcore"):
-        assert is_allowed(name, "3.11", "3.11") and is_allowed(name, "3.12", "3.12")
-        assert not is_allowed(name, "3.12", "3.11")
+    project = PYPROJECT["project"]
+    declared = [*project["dependencies"], *project["optional-dependencies"]["litellm"]]
+    locked = dict(on("3.11", (ROOT / "requirements.lock").read_text().splitlines()))
+    caps = {(name, locked[name].replace("==", "<=")) for name in ("genai-prices", "httpcore", "litellm")}
+    assert on("3.11", declared) - on("3.12", declared) == caps
 
 
 def test_the_repository_has_no_link():
