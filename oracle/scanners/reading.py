@@ -15,6 +15,8 @@ MOST_BYTES = 16 * 2**20
 _MOST_FINDINGS = 5000
 _SHAPES = "Give the JSON of SkillSpector, agent-scan or Cisco's skill-scanner, or SARIF 2.1.0, for one skill."
 _SARIF_LEVELS = {"error": "high", "warning": "medium", "note": "low", "none": "info"}
+# These are the analysers of SkillSpector that `--no-llm` turns off.
+_NEED_A_MODEL = ("meta_analyzer", "semantic_developer_intent", "semantic_quality_policy", "semantic_security_discovery")
 _SNYK_CODES = dict.fromkeys(("E001", "E004", "E005", "E006"), "critical") | {"W014": "low"}
 _SNYK_CODES |= dict.fromkeys(("W007", "W008", "W012"), "high")
 
@@ -117,10 +119,24 @@ def _skillspector_problems(document: Any) -> Iterator[str]:
     completeness = document.get("analysis_completeness") or {}
     if document.get("execution_successful") is not True:
         yield "It does not say that it ran to its end."
-    if completeness.get("is_complete") is not True:
+    if completeness.get("is_complete") is not True and not _lacks_only_its_model(document):
         causes = [one.get("reason_code") for one in completeness.get("ledger_exceptions") or ()]
         causes = causes or completeness.get("limitations") or ["no cause given"]
         yield _text(f"It did not inspect everything ({', '.join(sorted(set(map(str, causes))))}).")
+
+
+def _lacks_only_its_model(document: Any) -> bool:
+    """SkillSpector 2.9.6 calls every scan with `--no-llm` incomplete, even one that inspected every file."""
+    completeness = document.get("analysis_completeness") or {}
+    statuses = _list(completeness.get("analyzer_statuses") or [])
+    left_out = [one for one in statuses if one.get("status") not in ("completed", "not_applicable")]
+    return (
+        (document.get("metadata") or {}).get("llm_requested") is False
+        and completeness.get("ledger_exceptions") == []
+        and completeness.get("partially_inspected_files") == completeness.get("entirely_uninspected_files") == 0
+        and 0 < len(left_out) == len(_list(completeness.get("limitations") or []))
+        and all(one.get("status") == "disabled" and one.get("analyzer_id") in _NEED_A_MODEL for one in left_out)
+    )
 
 
 def _cisco(document: Any) -> Report:

@@ -32,6 +32,14 @@ def skillspector(*issues, complete=True, **more):
     return {"risk_assessment": {}, "issues": issues, **state, **more}
 
 
+def without_model(analyser="semantic_quality_policy", status="disabled", llm_requested=False, **more):
+    """This is how SkillSpector 2.9.6 reports a scan with `--no-llm`."""
+    statuses = [{"analyzer_id": "static_yara", "status": "completed"}, {"analyzer_id": analyser, "status": status}]
+    state = {"is_complete": False, "ledger_exceptions": [], "analyzer_statuses": statuses, "limitations": ["Disabled."]}
+    state |= {"partially_inspected_files": 0, "entirely_uninspected_files": 0, **more}
+    return skillspector(analysis_completeness=state, metadata={"llm_requested": llm_requested})
+
+
 def cisco(**more):
     finding = {"rule_id": "PIPE", "category": "command_injection", "severity": "HIGH", "title": "Risky"}
     finding |= {"file_path": SCRIPT, "line_number": 1, "snippet": "sudo id"}
@@ -109,6 +117,15 @@ def test_each_shape_gives_the_same_finding(document):
     [
         skillspector(complete=False),
         skillspector(execution_successful=False),
+        without_model() | {"execution_successful": False},
+        without_model(analyser="static_patterns_ssrf"),
+        without_model(status="failed"),
+        without_model(status="completed", limitations=[]),
+        without_model(llm_requested=True),
+        without_model(ledger_exceptions=[{"reason_code": "size_limit"}]),
+        without_model(partially_inspected_files=1),
+        without_model(entirely_uninspected_files=1),
+        without_model(limitations=["Disabled.", "A link was not followed."]),
         cisco(analyzers_failed=[{"analyzer": "static"}]),
         agent_scan(error={"message": "No token."}),
         {"scan_path_responses": []},
@@ -119,6 +136,10 @@ def test_each_shape_gives_the_same_finding(document):
 )
 def test_a_failed_or_partial_scan_has_a_problem(document):
     assert read(document).problems
+
+
+def test_a_scan_that_lacks_only_the_model_that_was_not_asked_for_is_whole():
+    assert not read(without_model()).problems
 
 
 @pytest.mark.parametrize(
