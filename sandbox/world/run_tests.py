@@ -216,11 +216,14 @@ def _content(name: str) -> str | None:
 
 
 def _has_pytest() -> bool:
-    """Import pytest once, for all the children."""
+    """Import pytest and its built-in plugins once, for all the children."""
     try:
         importlib.import_module("pytest")
     except ImportError:
         return False
+    # This only saves time, and is no public function of pytest's.
+    with contextlib.suppress(Exception):
+        importlib.import_module("_pytest.config").get_config()
     return True
 
 
