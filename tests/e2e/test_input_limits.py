@@ -81,7 +81,8 @@ def refusal(server, files, code=grpc.StatusCode.INVALID_ARGUMENT, most=64 * MIB,
 
 def test_a_skill_over_its_size_is_refused(server):
     files = {"big": bytes(LIMITS.skill_bytes)}
-    assert "limits.skill_bytes" in refusal(server, files, most=5 * LIMITS.skill_bytes)
+    # gRPC and protobuf hold between four and five copies of a message at once, depending on when its parts arrive.
+    assert "limits.skill_bytes" in refusal(server, files, most=6 * LIMITS.skill_bytes)
 
 
 @pytest.mark.parametrize(
