@@ -16,6 +16,12 @@ from skill_oracle.sandbox.world import host
 
 _RECIPE = Path(__file__).parent
 SUITE = "trixie"
+# Manuals and translations are a third of the files, and Docker may read them all to list a trial's changes. Some
+# packages' scripts need the manuals' folders.
+_DPKG_OPTIONS = (
+    *(f"path-exclude=/usr/share/{folder}/*" for folder in ("doc", "info", "locale", "man")),
+    *("path-include=/usr/share/doc/*/copyright", "path-include=/usr/share/man/man[1-8]"),
+)
 
 log = structlog.get_logger()
 
@@ -37,7 +43,7 @@ def scripts() -> list[str]:
 
 @functools.cache
 def recipe_digest() -> str:
-    return digest_of(SUITE, packages(), scripts())
+    return digest_of(SUITE, _DPKG_OPTIONS, packages(), scripts())
 
 
 def _folder() -> Path:
@@ -86,6 +92,7 @@ def _build(mirror: str) -> str:
     _run(unpack, "Run `skill-oracle doctor`.")
     command = [host.program("mmdebstrap"), "--variant=apt", "--format=tar", f"--include={','.join(packages())}"]
     command += [f"--mode={'unshare' if os.geteuid() else 'root'}", '--aptopt=Acquire::Retries "3"']
+    command += [f"--dpkgopt={option}" for option in _DPKG_OPTIONS]
     # The scripts' text goes into the hooks, because they run as a user who may not be able to read this folder.
     command += [f'--customize-hook=chroot "$1" /usr/bin/dash -ec {shlex.quote(script)}' for script in scripts()]
     # Remove the old archive instead of overwriting it, because the Docker backend may have a link to it.
