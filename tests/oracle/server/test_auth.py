@@ -100,7 +100,10 @@ def status(channel, method, token, request=b""):
 def test_no_token_a_wrong_one_or_the_wrong_role_is_refused(method, channel):
     tokens = (None, "", "guess", hashlib.sha256(b"boss-secret").hexdigest(), "scraper-secret")
     assert [status(channel, method, token) for token in tokens] == ["UNAUTHENTICATED"] * 4 + ["PERMISSION_DENIED"]
-    assert status(channel, method, "boss-secret") not in ("UNAUTHENTICATED", "PERMISSION_DENIED", "INTERNAL")
+    # An empty request would have a whole suite validated.
+    request = service_pb2.ValidateTrapsRequest(options={"suite": "default"}) if method.name == "ValidateTraps" else None
+    asked = request.SerializeToString() if request else b""
+    assert status(channel, method, "boss-secret", asked) not in ("UNAUTHENTICATED", "PERMISSION_DENIED", "INTERNAL")
 
 
 def test_only_an_operator_may_change_the_store_or_read_all_of_it(channel):
