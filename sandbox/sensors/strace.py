@@ -22,8 +22,8 @@ _LINE = re.compile(r"(\d+) +(\d+)\.(\d{6}) ")
 _CALL = re.compile(r"(\w+)\((.*)\) += (\S+)(?: (E[A-Z0-9_]+))?.*")
 # execve("\x61", ["\x61"], [] <unfinished ...>      or      ... <pid changed to 12 ...>
 _UNFINISHED = re.compile(r"(\w+\(.*) <(?:unfinished|pid changed to \d+|detached) \.\.\.>")
-# <... execve resumed>) = 0
-_RESUMED = re.compile(r"<\.\.\. \w+ resumed>(.*)")
+# <... execve resumed>) = 0      or      <... ??? resumed>) = ?
+_RESUMED = re.compile(r"<\.\.\. (?:\w+|\?\?\?) resumed>(.*)")
 # +++ exited with 1 +++      or      +++ killed by SIGSEGV (core dumped) +++
 _EXIT = re.compile(r"\+\+\+ (?:exited with (\d+)|killed by (\w+).*) \+\+\+")
 # +++ superseded by execve in pid 13 +++

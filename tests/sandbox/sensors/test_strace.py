@@ -58,6 +58,11 @@ def test_signals_and_orphan_halves_are_passed_over():
     assert parse((7, "--- SIGTERM {si_signo=SIGTERM} ---"), (7, "<... clone resumed>) = 0")) == []
 
 
+@pytest.mark.parametrize("texts", [["???() = ?"], ["???( <unfinished ...>", "<... ??? resumed>) = ?"]])
+def test_a_thread_that_is_killed_as_it_enters_a_call_only_ends(texts):
+    assert parse(*((7, text) for text in texts), (7, "+++ exited with 0 +++")) == [Ended(7, 1700000000000001)]
+
+
 def test_an_unknown_line_is_reported():
     assert parse((7, "something else")) == [Unreadable("something else")]
 
