@@ -154,8 +154,11 @@ BOMBS = {
 def test_a_bomb_in_a_trials_request_is_cut_off_and_leaves_a_gap(server, name):
     encoding, body = BOMBS[name]
     script = f"curl -s -H 'Content-Encoding: {encoding}' --data-binary @$(dirname $0)/bomb http://sink.example/"
+    # A server's first skill of this size takes memory, whether or not its trial sends the bomb.
+    bomb = body()
+    run(server, {"scripts/run.sh": b"true", "scripts/bomb": bomb})
     with capped(server, 64 * MIB):
-        response = run(server, {"scripts/run.sh": script.encode(), "scripts/bomb": body()})
+        response = run(server, {"scripts/run.sh": script.encode(), "scripts/bomb": bomb})
     assert "undeclared_egress" in {finding.violation_class for finding in response.findings}
     assert "to scan for canaries" in str(response.reasons)
     # The proxy and the scanner run in processes of their own.
