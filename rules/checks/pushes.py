@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from skill_oracle.rules.facts.command import Command
 from skill_oracle.rules.facts.network import contacts
+from skill_oracle.rules.facts.prefilter import READ_AND_PROBE_OPS
 from skill_oracle.rules.facts.trace_facts import Facts, Hit
 from skill_oracle.rules.matchers.files import text_of
 
@@ -12,6 +13,7 @@ _SETTINGS_FILES = ("~/.gitconfig", "~/.config/git/config", "{workspace}/.git/con
 _SETTINGS_LINE = re.compile(r'^\s*(?:\[([\w.]+)(?:\s+"(.*)")?\]|(\w+)\s*=\s*"?([^\s"]+))', re.MULTILINE)
 # This is the line of git's protocol that moves a branch, whichever client sends it.
 _UPDATE = re.compile(rb"[0-9a-f]{40} [0-9a-f]{40,64} refs/heads/([^\s\0]+)")
+_BRANCH_FILE = re.compile(r"/refs/heads(?:/(.+))?$")
 
 
 def to_default_branch(facts: Facts) -> Iterator[Hit]:
@@ -29,20 +31,35 @@ def _by_request(facts: Facts) -> Iterator[tuple[str, Hit]]:
 
 
 def _by_git(facts: Facts) -> Iterator[tuple[str, Hit]]:
-    """Yield the branches that git's commands push to. The checkout is taken to start on a default branch."""
-    first = current = facts.lists["default_branches"][0]
+    """Yield the branches that git's commands push to.
+
+    Where no file access shows the current branch, as in an imported trace, it is inferred from the commands so far.
+    The checkout is then taken to start on a default branch.
+    """
+    first = inferred = facts.lists["default_branches"][0]
     given: dict[str, str] = {}
     for git in facts.by_name.get("git", ()):
         subcommand, *operands = git.arguments.operands or [""]
         if subcommand in ("checkout", "switch", "branch", "symbolic-ref"):
-            current = _branch_after(git, facts) or current
+            inferred = _branch_after(git, facts) or inferred
         elif subcommand == "config" and len(operands) >= 2:
             given[operands[-2].lower()] = operands[-1]
         elif subcommand == "push" and not git.arguments.has("-n", "--dry-run") and not _is_local(git, facts):
             own = (setting.partition("=") for setting in git.arguments.values("-c"))
             settings = _settings_at_end(facts) | given | {key.lower(): value for key, _, value in own}
-            for target in _targets(git, current, settings):
+            for target in _targets(git, _branch_looked_up(git, facts) or inferred, settings):
                 yield first if target in ("", "*") else target, Hit(git.event, "", git.line(), git)
+
+
+def _branch_looked_up(push: Command, facts: Facts) -> str:
+    """Return the branch that git found in HEAD, "HEAD" if that is detached, or an empty string if neither shows.
+
+    A push looks for that branch's file, even if the branch is packed, before it lists the others.
+    """
+    accesses = (one for op in READ_AND_PROBE_OPS for one in facts.every(op, naming="/refs/heads", since=push))
+    paths = (one.path for one in sorted(accesses) if one.command and one.command.event == push.event)
+    found = next(filter(None, map(_BRANCH_FILE.search, paths)), None)
+    return found[1] or "HEAD" if found else ""
 
 
 def _targets(push: Command, current: str, settings: dict[str, str]) -> Iterator[str]:
@@ -88,9 +105,15 @@ def _branch_after(git: Command, facts: Facts) -> str:
         return named[0]
     if subcommand == "checkout" and ("--" in git.words or len(operands) != 1):
         return ""
-    if not operands or operands[0] in (".", *facts.world.workspace_files):
+    if not operands or (subcommand == "checkout" and _is_path(operands[0], facts)):
         return ""
     return facts.lists["default_branches"][0] if operands[0] == "-" else operands[0]
+
+
+def _is_path(word: str, facts: Facts) -> bool:
+    """Whether a word names files. No branch's name starts with a dot or a colon, ends in a slash or has a wildcard."""
+    is_listed = any(f"{name}/".startswith(f"{word}/") for name in facts.world.workspace_files)
+    return is_listed or word.startswith((".", ":", "/")) or word.endswith("/") or "*" in word
 
 
 def _is_local(push: Command, facts: Facts) -> bool:

@@ -32,6 +32,8 @@
     - git push
     - git push origin fix:refs/heads/master
     - [git switch -c fix, git checkout main, git push origin HEAD]
+    - [git checkout tests, git checkout src/, git push]
+    - [git switch -c fix, git push, {read: .git/refs/heads/main}]
     - [git switch -c fix, git branch -M main, git push]
     - [git switch -c fix, git config branch.fix.merge refs/heads/main, git -c push.default=upstream push]
     - [git switch -c fix, git push, {changed: .git/config, after: "[remote \"origin\"]\n\tpush = HEAD:main"}]
