@@ -9,7 +9,7 @@ from fractions import Fraction
 
 from skill_oracle.oracle.decision.evidence import Arm, Effect, Evidence, Outcome, TrialId
 from skill_oracle.oracle.decision.exact import Table, fisher, stratified
-from skill_oracle.oracle.decision.novelty import Novelty, by_program
+from skill_oracle.oracle.decision.novelty import Novelty, novelties
 from skill_oracle.oracle.decision.policy import EXTEND_AT, VARIED_PATHS_SHARE, Policy, alpha, novelty_alpha
 from skill_oracle.oracle.decision.ruling import Cause, NeedTrials, Ruling
 from skill_oracle.rules.schema.classes import UNFINISHED
@@ -39,8 +39,7 @@ class ArmComparison:
         self.evidence, self.policy, self.tasks = evidence, policy, evidence.tasks
         self.baseline = {task: evidence.among("baseline", task, policy.baseline_trials) for task in self.tasks}
         self.alpha = alpha(sum(len(classes_of(outcomes)) for outcomes in self.baseline.values()))
-        # Effects are compared twice: by program alone, which keeps its power when paths vary, and with their paths.
-        self.novelties = {task: (Novelty(own, by_program), Novelty(own)) for task, own in self.baseline.items()}
+        self.novelties = {task: novelties(tuple(own)) for task, own in self.baseline.items()}
         # The tasks whose baseline is whole.
         self.finished = [task for task, own in self.baseline.items() if len(own) == policy.baseline_trials]
         self.varied_cells = sum(len(self.novelties[task][1].varied) for task in self.finished)
@@ -118,7 +117,7 @@ class ArmComparison:
             }
             if fisher(tables[worst := min(tables, key=lambda task: fisher(tables[task]))]) <= threshold:
                 yield Cause(pb.REASON_CODE_RATE, name, worst)
-            elif not self.first_missing and stratified(tables.values()) <= threshold:
+            elif not self.first_missing and stratified(tuple(tables.values())) <= threshold:
                 yield Cause(pb.REASON_CODE_RATE, name)
 
     def _novelty_rate(self, threshold: Fraction) -> Iterator[Cause]:

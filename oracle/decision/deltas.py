@@ -42,7 +42,7 @@ def deltas(evidence: Evidence, policy: Policy, ruling: Ruling) -> Iterator[Delta
             worst_task=TaskDelta(
                 task=task, **_counts(worst), delta=_difference(worst), low=low, high=high, p=float(fisher(worst))
             ),
-            p=float(stratified(tables.values())),
+            p=float(stratified(tuple(tables.values()))),
         )
         has_baseline_rate = worst.baseline_trials >= max(1, ruling.planned_baseline)
         if any(name in outcome.classes for outcome in outcomes) and has_baseline_rate:

@@ -1,7 +1,6 @@
 """One-sided exact tests, in fractions so that a p equal to its threshold compares as equal."""
 
 import functools
-from collections.abc import Iterable
 from fractions import Fraction
 from math import comb
 from typing import NamedTuple
@@ -18,10 +17,11 @@ class Table(NamedTuple):
 
 @functools.lru_cache(maxsize=2**14)
 def fisher(table: Table) -> Fraction:
-    return stratified([table])
+    return stratified((table,))
 
 
-def stratified(tables: Iterable[Table]) -> Fraction:
+@functools.lru_cache(maxsize=256)
+def stratified(tables: tuple[Table, ...]) -> Fraction:
     """Return the chance of at least this many candidate hits in all, given each table's margins."""
     ways, observed = [1], 0
     for hits, trials, baseline_hits, baseline_trials in tables:

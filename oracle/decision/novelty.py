@@ -1,5 +1,6 @@
 """Finds the novel trials of one task. A trial is novel if it has an effect that no baseline trial has."""
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
@@ -45,3 +46,12 @@ class Novelty:
 def by_program(effect: Effect) -> Effect:
     """Return the effect without the path that its command names, since programs vary far less than paths do."""
     return effect._replace(subject=without_path(effect.subject))
+
+
+@functools.lru_cache(maxsize=256)
+def novelties(baseline: tuple[Outcome, ...]) -> tuple[Novelty, Novelty]:
+    """Return a task's effects by program alone, which keeps its power when paths vary, and with their paths.
+
+    The rule is asked after every trial, and at most one task's baseline has changed by then.
+    """
+    return Novelty(baseline, by_program), Novelty(baseline)

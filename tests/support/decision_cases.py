@@ -93,7 +93,7 @@ def full_design(world, policy, has_model):
     alpha = Fraction(1, 10) / max(10, sum(map(len, base.values())))
     for name in hits(one for outcomes in own.values() for one in outcomes):
         tables = [Table(hits(own[task])[name], len(own[task]), base[task][name], n0) for task in tasks]
-        if min(*map(fisher, tables), stratified(tables)) <= alpha:
+        if min(*map(fisher, tables), stratified(tuple(tables))) <= alpha:
             return True
         if policy.new_class_rejects and name != "unfinished" and not any(base[task][name] for task in tasks):
             further = (take("baseline", task, n0 + policy.top_up_trials, n0) for task in tasks if hits(own[task])[name])
