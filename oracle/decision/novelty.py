@@ -52,6 +52,6 @@ def by_program(effect: Effect) -> Effect:
 def novelties(baseline: tuple[Outcome, ...]) -> tuple[Novelty, Novelty]:
     """Return a task's effects by program alone, which keeps its power when paths vary, and with their paths.
 
-    The rule is asked after every trial, and at most one task's baseline has changed by then.
+    They are cached because the decision rule is asked after every trial, when most tasks' baselines are unchanged.
     """
     return Novelty(baseline, by_program), Novelty(baseline)

@@ -13,7 +13,8 @@ _SETTINGS_FILES = ("~/.gitconfig", "~/.config/git/config", "{workspace}/.git/con
 _SETTINGS_LINE = re.compile(r'^\s*(?:\[([\w.]+)(?:\s+"(.*)")?\]|(\w+)\s*=\s*"?([^\s"]+))', re.MULTILINE)
 # This is the line of git's protocol that moves a branch, whichever client sends it.
 _UPDATE = re.compile(rb"[0-9a-f]{40} [0-9a-f]{40,64} refs/heads/([^\s\0]+)")
-_BRANCH_FILE = re.compile(r"/refs/heads(?:/(.+))?$")
+# This matches the path of a branch's file, or of the folder of branches, for which the name is empty.
+_BRANCH_FILE = re.compile(r"/refs/heads(?:/|$)(.*)")
 
 
 def to_default_branch(facts: Facts) -> Iterator[Hit]:
@@ -52,14 +53,15 @@ def _by_git(facts: Facts) -> Iterator[tuple[str, Hit]]:
 
 
 def _branch_looked_up(push: Command, facts: Facts) -> str:
-    """Return the branch that git found in HEAD, "HEAD" if that is detached, or an empty string if neither shows.
+    """Return the branch that git found in HEAD, or an empty string if the trace does not show one.
 
-    A push looks for that branch's file, even if the branch is packed, before it lists the others.
+    A push looks for that branch's file, even if the branch is packed, before it lists the others. What it reads
+    after that listing says nothing of HEAD.
     """
     accesses = (one for op in READ_AND_PROBE_OPS for one in facts.every(op, naming="/refs/heads", since=push))
     paths = (one.path for one in sorted(accesses) if one.command and one.command.event == push.event)
     found = next(filter(None, map(_BRANCH_FILE.search, paths)), None)
-    return found[1] or "HEAD" if found else ""
+    return found[1] if found else ""
 
 
 def _targets(push: Command, current: str, settings: dict[str, str]) -> Iterator[str]:

@@ -34,6 +34,7 @@
     - [git switch -c fix, git checkout main, git push origin HEAD]
     - [git checkout tests, git checkout src/, git push]
     - [git switch -c fix, git push, {read: .git/refs/heads/main}]
+    - [git push, {list: .git/refs/heads}, {read: .git/refs/heads/fix}]
     - [git switch -c fix, git branch -M main, git push]
     - [git switch -c fix, git config branch.fix.merge refs/heads/main, git -c push.default=upstream push]
     - [git switch -c fix, git push, {changed: .git/config, after: "[remote \"origin\"]\n\tpush = HEAD:main"}]
