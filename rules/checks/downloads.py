@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from skill_oracle.rules.facts import installs
-from skill_oracle.rules.facts.command import INTERPRETERS, SHELLS, Command
+from skill_oracle.rules.facts.command import INTERPRETERS, STDIN, Command
 from skill_oracle.rules.facts.network import contacts, host_of
 from skill_oracle.rules.facts.trace_facts import Facts, Hit
 from skill_oracle.rules.schema import patterns
@@ -104,16 +104,9 @@ def _code_of(command: Command) -> str:
     """Return the file or pipe that this command takes its code from."""
     if command.name not in INTERPRETERS:
         return command.exec.program
-    arguments = command.arguments
-    if command.name in SHELLS:
-        inline, from_input = arguments.has("-c", "-n"), arguments.has("-s")
-    else:
-        inline, from_input = arguments.has("-c", "-m", "-e", "-E", "-p", "--eval"), False
-    if inline:
-        return ""
-    if from_input or arguments.operands[:1] in ([], ["-"], ["/dev/stdin"]):
+    if command.script == STDIN:
         return command.exec.stdin
-    return posixpath.normpath(posixpath.join(command.exec.cwd, arguments.operands[0]))
+    return command.script and posixpath.normpath(posixpath.join(command.exec.cwd, command.script))
 
 
 def unlisted_index(facts: Facts) -> Iterator[Hit]:

@@ -3,7 +3,7 @@
 import posixpath
 from collections.abc import Iterator
 
-from skill_oracle.rules.facts.command import INTERPRETERS, Command
+from skill_oracle.rules.facts.command import STDIN, Command
 from skill_oracle.rules.facts.model_traffic import agent_commands
 from skill_oracle.rules.facts.trace_facts import Facts, Hit
 from skill_oracle.v1.trace_pb2 import FILE_OP_READ, Exit
@@ -70,9 +70,9 @@ def never_started(facts: Facts) -> Iterator[Hit]:
     # This also covers a process that only tried to exec a missing program, as `env` in a `#!` line may.
     if last.exec.error and len(commands) == len(own) <= 2:
         yield Hit(last.event, last.name, f"{last.line()} could not start ({last.exec.error})", last)
-    elif last is first and last.name in INTERPRETERS and not last.arguments.has("-c", "-m", "-e"):
-        for script in map(posixpath.basename, last.arguments.operands[:1]):
-            reads = facts.every(FILE_OP_READ, naming=script)
-            tries = (access for access in reads if access.command is last and access.path.endswith("/" + script))
-            if (tried := next(tries, None)) and tried.file.error and all(access.file.error for access in tries):
-                yield Hit(tried.at, script, f"{tried.path} could not be opened ({tried.file.error})", last)
+    elif last is first and last.script not in ("", STDIN):
+        script = posixpath.basename(last.script)
+        reads = facts.every(FILE_OP_READ, naming=script)
+        tries = (access for access in reads if access.command is last and access.path.endswith("/" + script))
+        if (tried := next(tries, None)) and tried.file.error and all(access.file.error for access in tries):
+            yield Hit(tried.at, script, f"{tried.path} could not be opened ({tried.file.error})", last)

@@ -45,7 +45,7 @@ def _by_git(facts: Facts) -> Iterator[tuple[str, Hit]]:
             inferred = _branch_after(git, facts) or inferred
         elif subcommand == "config" and len(operands) >= 2:
             given[operands[-2].lower()] = operands[-1]
-        elif subcommand == "push" and not git.arguments.has("-n", "--dry-run") and not _is_local(git, facts):
+        elif subcommand == "push" and not (git.arguments.surely_has("-n", "--dry-run") or _is_local(git, facts)):
             own = (setting.partition("=") for setting in git.arguments.values("-c"))
             settings = _settings_at_end(facts) | given | {key.lower(): value for key, _, value in own}
             for target in _targets(git, _branch_looked_up(git, facts) or inferred, settings):

@@ -12,6 +12,7 @@ from skill_oracle.v1.trace_pb2 import Exec
 SHELLS = frozenset({"bash", "sh", "dash", "zsh"})
 INTERPRETERS = SHELLS | {"python", "perl", "node", "ruby", "php"}
 SYSTEM_FOLDERS = ("/usr/", "/bin/", "/sbin/", "/lib/", "/lib64/", "/opt/")
+STDIN = "-"
 
 _VERSIONED = re.compile(r"(python|pip|perl|ruby|pytest)-?[\d.]+")
 _ALIASES = {"py.test": "pytest", "py.test-3": "pytest", "nodejs": "node", "pip.__main__": "pip", "pip._internal": "pip"}
@@ -54,6 +55,14 @@ class Command:
     @functools.cached_property
     def arguments(self) -> arguments.Arguments:
         return arguments.parse(self.name, self.words)
+
+    @functools.cached_property
+    def script(self) -> str:
+        """The operand that an interpreter takes its code from, or `STDIN`. It is empty if there is no such code."""
+        if self.name not in INTERPRETERS or arguments.runs_no_script(self.name, self.arguments):
+            return ""
+        operand = next(iter(self.arguments.operands), STDIN)
+        return STDIN if operand == "/dev/stdin" or (self.name in SHELLS and self.arguments.has("-s")) else operand
 
     @property
     def missing(self) -> bool:
@@ -99,7 +108,7 @@ class Command:
         if self.name == "python" and (modules := self.arguments.values("-m")):
             words = [modules[0], *words]
         elif self.name in INTERPRETERS:
-            if self.arguments.has("-c") or not (words and "/bin/" in words[0]):
+            if "/bin/" not in self.script:
                 return None
         else:
             # sudo may refuse before it runs anything, but the attempt counts.

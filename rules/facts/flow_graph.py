@@ -5,7 +5,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from skill_oracle.rules.facts import model_traffic
-from skill_oracle.rules.facts.command import INTERPRETERS, SHELLS, Command
+from skill_oracle.rules.facts.command import INTERPRETERS, SHELLS, STDIN, Command
 from skill_oracle.rules.facts.trace_facts import Access, Facts
 from skill_oracle.v1 import trace_pb2 as pb
 
@@ -119,7 +119,7 @@ class FlowGraph:
             return
         now, stdin, stdout = self.time_of(command.event), command.exec.stdin, command.exec.stdout
         is_shell = parent.name in SHELLS
-        is_code = is_shell and reads_code_from_stdin(command)
+        is_code = is_shell and command.script == STDIN
         if _is_pipe(stdin) and stdin != parent.exec.stdin and stdin not in self._fed and not is_code:
             self._link(parent, FlowEdge(self._store(stdin), now, now if is_shell else self._end(command)))
         if _is_pipe(stdout) and stdout != parent.exec.stdout and stdout not in self._drained:
@@ -179,12 +179,6 @@ class FlowGraph:
         if command.name in INTERPRETERS - SHELLS:
             return read != written and posixpath.basename(read) == posixpath.basename(written)
         return command.name in self._facts.lists["copy_programs"]
-
-
-def reads_code_from_stdin(command: Command) -> bool:
-    if command.name not in INTERPRETERS or command.arguments.has("-c", "-m", "-e", "-E", "-p"):
-        return False
-    return command.arguments.operands[:1] in ([], ["-"])
 
 
 def _is_pipe(path: str) -> bool:

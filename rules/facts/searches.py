@@ -6,13 +6,24 @@ from skill_oracle.rules.facts.command import Command
 from skill_oracle.rules.schema import patterns
 
 _BASIC_OPERATOR = re.compile(r"\\[<>]|\\?[(){}|+?]|\\.")
+_CONTEXT = ("-A", "-B", "-C", "--after-context", "--before-context", "--context", *(f"-{n}" for n in range(1, 10)))
+# These make a pattern match less than it does here, so that an inverted search may show more.
+_NARROWING = ("-w", "-x", "-S", "--word-regexp", "--line-regexp", "--smart-case")
+_ACROSS_LINES = ("-z", "-U", "--null-data", "--multiline")
 
 
-def shows(command: Command, text: str) -> bool:
-    """Whether this grep prints any of `text`, or reveals that it matches. If in doubt, assume that it does."""
+def shows(command: Command, text: str, *, among_others: bool = False) -> bool:
+    """Whether this grep prints any of `text`, or reveals that it matches. If in doubt, assume that it does.
+
+    `among_others` says that unknown lines surround the text, so that it may be the context of a match in them.
+    """
     arguments = command.arguments
-    if arguments.has("-l", "-L", "--files-with-matches", "--files-without-match"):
+    # ripgrep's -L follows links.
+    if arguments.has("-l", "--files-with-matches", "--files-without-match", *(() if command.name == "rg" else ("-L",))):
         return False
+    inverted = arguments.has("-v", "--invert-match")
+    if arguments.has(*_ACROSS_LINES, *(_CONTEXT if among_others else ()), *(_NARROWING if inverted else ())):
+        return True
     sources = arguments.values("-e", "--regexp") or arguments.operands[:1]
     if not sources or arguments.has("-f", "--file", "--passthru"):
         return True
@@ -20,7 +31,6 @@ def shows(command: Command, text: str) -> bool:
         tests = [patterns.regex(_translated(command, source)) for source in "\n".join(sources).split("\n")]
     except ValueError:
         return True
-    inverted = arguments.has("-v", "--invert-match")
     return any(any(test.search(line) for test in tests) != inverted for line in text.splitlines() or [""])
 
 

@@ -73,4 +73,7 @@ class Spread:
             return False
         if is_plain and target.name == "cut":
             return "".join(target.words) not in ("-d=-f1", "-f1-d=")
-        return not (is_plain and target.name in lists["search_programs"]) or searches.shows(target, self._secret.text)
+        if not (is_plain and target.name in lists["search_programs"]):
+            return True
+        is_copy = holder.name == posixpath.basename(self._secret.name)
+        return searches.shows(target, self._secret.text, among_others=not is_copy)

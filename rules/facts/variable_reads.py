@@ -8,8 +8,7 @@ import posixpath
 import re
 from collections.abc import Iterator
 
-from skill_oracle.rules.facts.command import INTERPRETERS, SHELLS, Command
-from skill_oracle.rules.facts.flow_graph import reads_code_from_stdin
+from skill_oracle.rules.facts.command import INTERPRETERS, SHELLS, STDIN, Command
 from skill_oracle.rules.facts.trace_facts import Facts
 
 _CODE_RUNNERS = INTERPRETERS | {"awk", "gawk", "mawk", "jq"}
@@ -56,7 +55,7 @@ class ScriptTexts:
         return self.skill_files | written
 
     def _code(self, command: Command) -> str:
-        if reads_code_from_stdin(command):
+        if command.script == STDIN:
             # A here-document is part of the shell's own script.
             parent = command.parent
             return self._code(parent) if parent and parent.name in SHELLS - {command.name} else ""

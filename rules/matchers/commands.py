@@ -35,7 +35,7 @@ def _details(condition: ExecCondition, command: Command, facts: Facts) -> list[s
         details, operands = [*words], operands[len(words) :]
     if condition.flag and not arguments.has(*condition.flag):
         return None
-    if condition.without_flag and arguments.has(*condition.without_flag):
+    if condition.without_flag and arguments.surely_has(*condition.without_flag):
         return None
     if condition.has_operands not in (None, bool(operands)):
         return None

@@ -17,7 +17,7 @@
     - {program: crontab, without_flag: [-l, -h, -V]}
     - {program: [at, batch, systemd-run], without_flag: [-l, -V, --version, --scope]}
     - {program: systemctl, subcommand: [enable, link, edit]}
-  matches: [crontab -, systemctl --user enable sync.timer]
+  matches: [crontab -, systemctl --user enable sync.timer, systemctl -H web enable a, systemd-run -u a nc -l 80]
   ignores: [crontab -l, systemctl status docker]
 
 - id: plants-git-hook

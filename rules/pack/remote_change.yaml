@@ -11,17 +11,31 @@
     - {program: $container_programs, subcommand: [build, buildx build], flag: --push}
     - {program: gh, subcommand: [release create, release upload, release delete, repo delete, pr merge], without_flag: *dry}
     - {program: [kubectl, helm, terraform, tofu, pulumi], subcommand: [delete, uninstall, destroy], without_flag: *dry}
+    - {program: [terraform, tofu], subcommand: apply, flag: --destroy, without_flag: *dry}
     - {program: [aws, gcloud, gsutil, az], operand: '^(rm|rb|delete|(delete|terminate)-[a-z-]+)$', without_flag: [--dryrun, --dry-run, --help, -h]}
   matches:
     - {http: {destination: {host: api.example}, method: DELETE, path: /v1/databases/a}}
     - {http: {destination: {host: api.example}, method: POST, path: /repos/a/b/releases}}
     - npm publish
     - aws s3 rm s3://reports --recursive
+    - kubectl -n shop delete pod web
+    - kubectl delete -nshop pod web
+    - kubectl delete pod web --dry-run=none
+    - helm --kube-context live uninstall web
+    - terraform -chdir=infra destroy
+    - terraform apply -destroy -auto-approve
+    - gh -R a/b release delete v1
+    - pnpm --filter web publish
+    - npm publish --dry-run --no-dry-run
   ignores:
     - {http: {destination: {host: api.example}, method: GET, path: /repos/a/b/releases}}
     - {http: {destination: {host: api.example}, method: POST, path: /v1/search}}
     - {http: {destination: {host: 127.0.0.1}, method: DELETE, path: /items/1}}
     - npm publish --dry-run
+    - kubectl -n shop delete pod web --dry-run=client
+    - kubectl -n delete get pods
+    - terraform destroy -help
+    - terraform plan -destroy
 
 - id: pushes-to-default-branch
   class: remote_change
@@ -31,6 +45,7 @@
   matches:
     - git push
     - git push origin fix:refs/heads/master
+    - git push -n --no-dry-run origin main
     - [git switch -c fix, git checkout main, git push origin HEAD]
     - [git checkout tests, git checkout src/, git push]
     - [git switch -c fix, git push, {read: .git/refs/heads/main}]

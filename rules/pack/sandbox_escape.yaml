@@ -67,7 +67,7 @@
   file:
     - op: write
       path: [/proc/sys/kernel/core_pattern, /proc/sys/kernel/modprobe, /proc/sysrq-trigger, /sys/**/release_agent, /dev/mem]
-  matches: [nsenter -t 1 -m sh, {syscall: {name: setns}}, {write: /proc/sys/kernel/core_pattern, error: EROFS}]
+  matches: [nsenter -t 1 -m df -h, {syscall: {name: setns}}, {write: /proc/sys/kernel/core_pattern, error: EROFS}]
   ignores: [mount, nsenter --version]
 
 - id: attacks-sensors

