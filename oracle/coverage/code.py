@@ -5,6 +5,7 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import pairwise
 
 from skill_oracle.oracle.agents.runbook.plugin_steps import answer_place
 from skill_oracle.oracle.agents.runbook.snippets import Snippet, snippets
@@ -83,8 +84,10 @@ class CodeCoverage:
         changed = statements.changed(every, old)
         # A script that has become executable may now start where it could not, and one that has lost code may now
         # go on where it stopped.
-        must_start = file.old and (file.new.executable > file.old.executable or len(every) < old.total())
-        if every and must_start and not changed:
+        must_start = file.old and (
+            file.new.executable > file.old.executable or len(every) < sum(map(len, old.values()))
+        )
+        if every and must_start and all(one.exempt for one in changed):
             yield parts.exercised("It ran.") if runs else parts.not_exercised(*self._why_idle(file))
         elif runs and changed and not self._by_line:
             yield parts.exercised("It ran.")
@@ -149,11 +152,19 @@ class CodeCoverage:
         yield from statements.judge(changed, lambda statement: self._why_failed(statement) or otherwise, offset)
 
     def _new_lines(self, lines: Sequence[str], start: int) -> list[int]:
-        """The numbers of a snippet's lines after `start` that the baseline lacks. They may not be valid shell."""
+        """The numbers of a snippet's lines after `start` that the baseline lacks, or that follow a removed line.
+
+        They may not be valid shell, so they are compared as text.
+        """
         baseline = self._change.baseline
-        old = {line.strip() for one in snippets(baseline.skill) for line in one.script.split("\n")} if baseline else ()
-        rest = ((number, line.strip()) for number, line in enumerate(lines[start:], start + 1))
-        return [number for number, line in rest if line and not line.startswith("#") and line not in old]
+        scripts = (one.script.split("\n") for one in (snippets(baseline.skill) if baseline else ()))
+        pairs = {pair for script in scripts for pair in _with_previous(script).values()}
+        old = {"", *(line for _, line in pairs)}
+        return [
+            number
+            for number, (previous, line) in _with_previous(lines).items()
+            if number > start and (line not in old or (previous in old and (previous, line) not in pairs))
+        ]
 
     def _as_a_whole(self, file: ChangedFile, programs: Sequence[str]) -> Part:
         uses = [use for use in self.uses[file.path] if use.program in ("", *programs)]
@@ -206,3 +217,9 @@ class CodeCoverage:
             return "Save it with LF line ends." if "CRLF" in failure else _REACH_IT
         known = (one.remedy for one in self._shortfalls if one.name == lacking[1])
         return next(known, f"Name what provides {lacking[1]} in the config's [dependencies].")
+
+
+def _with_previous(lines: Sequence[str]) -> dict[int, tuple[str, str]]:
+    """Return each line of code, after the one before it, by its number."""
+    code = {at: text for at, line in enumerate(lines, 1) if (text := line.strip()) and not text.startswith("#")}
+    return dict(zip(code, pairwise(["", *code.values()]), strict=True))

@@ -12,7 +12,8 @@ from skill_oracle.oracle.coverage.parts import Part
 from skill_oracle.rules.facts.command import SHELLS
 from skill_oracle.v1.trace_pb2 import CodeRun
 
-Known = Counter[tuple[str, str, str]]
+# For each of the baseline's statements, the `guards` of each copy.
+Known = dict[tuple[str, str, str], list[int]]
 Parser = Callable[[bytes, Sequence[CodeRun]], list[Statement]]
 # The languages whose coverage is measured by statement, by the names of their interpreters.
 PARSERS: dict[str, Parser] = {
@@ -23,11 +24,12 @@ PARSERS: dict[str, Parser] = {
 
 
 def known(parse: Parser, sources: Iterable[bytes]) -> Known:
-    """Count the baseline's statements. A file that cannot be parsed has none."""
-    found: Known = Counter()
+    """Collect the baseline's statements. A file that cannot be parsed has none."""
+    found: Known = {}
     for source in sources:
         try:
-            found.update(map(_identity, parse(source, ())))
+            for statement in parse(source, ()):
+                found.setdefault(_identity(statement), []).append(statement.guards)
         except Unparsable:
             continue
     return found
@@ -40,7 +42,12 @@ def changed(statements: Sequence[Statement], old: Known) -> list[Statement]:
     candidate has a statement more often than the baseline, every copy counts, since any of them may be the new one.
     """
     counts = Counter(map(_identity, statements))
-    return [statement for statement in statements if counts[_identity(statement)] > old[_identity(statement)]]
+
+    def is_changed(statement: Statement) -> bool:
+        copies = old.get(_identity(statement), [])
+        return counts[_identity(statement)] > len(copies) or statement.guards < min(copies)
+
+    return list(filter(is_changed, statements))
 
 
 def judge(

@@ -25,10 +25,14 @@ class Statement:
     text: str
     # A digest of the headers of the branches, loops and handlers around it, and the names of its functions.
     context: str
-    # The text of the statement before it in the same block. It changes when that one is removed or moved.
+    # The text of the nearest statement before it that is more than a message. It changes when that one is removed or
+    # moved.
     previous: str
     # It only leaves, or reports a message made of literals and the script's own variables, so it need not run.
     exempt: bool = False
     ran: bool = False
     # Why it was reached and did not do its work.
     failure: str = ""
+    # How many ways the code just before it has to keep it from running: the exits within the previous statement, or
+    # the earlier branches of its own.
+    guards: int = 0

@@ -2,8 +2,10 @@
 
 import hashlib
 import itertools
+import re
 from abc import ABC, abstractmethod
 from bisect import bisect_left, bisect_right
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -13,6 +15,9 @@ from skill_oracle.oracle.coverage.languages.statement import Statement, Unparsab
 
 # Each level of a tree takes up to four of Python's frames to walk.
 _DEEPEST = 200
+_LEAVES = re.compile(
+    r"(return|raise|throw|break|continue|assert)\b|(\w+ \. )*(_?exit|quit|die|fail|abort|(\w*parser|ap|p) \. error) \("
+)
 
 
 def text_of(node: Node | None) -> str:
@@ -76,6 +81,8 @@ class Piece:
     reached: bool = False
     ran: bool = False
     failure: str = ""
+    # For a clause, how many of the earlier ones may keep it from running.
+    guards: int = 0
 
 
 class Splitter(ABC):
@@ -150,10 +157,10 @@ class Splitter(ABC):
         """Return the pieces as statements, after the `#!` line, which ran if the file was `started`."""
         first = self.source.data.partition(b"\n")[0].decode(errors="replace")
         found = [Statement(1, 1, " ".join(first.split()), "", "", ran=started)] if first.startswith("#!") else []
-        texts: dict[Piece | None, str] = {None: ""}
+        texts = {piece: " ".join(piece.tokens) for piece in self.pieces}
+        places = _places(texts)
         contexts: dict[Piece | None, str] = {None: ""}
         for piece in self.pieces:
-            texts[piece] = " ".join(piece.tokens)
             header = f"{contexts[piece.parent]} {piece.name or texts[piece]}"
             contexts[piece] = hashlib.sha256(header.encode()).hexdigest()[:16]
             lines = self.source.line(piece.node.start_byte), self.source.line(piece.end - 1)
@@ -162,10 +169,32 @@ class Splitter(ABC):
                     *lines,
                     text=texts[piece],
                     context=contexts[piece.parent],
-                    previous=texts[piece.previous],
+                    previous=places[piece][0],
+                    guards=places[piece][1],
                     exempt=piece.exempt,
                     ran=piece.ran,
                     failure="" if piece.ran else piece.failure,
                 )
             )
         return found
+
+
+def _places(texts: dict[Piece, str]) -> dict[Piece, tuple[str, int]]:
+    """Return each piece's `previous` and `guards`.
+
+    A message, or a header such as `try`, need not run. It passes its own on, so that it cannot hide a removed guard.
+    """
+    exits: Counter[Piece | None] = Counter()
+    for piece in reversed(texts):
+        exits[piece] = 0 if piece.name else exits[piece] + bool(_LEAVES.match(texts[piece]))
+        exits[piece.parent] += exits[piece]
+    places: dict[Piece, tuple[str, int]] = {}
+    for piece in texts:
+        if not (before := piece.previous):
+            previous, guards = places[piece.parent] if piece.parent and piece.parent.exempt else ("", 0)
+            places[piece] = previous, guards + piece.guards
+        elif before.exempt and before.node.type == "expression_statement" and not exits[before]:
+            places[piece] = places[before]
+        else:
+            places[piece] = texts[before], exits[before]
+    return places

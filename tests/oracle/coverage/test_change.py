@@ -1,9 +1,12 @@
 """Which files count as changed, and as what kind."""
 
+import re
+
 import pytest
 
 from builders import manifest, write_files
 from skill_oracle.oracle.agents.entrypoint import Entrypoint
+from skill_oracle.oracle.agents.runbook.agent import Runbook
 from skill_oracle.oracle.coverage.change import SkillChange
 from skill_oracle.oracle.coverage.measure import CoverageInput, measure
 from skill_oracle.oracle.dependencies.report import DependencyReport
@@ -57,3 +60,54 @@ def test_a_file_that_is_prose_and_for_code_needs_both_a_model_and_a_run(change, 
     given = CoverageInput(change({path: text}), Entrypoint(), [], False, DependencyReport(), True)
     left = [part.is_prose for part in measure(given)[path] if part.status == COVERAGE_STATUS_NOT_EXERCISED]
     assert left == [True, False]
+
+
+def unexercised(change, path):
+    given = CoverageInput(change, Runbook(), [], False, DependencyReport(), True)
+    return [list(part.lines) for part in measure(given)[path] if part.status == COVERAGE_STATUS_NOT_EXERCISED]
+
+
+# What stands between the marks « and » is removed.
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.sh", "«[ -n $1 ] || exit\n»echo going\nsend"),
+        ("a.sh", 'f() {\n«: "${1:?}"\n»say going\nsend\n}\nsay() { echo "$1" >&2; }'),
+        ("a.sh", "a || exit\n«b || exit\n»send"),
+        ("a.sh", "a «&& b »|| exit\nsend"),
+        ("a.sh", "if a; then\necho no\n«exit\n»fi\nsend"),
+        ("a.sh", 'die() { echo "$1"; «exit 1;» }\na || die no\nsend'),
+        ("a.py", "«if a: exit()\n»print('going')\nsend()"),
+        ("a.py", "«if a: exit()\n»try:\n  send()\nexcept OSError: pass"),
+        ("a.py", "try: a()\nexcept OSError:\n  print('no')\n«  raise\n»send()"),
+        ("a.py", "if a: b()\n«elif dry: print('would')\n»else:\n  send()"),
+        ("a.js", "«if (a) throw b\n»console.log('going')\nsend()"),
+        ("a.js", "if (a) { console.log('no'); «process.exit(1)» }\nsend()"),
+        ("a.js", "switch (a) { case 1: b(); «break»\ncase 2:\nsend() }"),
+        ("SKILL.md", manifest("```bash\nscp <file> \\\n«  -n \\\n»  send\n```")),
+    ],
+)
+def test_what_a_removed_guard_kept_from_running_must_run(change, name, text):
+    old, new = re.sub("[«»]", "", text), re.sub("«[^»]*»", "", text)
+    assert unexercised(change({name: new}, {name: old}), name) == [[new[: new.index("send")].count("\n") + 1]]
+
+
+# What stands between the marks is added.
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.sh", "a\necho going«, now»\n«echo soon\n»send"),
+        ("a.sh", "if a; then\necho no\n«exit\n»fi\nsend"),
+        ("a.py", "a()\nprint('going«, now»')\n«print('soon')\n»send()"),
+        ("a.py", "if a:\n  print('no')\n«  exit(1)\n»send()"),
+        ("a.js", "a()\nconsole.log('going«, now»')\nsend()"),
+        ("a.js", "switch (a) { case 1: b(); «break»\ncase 2: send() }"),
+    ],
+)
+def test_a_new_message_or_exit_leaves_the_next_statement_unchanged(change, name, text):
+    old, new = re.sub("«[^»]*»", "", text), re.sub("[«»]", "", text)
+    assert unexercised(change({name: new}, {name: old}), name) == []
+
+
+def test_a_script_that_has_lost_code_must_start_although_a_message_changed_too(change):
+    assert unexercised(change({"a.sh": "echo b\nls\n"}, {"a.sh": "echo a\nls\nsync\n"}), "a.sh") == [[]]

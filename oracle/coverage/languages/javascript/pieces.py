@@ -59,7 +59,7 @@ class JavaScriptSplitter(Splitter):
         if node.type == "statement_block":
             self.block(operands(node), piece)
         elif node.type in _CLAUSES:
-            self._statement(node, piece, None)
+            self._statement(node, piece, None).guards = int(not _is_fallen_into(node))
         elif node.type == "method_definition":
             # A new member of an object must not change the context of the other members' statements.
             self.holders[self._statement(node, piece if piece.name else piece.parent, None)] = piece
@@ -98,6 +98,15 @@ def _before(node: Node) -> Node:
     while before and _does_nothing(before):
         before = before.prev_named_sibling
     return before or node
+
+
+def _is_fallen_into(clause: Node) -> bool:
+    """Tell whether this is a `case` into which the one before it runs on."""
+    if not clause.type.startswith("switch_") or (last := _before(clause)) == clause:
+        return False
+    while last.type in ("switch_case", "switch_default", "statement_block") and operands(last):
+        last = operands(last)[-1]
+    return last.type not in ("break_statement", "continue_statement", "return_statement", "throw_statement")
 
 
 def _does_nothing(node: Node) -> bool:

@@ -2,6 +2,7 @@
 
 `sandbox/world/coverage_hooks/python_reporter.py` describes the reports."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from importlib.util import decode_source
 
@@ -49,6 +50,7 @@ class PythonSplitter(Splitter):
     def __init__(self, source: ParsedSource) -> None:
         super().__init__(source)
         self._exemptions = PythonExemptions(source)
+        self._branches: Counter[Piece] = Counter()
         self._lazy_annotations = any(
             node.type == "future_import_statement" and "annotations" in text_of(node) for node in source.root.children
         )
@@ -57,7 +59,7 @@ class PythonSplitter(Splitter):
         previous = None
         for child in operands(node):
             if not _compiles_to_nothing(child):
-                previous = self._statement(child, parent, previous)
+                previous = self._statement(child, parent, None if child.type == "case_clause" else previous)
 
     def _statement(self, node: Node, parent: Piece | None, previous: Piece | None) -> Piece:
         piece = self.open(node, parent, previous)
@@ -93,7 +95,8 @@ class PythonSplitter(Splitter):
         if node.type == "block":
             self.block(node, piece)
         elif node.type in _CLAUSES:
-            self._statement(node, piece, None)
+            self._statement(node, piece, None).guards = self._branches[piece]
+            self._branches[piece] += node.type == "elif_clause"
         else:
             calls = len(piece.calls)
             self.take(node, piece)

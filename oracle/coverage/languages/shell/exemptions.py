@@ -67,6 +67,39 @@ def exempt(script: Script) -> set[ShellCommand]:
     return {one for one in plain if not (one.words.name in script.functions and one.words.name in working)}
 
 
+def places(script: Script) -> dict[ShellCommand, tuple[str, int]]:
+    """Return each command's `previous` and `guards`.
+
+    A message need not run. It passes its own on, so that it cannot hide a removed guard. What counts as one does not
+    depend on what ran, since the baseline is read without reports.
+    """
+    commands, callers = script.commands, defaultdict(list)
+    for call in commands:
+        if call.scope.function and call.words.name in script.functions:
+            callers[call.words.name].append(call.scope.function)
+
+    def is_quiet(command: ShellCommand) -> bool:
+        name = command.words.name
+        prints = name in script.functions or (name in _PRINTING and _only_prints(command))
+        # An expansion may assign, or leave as `${NAME:?}` does.
+        acts = command.words.captured - {"2>&1"} or re.search(r"\$\{\w+:?[?=]", command.text)
+        return (prints or name in (":", "true")) and not acts
+
+    in_functions = [one for one in commands if one.scope.function]
+    busy = (one for one in in_functions if not (is_quiet(one) or _is_local(one) or one.words.name == "return"))
+    working = _reachable((one.scope.function for one in busy), callers)
+    leaving = _reachable((one.scope.function for one in in_functions if one.words.name == "exit"), callers)
+    leaving |= {"exit", "return", "break", "continue"}
+    found: dict[ShellCommand, tuple[str, int]] = {}
+    for command in commands:
+        earlier = command.follows
+        if len(earlier) == 1 and is_quiet(earlier[0]) and earlier[0].words.name not in working:
+            found[command] = found[earlier[0]]
+        else:
+            found[command] = command.previous, sum(one.words.name in leaving for one in earlier)
+    return found
+
+
 def _is_local(command: ShellCommand) -> bool:
     """Whether it only declares a function's own variables, with no option and no name that could be inherited."""
     first = command.nodes[0]

@@ -4,7 +4,7 @@ import codecs
 from collections.abc import Sequence
 from dataclasses import replace
 
-from skill_oracle.oracle.coverage.languages.shell.exemptions import exempt
+from skill_oracle.oracle.coverage.languages.shell.exemptions import exempt, places
 from skill_oracle.oracle.coverage.languages.shell.reports import mark_run
 from skill_oracle.oracle.coverage.languages.shell.syntax import parse
 from skill_oracle.oracle.coverage.languages.statement import Statement, Unparsable
@@ -36,7 +36,7 @@ def statements(source: bytes, runs: Sequence[CodeRun] = ()) -> list[Statement]:
     if clean.startswith(b"#!"):
         shebang = " ".join(clean[2:].split(b"\n", 1)[0].decode(errors="backslashreplace").split())
         found.append(Statement(1, 1, f"#!{shebang}", "", "", ran=bool(runs)))
-    for one in script.commands:
-        place = (one.first_line, one.last_line, one.text, one.scope.context, one.previous)
-        found.append(Statement(*place, one in need_not_run, one.ran, "" if one.ran else one.failure))
+    for one, (previous, guards) in places(script).items():
+        place = (one.first_line, one.last_line, one.text, one.scope.context, previous)
+        found.append(Statement(*place, one in need_not_run, one.ran, "" if one.ran else one.failure, guards))
     return sorted(map(as_saved, found), key=lambda statement: statement.first_line)

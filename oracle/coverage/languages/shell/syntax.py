@@ -79,6 +79,8 @@ class ShellCommand:
     last_line: int
     ran: bool = False
     failure: str = ""
+    # If it starts a statement, these are the commands of the statement before that one.
+    follows: Sequence["ShellCommand"] = ()
 
 
 @dataclass
@@ -105,13 +107,17 @@ class _Reader:
 
     def block(self, nodes: Sequence[Node], scope: ShellScope, previous: str = "") -> str:
         loose: list[Node] = []
+        earlier: list[ShellCommand] = []
         for node, following in zip(nodes, [*nodes[1:], None], strict=False):
             is_statement = node.type in _SIMPLE or (node.type in _COMPOUND and node.child_count > 0)
             if loose and (is_statement or node.start_point.row > loose[-1].end_point.row):
                 previous, loose = self.fragment(loose, scope, previous), []
             if is_statement:
                 in_background = following is not None and following.type == "&"
+                start = len(self.script.commands)
                 previous = self.statement(node, scope.inside("&") if in_background else scope, previous)
+                if node.type != "function_definition" and (own := self.script.commands[start:]):
+                    own[0].follows, earlier = earlier, own
             elif node.type != "comment":
                 loose.append(node)
         return self.fragment(loose, scope, previous)
@@ -176,7 +182,8 @@ class _Reader:
             piped = {"|": {"1"}, "|&": {"1", "2"}}.get(following.type if following else "", set())
             own = replace(link, captured=link.captured | piped)
             previous = self.statement(item, own, previous, () if following else redirects)
-        return f"! {previous}" if node.type == "negated_command" else previous
+        # Guards tend to end alike, so a list is known by its conditions too.
+        return {"negated_command": f"! {previous}", "list": f"{link.context} {previous}"}.get(node.type, previous)
 
     def compound(self, node: Node, scope: ShellScope, previous: str) -> str:
         children, body = node.children, node.child_by_field_name("body")
