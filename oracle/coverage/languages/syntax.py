@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from tree_sitter import Language, Node, Parser
 
+from skill_oracle.oracle.coverage.languages.layout import spellings
 from skill_oracle.oracle.coverage.languages.statement import Statement, Unparsable
 
 # Each level of a tree takes up to four of Python's frames to walk.
@@ -96,6 +97,7 @@ class Splitter(ABC):
         self.source = source
         self.pieces: list[Piece] = []
         self._call_starts = [node.start_byte for node in source.nodes if node.type in self.CALLS]
+        self._spellings = spellings(source.nodes)
         self._token_starts: list[int] = []
         self._owners: list[Piece] = []
 
@@ -137,7 +139,8 @@ class Splitter(ABC):
             self._token(end, node.end_byte, piece)
 
     def _token(self, start: int, end: int, piece: Piece) -> None:
-        piece.tokens.append(self.source.data[start:end].decode(errors="replace"))
+        if text := self._spellings.get(start, self.source.data[start:end].decode(errors="replace")):
+            piece.tokens.append(text)
         piece.end = end
         self._token_starts.append(start)
         self._owners.append(piece)

@@ -75,11 +75,17 @@ def test_layout_comments_and_semicolons_change_nothing():
     assert changed("if (a) f()", "if (a) {\n  f();\n}") == []
 
 
+def test_a_formatters_quotes_commas_and_brackets_change_nothing():
+    assert changed("x = a + b; f(c => g('d', [e]))", 'x = (a + b); f((c) => g("d", [e,],),)') == []
+
+
 @pytest.mark.parametrize(
     ("before", "after", "expected"),
     [
         ("if (a) { f(); g() }", "if (a) { f() } g()", ["g ( )"]),
-        ("if (a) f()", "if (b) f()", ["if ( b )", "f ( )"]),
+        ("if (a) f()", "if (b) f()", ["if b", "f ( )"]),
+        ("let a = b, c", "let a = (b, c)", ["let a = ( b , c )"]),
+        ("f('a', 'b')", "f(\"a' , 'b\")", ["f ( \"a' , 'b\" )"]),
         ("a && f()", "b && f()", ["b && …", "f ( )"]),
         ("const f = (a) => { g() }", "const f = (b) => { g() }", ["const f = ( b ) =>"]),
         ("x = { a() { f() } }", "x = { a() { f() }, b: 1 }", ["x = { , b : 1 }"]),

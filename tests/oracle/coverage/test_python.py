@@ -74,6 +74,11 @@ def test_layout_comments_and_docstrings_change_nothing():
     assert changed(before, '"""Doc."""\n\ndef f( a ):  # why\n    "Doc."\n    g(a, 2)\n    pass\n    h()\n') == []
 
 
+def test_a_formatters_quotes_commas_and_brackets_change_nothing():
+    before = "from a import b\nif c and d: e = f(f'{g}', (1, 2)) + 'h'"
+    assert changed(before, 'from a import (b,)\nif (c and d): e = (f(f"{g}", (1, 2,),) + "h")') == []
+
+
 @pytest.mark.parametrize(
     ("before", "after", "expected"),
     [
@@ -81,6 +86,9 @@ def test_layout_comments_and_docstrings_change_nothing():
         ("if a:\n  f()", "if b:\n  f()", ["if b :", "f ( )"]),
         ("a and f()", "b and f()", ["b and …", "f ( )"]),
         ("def f(a):\n  g()", "def f(a, b):\n  g()", ["def f ( a , b ) :"]),
+        ("x = (a)", "x = (a,)", ["x = ( a , )"]),
+        ("x = a + b * c", "x = (a + b) * c", ["x = ( a + b ) * c"]),
+        ("x[a]", "x[a,]", ["x [ a , ]"]),
         ("return\nf()", "f()", ["f ( )"]),
         ("f('a b\\n')", "f('a  b\\n')", ["f ( ' a  b\\n ' )"]),
         ("f'{a:>3}'", "f'{a:<3}'", ["f' { a : <3 } '"]),

@@ -179,7 +179,7 @@ def test_a_missing_module_and_an_uncaught_exception_are_named(trace):
     assert [(one.text, one.failure) for one in found(trace, "forms.py") if one.failure] == [
         ("import os , openpyxl", "the module openpyxl is missing"),
         (
-            'data = open ( " /absent/input.csv " )',
+            "data = open ( ' /absent/input.csv ' )",
             "FileNotFoundError: [Errno 2] No such file or directory: '/absent/input.csv'",
         ),
     ]
