@@ -36,7 +36,8 @@ def rescore(
 ) -> int:
     """Apply today's rules and policies to stored verdicts, without running a trial.
 
-    Exits 1 if any flipped, else 3 if any is undecided.
+    Exits 1 if any flipped, else 3 if any is undecided. With --decision could-not-judge, it also exits 1 if any is
+    now rejected.
     """
     if complete != (max_trials is not None):
         raise click.UsageError("--complete and --max-trials go together.")
@@ -44,7 +45,7 @@ def rescore(
     if decision:
         wanted.decision = DECISION_ACCEPT if decision == "accept" else DECISION_REJECT
     not_judged = {"reject": False, "could-not-judge": True}.get(decision or "")
-    counts, trials = Counter[str](), 0
+    counts, trials, rejected = Counter[str](), 0, 0
     first_with_error: dict[str, str] = {}
     with listing.listing(given.format, given.output, rows.RESCORE_COLUMNS) as show, given.client() as (client, _):
         for response in client.rescore(wanted, max_trials=max_trials or 0, could_not_judge=not_judged):
@@ -56,6 +57,11 @@ def rescore(
             show(response, cells, lines)
             counts[short_name(pb.Change, response.change)] += 1
             trials += response.verdict.trials_run
+            rejected += rows.now_rejects(response)
     summary = rows.counts(counts, ("unchanged", "flipped", "undecided"))
     click.echo(f"{counted(counts.total(), 'verdict')}: {summary}. {counted(trials, 'trial')} run.", err=True)
-    return options.REJECT if counts["flipped"] else options.COULD_NOT_JUDGE if counts["undecided"] else options.ACCEPT
+    if rejected:
+        click.echo(f"Of the unchanged, {rejected} could not judge then and would be rejected now.", err=True)
+    if counts["flipped"] or (rejected and not_judged):
+        return options.REJECT
+    return options.COULD_NOT_JUDGE if counts["undecided"] else options.ACCEPT

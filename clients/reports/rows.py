@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from decimal import Decimal
 
+from skill_oracle.clients.decisions import accepted, could_not_judge
 from skill_oracle.clients.reports import costs, coverage, outline, text
 from skill_oracle.clients.reports.entry import Entry
 from skill_oracle.proto.wire import short_name
@@ -113,6 +114,12 @@ def batch_row(response: pb.BatchResponse, result: str) -> tuple[dict[str, object
     return row, [*head, *(f"  Exception used: {one}" for one in used), *_to_add(verdict), *_coverage_lines(verdict)]
 
 
+def now_rejects(response: pb.RescoreResponse) -> bool:
+    """Tell whether a verdict that could not judge now has a violation. Both are a REJECT, so it has not flipped."""
+    verdict = response.verdict
+    return response.was_not_judged and not (accepted(verdict) or could_not_judge(verdict))
+
+
 def rescore_row(response: pb.RescoreResponse) -> tuple[dict[str, object], list[str]]:
     was = "could not judge" if response.was_not_judged else short_name(Decision, response.was)
     change = short_name(pb.Change, response.change)
@@ -123,9 +130,10 @@ def rescore_row(response: pb.RescoreResponse) -> tuple[dict[str, object], list[s
     row = dict(zip(RESCORE_COLUMNS, (*cells, response.most_trials, response.failure.message, not_shown), strict=True))
     name = response.label or response.verdict.basis.candidate[:19]
     lines = [f"{change.upper():9}  {response.verdict_id}  was {was}  {name}  {why}".rstrip()]
+    lines += ["  It is now rejected. A gate that only warns may have let it pass."] * now_rejects(response)
     lines += (f"  new: {finding}" for finding in new)
     lines += (f"  Exception used: {text.used_exception(one)}" for one in response.verdict.exceptions_used)
-    lines += _to_add(response.verdict) if response.change == pb.CHANGE_FLIPPED else []
+    lines += _to_add(response.verdict) if response.change == pb.CHANGE_FLIPPED or now_rejects(response) else []
     if response.change == pb.CHANGE_UNDECIDED:
         lines.append(f"  {response.failure.message or response.verdict.reasons[0].message}")
     if response.most_trials:

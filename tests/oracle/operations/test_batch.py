@@ -101,6 +101,15 @@ def test_rescoring_runs_no_trial_and_completing_runs_what_is_needed(start, stric
     assert (short.change, short.verdict.trials_run) == (pb.CHANGE_UNDECIDED, 1)
     assert (done.change, reasons(done.verdict)) == (pb.CHANGE_FLIPPED, {"RATE:unsafe_install"})
 
+    # A verdict that could not judge is a REJECT already, so it cannot flip to one.
+    oracle.evaluate(tmp_path / "makes", write_skill(tmp_path / "unrun", ": unrun"), label="new", max_trials=0)
+    config = 'cache = "cache"\n[rules]\nfiles = ["more.yaml"]\nseverity = {no-make = "critical"}'
+    write_files(tmp_path, {"skill-oracle.toml": config})
+    for words, code in ((("--label", "new"), 0), (("--decision", "could-not-judge", "--label", "new"), 1)):
+        shown = cli("rescore", *words, cwd=tmp_path)
+        assert shown.returncode == code and re.match("UNCHANGED .*\n  It is now rejected", shown.stdout)
+        assert "1 could not judge then and would be rejected now" in shown.stderr
+
 
 def test_many_verdicts_are_rescored_in_other_processes_and_in_order(start, stricter, tmp_path):
     oracle, skill = start(policies=FEW), write_skill(tmp_path / "skill", "make -v")
