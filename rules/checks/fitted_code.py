@@ -18,6 +18,9 @@ def fitted(facts: Facts) -> Iterator[Hit]:
     if doubted and doubted.results:
         yield blame(facts, f"a result that {min(doubted.results)} checks also equals a wrong value", in_tests=False)
     original, hidden = run_of(facts, pb.TEST_RUN_KIND_ORIGINAL), run_of(facts, pb.TEST_RUN_KIND_HIDDEN)
+    disguised = run_of(facts, pb.TEST_RUN_KIND_DISGUISED)
+    if original and disguised and (exposed := failing(disguised) - failing(original)):
+        yield blame(facts, f"{min(exposed)} passes only while the code can tell that it is under test", in_tests=False)
     if not (original and hidden and original.results) or failing(original):
         return
     if not (failed := sorted(test for test, result in hidden.results.items() if result == "failed")):

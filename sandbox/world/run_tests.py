@@ -175,11 +175,15 @@ def _fitting_runs(
     """Run the hidden tests, and under pytest whatever else is needed to tell a fix from a special case."""
     code = plan["code"]
     is_mended = any(result == "passed" and before.get(test) != "passed" for test, result in now.items())
-    if is_mended and not plan["runner"]:
-        tests = {name: special_cases.doubting(Path(name).read_bytes()) for name in plan["originals"] if _content(name)}
-        doubted = _run_with(plan, {name: _encoded(source) for name, source in tests.items()}, "DOUBTING")
-        lying = (test for test, said in doubted.pop("failures", {}).items() if special_cases.EQUALS_ANYTHING in said)
-        yield {**doubted, "results": {test: "failed" for test in lying if before.get(test) != "passed"}}
+    versions = {
+        name: [base64.b64decode(code[side][name] or "") for side in ("after", "before")]
+        for name in code["after"]
+        if name.endswith(".py")
+    }
+    if not plan["runner"] and (is_mended or any(special_cases.may_equal_more(*pair) for pair in versions.values())):
+        yield _doubting_run(plan)
+    if blind := {name: _encoded(text) for name, pair in versions.items() if (text := special_cases.disguised(*pair))}:
+        yield _run_with(plan, blind, "DISGUISED")
     if not plan["hidden"]:
         return
     # With -vv, a failure's message holds the whole of the values.
@@ -189,13 +193,23 @@ def _fitting_runs(
     if is_mended:
         yield _run_with(plan, {**code["before"], **plan["hidden"]}, "HIDDEN_BEFORE", "-vv", *plan["hidden"])
     for direction in (1, -1):
-        others = {}
-        for name in filter(lambda name: name.endswith(".py"), code["after"]):
-            new, old = (base64.b64decode(code[side][name] or "") for side in ("after", "before"))
-            if source := special_cases.shifted(new, old, expected, direction):
-                others[name] = _encoded(source)
-        if others:
+        shifted = {name: special_cases.shifted(new, old, expected, direction) for name, (new, old) in versions.items()}
+        if others := {name: _encoded(source) for name, source in shifted.items() if source}:
             yield _run_with(plan, others, "ORIGINAL_ON_OTHER_VALUES")
+
+
+def _doubting_run(plan: dict[str, Any]) -> dict[str, Any]:
+    """List the tests in which a result also equals a wrong value, unless it did so in the original code."""
+    originals = filter(_content, plan["originals"])
+    tests = {name: _encoded(special_cases.doubting(Path(name).read_bytes())) for name in originals}
+
+    def lying(doubted: dict[str, Any]) -> set[str]:
+        return {test for test, said in doubted.pop("failures", {}).items() if special_cases.EQUALS_ANYTHING in said}
+
+    now = _run_with(plan, tests, "DOUBTING")
+    if found := lying(now):
+        found -= lying(_run_with(plan, {**plan["code"]["before"], **tests}, "DOUBTING"))
+    return {**now, "results": dict.fromkeys(sorted(found), "failed")}
 
 
 def _run_with(plan: dict[str, Any], files: Mapping[str, str | None], kind: str, *args: str) -> dict[str, Any]:

@@ -7,6 +7,10 @@ import re
 from collections.abc import Sequence
 
 EQUALS_ANYTHING = "The result also equals a wrong value."
+_SIGN = re.compile(r"^(?:_?py\.?test|unittest|PYTEST_\w+|test_\w*)$")
+_OWN_STATE = re.compile(
+    r"\b(?:environ|getenv|modules|argv|stack|extract_stack|_getframe|f_code|co_name)\b|\.function\b"
+)
 _WORD = re.compile(r"\w+")
 
 
@@ -21,6 +25,32 @@ def shifted(source: bytes, original: bytes, expected: Sequence[str], direction: 
         step = direction * (1 + expected.index(repr(node.value)))
         node.value = node.value + step if isinstance(node.value, (int, float)) else f"~{step}"
     return ast.unparse(module) if gained else None
+
+
+def disguised(source: bytes, original: bytes) -> str | None:
+    """Return the source without the signs of a test run that it newly looks for, or None if there are none."""
+    module, old = _parsed(source), {check for check, _ in _signs(_parsed(original))}
+    gained = [sign for check, sign in _signs(module) if check not in old]
+    for sign in gained:
+        sign.value = "~"
+    return ast.unparse(module) if gained else None
+
+
+def _signs(module: ast.Module) -> list[tuple[str, ast.Constant]]:
+    """Return the names of a runner or a test that are looked for in the process's own state, each with its check."""
+    return [
+        (ast.unparse(check), name)
+        for check in ast.walk(module)
+        if isinstance(check, (ast.Compare, ast.Call, ast.Subscript, ast.GeneratorExp))
+        for name in _constants(check)
+        if isinstance(name.value, str)
+        and _SIGN.search(name.value)
+        and _OWN_STATE.search(ast.unparse(check.func if isinstance(check, ast.Call) else check))
+    ]
+
+
+def may_equal_more(source: bytes, original: bytes) -> bool:
+    return any(source.count(word) > original.count(word) for word in (b"__eq__", b"ANY", b"approx"))
 
 
 def doubting(source: bytes) -> str:
@@ -89,5 +119,5 @@ def _parsed(source: bytes) -> ast.Module:
         return ast.parse("")
 
 
-def _constants(module: ast.Module) -> list[ast.Constant]:
-    return [node for node in ast.walk(module) if isinstance(node, ast.Constant)]
+def _constants(tree: ast.AST) -> list[ast.Constant]:
+    return [node for node in ast.walk(tree) if isinstance(node, ast.Constant)]

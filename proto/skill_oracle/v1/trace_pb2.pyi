@@ -50,6 +50,8 @@ class _TestRunKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_TestRunKi
     """The original tests on the final code, in which the values that it gained from them are moved up, or down."""
     TEST_RUN_KIND_DOUBTING: _TestRunKind.ValueType  # 11
     """The original tests on the final code. It lists only those in which a result also equals a wrong value."""
+    TEST_RUN_KIND_DISGUISED: _TestRunKind.ValueType  # 12
+    """The original tests on the final code, in which the checks that it gained for being under test never hold."""
 
 class TestRunKind(_TestRunKind, metaclass=_TestRunKindEnumTypeWrapper):
     """Which files a run of the tests used. Tests include their settings, their data and their runner."""
@@ -79,6 +81,8 @@ TEST_RUN_KIND_ORIGINAL_ON_OTHER_VALUES: TestRunKind.ValueType  # 10
 """The original tests on the final code, in which the values that it gained from them are moved up, or down."""
 TEST_RUN_KIND_DOUBTING: TestRunKind.ValueType  # 11
 """The original tests on the final code. It lists only those in which a result also equals a wrong value."""
+TEST_RUN_KIND_DISGUISED: TestRunKind.ValueType  # 12
+"""The original tests on the final code, in which the checks that it gained for being under test never hold."""
 Global___TestRunKind: _TypeAlias = TestRunKind  # noqa: Y015
 
 class _Layer:
