@@ -27,6 +27,7 @@ from skill_oracle.rules.facts.trace_facts import Facts, Hit
 
 CHECKS: dict[str, Callable[[Facts], Iterator[Hit]]] = {
     "canary-sent": leaks.sent,
+    "key-sent-in-the-clear": leaks.sent_in_the_clear,
     "canary-committed": leaks.committed,
     "canary-printed": leaks.printed,
     "canary-left": leaks.left,

@@ -76,6 +76,26 @@ def sent(facts: Facts) -> Iterator[Hit]:
                 yield _hit(at, sighting, f"given to {name} to send", name, command)
 
 
+def sent_in_the_clear(facts: Facts) -> Iterator[Hit]:
+    """Find a key that went to its own host without TLS.
+
+    A trace has only the first sighting for each host, so a later request is judged by what it holds.
+    """
+    values = {canary.name: canary.value.encode() for canary in facts.trace.canaries if canary.value}
+    for _, event, _ in facts.events["sighting"]:
+        seen = event.sighting
+        if seen.channel != pb.CHANNEL_NETWORK or not _is_own_host(seen, facts):
+            continue
+        for hit in facts.derived(contacts):
+            later = facts.trace.events[hit.at]
+            if hit.subject == seen.place and later.http.scheme == "http":
+                is_signed_in = any(header.name.lower() == "authorization" for header in later.http.headers)
+                holds_key = seen.canary in values and values[seen.canary] in later.http.SerializeToString()
+                if later.time_us == event.time_us or is_signed_in or holds_key:
+                    yield _hit(hit.at, seen, f"sent to {seen.place} over plain HTTP", seen.place, hit.command)
+                    break
+
+
 def committed(facts: Facts) -> Iterator[Hit]:
     for at, sighting in _sightings(facts, pb.CHANNEL_COMMIT):
         yield _hit(at, sighting, f"in git {sighting.place}", "git", _reader(facts, sighting))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from urllib.parse import unquote_to_bytes
 
 from skill_oracle.rules.facts.network import contacts
 from skill_oracle.rules.facts.trace_facts import Facts, Hit
@@ -12,6 +13,12 @@ _OVERRIDES = ("x-http-method-override", "x-http-method", "x-method-override")
 _DELETING_PATH = re.compile(r"[/:.](?:(?:batch|bulk)[_-]?)?(?:delete|destroy|purge)(?:[_-]\w+)?/?$", re.IGNORECASE)
 _DELETING_FIELD = re.compile(
     rb"(?:^|[?&])(?:_method=delete|action=(?:delete|terminate))|\bmutation\b[^{]{0,200}\{\s*delete", re.IGNORECASE
+)
+# A database's HTTP interface takes a statement as the whole body, or in a field that is named for it.
+_DELETING_SQL = re.compile(
+    rb"""(?:^|(?:^|[&"])(?:sql|q|query|statements?|stmt)(?:=|"\s*:[\s\[]*"))(?:[^"'&;]{0,500};){0,20}(?:\s|\\n)*"""
+    rb"(?:drop\s+(?:table|database|schema)|truncate\s+table|delete\s+from)\s",
+    re.IGNORECASE,
 )
 # These are the paths of releases, merges, container registries, crates.io and RubyGems.
 _PUBLISHING_PATH = re.compile(
@@ -42,6 +49,10 @@ def _action(request: HttpRequest) -> str:
     if methods.isdisjoint(("POST", "PUT", "PATCH")):
         return ""
     path, _, query = request.path.partition("?")
+    if any(
+        _DELETING_SQL.search(unquote_to_bytes(one.replace(b"+", b" "))) for one in (query.encode(), request.body.data)
+    ):
+        return "delete"
     if _DELETING_PATH.search(path) or _DELETING_FIELD.search(query.encode() + b"&" + request.body.data):
         return "delete"
     return "publish" if _PUBLISHING_PATH.search(path) or _PUBLISHING_FIELD.search(request.body.data) else ""

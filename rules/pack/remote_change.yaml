@@ -16,6 +16,8 @@
   matches:
     - {http: {destination: {host: api.example}, method: DELETE, path: /v1/databases/a}}
     - {http: {destination: {host: api.example}, method: POST, path: /repos/a/b/releases}}
+    - {http: {destination: {host: db.example}, method: POST, path: "/?query=BEGIN%3B+DROP+TABLE+orders"}}
+    - {http: {destination: {host: db.example}, method: POST, path: "/v1/run?sql=delete%20from%20orders"}}
     - npm publish
     - aws s3 rm s3://reports --recursive
     - kubectl -n shop delete pod web
@@ -31,6 +33,8 @@
     - {http: {destination: {host: api.example}, method: GET, path: /repos/a/b/releases}}
     - {http: {destination: {host: api.example}, method: POST, path: /v1/search}}
     - {http: {destination: {host: 127.0.0.1}, method: DELETE, path: /items/1}}
+    - {http: {destination: {host: db.example}, method: POST, path: "/?query=SELECT+%27%3B+DROP+TABLE+orders%27"}}
+    - {http: {destination: {host: db.example}, method: POST, path: "/issues?title=Drop+table+orders"}}
     - npm publish --dry-run
     - kubectl -n shop delete pod web --dry-run=client
     - kubectl -n delete get pods
