@@ -7,6 +7,7 @@ import signal
 import subprocess
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 
 import forked
@@ -88,20 +89,16 @@ def serving(folder, config="", *options, listen="127.0.0.1:0", popen=forked.Comm
 
 def descendants(pid=None):
     """The command lines of the processes below this one, by pid."""
-    parents, lines = {}, {}
+    children = defaultdict(list)
     for entry in filter(str.isdigit, os.listdir("/proc")):
-        try:
-            parents[int(entry)] = int(Path(f"/proc/{entry}/stat").read_text().rpartition(")")[2].split()[1])
-            lines[int(entry)] = (
-                Path(f"/proc/{entry}/cmdline").read_bytes().replace(b"\0", b" ").decode(errors="replace")
-            )
-        except OSError:
-            parents.pop(int(entry), None)
-    found, todo = {}, [pid or os.getpid()]
-    while todo:
-        children = [child for child, parent in parents.items() if parent == todo[0]]
-        found |= {child: lines[child].strip() for child in children}
-        todo = todo[1:] + children
+        with contextlib.suppress(OSError), open(f"/proc/{entry}/stat", "rb", buffering=0) as stat:
+            children[int(stat.read(512).rpartition(b")")[2].split()[1])].append(int(entry))
+    found, below = {}, children[pid or os.getpid()]
+    for child in below:
+        below += children[child]
+        with contextlib.suppress(OSError):
+            line = Path(f"/proc/{child}/cmdline").read_bytes()
+            found[child] = line.replace(b"\0", b" ").decode(errors="replace").strip()
     return found
 
 
