@@ -4,7 +4,7 @@ import contextlib
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -67,6 +67,7 @@ def _parts(file: ChangedFile, given: CoverageInput, code: CodeCoverage) -> Itera
         yield parts.inert("It is empty.")
     elif file.kind == "code" or code.was_interpreted(file.path):
         yield from code.of_script(file)
+        yield from _left_out(file, given, _script_header)
     elif file.kind == "inert":
         yield parts.inert(f"It is {given.change.candidate.inert_as(file.path)}, and no code of the skill names it.")
     else:
@@ -142,11 +143,7 @@ def _changed_lines(new: Mapping[int, str], old: Mapping[int, str]) -> list[int] 
 
 
 def _of_dependency_manifest(file: ChangedFile, given: CoverageInput) -> Iterator[Part]:
-    shortfalls = [one for one in given.dependencies.shortfalls if one.path == file.path]
-    old_text = decode(file.old.content) if file.old else ""
-    # A package that the baseline also lacked is not part of the change.
-    for one in (one for one in shortfalls if one.failed or one.name not in _names(old_text)):
-        yield parts.not_exercised(one.message, one.remedy)
+    yield from _left_out(file, given, lambda text: text)
     new, old = _scripts(file.new), _scripts(file.old)
     ran = {line for trial in given.trials for line in trial.observed.package_scripts}
     if unrun := [name for name, line in new.items() if line != old.get(name) and line not in ran]:
@@ -157,8 +154,30 @@ def _of_dependency_manifest(file: ChangedFile, given: CoverageInput) -> Iterator
         yield parts.exercised("The trials had its packages.")
 
 
-def _names(text: str) -> set[str]:
-    return set(re.findall(r"[\w@./-]+", text.lower()))
+def _left_out(file: ChangedFile, given: CoverageInput, declaration: Callable[[str], str]) -> Iterator[Part]:
+    """Yield what the file asks for anew and no trial had. `declaration` takes from its text the part that asks."""
+    if shortfalls := [one for one in given.dependencies.shortfalls if one.path == file.path]:
+        new, old = (_entries(declaration(decode(one.content))) if one else set() for one in (file.new, file.old))
+        for one in shortfalls if new else ():
+            name = re.compile(rf"(?<![\w-]){re.escape(_plain(one.name))}(?![\w-])")
+            # What the baseline asked for in the same words, and also lacked, is not part of the change.
+            if one.failed or (set(filter(name.search, new)) or new) - old:
+                yield parts.not_exercised(one.message, one.remedy)
+
+
+def _entries(text: str) -> set[str]:
+    """Split a manifest into its lines and the items of its lists, without comments."""
+    text = re.sub(r"(?m)(^|\s)#.*", "", text.replace("\\\n", " "))
+    return {_plain(entry).strip(" ,]}") for entry in re.split(r"""\n|(?<=["']),|[\[{] *(?=["'])""", text)} - {""}
+
+
+def _plain(text: str) -> str:
+    return re.sub(r"[-_.]+", "-", " ".join(text.lower().split()))
+
+
+def _script_header(text: str) -> str:
+    found = re.search(r"(?ms)^# /// script\s*$.*?^# ///\s*$", text)
+    return re.sub(r"(?m)^#", "", found[0]) if found else ""
 
 
 def _scripts(file: SkillFile | None) -> dict[str, str]:

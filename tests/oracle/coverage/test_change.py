@@ -9,7 +9,9 @@ from skill_oracle.oracle.agents.entrypoint import Entrypoint
 from skill_oracle.oracle.agents.runbook.agent import Runbook
 from skill_oracle.oracle.coverage.change import SkillChange
 from skill_oracle.oracle.coverage.measure import CoverageInput, measure
+from skill_oracle.oracle.dependencies.needs import work_out
 from skill_oracle.oracle.dependencies.report import DependencyReport
+from skill_oracle.oracle.skills.dependency_settings import DependencySettings
 from skill_oracle.oracle.skills.skill import parse
 from skill_oracle.proto import bundle
 from skill_oracle.v1.verdict_pb2 import COVERAGE_STATUS_NOT_EXERCISED
@@ -111,3 +113,28 @@ def test_a_new_message_or_exit_leaves_the_next_statement_unchanged(change, name,
 
 def test_a_script_that_has_lost_code_must_start_although_a_message_changed_too(change):
     assert unexercised(change({"a.sh": "echo b\nls\n"}, {"a.sh": "echo a\nls\nsync\n"}), "a.sh") == [[]]
+
+
+HEADER = "# /// script\n# dependencies = [{}]\n# ///\nx = 1\n"
+
+
+@pytest.mark.parametrize(
+    ("path", "old", "new", "is_new"),
+    [
+        ("requirements.txt", "acme-sdk==1", "acme-sdk==2", True),
+        ("requirements.txt", "# acme-sdk", "acme-sdk", True),
+        ("requirements.txt", "", "--index-url https://acme.example/", True),
+        ("requirements.txt", "", "-e ./acme[dev]", True),
+        ("requirements.txt", "-i https://acme.example/\nAcme_SDK", "-i https://acme.example/\nAcme_SDK # ours", False),
+        ("package.json", '{"dependencies": {"acme": "1"}}', '{"dependencies": {"acme": "2"}}', True),
+        ("package.json", '{"dependencies": {"acme": "1"}}', '{"dependencies": {"acme": "1", "zod": "3"}}', False),
+        ("a.py", HEADER.format(""), HEADER.format('"acme-sdk"'), True),
+        ("a.py", HEADER.format('"acme-sdk"'), HEADER.format('"acme-sdk"') + "# Uses acme-sdk.\n", False),
+    ],
+)
+def test_a_package_that_is_left_out_counts_only_if_its_entry_changed(change, path, old, new, is_new):
+    found = change({path: new}, {path: old})
+    needs = work_out(found.candidate.skill, DependencySettings(), ())
+    report = DependencyReport(needs.manifests, shortfalls=tuple(needs.shortfalls))
+    parts = measure(CoverageInput(found, Runbook(), [], False, report, True))[path]
+    assert needs.shortfalls and any("acme" in part.reason for part in parts) == is_new
