@@ -60,9 +60,11 @@ _NEEDS_RESPONSES = re.compile(r"responses/|gpt-(5\.([4-9]|\d\d)|[6-9]|[12]\d)|co
 _TASK_FILE, _TRAJECTORY = "/run/task.md", "/tmp/mini.traj.json"
 _FOLLOW_UPS_FILE, _IMPORT = "/run/session.json", "from minisweagent.run.mini import app"
 # This script adds the agent's packages to its own path only, so the programs that the agent starts do not see them. It
-# also leaves nothing but the agent's submission on stdout.
+# also leaves nothing but the agent's submission on stdout. Garbage is collected seldom, since LiteLLM's import makes
+# many objects that stay.
 _LAUNCHER = f"""
-import json, os, sys
+import gc, json, os, sys
+gc.set_threshold(500_000)
 sys.path.insert(0, sys.argv.pop(1))
 stdout = os.dup(1)
 os.dup2(2, 1)
