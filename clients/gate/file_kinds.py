@@ -41,6 +41,10 @@ def is_document(path: str) -> bool:
     return is_text_for_a_model(path) and not _REQUIREMENTS.search(path)
 
 
+def is_script(path: str) -> bool:
+    return path.lower().endswith((".sh", ".bash", ".py", ".js", ".mjs", ".cjs", ".ts", ".mts", ".rb", ".pl", ".ps1"))
+
+
 def is_unused(name: str) -> bool:
     return bool(is_document(name) or INERT.fullmatch(name) or _DEVELOPMENT.fullmatch(name))
 

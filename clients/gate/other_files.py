@@ -15,6 +15,7 @@ from skill_oracle.clients.gate.file_kinds import (
     INSTRUCTIONS,
     PROJECT_SETTINGS,
     is_document,
+    is_script,
     is_text_for_a_model,
     is_unused,
     is_version_bump,
@@ -24,7 +25,7 @@ from skill_oracle.clients.gate.file_kinds import (
 from skill_oracle.clients.gate.links import LinkedTree, LinkTarget, parent
 from skill_oracle.clients.gate.plugins import PROMPT_KINDS, Plugins, is_marketplace, strings
 from skill_oracle.clients.gate.references import ReferenceFinder
-from skill_oracle.clients.gate.repository import LINK
+from skill_oracle.clients.gate.repository import EXECUTABLE, LINK
 from skill_oracle.clients.gate.versions import Version
 
 # An `unjudged` file is only listed, while `prose` and `code` count as not exercised. The mildest kind comes first.
@@ -222,7 +223,9 @@ class _Uses:
         ):
             return None
         reason = f"It is {'run' if runs else 'named'} by {reader.path}, and no trial has it."
-        by_script = not reader.in_skill and not is_text_for_a_model(reader.path)
+        # A skill's script may import another, or run it through a variable, with no command before its name.
+        is_program = is_script(path) or self._tree.files[path].mode == EXECUTABLE
+        by_script = (is_program or not reader.in_skill) and not is_text_for_a_model(reader.path)
         if runs or (by_script and anchored and not is_prose):
             return _Use(target, "code", reason)
         if INSTRUCTIONS.fullmatch(path):

@@ -187,6 +187,16 @@ def test_a_plugins_files_are_code_prose_or_of_no_account(repo, folder, definitio
     assert kinds(repo) == {f"{folder}/{path}".removeprefix("./"): kind for path, kind in expected.items()}
 
 
+def test_a_script_that_a_skills_script_names_outside_the_skill_is_code(repo):
+    own = {"a.js": "require('../js/util')", "a.py": "sys.path.append(join(here, '..', 'py'))\nimport util"}
+    write_skill(repo / "chore", 'LIB="$(dirname "$0")/../../sh"\n. "$LIB/util.sh"', own)
+    expected = {"js/util.js": "code", "py/util.py": "code", "sh/util.sh": "code", "sh/notes.md": "unjudged"}
+    write_files(repo, dict.fromkeys([*expected, "other/util.py"], "x"))
+    commit("change")
+    edit(repo, [*expected, "other/util.py"])
+    assert kinds(repo) == expected
+
+
 def test_a_file_that_a_skill_hook_or_server_names_is_never_harmless(repo):
     body = "Read ../../docs/guide.md and CLAUDE.md.\n```sh\nbash ${CLAUDE_PLUGIN_ROOT}/docs/notes.md\n```"
     start = 'cd "$(dirname "$0")"  \n# See README.md.\n. ../tests/env.sh\nsh "$ROOT/skills/chore/evals/x.sh"'
