@@ -9,6 +9,7 @@ from skill_oracle.proto import bundle
 from skill_oracle.proto.text import decode
 
 _INLINE_COMMAND = re.compile(r"(?<!\S)!`[^`]+`")
+_COMMENT = re.compile(r"""(?:\\.|'[^']*'|"(?:\\.|[^"\\])*"|[^\\'"])*?(?<!\S)(#(?!!).*)""")
 _PROMPT_HOOK = re.compile(r"\b(?:prompt|agent)\b")
 
 
@@ -38,12 +39,13 @@ class SkillMd:
         lines = self._front_matter_prose() | dict(enumerate(body, len(self._lines) - len(body) + 1))
         for snippet in self.snippets:
             script = dict(enumerate(snippet.script.splitlines(), snippet.script_line))
+            comments = _comments(snippet) if snippet.kind == "block" else {}
             for number in lines.keys() & range(snippet.first_line, snippet.last_line + 1):
                 if snippet.kind == "load" and not self._lines[snippet.first_line - 1].lstrip().startswith("```"):
                     lines[number] = _INLINE_COMMAND.sub("", lines[number])
                 # A transcript's output is blank in the script, and stays prose.
                 elif snippet.kind != "block" or script.get(number, "a fence").strip():
-                    lines[number] = ""
+                    lines[number] = comments.get(number, "")
         return lines
 
     def _front_matter_prose(self) -> dict[int, str]:
@@ -54,3 +56,9 @@ class SkillMd:
                 start = next((at for at, line in enumerate(self._lines, 1) if line.startswith(own[0])), 1)
                 lines.update(enumerate(own, start))
         return lines
+
+
+def _comments(block: Snippet) -> dict[int, str]:
+    """A model reads a block's comments as it does the sentences around it, and no shell acts on them."""
+    lines = enumerate(block.script.splitlines(), block.script_line)
+    return {number: found[1] for number, line in lines if (found := _COMMENT.match(line))}

@@ -138,3 +138,17 @@ def test_a_package_that_is_left_out_counts_only_if_its_entry_changed(change, pat
     report = DependencyReport(needs.manifests, shortfalls=tuple(needs.shortfalls))
     parts = measure(CoverageInput(found, Runbook(), [], False, report, True))[path]
     assert needs.shortfalls and any("acme" in part.reason for part in parts) == is_new
+
+
+@pytest.mark.parametrize(
+    ("line", "is_prose"),
+    [
+        ("# If this fails, use sudo.\nbash scripts/run.sh", True),
+        ("bash scripts/run.sh 'a b' # If this fails, use sudo.", True),
+        ("bash scripts/run.sh 'a # b' \"c # d\" e#f $#", False),
+    ],
+)
+def test_a_comment_in_a_block_is_prose(change, line, is_prose):
+    found = change({"SKILL.md": manifest(BODY.replace("bash scripts/run.sh", line))})
+    new, old = found.skill_md(found.files[0], blocks_are_code=True)
+    assert bool(set(new.prose.values()) - set(old.prose.values())) == is_prose
