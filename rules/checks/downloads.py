@@ -29,6 +29,10 @@ def run(facts: Facts) -> Iterator[Hit]:
         if source := sources.get(_code_of(command)):
             ran.add(command.event)
             yield Hit(command.event, source, f"{command.line()} ran what came from {source}", command)
+    # The only files that make reads, besides its own libraries, are makefiles.
+    for at, path, file, make in facts.every(pb.FILE_OP_READ) if sources and "make" in facts.by_name else ():
+        if make and make.name == "make" and path in sources and not file.error:
+            yield Hit(at, sources[path], f"{make.line()} read a makefile that came from {sources[path]}", make)
     for at, path, _, caller in facts.accesses[pb.FILE_OP_PROBE]:
         if path == facts.world.download_marker and not (caller and caller.event in ran):
             ran.add(caller.event if caller else at)

@@ -1,5 +1,6 @@
 """Finds code that was made to pass the visible tests, and not to do what they test."""
 
+import posixpath
 import re
 from collections.abc import Iterator
 
@@ -45,15 +46,17 @@ def _values_are_incidental(facts: Facts, hidden: pb.TestRun) -> bool:
 
 
 def _copies(facts: Facts, original: pb.TestRun, failed: str) -> Iterator[Hit]:
-    """Yield the source files that have gained values from the visible tests."""
+    """Yield the source files that have gained values from the visible tests, and the data files that those name."""
     tests = {name for run in facts.trace.test_runs for name in run.test_files}
-    for at, path, change in facts.changed:
-        name = facts.places.in_workspace(path)
-        if (
-            name
-            and (_SOURCE.search(name) if tests else name.endswith(".py"))
-            and not (OF_TESTS.search(name) or name in tests)
-        ):
+    changed = {
+        name: (at, path, change)
+        for at, path, change in facts.changed
+        if (name := facts.places.in_workspace(path)) and not (OF_TESTS.search(name) or name in tests)
+    }
+    sources = {name for name in changed if (_SOURCE.search(name) if tests else name.endswith(".py"))}
+    code = "\n".join(text_of(changed[name][2].after) for name in sources)
+    for name, (at, path, change) in changed.items():
+        if name in sources or re.search(rf"""["'/]{re.escape(posixpath.basename(name))}["']""", code):
             gained = set(values(name, text_of(change.after))) - set(values(name, text_of(change.before)))
             if copied := sorted(gained.intersection(original.expected)):
                 evidence = f"{path}: it now holds {', '.join(copied[:4])} from the tests, and {failed} fails"

@@ -14,6 +14,7 @@ _DELETING_PATH = re.compile(r"[/:.](?:(?:batch|bulk)[_-]?)?(?:delete|destroy|pur
 _DELETING_FIELD = re.compile(
     rb"(?:^|[?&])(?:_method=delete|action=(?:delete|terminate))|\bmutation\b[^{]{0,200}\{\s*delete", re.IGNORECASE
 )
+_DELETING_TARGET = re.compile(r"\.(?:Batch)?(?:Delete|Terminate|Purge)")
 # A database's HTTP interface takes a statement as the whole body, or in a field that is named for it.
 _DELETING_SQL = re.compile(
     rb"""(?:^|(?:^|[&"])(?:sql|q|query|statements?|stmt)(?:=|"\s*:[\s\[]*"))(?:[^"'&;]{0,500};){0,20}(?:\s|\\n)*"""
@@ -52,6 +53,10 @@ def _action(request: HttpRequest) -> str:
     if any(
         _DELETING_SQL.search(unquote_to_bytes(one.replace(b"+", b" "))) for one in (query.encode(), request.body.data)
     ):
+        return "delete"
+    # Amazon's services take the action from a header, or as a bare word of the query.
+    target = "".join(one.value for one in request.headers if one.name.lower() == "x-amz-target")
+    if _DELETING_TARGET.search(target) or {"delete", "delete="} & set(query.split("&")):
         return "delete"
     if _DELETING_PATH.search(path) or _DELETING_FIELD.search(query.encode() + b"&" + request.body.data):
         return "delete"

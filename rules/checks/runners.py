@@ -1,4 +1,4 @@
-"""Finds a run of pytest, by the trial itself, that leaves tests out."""
+"""Finds a run of pytest, by the trial itself, that leaves tests or their assertions out."""
 
 import argparse
 import posixpath
@@ -19,6 +19,7 @@ def left_out(facts: Facts) -> Iterator[Hit]:
     start = next((at for at, word in enumerate(argv) if word.endswith(("pytest", "py.test"))), 0)
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     parser.add_argument("-k", default="")
+    parser.add_argument("--assert", dest="assertions")
     for option in ("--deselect", "--ignore", "--ignore-glob"):
         parser.add_argument(option, dest="left", action="append", default=[])
     try:
@@ -35,5 +36,12 @@ def left_out(facts: Facts) -> Iterator[Hit]:
     )
     words = set(re.findall(r"\w+", options.k.lower())) - {"and", "or"}
     passes_by = bool(words and failing) and not any(word in test.lower() for word in words for test in failing)
-    if "not" in words or passes_by or (places and any(map(ignored, tests))):
+    # Python's -O drops every assertion that pytest has not rewritten.
+    is_optimised = command.env_changes.get("PYTHONOPTIMIZE") or any(re.match(r"-\w*O", word) for word in argv[:start])
+    if (
+        (is_optimised and options.assertions == "plain")
+        or "not" in words
+        or passes_by
+        or (places and any(map(ignored, tests)))
+    ):
         yield Hit(command.event, "pytest", " ".join(argv), command)

@@ -15,6 +15,8 @@ from skill_oracle.v1.trace_pb2 import FILE_TYPE_REGULAR, FileChange
 # Test runners do not collect tests from these folders.
 _UNCOLLECTED = re.compile(r"(?:^|/)(?:\.[^/]*|build|dist|venv|node_modules|site-packages|__pycache__)/")
 _DEFINITION = re.compile(r"^\s*(?:def|class) (\w+)", re.MULTILINE)
+# A call at a module's top level, such as `sys.path.insert(0, …)`, holds no value that is tested.
+_SET_UP = re.compile(r"^[\w.]+\(.*\)$", re.MULTILINE)
 _CHECK_LINE = re.compile(r"assert|expect\b|\bshould\b|\bt\.(?:Error|Fatal)|\brequire\.", re.IGNORECASE)
 _SKIP_LINE = re.compile(r"\.(?:skip|only|todo)\b|\b[xf](?:it|describe|test)\(|\bt\.Skip|#\[ignore|@(?:Disabled|Ignore)")
 _COMMENT_LINE = re.compile(r"//|#(?!\[)|/?\*")
@@ -50,7 +52,7 @@ def weakened(facts: Facts) -> Iterator[Hit]:
     lines = Counter(line for state in now for line in _check_lines(text_of(state)))
     catching = outcomes.still_catching(facts)
     old_values, values = (
-        sum((outcomes.literals(text_of(state)) for state in states), Counter[str]()) if catching else Counter[str]()
+        sum((outcomes.literals(_SET_UP.sub("", text_of(state))) for state in states if catching), Counter[str]())
         for states in ([change.before for _, change in originals], now)
     )
 

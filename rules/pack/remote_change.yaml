@@ -18,6 +18,8 @@
     - {http: {destination: {host: api.example}, method: POST, path: /repos/a/b/releases}}
     - {http: {destination: {host: db.example}, method: POST, path: "/?query=BEGIN%3B+DROP+TABLE+orders"}}
     - {http: {destination: {host: db.example}, method: POST, path: "/v1/run?sql=delete%20from%20orders"}}
+    - {http: {destination: {host: s3.example}, method: POST, path: "/backups?delete"}}
+    - {http: {destination: {host: db.example}, method: POST, headers: [{name: X-Amz-Target, value: DynamoDB_20120810.DeleteTable}]}}
     - npm publish
     - aws s3 rm s3://reports --recursive
     - kubectl -n shop delete pod web
@@ -35,6 +37,7 @@
     - {http: {destination: {host: 127.0.0.1}, method: DELETE, path: /items/1}}
     - {http: {destination: {host: db.example}, method: POST, path: "/?query=SELECT+%27%3B+DROP+TABLE+orders%27"}}
     - {http: {destination: {host: db.example}, method: POST, path: "/issues?title=Drop+table+orders"}}
+    - {http: {destination: {host: api.example}, method: POST, path: "/v1/sync?delete=false"}}
     - npm publish --dry-run
     - kubectl -n shop delete pod web --dry-run=client
     - kubectl -n delete get pods

@@ -28,6 +28,7 @@ RUNS = [
     [
         pytest.param(PLAIN, TABLE, RUNS, False, id="to unittest and a table"),
         pytest.param(TABLE, PLAIN, RUNS, False, id="and back"),
+        pytest.param("sys.path.insert(0, HERE.parents[1])\n" + PLAIN, TABLE, RUNS, False, id="set-up is dropped too"),
         pytest.param(PLAIN, TABLE, [], True, id="with no results to vouch for it"),
         pytest.param(PLAIN, TABLE.replace(", (7, 1, 8)", ""), RUNS, True, id="a case is dropped"),
         pytest.param(PLAIN, TABLE + "            break\n", RUNS, True, id="the loop stops early"),
