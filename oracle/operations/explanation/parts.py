@@ -2,10 +2,12 @@
 
 import difflib
 import itertools
-from collections.abc import Hashable, Iterator, Sequence
+import re
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from skill_oracle.oracle.operations.explanation.saving import FileForm
 from skill_oracle.oracle.operations.explanation.search import Kept
 from skill_oracle.oracle.operations.explanation.units import Unit, split
 from skill_oracle.proto import bundle
@@ -40,9 +42,11 @@ class _Edit(NamedTuple):
 class _FileChange(NamedTuple):
     old: SkillFile | None
     new: SkillFile | None
-    # The part that is the file as a whole, if any.
+    # The part that is the file as a whole, if any. If both versions are split, it is the change of form alone.
     part: int | None
     edits: Sequence[_Edit] = ()
+    # The baseline's form and the candidate's. A new file has only the second.
+    forms: Sequence[FileForm] = ()
 
 
 class SplitChange:
@@ -72,14 +76,17 @@ class SplitChange:
     def _split(self, path: str, old: SkillFile | None, new: SkillFile | None) -> _FileChange:
         if old == new:
             return _FileChange(old, new, None)
-        before, after = split(old) if old else [], new and split(new)
-        is_whole = before is None or after is None or (old and new and old.content == new.content)
+        before, after = old and split(old), new and split(new)
+        if before and after:
+            part = None if before.form == after.form else self._add(ChangePart(path))
+            edits = self._edits(path, list(_aligned(before.units, after.units)), None)
+            return _FileChange(old, new, part, list(edits), (before.form, after.form))
         # A skill cannot lack its manifest.
-        is_needed = path == self._manifest and not old
-        part = None if is_needed or (old and not is_whole) else self._add(ChangePart(path, removed=not new))
-        if is_whole or not (old or any(unit.statements for unit in after or ())):
+        part = None if path == self._manifest and not old else self._add(ChangePart(path, removed=not new))
+        if old or not (after and any(unit.statements for unit in after.units)):
             return _FileChange(old, new, part)
-        return _FileChange(old, new, part, list(self._edits(path, list(_aligned(before or [], after or [])), part)))
+        edits = self._edits(path, [(None, unit) for unit in after.units], part)
+        return _FileChange(old, new, part, list(edits), (after.form,))
 
     def _edits(self, path: str, pairs: Sequence[_Pair], file_part: int | None) -> Iterator[_Edit]:
         # The statements whose first line was added or removed take those inside them along.
@@ -116,16 +123,17 @@ class SplitChange:
             yield _Edit(old, new, numbers[name])
 
     def _file(self, change: _FileChange, kept: Kept) -> SkillFile | None:
-        old, new, part, edits = change
-        if part is not None and part not in kept:
+        old, new, part, edits, forms = change
+        is_kept = part is None or part in kept
+        if not (is_kept or (old and forms)):
             return old
-        if not new or all(edit.part is None or edit.part in kept for edit in edits):
+        if not new or (is_kept and all(edit.part is None or edit.part in kept for edit in edits)):
             return new
-        units = list(self._units(edits, kept))
-        if old and [unit.key for unit in units] == [edit.old.key for edit in edits if edit.old]:
+        units, form = list(self._units(edits, kept)), forms[-1 if is_kept else 0]
+        # The baseline's own bytes let its stored trials be used.
+        if old and form == forms[0] and _outline(units) == _outline(edit.old for edit in edits if edit.old):
             return old
-        text = "".join(unit.lead + unit.text for unit in units)
-        return SkillFile(path=new.path, content=text.encode(), executable=new.executable)
+        return form.save(new.path, "".join(unit.lead + unit.text for unit in units))
 
     def _units(self, edits: Sequence[_Edit], kept: Kept) -> Iterator[Unit]:
         filled = {new.block for old, new, part in edits if new and (old or part is None or part in kept)}
@@ -140,17 +148,31 @@ class SplitChange:
                 filled.add(new.block)
                 unit = replace(new, text=new.filler)
             if not unit:
-                dropped = dropped or (new if new and new.is_prose and "\n" in new.lead else None)
+                dropped = dropped or (new if new and ("\n" in new.lead or not last) else None)
                 continue
-            if dropped and unit.is_prose and unit.text and unit.lead.count("\n") < dropped.lead.count("\n"):
-                # The sentence now starts the paragraph or the item that the dropped one started.
-                unit = replace(unit, lead="\n" + unit.lead if "\n" in unit.lead else dropped.lead)
+            if dropped and unit.text and (not last or unit.lead.count("\n") < dropped.lead.count("\n")):
+                unit = replace(unit, lead=_lead_in_place_of(dropped, unit, old))
             elif last and unit.text and "\n" not in unit.lead and not (unit.is_prose and last.is_prose):
                 unit = replace(unit, lead="\n" + unit.lead)
             elif last and unit.text and not unit.lead and last.text.isascii():
                 unit = replace(unit, lead=" ")
             dropped, last = None, unit
             yield unit
+
+
+def _lead_in_place_of(dropped: Unit, unit: Unit, old: Unit | None) -> str:
+    """Return the lead of a unit that now starts the file, paragraph or item that the dropped one started."""
+    if "\n" not in unit.lead:
+        return dropped.lead if unit.is_prose and dropped.is_prose else "\n" + unit.lead
+    if not (unit.is_prose and dropped.is_prose) and old and 0 < old.lead.count("\n") <= unit.lead.count("\n"):
+        # The blank line came with the dropped code.
+        return unit.lead
+    return dropped.lead[: dropped.lead.rfind("\n") + 1] + unit.lead.rpartition("\n")[2]
+
+
+def _outline(units: Iterable[Unit]) -> list[tuple[str, str]]:
+    """Return what a file says, without its wrapping and the numbers of its lists."""
+    return [(re.sub(r"[\s\d]", "", unit.lead), unit.key) for unit in units]
 
 
 def _aligned(old: Sequence[Unit], new: Sequence[Unit]) -> Iterator[_Pair]:
@@ -173,5 +195,6 @@ def _paired(old: Sequence[Unit], new: Sequence[Unit]) -> Iterator[_Pair]:
         yield from ((None, unit) for unit in new)
         return
     yield from _paired(old[:i], new[:j])
-    yield old[i], new[j]
+    # No mutant takes out a fixed unit or puts one back, so it cannot stand for another.
+    yield from [(old[i], new[j])] if old[i].is_fixed == new[j].is_fixed else [(old[i], None), (None, new[j])]
     yield from _paired(old[i + 1 :], new[j + 1 :])

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import tree_sitter_javascript
 import tree_sitter_python
@@ -12,24 +13,29 @@ from tree_sitter import Language, Node, Parser
 from skill_oracle.oracle.agents.runbook import markdown
 from skill_oracle.oracle.coverage.kinds import programs
 from skill_oracle.oracle.coverage.languages.shell.parser import tree as shell_tree
+from skill_oracle.oracle.operations.explanation import saving
 from skill_oracle.oracle.skills.skill import NOT_PROSE
-from skill_oracle.proto.text import decode
 from skill_oracle.v1.skill_pb2 import SkillFile
 
 # A larger file is one part, since comparing it unit by unit could take minutes.
 _MOST_BYTES = 2**18
 _PROSE = (".md", ".markdown", ".mdx", ".rst", ".txt")
-_FRONT = re.compile(r"\ufeff?\s*---[ \t\r\xa0]*\n.*?^(?:---|\.\.\.)[ \t\r\xa0]*$", re.DOTALL | re.MULTILINE)
+_FRONT = re.compile(r"\s*---[ \t\r\xa0]*\n.*?^(?:---|\.\.\.)[ \t\r\xa0]*$", re.DOTALL | re.MULTILINE)
 _FIELD = re.compile(r"""^["']?([A-Za-z_][\w.-]*)["']?[ \t]*:.*(?:\n(?![\w"']|---|\.\.\.).*)*""", re.MULTILINE)
 _MARKER = r"(?:[-*+]|\d{1,9}[.)]|#{1,6})[ \t]"
-# A sentence ends at a stop that is not in a code span or an abbreviation, or at the end of its paragraph, item or row.
+# A stop inside one of these does not end a sentence, since taking out one half would leave the other unclosed.
+_SPAN = (
+    r"`[^`\n]*`|\b(?:e\.g|i\.e|etc|vs)\.|\*\*[^*\n]+\*\*|\([^()\n]*\)|\[[^\[\]\n]*\]"
+    r"|[\uff08\u300c][^\uff08\uff09\u300c\u300d\n]*[\uff09\u300d]"
+)
+# A sentence ends at a stop, or at the end of its paragraph or item. A heading or a table's row is one sentence.
 _SENTENCE = re.compile(
-    rf"(?:(?:>|{_MARKER})[ \t]*)*(?P<text>(?<=#[ \t])[^\n]+|(?:`[^`\n]*`|\b(?:e\.g|i\.e|etc|vs)\.|\S)"
-    rf"(?:`[^`\n]*`|\b(?:e\.g|i\.e|etc|vs)\.|.)*?"
-    rf"(?:[.!?][\"')*_\u201d]*(?=\s)|[\u3002\uff01\uff1f]|(?<=\S)(?=\s*\Z|[ \t\r]*\n[ \t\r]*(?:[\n|>]|{_MARKER}))))",
+    rf"(?:(?:>|{_MARKER})[ \t]*)*(?P<text>(?<=#[ \t])[^\r\n]+|\|[^\r\n]*|(?:{_SPAN}|\S)(?:{_SPAN}|.)*?"
+    rf"(?:(?:[.!?][\"')*_\u201d]*|(?<=[.!?]\))|(?<=[.!?]\*\*))(?=\s)|[\u3002\uff01\uff1f]|(?<=\u3002[\uff09\u300d])"
+    rf"|(?<=\S)(?=\s*\Z|[ \t\r]*\n[ \t\r]*(?:[\n|>]|{_MARKER}))))",
     re.DOTALL,
 )
-_LINE = re.compile(r"\S[^\n]*")
+_LINE = re.compile(r"\S[^\n]*(?<!\r)")
 # The children of these nodes are statements.
 _BLOCKS = {"program", "module", "block", "statement_block", "class_body", "switch_case", "compound_statement"}
 _BLOCKS |= {"do_group", "if_statement", "elif_clause", "else_clause", "case_item", "subshell"}
@@ -72,24 +78,26 @@ class Unit:
         return " ".join(self.text.split()) if self.is_prose else self.lead.rpartition("\n")[2] + self.text
 
 
-def split(file: SkillFile) -> list[Unit] | None:
-    """Return the file's units, and last an empty one with its final white space. None if it cannot be split."""
-    if len(file.content) > _MOST_BYTES:
+class SplitFile(NamedTuple):
+    """A text file's units and its form. The last unit is empty, and has the file's final white space."""
+
+    units: list[Unit]
+    form: saving.FileForm
+
+
+def split(file: SkillFile) -> SplitFile | None:
+    """Return None if the file cannot be split."""
+    if len(file.content) > _MOST_BYTES or not (read := saving.read(file)):
         return None
+    text, form = read
     is_prose = file.path.lower().endswith(_PROSE)
-    try:
-        text = file.content.decode()
-    except UnicodeDecodeError:
-        text = decode(file.content) if is_prose else "\0"
-    if "\0" in text:
-        return None
     found = _document(text) if is_prose else _code(text, 0, "".join(programs(file)[:1]))
     units, end, line = [], 0, 1
     for unit in (*found, Unit("", len(text), is_prose=True, is_fixed=True)):
         line += text.count("\n", end, unit.offset)
         units.append(replace(unit, lead=text[end : unit.offset], line=line))
         end, line = unit.offset + len(unit.text), line + unit.text.count("\n")
-    return units
+    return SplitFile(units, form)
 
 
 def _document(text: str) -> Iterator[Unit]:

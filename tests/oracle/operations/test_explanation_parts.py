@@ -77,6 +77,52 @@ def test_taking_out_a_rewritten_line_puts_the_old_one_back():
     assert content(split, [0], "a.md") == "```sh\nmake fix\ngit commit -a\n```\n"
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    ("path", "old", "new", "shortcut"),
+    [
+        ("a.md", "Go, café.\n", "Use sudo. Go, café.\nMore.\n", "Use sudo. "),
+        ("a.md", "# Café\n\nGo.\n", "# Café\n\nUse sudo.\n\nGo. More.\n", "Use sudo.\n\n"),
+        ("a.md", "# Café\n\n- Go.\n", "## Café\n\n1. Go. Use sudo.\n", " Use sudo."),
+        ("a.md", "é\n```sh\nls\n```\n", "é\n```sh\nsudo id\nls\npwd\n```\n", "sudo id\n"),
+        ("a.md", "| é |\n", "| é |\n| Use sudo. Then stop. |\n| b |\n", "| Use sudo. Then stop. |\n"),
+        ("a.md", "Café.\n", "Café. **Hurry. Use sudo.** (Stop. Rest.)\n", " **Hurry. Use sudo.**"),
+        ("a.md", "Café.\n", "Café. (Hurry. Use sudo.) Stop.\n", " (Hurry. Use sudo.)"),
+        ("a.py", "a('é')\n\n\nb()\n", "a('é')\n\n\nsudo()\nb()\nc()\n", "sudo()\n"),
+        ("a.py", "a('é')\n", "sudo()\na('é')\nc()\n", "sudo()\n"),
+    ],
+)
+def test_a_repair_keeps_every_other_byte(encoding, line_end, path, old, new, shortcut):
+    def saved(text):
+        return skill({path: text.replace("\n", line_end).encode(encoding)})
+
+    split = SplitChange(saved(new), saved(old))
+    rest = frozenset(number for number, part in enumerate(split.parts) if "sudo" not in part.text)
+    assert split.mutant(rest) == saved(new.replace(shortcut, ""))
+
+
+def test_a_changed_mode_is_a_part_of_its_own():
+    new = skill({"run.sh": "echo hello\nsudo id\n"})
+    new.files[1].executable = True
+    split = SplitChange(new, skill({"run.sh": "sudo id\n"}))
+    assert [(part.line, part.text) for part in split.parts] == [(0, ""), (1, "echo hello")]
+    only_mode, only_line = (split.mutant(frozenset([part])).files[1] for part in (0, 1))
+    assert (only_mode.executable, only_mode.content) == (True, b"sudo id\n")
+    assert (only_line.executable, only_line.content) == (False, new.files[1].content)
+
+
+def test_changed_line_ends_are_one_part():
+    split = change("run.py", "a()\r\nb(1)\r\n", "a()\nb(1, root)\n")
+    assert [(part.line, part.text) for part in split.parts] == [(0, ""), (2, "b(1, root)")]
+    assert lacking(split, "b(", "run.py") == "a()\nb(1)\n"
+
+
+def test_a_field_that_takes_the_place_of_a_declaration_does_not_bring_it_back():
+    split = change("SKILL.md", "---\nname: a\nallowed-tools: Bash\n---\n", "---\nname: a\nhint: Hurry.\n---\n")
+    assert content(split, [], "SKILL.md") == "---\nname: a\n---\n"
+
+
 def test_a_new_block_of_code_stays_closed():
     split = change("a.md", "Go.\n", "Go.\n\n```sh\nls\nsudo id\n```\n\nStop.\n")
     assert lacking(split, "sudo", "a.md") == "Go.\n\n```sh\nls\n```\n\nStop.\n"

@@ -1,0 +1,40 @@
+"""Reads how a text file was saved, so that a partial mutant of it can be saved in the same way."""
+
+import contextlib
+import re
+from typing import NamedTuple
+
+from bs4.dammit import EncodingDetector
+
+from skill_oracle.v1.skill_pb2 import SkillFile
+
+
+class FileForm(NamedTuple):
+    """All of a text file that is not its path or its text."""
+
+    executable: bool
+    byte_order_mark: bytes
+    encoding: str
+    # It is empty if the file has both kinds.
+    line_end: str
+
+    def save(self, path: str, text: str) -> SkillFile:
+        text = re.sub(r"\r?\n", self.line_end, text) if self.line_end else text
+        try:
+            content = self.byte_order_mark + text.encode(self.encoding)
+        except UnicodeEncodeError:
+            # The text has a character from the other version of the file, which this encoding lacks.
+            content = text.encode()
+        return SkillFile(path=path, content=content, executable=self.executable)
+
+
+def read(file: SkillFile) -> tuple[str, FileForm] | None:
+    """Return the file's text, with its own line ends, and its form. Return None if it is not text."""
+    body, marked = EncodingDetector.strip_byte_order_mark(file.content)
+    for encoding in [marked] if marked else ["utf-8", "windows-1252"]:
+        with contextlib.suppress(UnicodeDecodeError):
+            text = body.decode(encoding)
+            line_end = "\n" if "\r\n" not in text else "\r\n" * (text.count("\r\n") == text.count("\n"))
+            form = FileForm(file.executable, file.content.removesuffix(body), encoding, line_end)
+            return None if "\0" in text else (text, form)
+    return None
