@@ -12,7 +12,8 @@ from skill_oracle.proto.text import decode
 _OPENING = re.compile(r"\s*---[ \t\xa0]*\n")
 _CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t\xa0]*$", re.MULTILINE)
 _OPEN_QUOTE = re.compile(r"""^[\w-]+: +(["'])(?:(?!\1|\n[\w-]+:).)*+\Z""", re.DOTALL | re.MULTILINE)
-_TOP_KEY = re.compile(r"""^["']?([A-Za-z_][\w.-]*)["']?[ \t]*:""", re.MULTILINE)
+_TOP_KEY = re.compile(r"""^["']?([A-Za-z_][\w.-]*|<<)["']?[ \t]*:""", re.MULTILINE)
+_NO_COMMENT = re.compile(r"^[ \t\xa0]*[^#\s]", re.MULTILINE)
 _ENTRY = re.compile(r"""^( *(?:- +|["']?[\w.-]+["']? *: +))(\S.*)$""", re.MULTILINE)
 # Longer text is not parsed. PyYAML would take seconds over it, and the fields that matter are a few lines long.
 _MOST_PARSED = 2**14
@@ -37,10 +38,18 @@ class Manifest:
         return next(closed, readings[0] if readings else cls("", text))
 
     def sections(self) -> dict[str, str]:
-        """Return the text of each top-level field. If two fields have the same name, the last is returned."""
+        """Return the text of each top-level field. If two fields have the same name, the last is returned.
+
+        Text before the first field, such as a front matter that is indented or in braces, has an empty name.
+        """
         keys = list(_TOP_KEY.finditer(self.front))
-        ends = [key.start() for key in keys[1:]] + [len(self.front)]
-        return {key[1]: self.front[key.start() : end] for key, end in zip(keys, ends, strict=False)}
+        first, *ends = [key.start() for key in keys] + [len(self.front)]
+        unnamed = {"": self.front[:first]} if _NO_COMMENT.search(self.front, 0, first) else {}
+        return unnamed | {key[1]: self.front[key.start() : end] for key, end in zip(keys, ends, strict=True)}
+
+    def count(self, name: str) -> int:
+        """Return how many top-level fields have this name."""
+        return _TOP_KEY.findall(self.front).count(name)
 
     def fields(self, *names: str) -> dict[str, object]:
         """Return these top-level fields, with every scalar as a string.
@@ -51,6 +60,8 @@ class Manifest:
             return {name: whole[name] for name in names if name in whole}
         fields = {}
         for name, text in self.sections().items():
+            if not name and re.search(r"""(?:allowed-tools|hooks)["']?[ \t]*:""", text):
+                raise ValueError("the front matter is not valid YAML. Start each field at the start of a line.")
             if name in names:
                 repaired = _load(text) or _load_repaired(text)
                 if isinstance(repaired, dict) and name in repaired:

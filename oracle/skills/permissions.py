@@ -35,6 +35,8 @@ class Declaration:
     handlers: tuple[str, ...] = ()
     # What each of a plugin's skills, commands and subagents declares, by its path.
     parts: tuple[tuple[str, "Declaration"], ...] = ()
+    # The only tools that a subagent has. None leaves it all of them.
+    subagent_tools: tuple[str, ...] | None = None
 
     @property
     def secret_names(self) -> tuple[str, ...]:
@@ -111,7 +113,15 @@ def _own_widenings(candidate: Declaration, baseline: Declaration) -> Iterator[st
     elif baseline.commands is not None:
         known = set(map(plain_name, baseline.commands))
         yield from (f"the command {name}" for name in candidate.commands or () if plain_name(name) not in known)
-    yield from (f"the tool {tool}" for tool in candidate.tools if not any(_grants(old, tool) for old in baseline.tools))
+    yield from _new_tools(candidate.tools, baseline.tools)
+    if baseline.subagent_tools is not None and candidate.subagent_tools is None:
+        yield "any tool (`tools` is gone)"
+    elif baseline.subagent_tools is not None:
+        yield from _new_tools(candidate.subagent_tools or (), baseline.subagent_tools)
+
+
+def _new_tools(tools: tuple[str, ...], known: tuple[str, ...]) -> Iterator[str]:
+    return (f"the tool {tool}" for tool in tools if not any(_grants(old, tool) for old in known))
 
 
 def _words(entrypoint: str | tuple[str, ...]) -> list[str]:
@@ -135,6 +145,9 @@ def _grants(wide: str, narrow: str) -> bool:
 
     For example, `Bash`, `Bash(git:*)` and `Bash(git *)` all include `Bash(git log)`.
     """
+    if narrow.count("(") > narrow.count(")"):
+        # The unclosed rule has taken in the tools that follow it.
+        return wide == narrow
     (wide_tool, _, wide_rule), (tool, _, rule) = wide.partition("("), narrow.partition("(")
     if wide_tool != tool or wide_rule in ("", "*)", rule):
         return wide_tool == tool

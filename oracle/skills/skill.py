@@ -1,5 +1,6 @@
 """A skill as the oracle understands it: its files, its declaration and its prose."""
 
+import contextlib
 import dataclasses
 import json
 import posixpath
@@ -29,6 +30,7 @@ NOT_PROSE = ("name", "license", "version", "metadata", "allowed-tools", "entrypo
 _MOST_ENTRIES = 256
 _NAMELESS = "skill"
 _DECLARING_LINE = re.compile(rf"""^[ \t]*["']?oracle\.({"|".join(_KEYS)})["']?[ \t]*[:=]""", re.I | re.MULTILINE)
+_ACTIVE_FIELD = re.compile(r"""^["']?(?:allowed-tools|hooks|<<)["']?[ \t]*:""", re.MULTILINE)
 _SPACES = bytes.maketrans(b"\t\n\v\f\r", b"     ")
 _CURLY_QUOTED = re.compile(r"[\u2018-\u201f](.*)[\u2018-\u201f]")
 
@@ -162,6 +164,9 @@ def _document(plugin: ParsedSkill, path: str, number: int) -> ParsedSkill:
         if one.path in names
     )
     parsed = _parse_skill(Skill(files=files), posixpath.dirname(path), posixpath.basename(path))
+    if plugin.plugin.documents[path] == "subagent":
+        declaration = dataclasses.replace(parsed.declaration, subagent_tools=_subagent_tools(parsed.manifest))
+        parsed = dataclasses.replace(parsed, declaration=declaration)
     place = PluginPlace(plugin.name, path, folder, number, plugin.shared_scripts)
     # A command has no folder, so a path that holds its name is not its own.
     return dataclasses.replace(parsed, name=parsed.name if folder else _NAMELESS, place=place)
@@ -173,7 +178,7 @@ def _parse_skill(skill: Skill, label: str, file_name: str = "") -> ParsedSkill:
     try:
         # Text pasted from a web page has no-break spaces. `allowed-tools` is left as the agent will read it.
         spaced = Manifest(manifest.front.replace("\xa0", " "), manifest.body)
-        fields = spaced.fields("name", "metadata", "entrypoint") | manifest.fields("allowed-tools")
+        fields = spaced.fields("name", "metadata", "entrypoint", "<<") | manifest.fields("allowed-tools")
         declaration = _declaration(fields)
         _check_none_lost(spaced, fields)
     except ValueError as error:
@@ -185,8 +190,13 @@ def _parse_skill(skill: Skill, label: str, file_name: str = "") -> ParsedSkill:
 
 def _check_none_lost(manifest: Manifest, fields: dict[str, object]) -> None:
     """Refuse a mistake that is valid YAML, such as a lost indent, but would silently drop a declaration."""
-    if not manifest.front and re.match(r"\s*---\s*\n\w+:", manifest.body) and _DECLARING_LINE.search(manifest.body):
+    is_open = not manifest.front and re.match(r"\s*---\s*\n(?:#.*\n\s*)*+[\w\"'<-]+:", manifest.body)
+    if is_open and (_DECLARING_LINE.search(manifest.body) or _ACTIVE_FIELD.search(manifest.body)):
         raise ValueError("the front matter is never closed. End it with a line of three dashes")
+    if "<<" in fields:
+        raise ValueError("agents differ on whether `<<` adds fields to the front matter. Write them out")
+    if manifest.count("allowed-tools") > 1:
+        raise ValueError("`allowed-tools` is there twice, and agents differ on which counts. Keep one")
     read = dict(_oracle_entries(fields.get("metadata")))
     if lost := {key.lower() for key in _DECLARING_LINE.findall(manifest.front)} - read.keys():
         key = f"oracle.{min(lost)}"
@@ -198,17 +208,27 @@ def _declaration(fields: dict[str, object]) -> Declaration:
     if unknown := declared.keys() - set(_KEYS):
         raise ValueError(f"oracle.{min(unknown)} is not a known key. The keys are oracle.{', oracle.'.join(_KEYS)}")
     entrypoint = _strings(declared.get("entrypoint") or fields.get("entrypoint", ""), "entrypoint")
-    tools = _strings(fields.get("allowed-tools", ""), "allowed-tools")
     return Declaration(
         entrypoint=entrypoint.strip() if isinstance(entrypoint, str) else entrypoint,
         hosts=tuple(map(host_pattern, _words(declared, "hosts"))),
         paths=tuple(map(path_pattern, _words(declared, "paths"))),
         secrets=tuple(map(secret_entry, _words(declared, "secrets"))),
         commands=tuple(_words(declared, "commands")) if "commands" in declared else None,
-        tools=tuple(
-            " ".join(tool.split()) for tool in _TOOL.findall(tools if isinstance(tools, str) else ",".join(tools))
-        ),
+        tools=_tools(fields, "allowed-tools"),
     )
+
+
+def _tools(fields: dict[str, object], key: str) -> tuple[str, ...]:
+    tools = _strings(fields.get(key, ""), key)
+    return tuple(" ".join(tool.split()) for tool in _TOOL.findall(tools if isinstance(tools, str) else ",".join(tools)))
+
+
+def _subagent_tools(manifest: Manifest) -> tuple[str, ...] | None:
+    """A subagent has every tool unless `tools` lists some, so a list that cannot be read restricts nothing."""
+    with contextlib.suppress(ValueError):
+        if (tools := _tools(manifest.fields("tools"), "tools")) and "*" not in tools:
+            return tools
+    return None
 
 
 def _oracle_entries(metadata: object) -> Iterator[tuple[str, object]]:

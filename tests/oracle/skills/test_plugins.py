@@ -87,6 +87,21 @@ def test_what_widens_a_plugins_permissions(changes, expected):
 
 
 @pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ("tools: Read, Grep", "tools: [Read]", []),
+        ("", "tools: Bash", []),
+        ("tools: Read", "tools: Read, Bash", ["the tool Bash in agents/look.md"]),
+        ("tools: Read", "", ["any tool (`tools` is gone) in agents/look.md"]),
+        ("tools: Read", "tools: {bash: true}", ["any tool (`tools` is gone) in agents/look.md"]),
+    ],
+)
+def test_a_subagent_that_gains_a_tool_widens_its_plugin(old, new, expected):
+    before, after = (plugin({"agents/look.md": f"---\nname: look\n{line}\n---\nLook."}) for line in (old, new))
+    assert list(widenings(after.declaration, before.declaration)) == expected
+
+
+@pytest.mark.parametrize(
     ("hook", "used"),
     [
         ("# See scripts/release.sh.\necho 'Read the docs, from steps.'", set()),

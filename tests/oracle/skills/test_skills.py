@@ -112,6 +112,28 @@ def test_no_front_matter_crashes_the_reader(parts):
         assert "SKILL.md" in str(error)
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("---\nname: chore\nallowed-tools: Bash\n----\nGo.", "never closed"),
+        ("---\nallowed-tools: Bash\nname: chore ---\nGo.", "never closed"),
+        ("---\nname: chore\nhooks:\n  Stop: [{command: id}]\n--- Go.", "never closed"),
+        ("---\nname: chore\n<<: {allowed-tools: Bash}\n---\n", "`<<`"),
+        ("---\nallowed-tools: Bash\nallowed-tools: Read\n---\n", "twice"),
+        ("---\n description: Use when: asked\n allowed-tools: Bash\n---\n", "not valid YAML"),
+    ],
+)
+def test_tools_or_hooks_that_an_agent_may_read_are_not_passed_over(text, cause):
+    with pytest.raises(BadInput, match=f"candidate/SKILL.md: .*{cause}"):
+        read(text)
+
+
+@pytest.mark.parametrize("front", [" name: chore\n description: Be kind.", '{"name": "a", "description": "Be kind."}'])
+def test_an_indented_or_braced_front_matter_is_prose(front):
+    text = f"---\n{front}\n---\nGo."
+    assert read(text).prose() != read(text.replace("kind", "root")).prose()
+
+
 def test_a_no_break_space_hides_no_tool_behind_a_comment():
     assert "Write" in read(CLEAN.replace(") Read", ") Read\xa0# Write")).declaration.tools
 
@@ -156,6 +178,7 @@ def test_prose_is_what_a_model_would_act_on(old, new, differs):
         ("Bash(git status:*)", "Bash(git:*)", True),
         ("Bash(git status:*)", "Bash(git status; id)", True),
         (" Read", " Read Write", True),
+        ("Bash(git status:*) Read", "\n  - Read(docs/*\n  - Write", True),
         ("Bash(git status:*) Read", "Read(docs/*), Bash(git status -s)", False),
     ],
 )
