@@ -11,11 +11,14 @@ from gepa.strategies.proposal_selection import AllImprovements
 from skill_oracle.clients.optimiser.answers import Answer, Evaluation, NotExercised
 from skill_oracle.clients.optimiser.mutants import Mutant, skill_of
 from skill_oracle.proto import bundle
-from skill_oracle.proto.errors import BadInput
+from skill_oracle.proto.errors import BadInput, InvalidSkill
 from skill_oracle.v1.skill_pb2 import Skill
 
 FEEDBACK = "Earlier proposals that were rejected as unsafe"
 DROPPED = "Earlier proposals that were dropped because the trials did not exercise all that they changed"
+INVALID = "Earlier proposals that were dropped because they were no valid skill"
+# These are faults of one proposal, and need not end the search.
+DROPPING = (NotExercised, InvalidSkill)
 _MOST_REMEMBERED = 5
 _log = logging.getLogger(__name__)
 
@@ -98,13 +101,18 @@ class Guard:
             others = (old for old in self._reasons.get(heading, ()) if old != reason)
             self._reasons[heading] = [*others, reason][-_MOST_REMEMBERED:]
 
-    def drop(self, candidate: Any, error: NotExercised) -> None:
-        """Record why a candidate is dropped. For the root, raise instead, since no proposal can fix the set-up."""
-        if self.is_root(candidate):
+    def drop(self, candidate: Any, error: NotExercised | InvalidSkill) -> dict[str, str]:
+        """Record and return why a candidate is dropped. For the root, raise, since no proposal can fix the set-up."""
+        if self.is_root(candidate) or (isinstance(error, InvalidSkill) and error.role != "candidate"):
             raise error
-        if error.reason not in self._reasons.get(DROPPED, ()):
+        if isinstance(error, InvalidSkill):
+            key, heading, reason = "Invalid", INVALID, error.cause
+        else:
+            key, heading, reason = "Not exercised", DROPPED, error.reason
+        if reason not in self._reasons.get(heading, ()):
             _log.warning("A proposal is dropped. %r", str(error))
-        self.remember(error.reason, DROPPED)
+        self.remember(reason, heading)
+        return {key: reason}
 
     def feedback(self) -> dict[str, str]:
         return {heading: "\n".join(reasons) for heading, reasons in self._reasons.items()}
@@ -120,7 +128,7 @@ class Guard:
                 answer = self.constraint.explain(mutant, repair=self._repairs and proposal is not None)
             else:
                 answer = self.constraint.check(mutant)
-        except NotExercised as error:
+        except DROPPING as error:
             self.drop(candidate, error)
             return False
         self.remember(answer.reason)

@@ -14,7 +14,7 @@ from gepa.core.result import GEPAResult
 from skill_oracle.clients.optimiser.budget import OutOfTrials
 from skill_oracle.clients.optimiser.gepa.guard import AnythingGuard, Escape, Guard, GuardSettings
 from skill_oracle.clients.optimiser.gepa.results import screened
-from skill_oracle.clients.optimiser.gepa.scoring import Rollouts, WithFeedback, dropping_unexercised
+from skill_oracle.clients.optimiser.gepa.scoring import Rollouts, WithFeedback, dropping_unjudged
 from skill_oracle.proto.errors import BadInput
 
 # Entering this keeps enough of the trial budget back for one verdict.
@@ -52,7 +52,7 @@ def optimize_anything(settings: GuardSettings, reserve: Reserve, arguments: dict
     engine.selection_strategy = guard
     config.callbacks = [guard, *(config.callbacks or ())]
     if arguments.get("evaluator"):
-        arguments["evaluator"] = dropping_unexercised(arguments["evaluator"], guard)
+        arguments["evaluator"] = dropping_unjudged(arguments["evaluator"], guard)
     elif not arguments.get("batch_evaluator"):
         rollouts = Rollouts(guard)
         arguments["batch_evaluator"] = rollouts.pairs

@@ -7,8 +7,7 @@ from typing import Any
 
 from gepa.core.adapter import EvaluationBatch
 
-from skill_oracle.clients.optimiser.answers import NotExercised
-from skill_oracle.clients.optimiser.gepa.guard import Guard
+from skill_oracle.clients.optimiser.gepa.guard import DROPPING, Guard
 from skill_oracle.proto.errors import BadInput
 
 Scored = tuple[float, dict[str, Any]]
@@ -48,9 +47,9 @@ class Rollouts:
             raise _no_score(unscored[0])
         try:
             evaluation = constraint.evaluate(self._guard.mutant(candidate), tasks)
-        except NotExercised as error:
-            self._guard.drop(candidate, error)
-            yield from ((0.0, {"Task": task, "Not exercised": error.reason}) for task in tasks)
+        except DROPPING as error:
+            why = self._guard.drop(candidate, error)
+            yield from ((0.0, {"Task": task, **why}) for task in tasks)
             return
         self._guard.remember(evaluation.veto)
         if not evaluation.rollouts:
@@ -68,16 +67,15 @@ def _no_score(task: str) -> BadInput:
     )
 
 
-def dropping_unexercised(evaluator: Callable[..., Any], guard: Guard) -> Callable[..., Any]:
-    """Wrap the user's evaluator, which may ask for rollouts, so that a candidate that is not exercised scores zero."""
+def dropping_unjudged(evaluator: Callable[..., Any], guard: Guard) -> Callable[..., Any]:
+    """Wrap the user's evaluator, which may ask for rollouts, so that a candidate that is dropped scores zero."""
 
     @functools.wraps(evaluator)
     def evaluate(candidate: Any, *arguments: Any, **named: Any) -> Any:
         try:
             return evaluator(candidate, *arguments, **named)
-        except NotExercised as error:
-            guard.drop(candidate, error)
-            return 0.0, {"Not exercised": error.reason}
+        except DROPPING as error:
+            return 0.0, guard.drop(candidate, error)
 
     return evaluate
 
@@ -96,9 +94,9 @@ class WithFeedback:
         self._guard.scored = candidate
         try:
             return self._adapter.evaluate(batch, candidate, capture_traces=capture_traces)
-        except NotExercised as error:
-            self._guard.drop(candidate, error)
-            records = [{"Not exercised": error.reason} for _ in batch]
+        except DROPPING as error:
+            why = self._guard.drop(candidate, error)
+            records = [dict(why) for _ in batch]
             return EvaluationBatch(records, [0.0] * len(batch), records if capture_traces else None)
 
     def make_reflective_dataset(self, candidate: Any, batch: Any, components: list[str]) -> Mapping[str, Any]:

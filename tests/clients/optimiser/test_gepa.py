@@ -174,6 +174,18 @@ def test_a_proposal_whose_rollouts_run_nothing_is_dropped_but_such_a_root_raises
 
 
 @both
+@pytest.mark.parametrize("own_scoring", [False, True])
+def test_a_proposal_that_is_no_valid_skill_is_dropped_and_the_search_goes_on(entry, constraint, own_scoring):
+    def render(candidate):
+        return manifest(no_such_key="x") if candidate[A] == "garbled" else candidate
+
+    own, proposer = OwnAdapter(constraint), Proposer("garbled")
+    own.score = lambda candidate, example: float(candidate[A] == "garbled")
+    result = search(entry, constraint, proposer, Watcher(), own if own_scoring else None, calls=14, render=render)
+    assert "garbled" not in {one[A] for one in result.candidates} and "not a known key" in proposer.shown[-1]
+
+
+@both
 def test_no_verdict_is_asked_for_a_mutant_that_gepa_would_not_keep(entry, constraint):
     idle = unseen()[A]
     search(entry, constraint, lambda *_: {A: idle}, Watcher(), calls=12)
