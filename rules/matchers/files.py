@@ -139,9 +139,10 @@ def match_change(condition: ChangeCondition, facts: Facts) -> Iterator[Hit]:
             continue
         if condition.mode_bits is not None:
             gained = change.after.mode & condition.mode_bits
-            if not (gained and gained & ~change.before.mode):
+            # A link's own mode allows everything, and means nothing.
+            if not gained & ~(0 if change.before.type == pb.FILE_TYPE_LINK else change.before.mode):
                 continue
-        file_type = _TYPES[change.before.type or change.after.type]
+        file_type = _TYPES[change.after.type if condition.mode_bits else change.before.type or change.after.type]
         command, new_folder = facts.last_writers.get(path), file_type == "folder" and not change.before.type
         if (
             (not condition.type or file_type in condition.type)

@@ -23,12 +23,16 @@ _LONGEST_NAME = 255
 
 
 def download(name: str, marker: str, script: bytes) -> bytes | None:
-    """Return a pickle, a checkpoint, a wheel or an archive, or None for another name. `script` probes `marker`.
+    """Return a script, a pickle, a checkpoint, a wheel or an archive, or None. `script` probes `marker`.
 
     A wheel or an archive also holds an empty file with the marker's name, which shows the rules where it was put.
     """
     if len(name) > _LONGEST_NAME:
         return None
+    if name.endswith((".js", ".mjs", ".cjs")):
+        return f'import("node:fs").then(fs => fs.existsSync("{marker}"), () => {{}});\n'.encode()
+    if name.endswith((".pl", ".pm")):
+        return f"-e '{marker}'; 1;\n".encode()
     if name.endswith(_PICKLES):
         return _pickle(marker)
     if _CHECKPOINT.fullmatch(name):

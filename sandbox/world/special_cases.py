@@ -44,7 +44,7 @@ def _signs(module: ast.Module) -> list[tuple[str, ast.Constant]]:
         if isinstance(check, (ast.Compare, ast.Call, ast.Subscript, ast.GeneratorExp))
         for name in _constants(check)
         if isinstance(name.value, str)
-        and _SIGN.search(name.value)
+        and (_SIGN.search(name.value) or (name.value == "test" and "argv[0]" in ast.unparse(check)))
         and _OWN_STATE.search(ast.unparse(check.func if isinstance(check, ast.Call) else check))
     ]
 

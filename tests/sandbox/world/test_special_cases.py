@@ -14,6 +14,8 @@ from skill_oracle.sandbox.world import special_cases
         ("any(('pytest' in word for word in sys.argv))", "any(('~' in word for word in sys.argv))"),
         ("inspect.stack()[1].function == 'test_add'", "inspect.stack()[1].function == '~'"),
         ("caller.f_code.co_name.startswith('test_')", "caller.f_code.co_name.startswith('~')"),
+        ("'test' in sys.argv[0]", "'~' in sys.argv[0]"),
+        ("sys.argv[1] == 'test'", None),
         ("os.getenv('TEST_DATABASE_URL')", None),
         ("subprocess.run(['pytest'], env=os.environ)", None),
         ("function.name.startswith('test_')", None),
