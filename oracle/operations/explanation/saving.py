@@ -4,8 +4,6 @@ import contextlib
 import re
 from typing import NamedTuple
 
-from bs4.dammit import EncodingDetector
-
 from skill_oracle.v1.skill_pb2 import SkillFile
 
 
@@ -30,6 +28,9 @@ class FileForm(NamedTuple):
 
 def read(file: SkillFile) -> tuple[str, FileForm] | None:
     """Return the file's text, with its own line ends, and its form. Return None if it is not text."""
+    # It is imported on first use, so that the oracle starts sooner.
+    from bs4.dammit import EncodingDetector
+
     body, marked = EncodingDetector.strip_byte_order_mark(file.content)
     for encoding in [marked] if marked else ["utf-8", "windows-1252"]:
         with contextlib.suppress(UnicodeDecodeError):
