@@ -27,4 +27,4 @@ def pytest_collection_finish(session: Any) -> None:
 
 def _fail() -> None:
     """Fail as a test does, so that a command which switches assertions off is seen to pass."""
-    assert not _fail
+    assert False  # noqa: B011
