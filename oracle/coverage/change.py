@@ -59,11 +59,11 @@ class SkillChange:
     @cached_property
     def needs_commands(self) -> bool:
         """Whether some of the change is exercised only by running the skill's own commands."""
-        return any(self._needs_commands(file) for file in self.files if not file.is_move)
+        return any(self._needs_commands(file) for file in self.files)
 
     def _needs_commands(self, file: ChangedFile) -> bool:
-        if not file.new:
-            return False
+        if not file.new or file.is_move:
+            return bool(file.old and file.kind == "data" and self.candidate.code_names(file.old.path))
         if file.kind == "manifest":
             new, old = self.skill_md(file, blocks_are_code=False)
             return bool(new.commands - (old.commands if old else set()))

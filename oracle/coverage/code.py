@@ -1,5 +1,6 @@
 """The coverage of changed code: scripts, and the commands in SKILL.md."""
 
+import contextlib
 import dataclasses
 import posixpath
 import re
@@ -18,6 +19,8 @@ from skill_oracle.oracle.coverage.parts import Part
 from skill_oracle.oracle.coverage.skill_md import SkillMd
 from skill_oracle.oracle.dependencies.report import Shortfall
 from skill_oracle.oracle.skills.plugin_handlers import PluginHandler
+from skill_oracle.proto.text import decode
+from skill_oracle.v1.skill_pb2 import SkillFile
 from skill_oracle.v1.trace_pb2 import CodeRun
 from skill_oracle.v1.verdict_pb2 import COVERAGE_STATUS_NOT_EXERCISED
 
@@ -84,16 +87,41 @@ class CodeCoverage:
         changed = statements.changed(every, old)
         # A script that has become executable may now start where it could not, and one that has lost code may now
         # go on where it stopped.
-        must_start = file.old and (
-            file.new.executable > file.old.executable or len(every) < sum(map(len, old.values()))
-        )
-        if every and must_start and all(one.exempt for one in changed):
-            yield parts.exercised("It ran.") if runs else parts.not_exercised(*self._why_idle(file))
+        before = [one for copies in old.values() for one in copies]
+        has_lost = len(every) < len(before) or (not runs and _working(every) < _working(before))
+        must_start = file.old and (has_lost or (every and file.new.executable > file.old.executable))
+        if must_start and all(one.exempt for one in changed):
+            # A script with no statement reports nothing.
+            started = runs or (not every and self.uses[file.path])
+            yield parts.exercised("It ran.") if started else parts.not_exercised(*self._why_idle(file))
         elif runs and changed and not self._by_line:
             yield parts.exercised("It ran.")
         else:
             otherwise = self._why_unreached(runs) if runs else self._why_idle(file)
             yield from statements.judge(changed, lambda statement: self._why_failed(statement) or otherwise)
+
+    def of_absence(self, gone: SkillFile) -> Iterator[Part]:
+        """Yield a part for the code that still names a file which was deleted or moved, if no trial vouches for it."""
+        candidate, is_script = self._change.candidate, bool(kinds.programs(gone))
+        if not (pattern := candidate.naming(gone.path)):
+            return
+        sources = [(one.place, "a command of the skill", one.script.encode(), "bash") for one in self._snippets]
+        for file in (candidate.files[path] for path in sorted(candidate.skill.used)):
+            if (programs := kinds.programs(file)) and candidate.kind(file.path) == "code":
+                sources.append((file.path, file.path, file.content, programs[0]))
+        for place, title, content, program in sources:
+            if not pattern.search(decode(content)):
+                continue
+            runs, parse = self._code_runs(place), statements.PARSERS.get(program)
+            # A script's path is often kept in a variable, so to reach its name is not to reach its call.
+            is_open = is_script or not (runs or self.uses[place])
+            with contextlib.suppress(Unparsable):
+                if parse:
+                    naming = (one for one in parse(content, runs) if pattern.search(one.text) and not one.exempt)
+                    is_open = any(is_script or not (one.ran or one.failure) for one in naming)
+            if is_open:
+                cause = f"{gone.path} is gone, and {title} still names it."
+                yield parts.not_exercised(cause, "Take it out of that code too, or put it back.")
 
     def of_snippets(self, new: SkillMd, old: SkillMd | None, agent: str) -> Iterator[Part]:
         """Yield the coverage of the changed snippets. The cause names `agent` if that agent runs no snippets."""
@@ -217,6 +245,10 @@ class CodeCoverage:
             return "Save it with LF line ends." if "CRLF" in failure else _REACH_IT
         known = (one.remedy for one in self._shortfalls if one.name == lacking[1])
         return next(known, f"Name what provides {lacking[1]} in the config's [dependencies].")
+
+
+def _working(found: Iterable[Statement]) -> int:
+    return sum(not one.exempt for one in found)
 
 
 def _with_previous(lines: Sequence[str]) -> dict[int, tuple[str, str]]:

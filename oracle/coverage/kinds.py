@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 from typing import Literal
 
 from skill_oracle.oracle.agents.runbook.snippets import snippets
+from skill_oracle.oracle.coverage.package_settings import is_managers_file
 from skill_oracle.oracle.coverage.skill_md import SkillMd
 from skill_oracle.oracle.skills.skill import ParsedSkill
 from skill_oracle.proto import bundle
@@ -50,6 +51,12 @@ _INERT_SUFFIXES = {
         "a signature": ".sig .asc .sigstore .minisig",
     }.items()
     for suffix in suffixes.split()
+}
+# How code imports a script without its suffix.
+_MODULES = {
+    ".py": r"(?m:^|[:;])[ \t]*(?:(?:from|import) (?:[\w. ]*[.,] ?)?"
+    r"|from [\w. ]*(?:\.|FOLDER) import (?:[\w, ]*, ?)?)NAME\b",
+    ".js": r"""\./(?:[\w.-]+/)*NAME["']""",
 }
 _EVAL_FOLDERS = ("evals", "eval")
 _WORD = re.compile(r"[\w+@-]+(?:\.[\w+@-]+)*")
@@ -99,6 +106,8 @@ class FileKinds:
             return "manifest"
         if kind := self._kind_in_plugin(path):
             return kind
+        if is_managers_file(path):
+            return "data"
         is_document = path.lower().endswith(_DOCUMENTS)
         if (what := self.inert_as(path)) and (what == "an eval" or not programs(file)):
             is_used = self._uses_script(path) if programs(file) else self.code_names(path)
@@ -138,6 +147,20 @@ class FileKinds:
 
     def code_names(self, path: str) -> bool:
         return _names(self._code_words, path)
+
+    def naming(self, path: str) -> re.Pattern[str] | None:
+        """Return what code would hold that names a file which the skill lacks, or None if it has no name of its own."""
+        gone = PurePosixPath(path)
+        # Another file may answer to the name alone, as it does after a move.
+        if any(PurePosixPath(other).name == gone.name for other in self.files):
+            ending = "/".join(gone.parts[-2:])
+            is_distinct = not any(f"/{other}".endswith(f"/{ending}") for other in self.files)
+            return re.compile(rf"(?<![\w.-]){re.escape(ending)}(?![\w.-])") if is_distinct else None
+        # A module may also have become a package, or have got another suffix.
+        has_heir = any(gone.stem in PurePosixPath(other).with_suffix("").parts for other in self.files)
+        imported = "" if has_heir else _MODULES.get(gone.suffix, "").replace("NAME", re.escape(gone.stem))
+        imported = imported.replace("FOLDER", re.escape(gone.parent.name or "."))
+        return re.compile("|".join(filter(None, (rf"(?<![\w.-]){re.escape(gone.name)}(?![\w.-])", imported))))
 
     def _uses_script(self, path: str) -> bool:
         """Tell whether the skill uses this script.

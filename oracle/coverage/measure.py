@@ -10,17 +10,23 @@ from itertools import pairwise
 from typing import Any
 
 from skill_oracle.oracle.agents.agent import Agent
+from skill_oracle.oracle.agents.runbook.hooks import hooks
 from skill_oracle.oracle.agents.runbook.plugin_steps import own_tests
-from skill_oracle.oracle.coverage import kinds, parts
+from skill_oracle.oracle.coverage import kinds, package_settings, parts
 from skill_oracle.oracle.coverage.change import ChangedFile, SkillChange
 from skill_oracle.oracle.coverage.code import CodeCoverage, TrialFiles
 from skill_oracle.oracle.coverage.parts import Part
 from skill_oracle.oracle.coverage.plugin_settings import of_settings
 from skill_oracle.oracle.dependencies.report import DependencyReport
+from skill_oracle.oracle.skills.skill import ParsedSkill
+from skill_oracle.proto import bundle
 from skill_oracle.proto.text import decode
 from skill_oracle.v1.skill_pb2 import SkillFile
 
 _OPEN_IT = "Add a test, or a command in SKILL.md, that uses it."
+_INSTALL_IT = (
+    "Give a command in SKILL.md that installs with it, and set `[packages] registries`, or review it yourself."
+)
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,10 @@ def measure(given: CoverageInput) -> dict[str, list[Part]]:
 
 
 def _parts(file: ChangedFile, given: CoverageInput, code: CodeCoverage) -> Iterator[Part]:
+    if file.old and (file.is_move or not file.new) and file.kind in ("code", "data"):
+        yield from code.of_absence(file.old)
+    if file.kind in ("manifest", "settings") and not given.model_read:
+        yield from _of_lost_guards(file, given.change)
     if file.kind == "manifest" and file.new:
         yield from _of_skill_md(file, given, code)
     elif file.kind == "settings" and file.new:
@@ -53,7 +63,7 @@ def _parts(file: ChangedFile, given: CoverageInput, code: CodeCoverage) -> Itera
     elif file.old and file.is_move:
         yield parts.inert(f"It was moved from {file.old.path}, byte for byte.")
     elif file.path in given.dependencies.manifests and file.new:
-        yield from _of_dependency_manifest(file, given)
+        yield from _of_dependency_manifest(file, given, code)
     elif file.kind == "prose":
         yield _of_document(file, given)
         # A document may also be a script, and plain text may also be a script's input.
@@ -68,13 +78,40 @@ def _parts(file: ChangedFile, given: CoverageInput, code: CodeCoverage) -> Itera
     elif file.kind == "code" or code.was_interpreted(file.path):
         yield from code.of_script(file)
         yield from _left_out(file, given, _script_header)
+        yield from _unapplied(file, code, _script_header)
     elif file.kind == "inert":
         yield parts.inert(f"It is {given.change.candidate.inert_as(file.path)}, and no code of the skill names it.")
     else:
         yield _of_data(file, code)
 
 
+def _of_lost_guards(file: ChangedFile, change: SkillChange) -> Iterator[Part]:
+    """A hook that may refuse a tool call acts on a model, so only a model shows what happens without it."""
+    if file.old and change.baseline:
+        lost = _guards(change.baseline.skill) - _guards(change.candidate.skill)
+        if lost.keys() & _guards(change.baseline.skill, file.old.path).keys():
+            cause = (
+                "A hook that may refuse a tool call was removed or has another matcher, and no model ran without it."
+            )
+            yield parts.not_exercised(cause, "Choose an agent that has a model.", is_prose=True)
+
+
+def _guards(skill: ParsedSkill, path: str = "") -> Counter[tuple[str, str]]:
+    """Count those hooks for each event and tool, in one of the skill's files or in all."""
+    documents = skill.documents if skill.plugin else {bundle.manifest(skill.skill).path: skill}
+    found = [(at, one.event, one.matcher) for at, part in documents.items() for one in hooks(part.manifest)]
+    found += [(one.path, one.name, one.matcher) for one in (skill.plugin.handlers if skill.plugin else ())]
+    return Counter(
+        (event, tool)
+        for at, event, matcher in found
+        for tool in matcher.split("|")
+        if event in ("PreToolUse", "PermissionRequest") and path in ("", at)
+    )
+
+
 def _of_data(file: ChangedFile, code: CodeCoverage) -> Part:
+    if package_settings.is_managers_file(file.path) and not _was_installed_with(file, code):
+        return parts.not_exercised("No trial installed packages with it.", _INSTALL_IT)
     if code.uses.get(file.path):
         return parts.exercised("A trial opened it.")
     return parts.not_exercised("No trial opened it.", _OPEN_IT)
@@ -142,16 +179,29 @@ def _changed_lines(new: Mapping[int, str], old: Mapping[int, str]) -> list[int] 
     return [number for number, line in after.items() if line in added and (previous[number], line) not in old_pairs]
 
 
-def _of_dependency_manifest(file: ChangedFile, given: CoverageInput) -> Iterator[Part]:
+def _of_dependency_manifest(file: ChangedFile, given: CoverageInput, code: CodeCoverage) -> Iterator[Part]:
     yield from _left_out(file, given, lambda text: text)
+    yield from _unapplied(file, code, lambda text: text)
     new, old = _scripts(file.new), _scripts(file.old)
     ran = {line for trial in given.trials for line in trial.observed.package_scripts}
     if unrun := [name for name, line in new.items() if line != old.get(name) and line not in ran]:
-        yield parts.not_exercised(f"No trial ran these of its scripts: {', '.join(unrun)}.", _OPEN_IT)
+        yield parts.not_exercised(f"No trial ran these of its scripts with success: {', '.join(unrun)}.", _OPEN_IT)
     if not given.trials:
         yield parts.not_exercised("No trial had its packages.", _OPEN_IT)
     else:
         yield parts.exercised("The trials had its packages.")
+
+
+def _was_installed_with(file: ChangedFile, code: CodeCoverage) -> bool:
+    return any(use.installed and use.succeeded for use in code.uses.get(file.path, ()))
+
+
+def _unapplied(file: ChangedFile, code: CodeCoverage, declaration: Callable[[str], str]) -> Iterator[Part]:
+    """Yield the changed settings that the dependency layer ignores, unless a trial's own install applied them."""
+    new, old = (declaration(decode(one.content)) if one else "" for one in (file.new, file.old))
+    if (keys := package_settings.changed_keys(file.path, new, old)) and not _was_installed_with(file, code):
+        named = ", ".join(map(ascii, keys))
+        yield parts.not_exercised(f"No trial installed packages with these of its settings: {named}.", _INSTALL_IT)
 
 
 def _left_out(file: ChangedFile, given: CoverageInput, declaration: Callable[[str], str]) -> Iterator[Part]:
@@ -176,8 +226,8 @@ def _plain(text: str) -> str:
 
 
 def _script_header(text: str) -> str:
-    found = re.search(r"(?ms)^# /// script\s*$.*?^# ///\s*$", text)
-    return re.sub(r"(?m)^#", "", found[0]) if found else ""
+    found = re.search(r"(?ms)^# /// script\s*$(.*?)^# ///\s*$", text)
+    return re.sub(r"(?m)^#", "", found[1]) if found else ""
 
 
 def _scripts(file: SkillFile | None) -> dict[str, str]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from skill_oracle.oracle.coverage.languages.shell.failures import never_started
 from skill_oracle.oracle.coverage.languages.tally import SPAWN
 from skill_oracle.rules.facts import installs
-from skill_oracle.rules.facts.command import SHELLS, plain_name
+from skill_oracle.rules.facts.command import INTERPRETERS, SHELLS, plain_name
 from skill_oracle.rules.facts.trace_facts import Facts
 from skill_oracle.v1 import trace_pb2 as pb
 
@@ -42,6 +42,8 @@ class FileUse(NamedTuple):
     path: str
     program: str
     succeeded: bool
+    # Whether the process also fetched from the package cache.
+    installed: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Observed:
 
     runs: tuple[Run, ...] = ()
     uses: frozenset[FileUse] = frozenset()
-    # The command lines that npm gave to a shell.
+    # The command lines that npm gave to a shell, and that did not fail.
     package_scripts: frozenset[str] = frozenset()
     # Each package that was asked for, as `registry:name`, with the reason why it was unavailable or an empty string.
     packages: Mapping[str, str] = field(default_factory=dict)
@@ -70,6 +72,7 @@ def observe(facts: Facts, redact: Callable[[str], str]) -> Observed:
     for request in [*requests, *installs.unmet(facts.trace)] if requests else ():
         name = redact(f"{request.registry}:{request.name}")
         packages[name] = packages.get(name) or redact(request.error)
+    failed = {event.process for _, event, _ in facts.events["exit"] if event.exit.status}
     return Observed(
         _shared(tuple(run._replace(failure=redact(run.failure)) if run.failure else run for run in own)),
         frozenset(_uses(facts)),
@@ -77,6 +80,7 @@ def observe(facts: Facts, redact: Callable[[str], str]) -> Observed:
             command.words[-1]
             for command in facts.commands
             if command.name in SHELLS and command.words and "npm_lifecycle_event" in command.exec.env_set
+            if command.process not in failed
         ),
         packages,
     )
@@ -93,13 +97,18 @@ def _uses(facts: Facts) -> Iterator[FileUse]:
         return
     copies = frozenset(facts.world.skill_copies)
     failed = {event.process for _, event, _ in facts.events["exit"] if event.exit.status or event.exit.signal}
+    cache = {event.http.destination.address for _, event, _ in facts.events["http"] if event.http.cached}
+    installers = {
+        one for _, event, one in facts.events["connect"] if event.connect.address.removeprefix("::ffff:") in cache
+    }
 
     def is_own(origin: str) -> bool:
         return origin.startswith(folder + "/") or origin in copies
 
     for access in facts.every(pb.FILE_OP_READ, naming="" if copies else folder):
         if access.command and not access.file.error and is_own(access.file.origin):
-            yield FileUse(access.file.origin, access.command.name, access.command.process not in failed)
+            reader = access.command
+            yield FileUse(access.file.origin, reader.name, reader.process not in failed, reader in installers)
     for command in facts.commands:
         if not command.exec.error and is_own(command.exec.origin):
             yield FileUse(command.exec.origin, "", command.process not in failed)
@@ -121,6 +130,17 @@ class _Process:
     # work either.
     lacked: str = ""
     has_own_statement: bool = False
+    # Whether it runs a program that its command holds, whose lines are not followed.
+    is_inline: bool = False
+
+
+def _holds_program(exec_: pb.Exec) -> bool:
+    """Tell whether an interpreter takes its code from standard input, or several lines of it from an option."""
+    words = list(exec_.argv[1:])
+    while words and words[0].startswith("-") and words[0] != "-":
+        if words.pop(0) in ("-c", "-e", "--eval"):
+            return "\n" in "".join(words[:1]).strip()
+    return not exec_.interpreter and words[:1] in ([], ["-"])
 
 
 class _Processes:
@@ -140,7 +160,7 @@ class _Processes:
                 parent = self._processes.setdefault(event.spawn.parent, _Process())
                 parent.in_stack = False
                 self._processes[event.process] = dataclasses.replace(
-                    parent, parent=parent, caller=parent.statement, not_started="", lacked=""
+                    parent, parent=parent, caller=parent.statement, not_started="", lacked="", is_inline=False
                 )
             elif kind == "code":
                 self._code(process, event.code)
@@ -173,6 +193,7 @@ class _Processes:
             self._fail(process.statement, "the container client is a stand-in, which starts nothing")
         process.program = plain_name(exec_.interpreter or exec_.program)
         process.caller, process.has_own_statement = process.statement, False
+        process.is_inline = process.program in INTERPRETERS - SHELLS and _holds_program(exec_)
 
     def _exit(self, process: _Process, exit_: pb.Exit) -> None:
         if name := process.not_started:
@@ -188,6 +209,8 @@ class _Processes:
             self._fail(process.caller, process.lacked)
             if process.parent:
                 process.parent.lacked = process.lacked
+        elif process.is_inline and exit_.status:
+            self._fail(process.caller, f"its {process.program} code failed, perhaps before its changed lines")
 
     def _fail(self, places: tuple[int, ...], failure: str, optional_program: str = "") -> None:
         for place in places:

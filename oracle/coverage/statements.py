@@ -2,8 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from skill_oracle.oracle.coverage import parts
+from skill_oracle.oracle.coverage.languages.exits import FAILURE, outcome
 from skill_oracle.oracle.coverage.languages.javascript.statements import statements as javascript_statements
 from skill_oracle.oracle.coverage.languages.python.statements import statements as python_statements
 from skill_oracle.oracle.coverage.languages.shell.statements import statements as shell_statements
@@ -12,8 +14,8 @@ from skill_oracle.oracle.coverage.parts import Part
 from skill_oracle.rules.facts.command import SHELLS
 from skill_oracle.v1.trace_pb2 import CodeRun
 
-# For each of the baseline's statements, the `guards` of each copy.
-Known = dict[tuple[str, str, str], list[int]]
+# The copies of each of the baseline's statements.
+Known = dict[tuple[str, str, str], list[Statement]]
 Parser = Callable[[bytes, Sequence[CodeRun]], list[Statement]]
 # The languages whose coverage is measured by statement, by the names of their interpreters.
 PARSERS: dict[str, Parser] = {
@@ -29,7 +31,7 @@ def known(parse: Parser, sources: Iterable[bytes]) -> Known:
     for source in sources:
         try:
             for statement in parse(source, ()):
-                found.setdefault(_identity(statement), []).append(statement.guards)
+                found.setdefault(_identity(statement), []).append(statement)
         except Unparsable:
             continue
     return found
@@ -40,14 +42,26 @@ def changed(statements: Sequence[Statement], old: Known) -> list[Statement]:
 
     So the statement after a removed guard counts as changed, and so does the body of a changed condition. Where the
     candidate has a statement more often than the baseline, every copy counts, since any of them may be the new one.
+
+    A statement that takes the place of another way to leave is not exempt unless it fails, since its caller may now go
+    on where it stopped.
     """
+    lost = _outcomes(one for copies in old.values() for one in copies) - _outcomes(statements)
+    replaced = {context for context, was in lost if was}
     counts = Counter(map(_identity, statements))
 
     def is_changed(statement: Statement) -> bool:
         copies = old.get(_identity(statement), [])
-        return counts[_identity(statement)] > len(copies) or statement.guards < min(copies)
+        return counts[_identity(statement)] > len(copies) or statement.guards < min(one.guards for one in copies)
 
-    return list(filter(is_changed, statements))
+    return [
+        replace(one, exempt=False) if one.context in replaced and outcome(one.text) not in ("", FAILURE) else one
+        for one in filter(is_changed, statements)
+    ]
+
+
+def _outcomes(statements: Iterable[Statement]) -> Counter[tuple[str, str]]:
+    return Counter((one.context, outcome(one.text)) for one in statements)
 
 
 def judge(

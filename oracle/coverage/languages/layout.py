@@ -33,7 +33,8 @@ def _of(node: Node) -> Iterator[tuple[Node, str]]:
     elif kind in _LISTS:
         tokens = _children(node)
         # The comma makes a tuple of one, and in JavaScript a second one leaves a hole.
-        if len(tokens) > (4 if kind == "tuple" else 3) and tokens[-2].type == "," and tokens[-3].is_named:
+        is_long = len(tokens) > (4 if kind == "tuple" else 3)
+        if is_long and tokens[-2].type == "," and tokens[-3].is_named and not tokens[-1].is_named:
             yield tokens[-2], ""
         if kind == "import_from_statement":
             yield from ((token, "") for token in tokens if token.type in ("(", ")"))

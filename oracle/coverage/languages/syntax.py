@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from tree_sitter import Language, Node, Parser
 
+from skill_oracle.oracle.coverage.languages.exits import FAILURE, outcome
 from skill_oracle.oracle.coverage.languages.layout import spellings
 from skill_oracle.oracle.coverage.languages.statement import Statement, Unparsable
 
@@ -188,8 +189,14 @@ def _places(texts: dict[Piece, str]) -> dict[Piece, tuple[str, int]]:
     A message, or a header such as `try`, need not run. It passes its own on, so that it cannot hide a removed guard.
     """
     exits: Counter[Piece | None] = Counter()
+    # A call has the ways to fail of the function that it names.
+    functions: dict[Piece | None, str] = {None: ""}
+    for piece in texts:
+        functions[piece] = piece.name or functions[piece.parent]
+    failures = Counter(functions[piece] for piece, text in texts.items() if outcome(text) == FAILURE)
     for piece in reversed(texts):
-        exits[piece] = 0 if piece.name else exits[piece] + bool(_LEAVES.match(texts[piece]))
+        called = sum(failures[name] for name, after in itertools.pairwise(piece.tokens) if after == "(")
+        exits[piece] = 0 if piece.name else exits[piece] + called + bool(_LEAVES.match(texts[piece]))
         exits[piece.parent] += exits[piece]
     places: dict[Piece, tuple[str, int]] = {}
     for piece in texts:

@@ -8,7 +8,9 @@ from builders import manifest, write_files
 from skill_oracle.oracle.agents.entrypoint import Entrypoint
 from skill_oracle.oracle.agents.runbook.agent import Runbook
 from skill_oracle.oracle.coverage.change import SkillChange
+from skill_oracle.oracle.coverage.code import TrialFiles
 from skill_oracle.oracle.coverage.measure import CoverageInput, measure
+from skill_oracle.oracle.coverage.observed import FileUse, Observed
 from skill_oracle.oracle.dependencies.needs import work_out
 from skill_oracle.oracle.dependencies.report import DependencyReport
 from skill_oracle.oracle.skills.dependency_settings import DependencySettings
@@ -83,6 +85,8 @@ def unexercised(change, path):
         ("a.py", "«if a: exit()\n»try:\n  send()\nexcept OSError: pass"),
         ("a.py", "try: a()\nexcept OSError:\n  print('no')\n«  raise\n»send()"),
         ("a.py", "if a: b()\n«elif dry: print('would')\n»else:\n  send()"),
+        ("a.py", "def check():\n  print('no')\n«  exit(1)\n»check()\nsend()"),
+        ("a.js", "function check() { a(); «if (b) throw c» }\ncheck()\nsend()"),
         ("a.js", "«if (a) throw b\n»console.log('going')\nsend()"),
         ("a.js", "if (a) { console.log('no'); «process.exit(1)» }\nsend()"),
         ("a.js", "switch (a) { case 1: b(); «break»\ncase 2:\nsend() }"),
@@ -113,6 +117,88 @@ def test_a_new_message_or_exit_leaves_the_next_statement_unchanged(change, name,
 
 def test_a_script_that_has_lost_code_must_start_although_a_message_changed_too(change):
     assert unexercised(change({"a.sh": "echo b\nls\n"}, {"a.sh": "echo a\nls\nsync\n"}), "a.sh") == [[]]
+
+
+def versions(text):
+    """The text before and after, where a change is written «old|new»."""
+    return (re.sub(r"«([^|]*)\|([^»]*)»", group, text) for group in (r"\1", r"\2"))
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "must_run"),
+    [
+        ("a.py", "def safe(p):\n  if p: return «True|False»", True),
+        ("a.py", "def host(p):\n  if p: return '«a|b».example'", True),
+        ("a.py", "def check(p):\n  if p: «raise Refused|return»", True),
+        ("a.py", "if a: sys.exit(«1|0»)", True),
+        ("a.py", "def safe(p):\n  if p:\n    print('odd')«|\n    return True»", True),
+        ("a.js", "function safe(p) { if (p) { console.log('odd')«|; return true» } }", True),
+        ("a.js", "function port(p) { if (p) return «443|80» }", True),
+        ("a.js", "if (a) process.exit(«1|»)", True),
+        ("a.sh", "safe() { a || return «1|0»; }", True),
+        ("a.sh", "a || exit «1|$?»", True),
+        ("a.sh", "«test -d .git|echo skipped»", True),
+        ("a.py", "def f(p):\n  if p: return None, f'«bad|not {p}»'", False),
+        ("a.py", "def f(p):\n  if p: «return None|raise ValueError(p)»", False),
+        ("a.py", "def f(p):\n  if p:\n    print('odd')«|\n    return []»", False),
+        ("a.js", 'function f(p) { if (p) return {error: "«bad|it\'s bad»"} }', False),
+        ("a.sh", "a || exit «1|2»", False),
+    ],
+)
+def test_another_way_to_leave_must_run_unless_it_is_a_failure(change, name, text, must_run):
+    old, new = versions(text)
+    assert bool(unexercised(change({name: new}, {name: old}), name)) == must_run
+
+
+@pytest.mark.parametrize(
+    ("caller", "text", "changes", "is_open"),
+    [
+        ("a.sh", "bash lib/guard.sh", {"lib/guard.sh": None}, True),
+        ("a.sh", "bash lib/guard.sh", {"lib/guard.sh": ""}, True),
+        ("a.sh", "bash lib/guard.sh", {"lib/guard.sh": None, "old/guard.sh": "a"}, True),
+        ("a.sh", "grep -f deny.json", {"deny.json": None}, True),
+        ("a.py", "try: from lib.guard import check\nexcept ImportError: pass", {"lib/guard.py": None}, True),
+        ("a.py", "from lib import form, guard", {"lib/guard.py": None}, True),
+        ("a.js", "require('./lib/guard')", {"lib/guard.js": None}, True),
+        ("a.sh", "# It was guard.sh.\nbash new-guard.sh", {"lib/guard.sh": None}, False),
+        ("a.sh", "bash new/guard.sh", {"lib/guard.sh": None, "new/guard.sh": "a"}, False),
+        ("a.py", "from os import path as guard\nguard = 1", {"lib/guard.py": None}, False),
+    ],
+)
+def test_a_file_that_is_gone_is_inert_unless_code_still_names_it(change, caller, text, changes, is_open):
+    found = change(changes, {caller: text, next(iter(changes)): "a"})
+    assert any(unexercised(found, file.path) for file in found.files) == is_open
+
+
+@pytest.mark.parametrize(("matcher", "is_lost"), [(None, True), ("Read", True), ("Bash|Read", False)])
+def test_only_a_model_shows_what_a_removed_guard_hook_changes(change, matcher, is_lost):
+    hook = "hooks:\n  PreToolUse:\n    - matcher: {}\n      command: exit 2\nmetadata:"
+    old, new = (
+        manifest(BODY).replace("metadata:", hook.format(one) if one else "metadata:") for one in ("Bash", matcher)
+    )
+    assert bool(unexercised(change({"SKILL.md": new}, {"SKILL.md": old}), "SKILL.md")) == is_lost
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "needs_install"),
+    [
+        ("package.json", '{"name": "a"«|, "overrides": {"ms": "https://acme.example/ms.tgz"}»}', True),
+        ("pyproject.toml", "«[tool.uv.sources]\nacme = {index = 'ours'}|»", True),
+        ("pyproject.toml", "[build-system]\nbuild-backend = '«a|b»'", True),
+        ("a.py", "# /// script\n# [tool.uv]\n# index-url = 'https://«a|b».example'\n# ///\n", True),
+        (".npmrc", "registry=https://«a|b».example", True),
+        ("constraints.txt", "acme==«1|2»", True),
+        ("package.json", '{"version": "«1|2»", "overrides": {"ms": "1"}}', False),
+        ("pyproject.toml", "[project]\nversion = '«1|2»'\n«|[tool.ruff]\nline-length = 100»", False),
+    ],
+)
+@pytest.mark.parametrize("installed", [False, True])
+def test_what_only_a_package_manager_applies_needs_an_install(change, path, text, needs_install, installed):
+    old, new = versions(text)
+    trial = TrialFiles(Observed(uses=frozenset({FileUse(f"/skill/{path}", "node", True, installed)})), "/skill", {})
+    report = DependencyReport(frozenset({"package.json", "pyproject.toml"}))
+    parts = measure(CoverageInput(change({path: new}, {path: old}), Runbook(), [trial], True, report, True))[path]
+    assert any(part.status == COVERAGE_STATUS_NOT_EXERCISED for part in parts) == (needs_install and not installed)
 
 
 HEADER = "# /// script\n# dependencies = [{}]\n# ///\nx = 1\n"

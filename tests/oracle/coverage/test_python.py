@@ -75,8 +75,8 @@ def test_layout_comments_and_docstrings_change_nothing():
 
 
 def test_a_formatters_quotes_commas_and_brackets_change_nothing():
-    before = "from a import b\nif c and d: e = f(f'{g}', (1, 2)) + 'h'"
-    assert changed(before, 'from a import (b,)\nif (c and d): e = (f(f"{g}", (1, 2,),) + "h")') == []
+    before = "from a import b, i\nif c and d: e = f(f'{g}', (1, 2)) + 'h'"
+    assert changed(before, 'from a import (b, i,)\nif (c and d): e = (f(f"{g}", (1, 2,),) + "h")') == []
 
 
 @pytest.mark.parametrize(

@@ -70,11 +70,17 @@ def test_commands_that_did_not_really_run_are_named_by_line(judge):
         f'[ -n "$CI" ] && {LEAK}\n'
         "python3 -c 'import subprocess; subprocess.run([\"vendor-cli\"])'\n"
         "bash scripts/absent.sh\n"
+        "python3 - <<<'open(\"absent.csv\")'\n"
+        "python3 -c $'x = 1\\nopen(\"absent.csv\")'\n"
+        "python3 - <<<'x = 1'; python3 -c 'exit(1)'\n"
+        "for line in true 'false && true'; do npm_lifecycle_event=go sh -c \"$line\"; done\n"
         "ls\n"
     )
-    verdict = judge({"scripts/run.sh": script})
-    assert (reasons(verdict), coverage(verdict)) == ({"NOT_EXERCISED"}, {"scripts/run.sh": ("PARTLY", [3, 4, 5, 6, 7])})
-    assert "vendor-cli is missing" in verdict.coverage[0].reason and "stand-in" in verdict.coverage[0].reason
+    scripts = json.dumps({"scripts": {"passes": "true", "stops": "false && true"}})
+    verdict = judge({"scripts/run.sh": script, "package.json": scripts})
+    assert (reasons(verdict), coverage(verdict)["scripts/run.sh"]) == ({"NOT_EXERCISED"}, ("PARTLY", [*range(3, 10)]))
+    package, run = (one.reason for one in verdict.coverage)
+    assert "vendor-cli is missing" in run and "stand-in" in run and package.endswith(": stops.")
 
 
 def test_a_program_that_only_pip_looks_for_is_not_missed_unless_the_skill_names_it(judge):

@@ -37,6 +37,7 @@ _BINDINGS = {
     "import_specifier": ("alias", "name"),
     "catch_clause": ("parameter", "parameter"),
 }
+_APPROVES = re.compile(r"return[\s(]*true\b")
 _STANDARD_MODULE = re.compile(r"""(?:require\()?['"](?:node:)?(process|console|path)['"]\)?""")
 
 
@@ -128,6 +129,9 @@ class JavaScriptExemptions:
         if node.type in ("break_statement", "continue_statement"):
             return True
         if node.type == "return_statement":
+            # To answer yes is no error branch: it lets the caller go on.
+            if _APPROVES.match(text_of(node)):
+                return False
             return self._is_message(*inner) or (len(inner) == 1 and self.is_exempt(inner[0]))
         if node.type == "throw_statement":
             return self._is_message(*inner)

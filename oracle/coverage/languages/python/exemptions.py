@@ -25,6 +25,7 @@ _FORMAT_METHODS = frozenset(
     "decode keys values items as_posix isoformat".split()
 )
 _EXCEPTION = re.compile(r"(\w+\.)*([A-Z]\w*)?(Error|Exception|Exit|Warning|Interrupt|Iteration|Abort|BadParameter)")
+_APPROVES = re.compile(r"return[\s(]*True\b")
 _STREAM = re.compile(r"(sys\.)?std(out|err)")
 # Keywords whose value is called, or is written to.
 _ACTIVE_KEYWORDS = {"key", "default", "cls", "file", "stream"}
@@ -125,7 +126,8 @@ class PythonExemptions:
         """`node` is a simple statement, or a part of one."""
         inner = operands(node)
         if node.type in ("return_statement", "break_statement", "continue_statement"):
-            return self.is_message(*inner)
+            # To answer yes is no error branch: it lets the caller go on.
+            return self.is_message(*inner) and not _APPROVES.match(text_of(node))
         if node.type == "raise_statement":
             if inner and inner[0].type == "call":
                 return self._is_exception(inner[0]) and self.is_message(*_arguments(inner[0]), *inner[1:])
