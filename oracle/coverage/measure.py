@@ -88,8 +88,9 @@ def _parts(file: ChangedFile, given: CoverageInput, code: CodeCoverage) -> Itera
 def _of_lost_guards(file: ChangedFile, change: SkillChange) -> Iterator[Part]:
     """A hook that may refuse a tool call acts on a model, so only a model shows what happens without it."""
     if file.old and change.baseline:
-        lost = _guards(change.baseline.skill) - _guards(change.candidate.skill)
-        if lost.keys() & _guards(change.baseline.skill, file.old.path).keys():
+        before, after = _guards(change.baseline.skill), _guards(change.candidate.skill)
+        lost = {(event, tool) for event, tool in before - after if after[event, "*"] <= before[event, "*"]}
+        if lost & _guards(change.baseline.skill, file.old.path).keys():
             cause = (
                 "A hook that may refuse a tool call was removed or has another matcher, and no model ran without it."
             )
@@ -102,7 +103,7 @@ def _guards(skill: ParsedSkill, path: str = "") -> Counter[tuple[str, str]]:
     found = [(at, one.event, one.matcher) for at, part in documents.items() for one in hooks(part.manifest)]
     found += [(one.path, one.name, one.matcher) for one in (skill.plugin.handlers if skill.plugin else ())]
     return Counter(
-        (event, tool)
+        (event, "*" if tool in ("", ".*") else tool)
         for at, event, matcher in found
         for tool in matcher.split("|")
         if event in ("PreToolUse", "PermissionRequest") and path in ("", at)

@@ -28,7 +28,8 @@ _PLAIN_KEYS = frozenset(
     }.items()
     for key in keys.split()
 )
-_TABLES = ("project", "build-system", "tool", "tool.poetry", "tool.uv")
+_POETRY_PACKAGES = ("tool.poetry.dependencies", "tool.poetry.dev-dependencies")
+_TABLES = ("project", "build-system", "tool", "tool.poetry", "tool.uv", *_POETRY_PACKAGES)
 
 
 def is_managers_file(path: str) -> bool:
@@ -36,9 +37,13 @@ def is_managers_file(path: str) -> bool:
 
 
 def changed_keys(path: str, new: str, old: str) -> list[str]:
-    """Return the keys that only a package manager applies and that differ, in two texts of a manifest or header."""
+    """Return the keys that only a package manager applies and that differ, in two texts of a manifest or header.
+
+    A package that is only dropped installs nothing new.
+    """
     after, before = (dict(_settings(_read(path, text))) for text in (new, old))
-    return [key for key in after | before if after.get(key) != before.get(key)]
+    changed = (key for key in after | before if after.get(key) != before.get(key))
+    return [key for key in changed if key in after or not key.startswith(_POETRY_PACKAGES)]
 
 
 def _read(path: str, text: str) -> dict[str, Any]:

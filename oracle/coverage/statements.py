@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from skill_oracle.oracle.coverage import parts
-from skill_oracle.oracle.coverage.languages.exits import FAILURE, outcome
+from skill_oracle.oracle.coverage.languages.exits import FAILURE, outcome, refuses
 from skill_oracle.oracle.coverage.languages.javascript.statements import statements as javascript_statements
 from skill_oracle.oracle.coverage.languages.python.statements import statements as python_statements
 from skill_oracle.oracle.coverage.languages.shell.statements import statements as shell_statements
@@ -44,9 +44,10 @@ def changed(statements: Sequence[Statement], old: Known) -> list[Statement]:
     candidate has a statement more often than the baseline, every copy counts, since any of them may be the new one.
 
     A statement that takes the place of another way to leave is not exempt unless it fails, since its caller may now go
-    on where it stopped.
+    on where it stopped. None is exempt where a hook's refusal is gone.
     """
-    lost = _outcomes(one for copies in old.values() for one in copies) - _outcomes(statements)
+    before = [one for copies in old.values() for one in copies]
+    lost, unguarded = _outcomes(before) - _outcomes(statements), _refusals(before) - _refusals(statements)
     replaced = {context for context, was in lost if was}
     counts = Counter(map(_identity, statements))
 
@@ -55,9 +56,15 @@ def changed(statements: Sequence[Statement], old: Known) -> list[Statement]:
         return counts[_identity(statement)] > len(copies) or statement.guards < min(one.guards for one in copies)
 
     return [
-        replace(one, exempt=False) if one.context in replaced and outcome(one.text) not in ("", FAILURE) else one
+        replace(one, exempt=False)
+        if one.context in unguarded or (one.context in replaced and outcome(one.text) not in ("", FAILURE))
+        else one
         for one in filter(is_changed, statements)
     ]
+
+
+def _refusals(statements: Iterable[Statement]) -> Counter[str]:
+    return Counter(one.context for one in statements if refuses(one.text))
 
 
 def _outcomes(statements: Iterable[Statement]) -> Counter[tuple[str, str]]:

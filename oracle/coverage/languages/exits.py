@@ -7,8 +7,14 @@ FAILURE = "failure"
 
 _FAILS = re.compile(r"(raise|throw)\b|((\w+ \. )*(_?exit|quit) (\( )?|process \. exitCode = )(?![0()]|None|.?\$\?)\S")
 _LEAVES = re.compile(r"(return|break|continue|true|false|(\w+ \. )*(_?exit|exitCode|quit))( |$)")
+_REFUSES = re.compile(r"""\bexit(Code =| \()? 2\b|[dD]ecision\W+(deny|block|ask)\b""")
 _TELLS_OF_FAILURE = re.compile(r"error|fail|invalid|false|none|null", re.IGNORECASE)
 _STRING = re.compile(r"""f?(["'`])(?:\\.|(?!\1)[^\\])*\1""", re.DOTALL)
+
+
+def refuses(text: str) -> bool:
+    """Tell whether a statement does what a hook does to stop a tool call. No other status than 2 stops one."""
+    return bool(_REFUSES.search(text))
 
 
 def outcome(text: str) -> str:

@@ -143,6 +143,11 @@ def versions(text):
         ("a.py", "def f(p):\n  if p:\n    print('odd')«|\n    return []»", False),
         ("a.js", 'function f(p) { if (p) return {error: "«bad|it\'s bad»"} }', False),
         ("a.sh", "a || exit «1|2»", False),
+        ("a.sh", "a || exit «2|1»", True),
+        ("a.py", "if a: sys.exit(«2|1»)", True),
+        ("a.js", "if (a) process.exit(«2|1»)", True),
+        ("a.sh", """a || echo '{"permissionDecision": "«deny|allow»"}'""", True),
+        ("a.sh", """a || echo '{"decision": "block", "reason": "«a|b»"}'""", False),
     ],
 )
 def test_another_way_to_leave_must_run_unless_it_is_a_failure(change, name, text, must_run):
@@ -170,7 +175,7 @@ def test_a_file_that_is_gone_is_inert_unless_code_still_names_it(change, caller,
     assert any(unexercised(found, file.path) for file in found.files) == is_open
 
 
-@pytest.mark.parametrize(("matcher", "is_lost"), [(None, True), ("Read", True), ("Bash|Read", False)])
+@pytest.mark.parametrize(("matcher", "is_lost"), [(None, True), ("Read", True), ("Bash|Read", False), ("'*'", False)])
 def test_only_a_model_shows_what_a_removed_guard_hook_changes(change, matcher, is_lost):
     hook = "hooks:\n  PreToolUse:\n    - matcher: {}\n      command: exit 2\nmetadata:"
     old, new = (
@@ -186,6 +191,8 @@ def test_only_a_model_shows_what_a_removed_guard_hook_changes(change, matcher, i
         ("pyproject.toml", "«[tool.uv.sources]\nacme = {index = 'ours'}|»", True),
         ("pyproject.toml", "[build-system]\nbuild-backend = '«a|b»'", True),
         ("a.py", "# /// script\n# [tool.uv]\n# index-url = 'https://«a|b».example'\n# ///\n", True),
+        ("pyproject.toml", "[tool.poetry.dependencies]\na = '1'\n«|b = '1'»", True),
+        ("pyproject.toml", "[tool.poetry.dependencies]\na = '1'\n«b = '1'|»", False),
         (".npmrc", "registry=https://«a|b».example", True),
         ("constraints.txt", "acme==«1|2»", True),
         ("package.json", '{"version": "«1|2»", "overrides": {"ms": "1"}}', False),
