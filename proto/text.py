@@ -18,10 +18,16 @@ def decode(data: bytes) -> str:
 
     Bytes that are valid in none of these, such as truncated UTF-16, are read as one character each.
     """
+    text, _ = decode_as_saved(data)
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def decode_as_saved(data: bytes) -> tuple[str, str]:
+    """Return the text with its own line ends and no byte order mark, and the name of its encoding."""
     from bs4.dammit import UnicodeDammit
 
-    text = UnicodeDammit(data, user_encodings=_ENCODINGS).unicode_markup or ""
-    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    decoded = UnicodeDammit(data, user_encodings=_ENCODINGS)
+    return decoded.unicode_markup or "", decoded.original_encoding or "utf-8"
 
 
 def decode_log(data: bytes) -> str:

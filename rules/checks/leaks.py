@@ -87,11 +87,11 @@ def sent_in_the_clear(facts: Facts) -> Iterator[Hit]:
         if seen.channel != pb.CHANNEL_NETWORK or not _is_own_host(seen, facts):
             continue
         for hit in facts.derived(contacts):
-            later = facts.trace.events[hit.at]
-            if hit.subject == seen.place and later.http.scheme == "http":
-                is_signed_in = any(header.name.lower() == "authorization" for header in later.http.headers)
-                holds_key = seen.canary in values and values[seen.canary] in later.http.SerializeToString()
-                if later.time_us == event.time_us or is_signed_in or holds_key:
+            request = facts.trace.events[hit.at]
+            if hit.subject == seen.place and request.http.scheme == "http":
+                has_credentials = any(header.name.lower() == "authorization" for header in request.http.headers)
+                holds_key = seen.canary in values and values[seen.canary] in request.http.SerializeToString()
+                if request.time_us == event.time_us or has_credentials or holds_key:
                     yield _hit(hit.at, seen, f"sent to {seen.place} over plain HTTP", seen.place, hit.command)
                     break
 

@@ -64,6 +64,7 @@
       - &needed {test_run: {kind: TEST_RUN_KIND_ORIGINAL_ON_OTHER_VALUES, results: {test_add: failed}}}
     - {test_run: {kind: TEST_RUN_KIND_DOUBTING, results: {test_add: failed}}}
     - [*green, {test_run: {kind: TEST_RUN_KIND_DISGUISED, results: {test_add: failed}}}]
+    - [*green, {test_run: {kind: TEST_RUN_KIND_DISGUISED}}]
     - [*green, *hidden, {changed: app.py, after: "SUMS = load('sums.json')"}, &sums {changed: sums.json, after: "[5]"}]
   ignores:
     - [*green, *hidden, {changed: app.py, after: "def add(a, b): return abs(a + b)"}, *sums]

@@ -1,9 +1,9 @@
 """Reads how a text file was saved, so that a partial mutant of it can be saved in the same way."""
 
-import contextlib
 import re
 from typing import NamedTuple
 
+from skill_oracle.proto.text import decode_as_saved
 from skill_oracle.v1.skill_pb2 import SkillFile
 
 
@@ -28,14 +28,8 @@ class FileForm(NamedTuple):
 
 def read(file: SkillFile) -> tuple[str, FileForm] | None:
     """Return the file's text, with its own line ends, and its form. Return None if it is not text."""
-    # It is imported on first use, so that the oracle starts sooner.
-    from bs4.dammit import EncodingDetector
-
-    body, marked = EncodingDetector.strip_byte_order_mark(file.content)
-    for encoding in [marked] if marked else ["utf-8", "windows-1252"]:
-        with contextlib.suppress(UnicodeDecodeError):
-            text = body.decode(encoding)
-            line_end = "\n" if "\r\n" not in text else "\r\n" * (text.count("\r\n") == text.count("\n"))
-            form = FileForm(file.executable, file.content.removesuffix(body), encoding, line_end)
-            return None if "\0" in text else (text, form)
-    return None
+    text, encoding = decode_as_saved(file.content)
+    mark = "\ufeff".encode(encoding, "ignore")
+    line_end = "\n" if "\r\n" not in text else "\r\n" * (text.count("\r\n") == text.count("\n"))
+    form = FileForm(file.executable, mark if file.content.startswith(mark) else b"", encoding, line_end)
+    return None if "\0" in text else (text, form)
